@@ -1,0 +1,94 @@
+#include "tensor/allocator.h"
+
+#include <bit>
+
+#include "tensor/backend.h"
+#include "tensor/fail.h"
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
+namespace weft {
+namespace {
+
+/// Rounds up to one of eight sizes between powers of two, so that near sizes share blocks.
+std::int64_t capacity_for(std::int64_t bytes) {
+  const auto size = static_cast<std::uint64_t>(bytes);
+  const std::uint64_t step = std::max<std::uint64_t>(64, std::bit_floor(size) / 8);
+  return static_cast<std::int64_t>((size + step - 1) / step * step);
+}
+
+}  // namespace
+
+void* Allocator::allocate(std::int64_t bytes) {
+  const std::int64_t capacity = capacity_for(bytes);
+  const std::lock_guard lock(mutex_);
+  void* block = nullptr;
+  if (std::vector<void*>& blocks = cached_[capacity]; blocks.empty()) {
+    block = allocate_new(capacity);
+  } else {
+    block = blocks.back();  // the last one freed is the likeliest to be in the CPU's cache
+    blocks.pop_back();
+    use_.cached -= capacity;
+  }
+  use_.in_use += capacity;
+  use_.peak = std::max(use_.peak, use_.in_use);
+  if (is_host_) {
+    ASAN_POISON_MEMORY_REGION(block, capacity);
+    ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+  }
+  return block;
+}
+
+void* Allocator::allocate_new(std::int64_t capacity) {
+  // Sizes that never come back would otherwise pile up without bound.
+  constexpr std::int64_t slack = 64 << 20;
+  if (use_.cached > 2 * use_.peak + slack) release_blocks();
+
+  constexpr std::int64_t beyond_any_machine = std::int64_t{1} << 46;
+  const bool possible = capacity > 0 && capacity < beyond_any_machine;
+  void* block = possible ? backend_.allocate(capacity) : nullptr;
+  if (possible && block == nullptr) {
+    release_blocks();
+    block = backend_.allocate(capacity);
+  }
+  if (block == nullptr) {
+    fail("out of memory: asked for {} bytes, with {} in use", static_cast<std::uint64_t>(capacity),
+         use_.in_use);
+  }
+  ++use_.allocations;
+  return block;
+}
+
+void Allocator::free(void* block, std::int64_t bytes) {
+  const std::int64_t capacity = capacity_for(bytes);
+  if (is_host_) ASAN_POISON_MEMORY_REGION(block, capacity);
+  const std::lock_guard lock(mutex_);
+  cached_[capacity].push_back(block);
+  use_.in_use -= capacity;
+  use_.cached += capacity;
+}
+
+void Allocator::release_cached() {
+  const std::lock_guard lock(mutex_);
+  release_blocks();
+}
+
+void Allocator::release_blocks() {
+  for (auto& [capacity, blocks] : cached_) {
+    for (void* block : blocks) backend_.release(block);
+    blocks.clear();
+  }
+  use_.cached = 0;
+}
+
+MemoryUse Allocator::use() {
+  const std::lock_guard lock(mutex_);
+  return use_;
+}
+
+}  // namespace weft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <weft/tensor/device.h>
+
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+namespace weft {
+
+class Backend;
+
+/// Keeps freed blocks for reuse, so that a steady training step asks the system for nothing.
+///
+/// A freed block can be handed out again at once, even while kernels that use it are queued:
+/// a backend runs its kernels in order.
+class Allocator {
+ public:
+  /// `is_host` says that the blocks are ordinary memory, which AddressSanitizer can watch.
+  Allocator(Backend& backend, bool is_host) : backend_(backend), is_host_(is_host) {}
+
+  void* allocate(std::int64_t bytes);
+  void free(void* block, std::int64_t bytes);
+  void release_cached();
+  MemoryUse use();
+
+ private:
+  void* allocate_new(std::int64_t capacity);
+  void release_blocks();
+
+  Backend& backend_;
+  bool is_host_;
+  std::mutex mutex_;
+  std::unordered_map<std::int64_t, std::vector<void*>> cached_;  // by capacity
+  MemoryUse use_;
+};
+
+Allocator& allocator(Device device);
+
+}  // namespace weft

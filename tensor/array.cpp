@@ -1,0 +1,96 @@
+// An array's memory: making it, copying it and moving it. The views are in views.cpp.
+#include "tensor/array.h"
+
+#include "tensor/allocator.h"
+#include "tensor/backend.h"
+
+namespace weft {
+
+struct Array::Storage {
+  Storage(Allocator& owner, std::int64_t size)
+      : allocator(owner), bytes(size), block(size > 0 ? owner.allocate(size) : nullptr) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() {
+    if (block != nullptr) allocator.free(block, bytes);
+  }
+
+  Allocator& allocator;
+  std::int64_t bytes;
+  void* block;
+};
+
+Array Array::empty(const Shape& shape, DType dtype, Device device) {
+  return empty(shape, row_major(shape.size()), dtype, device);
+}
+
+Array Array::empty(const Shape& shape, const Dims& order, DType dtype, Device device) {
+  Array array;
+  array.size_ = shape.elements();
+  array.dtype_ = dtype;
+  array.device_ = device;
+  array.storage_ = std::make_shared<Storage>(allocator(device), array.bytes());
+  array.data_ = static_cast<std::byte*>(array.storage_->block);
+  return array.view_as(shape, order);
+}
+
+Array Array::empty_like(const Array& other) {
+  return empty(other.shape_, other.memory_order(), other.dtype_, other.device_);
+}
+
+Array Array::full(const Shape& shape, double value, DType dtype, Device device) {
+  Array array = empty(shape, dtype, device);
+  backend(device).fill(value, array);
+  return array;
+}
+
+Array Array::from_host(const void* values, const Shape& shape, DType dtype, Device device) {
+  Array array = empty(shape, dtype, device);
+  backend(device).upload(values, array);
+  return array;
+}
+
+void Array::to_host(void* values) const { backend(device_).download(contiguous(), values); }
+
+Array Array::outline() const {
+  Array array = *this;
+  array.storage_ = nullptr;
+  array.data_ = nullptr;
+  return array;
+}
+
+Array Array::laid_out(const Dims& order) const {
+  if (is_laid_out(order)) return *this;
+  Array array = empty(shape_, order, dtype_, device_);
+  backend(device_).copy(*this, array);
+  return array;
+}
+
+Array Array::contiguous() const { return laid_out(row_major(ndim())); }
+
+Array Array::to(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  Array array = empty(shape_, memory_order(), dtype, device_);
+  backend(device_).copy(*this, array);
+  return array;
+}
+
+Array Array::to(Device device) const {
+  if (device == device_) return *this;
+  const Dims order = memory_order();
+  Array array = empty(shape_, order, dtype_, device);
+  if (device.is_cpu()) {
+    permute(order).to_host(array.data());
+  } else {
+    backend(device).upload(to(Device::cpu()).laid_out(order).data(), array.permute(order));
+  }
+  return array;
+}
+
+Array Array::clone() const {
+  Array array = empty_like(*this);
+  backend(device_).copy(*this, array);
+  return array;
+}
+
+}  // namespace weft

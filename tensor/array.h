@@ -1,0 +1,106 @@
+#pragma once
+
+#include <weft/tensor/device.h>
+#include <weft/tensor/dtype.h>
+#include <weft/tensor/shape.h>
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+namespace weft {
+
+/// The step from one index to the next in each dimension, in elements. Never negative.
+using Strides = Shape;
+
+/// A strided view of memory on a device. It knows no gradients.
+///
+/// Copies and views share the memory. A kernel writes only to an array that its caller has just
+/// made, or has taken through `mutate`, so to everyone else an array is an immutable value.
+class Array {
+ public:
+  /// No array at all; see `defined`.
+  Array() = default;
+
+  /// Uninitialised and row-major.
+  static Array empty(const Shape& shape, DType dtype, Device device);
+  /// Uninitialised, with `order` listing the dimensions from the outermost in memory inwards.
+  static Array empty(const Shape& shape, const Dims& order, DType dtype, Device device);
+  /// Uninitialised, and laid out as `other` is.
+  static Array empty_like(const Array& other);
+  static Array full(const Shape& shape, double value, DType dtype, Device device);
+  /// Copies row-major `values` from the host.
+  static Array from_host(const void* values, const Shape& shape, DType dtype, Device device);
+
+  const Shape& shape() const { return shape_; }
+  const Strides& strides() const { return strides_; }
+  int ndim() const { return shape_.size(); }
+  std::int64_t size() const { return size_; }
+  std::int64_t bytes() const { return size_ * size_of(dtype_); }
+  DType dtype() const { return dtype_; }
+  Device device() const { return device_; }
+
+  bool defined() const { return storage_ != nullptr; }
+  /// The same shape, strides, dtype and device, with no hold on the memory.
+  Array outline() const;
+  /// Whether any other array uses this one's memory.
+  bool is_shared() const { return storage_.use_count() > 1; }
+
+  /// The first element's address on the device. The host may follow it only for the CPU.
+  template <class T = std::byte>
+  T* data() const {
+    return reinterpret_cast<T*>(data_);
+  }
+  /// Waits for the device, and copies the elements out in row-major order.
+  void to_host(void* values) const;
+
+  /// The dimensions from the outermost in memory inwards.
+  Dims memory_order() const;
+  /// Whether the elements fill a block of memory without gaps, with dimensions in this order.
+  bool is_laid_out(const Dims& order) const;
+  bool is_contiguous() const;
+
+  // Views. Dimensions are counted from the front; `checked_dim` makes them so.
+  Array permute(const Dims& order) const;
+  Array transpose(int first, int second) const;
+  Array slice(int dim, std::int64_t begin, std::int64_t end) const;
+  Array broadcast_to(const Shape& shape) const;
+  /// A view if the strides allow it, else a copy.
+  Array reshape(const Shape& shape) const;
+  /// This contiguous array's memory, seen with `shape` and the given order of dimensions.
+  Array view_as(const Shape& shape, const Dims& order) const;
+
+  // These return the array itself when it already fits, and else a copy.
+  Array laid_out(const Dims& order) const;
+  Array contiguous() const;
+  Array to(DType dtype) const;
+  Array to(Device device) const;
+
+  /// A copy with memory of its own.
+  Array clone() const;
+
+ private:
+  struct Storage;
+
+  std::shared_ptr<Storage> storage_;
+  std::byte* data_ = nullptr;
+  Shape shape_;
+  Strides strides_;
+  std::int64_t size_ = 0;
+  Device device_;
+  DType dtype_ = DType::f32;
+};
+
+/// 0, 1, ..., ndim - 1.
+Dims row_major(int ndim);
+/// 0, 2, ..., ndim - 1, 1: the order in which activations go from layer to layer.
+Dims channels_last(int ndim);
+/// The permutation that undoes `order`.
+Dims inverse(const Dims& order);
+
+/// `dim` counted from the front. Throws, naming `op`, if `shape` has no such dimension.
+int checked_dim(std::string_view op, std::int64_t dim, const Shape& shape);
+/// The shape that `a` and `b` broadcast to, by NumPy's rules. Throws, naming `op`, if none.
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+
+}  // namespace weft

@@ -1,0 +1,149 @@
+#include "tensor/compute.h"
+
+#include "tensor/backend.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+void check_domain(std::string_view op, const auto& formula, const Array& x) {
+  const auto is_floating_only = []<class F>(F) { return std::is_base_of_v<formulas::Floating, F>; };
+  if (std::visit(is_floating_only, formula)) check_floating(op, x);
+  if (x.dtype() == DType::boolean) fail("{}: needs numbers, got bool; convert it with to()", op);
+}
+
+/// The number of different elements, which a broadcast does not raise.
+std::int64_t distinct_elements(const Array& x) {
+  std::int64_t count = 1;
+  for (int dim = 0; dim < x.ndim(); ++dim) count *= x.strides()[dim] == 0 ? 1 : x.shape()[dim];
+  return count;
+}
+
+/// `x` as [the dimensions before `dim`, `dim`, those after it].
+Array around(const Array& x, int dim) {
+  Shape folded{1, x.shape()[dim], 1};
+  for (int other = 0; other < x.ndim(); ++other) {
+    if (other != dim) folded[other < dim ? 0 : 2] *= x.shape()[other];
+  }
+  return x.reshape(folded);
+}
+
+Shape leading(const Array& matrices) {
+  Shape shape;
+  for (int dim = 0; dim < matrices.ndim() - 2; ++dim) shape.push_back(matrices.shape()[dim]);
+  return shape;
+}
+
+Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+/// `x` as [batch, rows, columns], with strides that a BLAS accepts.
+Array as_matrices(const Array& x, const Shape& batch) {
+  const std::int64_t rows = x.shape()[-2];
+  const std::int64_t columns = x.shape()[-1];
+  const bool by_rows = x.strides()[-1] == 1 && x.strides()[-2] >= columns;
+  const bool by_columns = x.strides()[-2] == 1 && x.strides()[-1] >= rows;
+  return (by_rows || by_columns ? x : x.contiguous())
+      .broadcast_to(with_matrix(batch, rows, columns))
+      .reshape({batch.elements(), rows, columns});
+}
+
+}  // namespace
+
+void check_alike(std::string_view op, const Array& a, const Array& b) {
+  if (a.device() != b.device()) {
+    fail("{}: devices must agree, got {} and {}; move one with to()", op, a.device(), b.device());
+  }
+  if (a.dtype() != b.dtype()) {
+    fail("{}: dtypes must agree, got {} and {}; convert one with to()", op, a.dtype(), b.dtype());
+  }
+}
+
+void check_floating(std::string_view op, const Array& x) {
+  if (!is_floating(x.dtype())) {
+    fail("{}: needs a floating-point dtype, got {}; convert it with to()", op, x.dtype());
+  }
+}
+
+Array map(std::string_view op, const formulas::Unary& formula, const Array& x) {
+  check_domain(op, formula, x);
+  Array out = Array::empty_like(x);
+  backend(x.device()).map(formula, x, out);
+  return out;
+}
+
+Array map(std::string_view op, const formulas::Binary& formula, const Array& a, const Array& b) {
+  check_alike(op, a, b);
+  check_domain(op, formula, a);
+  const Shape shape = broadcast_shapes(op, a.shape(), b.shape());
+  const Array left = a.broadcast_to(shape);
+  const Array right = b.broadcast_to(shape);
+  Array out = Array::empty_like(distinct_elements(left) >= distinct_elements(right) ? left : right);
+  backend(a.device()).map(formula, left, right, out);
+  return out;
+}
+
+Array reduce(std::string_view op, const formulas::Reduction& formula, const Array& x,
+             const Dims& dims, DType result) {
+  Shape shape = x.shape();
+  unsigned reduced = 0;
+  for (const std::int64_t named : dims) {
+    const int dim = checked_dim(op, named, shape);
+    if ((reduced >> dim & 1U) != 0) fail("{}: dimensions must not repeat, got {}", op, dims);
+    reduced |= 1U << dim;
+    shape[dim] = 1;
+  }
+
+  // Fold x into [outer, reduced, inner] in its own memory order. That needs no copy when the
+  // reduced dimensions are neighbours in memory.
+  std::array<Dims, 3> parts;
+  Shape folded{1, 1, 1};
+  for (const std::int64_t dim : x.memory_order()) {
+    const int part = (reduced >> dim & 1U) != 0 ? 1 : folded[1] == 1 ? 0 : 2;
+    parts.at(part).push_back(dim);
+    folded[part] *= x.shape()[dim];
+  }
+  Dims order;
+  for (const Dims& part : parts) {
+    for (const std::int64_t dim : part) order.push_back(dim);
+  }
+
+  const Array out = Array::empty({folded[0], folded[2]}, result, x.device());
+  backend(x.device()).reduce(formula, x.permute(order).contiguous().reshape(folded), out);
+  return out.view_as(shape, order);
+}
+
+Array gather(const char* op, const Array& x, int dim, const Array& index) {
+  Array out = Array::empty(index.shape(), x.dtype(), x.device());
+  backend(x.device()).gather(op, around(x.contiguous(), dim), around(index, dim), around(out, dim));
+  return out;
+}
+
+Array scatter_add(const Array& x, int dim, const Array& index, std::int64_t size) {
+  Shape shape = x.shape();
+  shape[dim] = size;
+  Array out = Array::full(shape, 0, x.dtype(), x.device());
+  backend(x.device())
+      .scatter_add(around(x.contiguous(), dim), around(index, dim), around(out, dim));
+  return out;
+}
+
+Array matrix_product(const Array& a, const Array& b) {
+  const Shape batch = broadcast_shapes("matmul", leading(a), leading(b));
+  const std::int64_t rows = a.shape()[-2];
+  const std::int64_t columns = b.shape()[-1];
+  const Shape shape = with_matrix(batch, rows, columns);
+  if (a.size() == 0 || b.size() == 0) return Array::full(shape, 0, a.dtype(), a.device());
+  const Array out = Array::empty({batch.elements(), rows, columns}, a.dtype(), a.device());
+  backend(a.device()).matmul(as_matrices(a, batch), as_matrices(b, batch), out);
+  return out.reshape(shape);
+}
+
+void copy_into(const Array& x, const Array& out) {
+  backend(out.device()).copy(x.to(out.device()).broadcast_to(out.shape()), out);
+}
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+// Arithmetic on arrays: each function checks its arguments, allocates the result, and calls the
+// device's backend. `op` is the name that an error carries.
+#pragma once
+
+#include <string_view>
+
+#include "tensor/array.h"
+#include "tensor/formulas.h"
+
+namespace weft {
+
+/// Throws unless the two have one dtype and one device.
+void check_alike(std::string_view op, const Array& a, const Array& b);
+void check_floating(std::string_view op, const Array& x);
+
+/// The result is laid out as `x` is.
+Array map(std::string_view op, const formulas::Unary& formula, const Array& x);
+/// Broadcasts. The result is laid out as the larger argument is.
+Array map(std::string_view op, const formulas::Binary& formula, const Array& a, const Array& b);
+
+/// Reduces `dims`, which stay in the shape with size 1.
+Array reduce(std::string_view op, const formulas::Reduction& formula, const Array& x,
+             const Dims& dims, DType result);
+
+/// The elements of `x` at `index` along `dim`. In every other dimension the two have one size.
+Array gather(const char* op, const Array& x, int dim, const Array& index);
+/// The adjoint of `gather`: adds `x` into zeros that have `size` places along `dim`.
+Array scatter_add(const Array& x, int dim, const Array& index, std::int64_t size);
+
+/// [..., m, k] times [..., k, n], with the leading dimensions broadcast.
+Array matrix_product(const Array& a, const Array& b);
+
+/// Broadcasts `x` and writes it over `out`, in the dtype of `out`.
+void copy_into(const Array& x, const Array& out);
+
+}  // namespace weft

@@ -1,0 +1,115 @@
+// The CPU's memory, and the choice of an engine for each product.
+#include "tensor/cpu/cpu_backend.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+
+#include "config.h"
+#include "tensor/cpu/products.h"
+#include "tensor/dispatch.h"
+#include "tensor/fail.h"
+
+namespace weft::cpu {
+namespace {
+
+constexpr bool has_onednn = WEFT_HAS_ONEDNN;
+/// The tiles are sized for AVX2, which oneDNN 2.6 serves less well than it does AVX-512.
+constexpr bool has_tiles = std::string_view(WEFT_ISA) == "avx2";
+
+Engine chosen_engine() {
+  const char* text = std::getenv("WEFT_CPU_ENGINE");
+  const std::string_view asked = text == nullptr ? "" : text;
+  if (has_tiles && (asked.empty() || asked == "tiles")) return Engine::tiles;
+  if (has_onednn && (asked.empty() || asked == "onednn")) return Engine::onednn;
+  if (asked.empty() || asked == "eigen") return Engine::eigen;
+  fail<InputError>("WEFT_CPU_ENGINE is '{}', but the {} kernels have only {}{}eigen", asked,
+                   WEFT_ISA, has_tiles ? "tiles, " : "", has_onednn ? "onednn, " : "");
+}
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+template <class T>
+Matrix<T> matrix_of(const Array& batch, Index index) {
+  Matrix<T> m{batch.data<T>() + index * batch.strides()[0], batch.shape()[1], batch.shape()[2],
+              batch.strides()[1], batch.strides()[2]};
+  // A dimension of size 1 can carry any stride, and a BLAS checks it all the same.
+  if (m.columns == 1) return {m.data, m.rows, 1, m.rows == 1 ? 1 : m.row_step, 1};
+  if (m.rows == 1) m.row_step = m.column_step == 1 ? m.columns : 1;
+  return m;
+}
+
+template <class T>
+void multiply(Engine engine, const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out) {
+  if constexpr (has_tiles && std::is_same_v<T, float>) {
+    if (engine == Engine::tiles && tiles::multiply(a, b, out)) return;
+  }
+  if constexpr (has_onednn && std::is_same_v<T, float>) {
+    if (engine != Engine::eigen && onednn::multiply(a, b, out)) return;
+  }
+  eigen::multiply(a, b, out);
+}
+
+}  // namespace
+
+CpuBackend::CpuBackend() : engine_(chosen_engine()) {}
+
+std::string CpuBackend::describe() const {
+  std::string engines = engine_ == Engine::tiles ? "weft's tiles, " : "";
+  if constexpr (has_onednn) {
+    if (engine_ != Engine::eigen) engines += "oneDNN " + onednn::version() + ", ";
+  }
+  return fmt::format("{}; {} kernels; products by {}Eigen {}", processor_name(), WEFT_ISA, engines,
+                     eigen::version());
+}
+
+void* CpuBackend::allocate(std::int64_t bytes) {
+  // Huge pages spare a large tensor most of its page faults and TLB misses.
+  constexpr std::int64_t huge_page = 2 << 20;
+  void* block = nullptr;
+  if (posix_memalign(&block, bytes < huge_page ? 64 : huge_page, bytes) != 0) return nullptr;
+  if (bytes >= huge_page) madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
+void CpuBackend::release(void* block) { std::free(block); }
+
+void CpuBackend::upload(const void* host, const Array& out) {
+  if (out.size() > 0) std::memcpy(out.data(), host, out.bytes());
+}
+
+void CpuBackend::download(const Array& x, void* host) {
+  if (x.size() > 0) std::memcpy(host, x.data(), x.bytes());
+}
+
+void CpuBackend::matmul(const Array& a, const Array& b, const Array& out) {
+  with_floating_type(a.dtype(), [&]<class T>(T) {
+    for (Index i = 0; i < out.shape()[0]; ++i) {
+      multiply(engine_, matrix_of<T>(a, i), matrix_of<T>(b, i), matrix_of<T>(out, i));
+    }
+  });
+}
+
+void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unknown) {
+  const Engine engine = convolution.input.dtype() == DType::f32 ? engine_ : Engine::eigen;
+  if constexpr (has_tiles) {
+    if (engine == Engine::tiles && tiles::convolve(convolution, unknown)) return;
+  }
+  if constexpr (has_onednn) {
+    if (engine != Engine::eigen && onednn::convolve(convolution, unknown)) return;
+  }
+  eigen::convolve(convolution, unknown);
+}
+
+}  // namespace weft::cpu
+
+weft::Backend* weft_backend(int /*device_index*/) { return new weft::cpu::CpuBackend; }

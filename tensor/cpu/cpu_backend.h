@@ -1,0 +1,62 @@
+// The CPU's backend. This folder is compiled once for each instruction set, each time into a
+// library that exports only `weft_backend`, so the linker cannot mix one set's code into another.
+#pragma once
+
+#include "tensor/backend.h"
+
+namespace weft::cpu {
+
+/// Who computes f32 matrix products and convolutions. Eigen takes whatever the others decline.
+enum class Engine : std::uint8_t { eigen, onednn, tiles };
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend();
+
+  // cpu_backend.cpp
+  std::string describe() const override;
+  void* allocate(std::int64_t bytes) override;
+  void release(void* block) override;
+  void upload(const void* host, const Array& out) override;
+  void download(const Array& x, void* host) override;
+  void matmul(const Array& a, const Array& b, const Array& out) override;
+  void convolve(const Convolution& convolution, Convolution::Part unknown) override;
+
+  // elementwise.cpp
+  void fill(double value, const Array& out) override;
+  void copy(const Array& x, const Array& out) override;
+  void map(const formulas::Unary& formula, const Array& x, const Array& out) override;
+  void map(const formulas::Binary& formula, const Array& a, const Array& b,
+           const Array& out) override;
+  void random(Distribution distribution, RandomKey key, const Array& out) override;
+
+  // reduce.cpp
+  void reduce(const formulas::Reduction& formula, const Array& x, const Array& out) override;
+
+  // indexing.cpp
+  void gather(const char* op, const Array& x, const Array& index, const Array& out) override;
+  void scatter_add(const Array& x, const Array& index, const Array& out) override;
+
+  // normalize.cpp
+  void moments(const Array& x, const Array& out) override;
+  void normalize(const Normalization& norm, const Array& x, const Array& out) override;
+  void normalize_sums(const Normalization& norm, const Array& x, const Array& gradient,
+                      const Array& out) override;
+  void normalize_backward(const Normalization& norm, const Array& x, const Array& gradient,
+                          const Array& line, const Array& out) override;
+
+  // update.cpp
+  void update(const formulas::SgdUpdate& formula, const Array& weight, const Array& gradient,
+              const Array& velocity) override;
+  void update(const formulas::AdamWUpdate& formula, const Array& weight, const Array& gradient,
+              const Array& mean, const Array& mean_square) override;
+
+  // augment.cpp
+  void augment(const formulas::ViewRecipe& recipe, RandomKey key, const Array& images,
+               const Array& samples, const Array& statistics, const Array& out) override;
+
+ private:
+  Engine engine_;
+};
+
+}  // namespace weft::cpu

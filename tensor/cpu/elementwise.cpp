@@ -1,0 +1,108 @@
+#include "tensor/cpu/cpu_backend.h"
+#include "tensor/cpu/lanes.h"
+#include "tensor/cpu/rows.h"
+#include "tensor/dispatch.h"
+
+namespace weft::cpu {
+namespace {
+
+/// Calls `body(formula, T{})` with the formula's own type, for the dtypes that it is defined on.
+void with_formula(const auto& variant, DType dtype, const auto& body) {
+  std::visit(
+      [&]<class Formula>(const Formula& formula) {
+        const auto typed = [&](auto zero) { body(formula, zero); };
+        if constexpr (std::is_base_of_v<formulas::Floating, Formula>) {
+          with_floating_type(dtype, typed);
+        } else {
+          with_number_type(dtype, typed);
+        }
+      },
+      variant);
+}
+
+// The loops are spelled out for the common strides, since those are the ones that vectorise.
+
+template <class Out, class In>
+void map_row(const auto& formula, const Row& row) {
+  auto* out = row.start<Out>(0);
+  const In* x = row.start<In>(1);
+  const Index size = row.size;
+  const auto [out_step, step, unused] = row.strides;
+  if (out_step == 1 && step == 1) {
+    for (Index i = 0; i < size; ++i) out[i] = formula(x[i]);
+  } else if (out_step == 1 && step == 0) {
+    std::fill_n(out, size, formula(*x));
+  } else {
+    for (Index i = 0; i < size; ++i) out[i * out_step] = formula(x[i * step]);
+  }
+}
+
+template <class T>
+void zip_row(const auto& formula, const Row& row) {
+  T* out = row.start<T>(0);
+  const T* a = row.start<T>(1);
+  const T* b = row.start<T>(2);
+  const Index size = row.size;
+  const auto [out_step, a_step, b_step] = row.strides;
+  if (out_step == 1 && a_step == 1 && b_step == 1) {
+    for (Index i = 0; i < size; ++i) out[i] = formula(a[i], b[i]);
+  } else if (out_step == 1 && a_step == 1 && b_step == 0) {
+    const T right = *b;
+    for (Index i = 0; i < size; ++i) out[i] = formula(a[i], right);
+  } else if (out_step == 1 && a_step == 0 && b_step == 1) {
+    const T left = *a;
+    for (Index i = 0; i < size; ++i) out[i] = formula(left, b[i]);
+  } else {
+    for (Index i = 0; i < size; ++i) out[i * out_step] = formula(a[i * a_step], b[i * b_step]);
+  }
+}
+
+}  // namespace
+
+void CpuBackend::fill(double value, const Array& out) {
+  with_type(out.dtype(), [&]<class T>(T) {
+    const T element = formulas::convert<T>(value);
+    parallel_ranges(out.size(), 1, [&](Index begin, Index end) {
+      std::fill(out.data<T>() + begin, out.data<T>() + end, element);
+    });
+  });
+}
+
+void CpuBackend::copy(const Array& x, const Array& out) {
+  with_type(out.dtype(), [&]<class To>(To) {
+    with_type(x.dtype(), [&]<class From>(From) {
+      for_each_row({&out, &x}, 1, [](const Row& row) {
+        map_row<To, From>([](From value) { return formulas::convert<To>(value); }, row);
+      });
+    });
+  });
+}
+
+void CpuBackend::map(const formulas::Unary& formula, const Array& x, const Array& out) {
+  with_formula(formula, x.dtype(), [&]<class Formula, class T>(const Formula& apply, T) {
+    if constexpr (std::is_base_of_v<formulas::Transcendental, Formula>) {
+      for_each_row({&out, &x}, 4, [&](const Row& row) {
+        map_lanes(apply, row.start<const T>(1), row.strides[1], row.start<T>(0), row.size);
+      });
+    } else {
+      for_each_row({&out, &x}, 1, [&](const Row& row) { map_row<T, T>(apply, row); });
+    }
+  });
+}
+
+void CpuBackend::map(const formulas::Binary& formula, const Array& a, const Array& b,
+                     const Array& out) {
+  with_formula(formula, a.dtype(), [&]<class T>(const auto& apply, T) {
+    for_each_row({&out, &a, &b}, 1, [&](const Row& row) { zip_row<T>(apply, row); });
+  });
+}
+
+void CpuBackend::random(Distribution distribution, RandomKey key, const Array& out) {
+  with_floating_type(out.dtype(), [&]<class T>(T) {
+    parallel_ranges(out.size(), 32, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) out.data<T>()[i] = draw<T>(distribution, key, i);
+    });
+  });
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,62 @@
+// A vector of numbers that transcendental formulas can take in place of one number.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <limits>
+
+#include "tensor/cpu/parallel.h"
+
+namespace weft::cpu {
+
+template <class T>
+struct Lanes {
+  static constexpr Index count = 64 / sizeof(T);
+  Eigen::Array<T, count, 1> values;
+
+  friend Lanes operator+(const Lanes& x, T number) { return {x.values + number}; }
+  friend Lanes operator*(const Lanes& x, T number) { return {x.values * number}; }
+
+  friend Lanes exp(const Lanes& x) {
+    constexpr T limit = std::is_same_v<T, float> ? 87 : 708;
+    return x.mend({x.values.exp()}, -limit, limit, [](T value) { return std::exp(value); });
+  }
+  friend Lanes log(const Lanes& x) {
+    return x.mend({x.values.log()}, std::numeric_limits<T>::min(), std::numeric_limits<T>::max(),
+                  [](T value) { return std::log(value); });
+  }
+  friend Lanes tanh(const Lanes& x) { return {x.values.tanh()}; }
+
+  /// Eigen's exp and log clamp their arguments, so lanes outside [low, high] take `exact`.
+  Lanes mend(Lanes result, T low, T high, const auto& exact) const {
+    const auto is_outside = [&](Index i) { return !((values[i] >= low) & (values[i] <= high)); };
+    int outside = 0;
+#pragma omp simd reduction(| : outside)
+    for (Index i = 0; i < count; ++i) outside |= static_cast<int>(is_outside(i));
+    for (Index i = 0; outside != 0 && i < count; ++i) {
+      if (is_outside(i)) result.values[i] = exact(values[i]);
+    }
+    return result;
+  }
+};
+
+/// out[i] = formula(x[i · stride]). The tail is padded to a whole vector, so that an element's
+/// result does not depend on its place.
+template <class T>
+[[gnu::flatten]] void map_lanes(const auto& formula, const T* x, Index stride, T* out, Index size) {
+  constexpr Index width = Lanes<T>::count;
+  using Values = decltype(Lanes<T>::values);
+  Index begin = 0;
+  for (; stride == 1 && begin + width <= size; begin += width) {
+    Values::Map(out + begin) = formula(Lanes<T>{Values::Map(x + begin)}).values;
+  }
+  for (; begin < size; begin += width) {
+    const Index used = std::min(width, size - begin);
+    Lanes<T> lanes{Values::Ones()};
+    for (Index i = 0; i < used; ++i) lanes.values[i] = x[(begin + i) * stride];
+    lanes = formula(lanes);
+    std::copy_n(lanes.values.data(), used, out + begin);
+  }
+}
+
+}  // namespace weft::cpu

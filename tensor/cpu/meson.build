@@ -1,0 +1,38 @@
+kernel_sources = files(
+  'augment.cpp',
+  'cpu_backend.cpp',
+  'eigen_convolve.cpp',
+  'eigen_multiply.cpp',
+  'elementwise.cpp',
+  'indexing.cpp',
+  'normalize.cpp',
+  'reduce.cpp',
+  'rows.cpp',
+  'update.cpp',
+)
+if onednn.found()
+  kernel_sources += files('onednn.cpp')
+endif
+
+# tensor/backend.cpp chooses among these at run time.
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma']
+  instruction_sets = {
+    'baseline': {},
+    'avx2': {'flags': avx2, 'sources': files('tiles_convolve.cpp', 'tiles_multiply.cpp')},
+    'avx512': {
+      'flags': avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'] +
+        # GCC 12 warns of the undefined vectors in its own AVX-512 headers.
+        cpp.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized'),
+    },
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets = {'neon': {}}
+else
+  instruction_sets = {'baseline': {}}
+endif
+
+# These let loops vectorise. None of them drops NaN or infinity, or reorders a sum.
+kernel_flags = ['-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fwrapv']
+kernel_flags += ['-DEIGEN_DONT_PARALLELIZE', '-DEIGEN_MPL2_ONLY']
+kernel_exports = meson.current_source_dir() / 'exports.map'

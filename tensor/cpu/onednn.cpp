@@ -1,0 +1,162 @@
+// Convolutions and large matrix products through oneDNN 2.6 or 3.x.
+#include <array>
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+
+#include "tensor/cpu/products.h"
+#include "tensor/fail.h"
+
+namespace weft::cpu::onednn {
+namespace {
+
+using Part = Convolution::Part;
+using Tag = dnnl::memory::format_tag;
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::memory::desc describe(const Array& x, Tag tag) {
+  return {{x.shape().begin(), x.shape().end()}, dnnl::memory::data_type::f32, tag};
+}
+
+/// Hides the one difference between the versions: 2.x wants the arguments in a `desc` first.
+template <class Primitive>
+typename Primitive::primitive_desc plan_for(const auto& arguments, const auto&... hint) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return std::apply(
+      [&](const auto&... values) -> typename Primitive::primitive_desc {
+#if DNNL_VERSION_MAJOR >= 3
+        return {engine(), values..., hint..., attributes};
+#else
+        return {typename Primitive::desc(values...), attributes, engine(), hint...};
+#endif
+      },
+      arguments);
+}
+
+/// A compiled primitive. Activations stay channels-last; only the weight is reordered, to or from
+/// the layout that the primitive likes.
+struct Plan {
+  dnnl::primitive primitive;
+  std::array<int, 3> roles;  // of the input, the weight and the output
+  dnnl::memory::desc weight;
+  dnnl::memory::desc scratchpad;
+  dnnl::reorder reorder;
+};
+
+std::optional<Plan> make_plan(const Convolution& c, Part unknown) {
+  const dnnl::memory::dims padding{c.padding.height, c.padding.width};
+  const std::tuple arguments{dnnl::algorithm::convolution_direct,
+                             describe(c.input, Tag::nhwc),
+                             describe(c.weight, Tag::any),
+                             describe(c.output, Tag::nhwc),
+                             dnnl::memory::dims{c.stride.height, c.stride.width},
+                             padding,
+                             padding};
+  const auto finish = [&](const auto& chosen, const dnnl::memory::desc& weight,
+                          std::array<int, 3> roles) -> std::optional<Plan> {
+    if (std::string_view(chosen.impl_info_str()).starts_with("ref")) return std::nullopt;
+    const dnnl::memory::desc ours = describe(c.weight, Tag::ohwi);
+    const bool out = unknown == Part::weight;
+    const dnnl::reorder::primitive_desc reorder(engine(), out ? weight : ours, engine(),
+                                                out ? ours : weight);
+    return Plan{dnnl::primitive(chosen), roles, weight, chosen.scratchpad_desc(), {reorder}};
+  };
+
+  const auto forward = plan_for<dnnl::convolution_forward>(
+      std::tuple_cat(std::tuple{dnnl::prop_kind::forward_training}, arguments));
+  if (unknown == Part::output) {
+    return finish(forward, forward.weights_desc(), {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
+  }
+  if (unknown == Part::input) {
+    const auto data = plan_for<dnnl::convolution_backward_data>(arguments, forward);
+    return finish(data, data.weights_desc(),
+                  {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST});
+  }
+  const auto weights = plan_for<dnnl::convolution_backward_weights>(arguments, forward);
+  return finish(weights, weights.diff_weights_desc(),
+                {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST});
+}
+
+const std::optional<Plan>& cached_plan(const Convolution& c, Part unknown) {
+  using Key = std::array<Index, 13>;
+  thread_local std::map<Key, std::optional<Plan>> plans;
+  const Geometry g(c);
+  const Key key{g.images,
+                g.channels,
+                g.filters,
+                g.y.input,
+                g.y.kernel,
+                g.y.stride,
+                g.y.padding,
+                g.x.input,
+                g.x.kernel,
+                g.x.stride,
+                g.x.padding,
+                threads(),
+                static_cast<Index>(unknown)};
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  constexpr std::size_t most_plans = 1024;
+  if (plans.size() >= most_plans) plans.clear();
+  return plans.emplace(key, make_plan(c, unknown)).first->second;
+}
+
+void run(const Plan& plan, const Convolution& c, Part unknown) {
+  const auto allocate = [](const dnnl::memory::desc& desc) {
+    return Array::empty({desc.get_size()}, DType::u8, Device::cpu());
+  };
+  const auto wrap = [](const dnnl::memory::desc& desc, const Array& x) {
+    return dnnl::memory(desc, engine(), x.data());
+  };
+  const Array reordered = allocate(plan.weight);
+  const Array scratchpad = allocate(plan.scratchpad);
+  dnnl::memory ours = wrap(describe(c.weight, Tag::ohwi), c.weight);
+  dnnl::memory theirs = wrap(plan.weight, reordered);
+
+  dnnl::stream stream(engine());
+  if (unknown != Part::weight) plan.reorder.execute(stream, ours, theirs);
+  plan.primitive.execute(stream, {{plan.roles[0], wrap(describe(c.input, Tag::nhwc), c.input)},
+                                  {plan.roles[1], theirs},
+                                  {plan.roles[2], wrap(describe(c.output, Tag::nhwc), c.output)},
+                                  {DNNL_ARG_SCRATCHPAD, wrap(plan.scratchpad, scratchpad)}});
+  if (unknown == Part::weight) plan.reorder.execute(stream, theirs, ours);
+  stream.wait();
+}
+
+}  // namespace
+
+std::string version() {
+  const dnnl::version_t* loaded = dnnl::version();
+  return fmt::format("{}.{}.{}", loaded->major, loaded->minor, loaded->patch);
+}
+
+bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out) {
+  constexpr Index large = Index{64} * 64 * 64;
+  if (out.rows * out.columns * a.columns < large) return false;
+  const auto flag = [](const Matrix<float>& m) { return m.is_row_major() ? 'N' : 'T'; };
+  const auto step = [](const Matrix<float>& m) {
+    return m.is_row_major() ? m.row_step : m.column_step;
+  };
+  omp_set_num_threads(threads());
+  return dnnl::sgemm(flag(a), flag(b), out.rows, out.columns, a.columns, 1, a.data, step(a), b.data,
+                     step(b), 0, out.data, out.row_step) == dnnl::status::success;
+}
+
+bool convolve(const Convolution& convolution, Part unknown) {
+  omp_set_num_threads(threads());
+  try {
+    const std::optional<Plan>& plan = cached_plan(convolution, unknown);
+    if (plan) run(*plan, convolution, unknown);
+    return plan.has_value();
+  } catch (const dnnl::error& error) {
+    if (error.status == dnnl_unimplemented) return false;
+    fail("conv2d: oneDNN failed on input {} and weight {}: {}", convolution.input.shape(),
+         convolution.weight.shape(), error.what());
+  }
+}
+
+}  // namespace weft::cpu::onednn

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <omp.h>
+#include <weft/tensor/threads.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace weft::cpu {
+
+using Index = std::int64_t;
+
+constexpr Index divide_up(Index count, Index size) { return (count + size - 1) / size; }
+
+/// The threads that are worth waking for `work`, counted in elements of a simple loop.
+inline int threads_for(Index work) {
+  constexpr Index least_share = 16384;
+  if (work < 2 * least_share || omp_in_parallel() != 0) return 1;
+  return static_cast<int>(std::min<Index>(threads(), work / least_share));
+}
+
+/// Runs `task(i)` for each i below `count`, on whichever thread is free. `work` is that of all the
+/// tasks together. A task must not throw, and its result must not depend on its thread.
+void parallel_tasks(Index count, Index work, const auto& task) {
+  if (count < 2 || threads_for(work) == 1) {
+    for (Index i = 0; i < count; ++i) task(i);
+    return;
+  }
+  // Always the whole team: OpenMP runtimes end and restart threads when a team's size changes.
+#pragma omp parallel for num_threads(threads()) schedule(guided)
+  for (Index i = 0; i < count; ++i) task(i);
+}
+
+/// Splits [0, count) evenly over the threads, and runs `body(begin, end)` on each range.
+void parallel_ranges(Index count, Index work_per_item, const auto& body) {
+  const Index parts = std::min<Index>(count, threads_for(count * work_per_item));
+  if (parts == 1) return body(Index{0}, count);
+  if (parts == 0) return;
+    // A fixed range for each thread, so that it finds its own last results in its cache.
+#pragma omp parallel for num_threads(threads()) schedule(static)
+  for (Index part = 0; part < parts; ++part) body(count * part / parts, count * (part + 1) / parts);
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,101 @@
+#include <array>
+
+#include "tensor/cpu/cpu_backend.h"
+#include "tensor/cpu/parallel.h"
+
+namespace weft::cpu {
+namespace {
+
+constexpr Index strip = 64;       // the columns that one task folds
+constexpr Index chunk = 1 << 15;  // the elements that one task reads, whatever the thread count
+
+/// Folds `size` neighbouring elements, in independent lanes so that the loop vectorises.
+template <class Formula, class Wide, class T>
+Wide fold_row(const T* x, Index size) {
+  constexpr Index width = 16;
+  const typename Formula::Combine combine;
+  Wide total = Formula::template start<Wide>;
+  Index i = 0;
+  if (size >= width) {
+    std::array<Wide, width> lanes;
+    lanes.fill(total);
+    for (; i + width <= size; i += width) {
+#pragma omp simd
+      for (Index j = 0; j < width; ++j) lanes[j] = combine(lanes[j], Formula::term(Wide(x[i + j])));
+    }
+    for (const Wide lane : lanes) total = combine(total, lane);
+  }
+  for (; i < size; ++i) total = combine(total, Formula::term(Wide(x[i])));
+  return total;
+}
+
+/// Folds `rows` rows, `step` apart, into `columns` totals.
+template <class Formula, class Wide, class T>
+void fold_columns(const T* x, Index rows, Index step, Index columns, Wide* __restrict totals) {
+  const typename Formula::Combine combine;
+  std::fill_n(totals, columns, Formula::template start<Wide>);
+  for (Index row = 0; row < rows; ++row, x += step) {
+    for (Index j = 0; j < columns; ++j) totals[j] = combine(totals[j], Formula::term(Wide(x[j])));
+  }
+}
+
+template <class Formula, class T>
+void reduce_as(const Array& x, const Array& out) {
+  using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+  const Index outer = x.shape()[0];
+  const Index size = x.shape()[1];
+  const Index inner = x.shape()[2];
+  const Index rows_per_chunk = chunk / std::min(inner, strip);
+  const Index chunks = divide_up(size, rows_per_chunk);
+  const Index strips = divide_up(inner, strip);
+
+  const Array scratch = Array::empty({chunks, out.size()}, dtype_of<Wide>, Device::cpu());
+  Wide* partials = scratch.data<Wide>();
+  parallel_ranges(
+      outer * chunks * strips, x.size() / std::max<Index>(outer * chunks * strips, 1),
+      [&](Index begin, Index end) {
+        for (Index task = begin; task < end; ++task) {
+          const Index column = task % strips * strip;
+          const Index part = task / strips % chunks;
+          const Index block = task / strips / chunks;
+          const Index rows = std::min(rows_per_chunk, size - part * rows_per_chunk);
+          const T* from = x.data<T>() + (block * size + part * rows_per_chunk) * inner + column;
+          Wide* to = partials + part * out.size() + block * inner + column;
+          if (inner == 1) {
+            *to = fold_row<Formula, Wide>(from, rows);
+          } else {
+            fold_columns<Formula>(from, rows, inner, std::min(strip, inner - column), to);
+          }
+        }
+      });
+
+  parallel_ranges(out.size(), chunks + 1, [&](Index begin, Index end) {
+    const typename Formula::Combine combine;
+    for (Index i = begin; i < end; ++i) {
+      Wide total = Formula::template start<Wide>;
+      for (Index part = 0; part < chunks; ++part) {
+        total = combine(total, partials[part * out.size() + i]);
+      }
+      if (out.dtype() == dtype_of<Wide>) {
+        out.data<Wide>()[i] = total;
+      } else {
+        out.data<T>()[i] = static_cast<T>(total);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::reduce(const formulas::Reduction& formula, const Array& x, const Array& out) {
+  if (out.size() == 0) return;
+  std::visit(
+      [&]<class Formula>(Formula) {
+        if (x.dtype() == DType::f32) return reduce_as<Formula, float>(x, out);
+        if (x.dtype() == DType::f64) return reduce_as<Formula, double>(x, out);
+        reduce_as<Formula, std::int64_t>(x, out);
+      },
+      formula);
+}
+
+}  // namespace weft::cpu

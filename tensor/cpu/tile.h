@@ -1,0 +1,75 @@
+// The inner kernel of weft's own products: a 6 × 16 tile of the result, summed in twelve of AVX2's
+// sixteen registers.
+#pragma once
+
+#include <cstring>
+#include <span>
+
+#include "tensor/cpu/products.h"
+
+namespace weft::cpu::tiles {
+
+constexpr Index tile_rows = 6;
+constexpr Index tile_columns = 16;
+
+/// One product in a tile's sum: `depth` columns of A times `depth` rows of B, at these offsets.
+struct Term {
+  Index a;
+  Index b;
+  Index depth;
+};
+
+struct Tile {
+  const float* a;
+  Index a_row_step;
+  Index a_depth_step;
+  const float* b;  ///< a panel: rows of `tile_columns` numbers, one after the other
+  float* out;
+  Index out_row_step;
+  bool add;  ///< to what `out` holds
+};
+
+template <Index Rows>
+[[gnu::noinline]] void compute_rows(const Tile& tile, std::span<const Term> terms) {
+  using Vector [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+  Vector sums[Rows][2] = {};  // NOLINT(*-avoid-c-arrays): a template would drop the attributes
+  const Index row_step = tile.a_row_step;
+  const Index depth_step = tile.a_depth_step;
+  for (const Term& term : terms) {
+    const float* a = tile.a + term.a;
+    const auto* b = reinterpret_cast<const Vector*>(tile.b + term.b);
+#pragma GCC unroll 4
+    for (Index k = 0; k < term.depth; ++k, a += depth_step, b += 2) {
+#pragma GCC unroll 6
+      for (Index row = 0; row < Rows; ++row) {
+        sums[row][0] += a[row * row_step] * b[0];
+        sums[row][1] += a[row * row_step] * b[1];
+      }
+    }
+  }
+#pragma GCC unroll 6
+  for (Index row = 0; row < Rows; ++row) {
+    auto* out = reinterpret_cast<Vector*>(tile.out + row * tile.out_row_step);
+    out[0] = tile.add ? out[0] + sums[row][0] : sums[row][0];
+    out[1] = tile.add ? out[1] + sums[row][1] : sums[row][1];
+  }
+}
+
+/// Sets the tile's first `rows` rows, or all six if that is fewer, to the sum of the terms.
+inline void compute(const Tile& tile, Index rows, std::span<const Term> terms) {
+  switch (rows) {
+    case 1: return compute_rows<1>(tile, terms);
+    case 2: return compute_rows<2>(tile, terms);
+    case 3: return compute_rows<3>(tile, terms);
+    case 4: return compute_rows<4>(tile, terms);
+    case 5: return compute_rows<5>(tile, terms);
+    default: return compute_rows<tile_rows>(tile, terms);
+  }
+}
+
+/// Copies `m`, whose columns fill whole panels, into panels that are `panel_step` apart.
+void pack(const Matrix<float>& m, float* panels, Index panel_step);
+
+inline Array scratch(const Shape& shape) { return Array::empty(shape, DType::f32, Device::cpu()); }
+
+}  // namespace weft::cpu::tiles

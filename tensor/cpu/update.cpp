@@ -1,0 +1,41 @@
+#include "tensor/cpu/cpu_backend.h"
+#include "tensor/cpu/parallel.h"
+#include "tensor/dispatch.h"
+
+namespace weft::cpu {
+namespace {
+
+/// Applies `formula` to each element of the arrays. It is taken by value, so that the compiler
+/// knows that no write changes its settings.
+template <class... T>
+void update_range(const auto formula, Index begin, Index end, T*... arrays) {
+#pragma omp simd
+  for (Index i = begin; i < end; ++i) formula(arrays[i]...);
+}
+
+void update_all(const auto& formula, const Array& weight, const auto&... others) {
+  with_floating_type(weight.dtype(), [&]<class T>(T) {
+    parallel_ranges(weight.size(), 2, [&](Index begin, Index end) {
+      update_range(formula, begin, end, weight.data<T>(), others.template data<T>()...);
+    });
+  });
+}
+
+}  // namespace
+
+void CpuBackend::update(const formulas::SgdUpdate& formula, const Array& weight,
+                        const Array& gradient, const Array& velocity) {
+  if (velocity.defined()) return update_all(formula, weight, gradient, velocity);
+  const auto without_momentum = [formula]<class T>(T& value, T slope) {
+    T at_rest = 0;
+    formula(value, slope, at_rest);
+  };
+  update_all(without_momentum, weight, gradient);
+}
+
+void CpuBackend::update(const formulas::AdamWUpdate& formula, const Array& weight,
+                        const Array& gradient, const Array& mean, const Array& mean_square) {
+  update_all(formula, weight, gradient, mean, mean_square);
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+
+namespace weft {
+
+/// Where a tensor's memory is, and where its ops run. Nothing moves between devices unasked.
+class Device {
+ public:
+  /// The CPU.
+  constexpr Device() = default;
+
+  static constexpr Device cpu() { return {}; }
+  static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
+
+  constexpr bool is_cpu() const { return kind_ == Kind::cpu; }
+  constexpr bool is_cuda() const { return kind_ == Kind::cuda; }
+  constexpr int index() const { return index_; }
+
+  friend constexpr bool operator==(Device, Device) = default;
+
+ private:
+  enum class Kind : std::uint8_t { cpu, cuda };
+  constexpr Device(Kind kind, int index) : kind_(kind), index_(index) {}
+
+  Kind kind_ = Kind::cpu;
+  int index_ = 0;
+};
+
+std::string to_string(Device device);
+std::ostream& operator<<(std::ostream& out, Device device);
+
+/// The device's name, and the kernels and libraries that serve it. Throws if it cannot be used.
+std::string describe(Device device);
+
+/// The bytes that tensors take on a device.
+struct MemoryUse {
+  std::int64_t in_use = 0;       ///< held by live tensors
+  std::int64_t peak = 0;         ///< the most that `in_use` has been
+  std::int64_t cached = 0;       ///< freed, and kept for reuse
+  std::int64_t allocations = 0;  ///< the number of requests that the cache could not serve
+};
+
+MemoryUse memory_use(Device device = {});
+
+/// Hands cached memory back to the system.
+void release_cached_memory(Device device = {});
+
+}  // namespace weft

@@ -1,0 +1,21 @@
+// From a dtype at run time to a type at compile time: `body(T{})` for the dtype's `T`.
+#pragma once
+
+#include <weft/tensor/dtype.h>
+
+namespace weft {
+
+void with_floating_type(DType dtype, const auto& body) {
+  dtype == DType::f32 ? body(float{}) : body(double{});
+}
+
+void with_number_type(DType dtype, const auto& body) {
+  if (is_floating(dtype)) return with_floating_type(dtype, body);
+  dtype == DType::i64 ? body(std::int64_t{}) : body(std::uint8_t{});
+}
+
+void with_type(DType dtype, const auto& body) {
+  dtype == DType::boolean ? body(bool{}) : with_number_type(dtype, body);
+}
+
+}  // namespace weft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+
+namespace weft {
+
+/// The type of a tensor's elements. Ops never promote one to another: use `Tensor::to`.
+enum class DType : std::uint8_t { f32, f64, i64, u8, boolean };
+
+/// The C++ types that stand for a dtype.
+template <class T>
+concept Element = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, bool> ||
+                  std::same_as<T, std::int64_t> || std::same_as<T, std::uint8_t>;
+
+template <Element T>
+constexpr DType dtype_of = std::same_as<T, float>          ? DType::f32
+                           : std::same_as<T, double>       ? DType::f64
+                           : std::same_as<T, std::int64_t> ? DType::i64
+                           : std::same_as<T, std::uint8_t> ? DType::u8
+                                                           : DType::boolean;
+
+constexpr bool is_floating(DType dtype) { return dtype == DType::f32 || dtype == DType::f64; }
+
+/// The bytes that one element takes.
+constexpr std::int64_t size_of(DType dtype) {
+  switch (dtype) {
+    case DType::f64:
+    case DType::i64: return 8;
+    case DType::f32: return 4;
+    default: return 1;
+  }
+}
+
+std::string to_string(DType dtype);
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+}  // namespace weft

@@ -1,0 +1,117 @@
+// One random view of an image, for every backend: what is drawn, and what it does to a pixel.
+#pragma once
+
+#include "tensor/formulas.h"
+#include "tensor/philox.h"
+
+namespace weft::formulas {
+
+struct Interval {
+  double low;
+  double high;
+
+  WEFT_PORTABLE double at(double fraction) const { return low + fraction * (high - low); }
+  WEFT_PORTABLE double log_at(double fraction) const {
+    return low * std::pow(high / low, fraction);
+  }
+};
+
+/// The kernel's side of `datasets::Augmentation`, which explains the fields.
+struct ViewRecipe {
+  Interval crop_area;
+  Interval crop_aspect;
+  double flip_probability;
+  Interval gamma;
+  Interval brightness;
+  double erase_probability;
+  Interval erase_area;
+  Interval erase_aspect;
+};
+
+/// A rectangle, in pixels.
+struct Box {
+  float left;
+  float top;
+  float width;
+  float height;
+};
+
+/// A box of random area and aspect inside the image, or `otherwise` if ten draws don't fit.
+WEFT_PORTABLE inline Box draw_box(RandomKey key, Interval area, Interval aspect, double width,
+                                  double height, Box otherwise) {
+  for (std::uint64_t place = 2; place < 22; place += 2) {
+    const double pixels = area.at(key.uniform(place)) * width * height;
+    const double ratio = aspect.log_at(key.uniform(place + 1));
+    const double box_width = sqrt(pixels * ratio);
+    const double box_height = sqrt(pixels / ratio);
+    if (box_width > width || box_height > height) continue;
+    return {float(key.uniform(0) * (width - box_width)),
+            float(key.uniform(1) * (height - box_height)), float(box_width), float(box_height)};
+  }
+  return otherwise;
+}
+
+/// The two pixels that a bilinear sample lies between, along one axis.
+struct Neighbours {
+  int first;
+  int second;
+  float fraction;
+
+  /// For output pixel `index` of `size`, when the output spans `extent` pixels from `start`.
+  WEFT_PORTABLE static Neighbours of(int index, int size, float start, float extent) {
+    const float centre = start + (float(index) + 0.5F) * (extent / float(size)) - 0.5F;
+    const float inside = std::fmin(std::fmax(centre, 0.0F), float(size - 1));
+    const int first = int(inside);
+    return {first, first + 1 < size ? first + 1 : first, inside - float(first)};
+  }
+
+  WEFT_PORTABLE float blend(float a, float b) const { return a + fraction * (b - a); }
+};
+
+/// The draws for one view of one image.
+struct ImageView {
+  WEFT_PORTABLE ImageView(const ViewRecipe& recipe, RandomKey key, int columns, int rows)
+      : width(columns),
+        height(rows),
+        crop(draw_box(key[0], recipe.crop_area, recipe.crop_aspect, width, height,
+                      {0, 0, float(width), float(height)})),
+        erased(key.uniform(0) < recipe.erase_probability
+                   ? draw_box(key[1], recipe.erase_area, recipe.erase_aspect, width, height, {})
+                   : Box{}),
+        flipped(key.uniform(1) < recipe.flip_probability),
+        gamma(float(recipe.gamma.log_at(key.uniform(2)))),
+        brightness(float(recipe.brightness.at(key.uniform(3)))) {}
+
+  WEFT_PORTABLE Neighbours row(int y) const {
+    return Neighbours::of(y, height, crop.top, crop.height);
+  }
+  WEFT_PORTABLE Neighbours column(int x) const {
+    return Neighbours::of(flipped ? width - 1 - x : x, width, crop.left, crop.width);
+  }
+
+  /// Gamma and brightness, on a level from 0 to 255. The result is in [0, 1] until it is
+  /// brightened.
+  template <class T>
+  WEFT_PORTABLE T tone(const T& level) const {
+    constexpr float black = 1e-18F;  // keeps the logarithm finite
+    return T(exp(T(log(T(level * (1.0F / 255) + black)) * gamma)) * brightness);
+  }
+
+  /// Clamps, erases and normalises a toned pixel.
+  WEFT_PORTABLE float finish(float value, int x, int y, float mean, float scale) const {
+    const float right = float(x) + 0.5F - erased.left;
+    const float down = float(y) + 0.5F - erased.top;
+    const bool inside = right >= 0 && right < erased.width && down >= 0 && down < erased.height;
+    return ((inside ? 0 : value > 1 ? 1 : value) - mean) * scale;
+  }
+
+  int width;
+  int height;
+  Box crop;
+  Box erased;
+  bool flipped;
+  float gamma;
+  float brightness;
+};
+
+}  // namespace weft::formulas

@@ -1,0 +1,23 @@
+public_headers += [
+  'tensor/device.h',
+  'tensor/dtype.h',
+  'tensor/error.h',
+  'tensor/shape.h',
+  'tensor/threads.h',
+  'tensor/version.h',
+]
+
+sources += files(
+  'allocator.cpp',
+  'array.cpp',
+  'backend.cpp',
+  'compute.cpp',
+  'device.cpp',
+  'dtype.cpp',
+  'shape.cpp',
+  'threads.cpp',
+  'version.cpp',
+  'views.cpp',
+)
+
+subdir('cpu')

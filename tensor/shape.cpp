@@ -1,0 +1,42 @@
+#include <weft/tensor/shape.h>
+
+#include <ostream>
+
+#include "tensor/fail.h"
+
+namespace weft {
+
+void Shape::push_back(std::int64_t size) {
+  if (size_ == std::ssize(sizes_)) {
+    fail("shape: a tensor has at most {} dimensions, got {} and more", size_, *this);
+  }
+  sizes_[size_++] = size;
+}
+
+std::int64_t Shape::elements() const {
+  // Strides are products of the nonzero sizes, and offsets are in bytes: those must fit as well.
+  std::int64_t bytes = sizeof(double);
+  std::int64_t count = 1;
+  for (const std::int64_t size : *this) {
+    if (size < 0) fail("shape: sizes must not be negative, got {}", *this);
+    if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes)) {
+      fail("shape: {} has too many elements to address", *this);
+    }
+    count *= size;
+  }
+  return count;
+}
+
+void Shape::no_such_dimension(std::int64_t dim) const {
+  fail("shape: {} has no dimension {}", *this, dim);
+}
+
+std::string to_string(const Shape& shape) {
+  std::string sizes;
+  for (const std::int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + sizes + "]";
+}
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape) { return out << to_string(shape); }
+
+}  // namespace weft
