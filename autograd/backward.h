@@ -1,0 +1,35 @@
+#pragma once
+
+#include <weft/autograd/gradients.h>
+
+namespace weft {
+
+struct BackwardOptions {
+  /// Keeps the tape and what it saved, for another loss that shares a part of it.
+  bool keep_tape = false;
+  /// False leaves the gradients of replicated variables local, for `reduce` to finish later.
+  bool reduce = true;
+};
+
+/// The gradient of a loss of one element, for every variable that it depends on.
+///
+/// Across ranks, the objective is the mean of the ranks' losses, and every rank must call this.
+/// Calling it again returns the same gradients and computes nothing, until one of the variables is
+/// written; after that it is an error.
+Gradients backward(const Operand& loss, BackwardOptions options = {});
+
+struct VjpOptions {
+  /// Tracked tensors, variables or not, to differentiate for. If empty, every variable reached.
+  std::vector<Tensor> with_respect_to = {};
+  /// Records the pass, so that its gradients can be differentiated in turn. Implies `keep_tape`.
+  bool differentiable = false;
+  /// As for `backward`.
+  bool keep_tape = false;
+  bool reduce = true;
+};
+
+/// The vector-Jacobian product: the gradient of sum(output · seed), with `seed` held fixed.
+/// Unlike `backward`, it remembers nothing.
+Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options = {});
+
+}  // namespace weft

@@ -1,0 +1,83 @@
+#include <weft/autograd/factories.h>
+
+#include <mutex>
+#include <numeric>
+
+#include "autograd/seed_scope.h"
+#include "autograd/tape.h"
+#include "tensor/backend.h"
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+std::mutex sequence_mutex;
+RandomSequence sequence;
+
+RandomKey next_key() {
+  const std::lock_guard lock(sequence_mutex);
+  return RandomKey(sequence.seed, Purpose::tensors)[sequence.drawn++];
+}
+
+RandomSequence replace_sequence(RandomSequence next) {
+  const std::lock_guard lock(sequence_mutex);
+  return std::exchange(sequence, next);
+}
+
+Tensor random(const char* op, Distribution distribution, const Shape& shape,
+              TensorOptions options) {
+  const Array out = Array::empty(shape, options.dtype, options.device);
+  check_floating(op, out);
+  backend(options.device).random(distribution, next_key(), out);
+  return constant(out);
+}
+
+}  // namespace
+
+Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype) {
+  if (std::ssize(bytes) != shape.elements() * size_of(dtype)) {
+    fail("tensor: shape {} needs {} values of {}, got {}", shape, shape.elements(), dtype,
+         static_cast<double>(bytes.size()) / static_cast<double>(size_of(dtype)));
+  }
+  // Any byte but 0 is true, and a bool in memory must be 0 or 1.
+  const DType stored = dtype == DType::boolean ? DType::u8 : dtype;
+  return constant(Array::from_host(bytes.data(), shape, stored, Device::cpu()).to(dtype));
+}
+
+Tensor full(const Shape& shape, double value, TensorOptions options) {
+  return constant(Array::full(shape, value, options.dtype, options.device));
+}
+
+Tensor zeros(const Shape& shape, TensorOptions options) { return full(shape, 0, options); }
+
+Tensor ones(const Shape& shape, TensorOptions options) { return full(shape, 1, options); }
+
+Tensor eye(std::int64_t size, TensorOptions options) {
+  if (size < 0) fail("eye: the size must not be negative, got {}", size);
+  // In rows that are one element longer, the diagonal is the first column.
+  const Array longer = Array::full({size, size + 1}, 0, options.dtype, options.device);
+  copy_into(Array::full({}, 1, options.dtype, options.device), longer.slice(1, 0, 1));
+  return constant(longer.reshape({longer.size()}).slice(0, 0, size * size).reshape({size, size}));
+}
+
+Tensor arange(std::int64_t count, Device device) {
+  const Array out = Array::empty({count}, DType::i64, Device::cpu());
+  std::iota(out.data<std::int64_t>(), out.data<std::int64_t>() + count, std::int64_t{0});
+  return constant(out.to(device));
+}
+
+void manual_seed(std::uint64_t seed) { replace_sequence({seed, 0}); }
+
+SeedScope::SeedScope(std::uint64_t seed) : outer_(replace_sequence({seed, 0})) {}
+SeedScope::~SeedScope() { replace_sequence(outer_); }
+
+Tensor rand(const Shape& shape, TensorOptions options) {
+  return random("rand", Distribution::uniform, shape, options);
+}
+
+Tensor randn(const Shape& shape, TensorOptions options) {
+  return random("randn", Distribution::normal, shape, options);
+}
+
+}  // namespace weft

@@ -1,0 +1,141 @@
+#include <weft/autograd/ops.h>
+
+#include <cmath>
+
+#include "autograd/gradient_table.h"
+#include "autograd/variable.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+const GradientEntry* find(const Gradients& gradients, const Tensor& x) {
+  const auto& entries = GradientTable::of(gradients).entries;
+  const std::shared_ptr<Record>& target = Cell::of(x).record;
+  const auto found = target ? entries.find(target->number) : entries.end();
+  return found == entries.end() ? nullptr : &found->second;
+}
+
+/// Adds `share` of each of `part`'s gradients to `total`.
+void add_share(GradientTable& total, const GradientTable& part, double share) {
+  for (const auto& [number, entry] : part.entries) {
+    // A mean over no items is NaN, which a product with 0 would keep.
+    const Tensor scaled = share == 0
+                              ? constant(Array::full(entry.value.shape(), 0, entry.value.dtype(),
+                                                     entry.value.device()))
+                              : entry.wait() * share;
+    GradientEntry& sum = total.entries[number];
+    sum = {entry.target,
+           sum.value.defined() ? sum.value + scaled : scaled,
+           sum.is_local || entry.is_local,
+           {}};
+  }
+}
+
+}  // namespace
+
+const Placement* placement_of(const Record& target) {
+  return target.variable && target.variable->placement.peers ? &target.variable->placement
+                                                             : nullptr;
+}
+
+const GradientTable& GradientTable::of(const Gradients& gradients) {
+  static const GradientTable none;
+  return gradients.table_ ? *gradients.table_ : none;
+}
+
+Gradients GradientTable::make(GradientTable table) {
+  Gradients gradients;
+  gradients.table_ = std::make_shared<const GradientTable>(std::move(table));
+  return gradients;
+}
+
+bool Gradients::contains(const Tensor& variable) const { return find(*this, variable) != nullptr; }
+
+std::size_t Gradients::size() const { return GradientTable::of(*this).entries.size(); }
+
+Tensor Gradients::operator[](const Tensor& variable) const {
+  const GradientEntry* entry = find(*this, variable);
+  if (entry == nullptr) {
+    fail("Gradients: none for this {} tensor of shape {}, since {}", variable.dtype(),
+         variable.shape(),
+         variable.is_variable() ? "the loss does not depend on it; ask contains() first"
+                                : "it is not a variable; make one with variable()");
+  }
+  if (entry->is_local) {
+    fail(
+        "Gradients: that of the variable of shape {} is still this rank's share; call reduce() on "
+        "every rank first",
+        variable.shape());
+  }
+  return entry->wait();
+}
+
+void Gradients::accumulate(const Gradients& other, double count) {
+  const GradientTable& held = GradientTable::of(*this);
+  const GradientTable& offered = GradientTable::of(other);
+  if (!std::isfinite(count) || count < 0) {
+    fail("accumulate: the count must be finite and not negative, got {}", count);
+  }
+  const auto common = std::count_if(offered.passes.begin(), offered.passes.end(),
+                                    [&](std::uint64_t pass) { return held.passes.contains(pass); });
+  if (common == std::ssize(offered.passes)) return;
+  if (common > 0) {
+    fail(
+        "accumulate: the total already holds {} of the {} backward passes offered, and they cannot "
+        "be told apart from the rest",
+        common, offered.passes.size());
+  }
+  if (!held.count && !held.passes.empty()) {
+    fail("accumulate: the total came from backward(), so it has no count; start from Gradients()");
+  }
+
+  GradientTable total{{}, held.passes, held.count.value_or(0) + count, held.shared_counts};
+  total.passes.insert(offered.passes.begin(), offered.passes.end());
+  const double share = count == 0 ? 0 : count / (held.count.value_or(0) + count);
+  add_share(total, held, 1 - share);
+  add_share(total, offered, share);
+
+  const bool was_reduced = std::any_of(
+      offered.entries.begin(), offered.entries.end(),
+      [](auto& item) { return placement_of(*item.second.target) && !item.second.is_local; });
+  if (was_reduced) total.shared_counts.push_back(count);
+  total.shared_counts.insert(total.shared_counts.end(), offered.shared_counts.begin(),
+                             offered.shared_counts.end());
+  *this = GradientTable::make(std::move(total));
+}
+
+Gradients reduce(const Gradients& gradients, Source where) {
+  const GradientTable& table = GradientTable::of(gradients);
+  ByPeers<std::vector<const GradientEntry*>> local;
+  for (const auto& [number, entry] : table.entries) {
+    const Placement* placement = placement_of(*entry.target);
+    if (placement == nullptr) continue;
+    if (entry.is_local) local[placement->peers].push_back(&entry);
+    if (!table.shared_counts.empty()) local.try_emplace(placement->peers);
+  }
+  if (local.empty()) return gradients;
+
+  GradientTable reduced = table;
+  reduced.shared_counts.clear();
+  for (const auto& [peers, entries] : local) {
+    Plan plan{where, true, {}, {}, table.count.value_or(1), table.shared_counts};
+    for (const GradientEntry* entry : entries) {
+      if (entry->value.is_tracked()) {
+        fail(
+            "reduce: the gradient of shape {} is differentiable, and a reduction would cut it off "
+            "its tape",
+            entry->value.shape());
+      }
+      plan.gradients.push_back({placement_of(*entry->target)->slot, 0});
+    }
+    const std::unique_ptr<Exchange> exchange = peers->open(plan);
+    for (const GradientEntry* entry : entries) {
+      exchange->offer(placement_of(*entry->target)->slot, array_of(entry->value));
+    }
+    for (GradientEntry& entry : exchange->finish()) reduced.put(std::move(entry));
+  }
+  return GradientTable::make(std::move(reduced));
+}
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <weft/autograd/tensor.h>
+
+namespace weft {
+
+/// The result of a backward pass: a gradient for each variable that the loss depends on.
+/// It is a value, and cheap to copy.
+class Gradients {
+ public:
+  /// None at all: the start for `accumulate`.
+  Gradients() = default;
+
+  bool contains(const Tensor& variable) const;
+  std::size_t size() const;
+
+  /// Waits for a gradient whose reduction across ranks is in flight, but never starts one.
+  /// Throws if the gradient is absent, or is still only this rank's share.
+  Tensor operator[](const Tensor& variable) const;
+
+  /// Makes this the mean of all that were offered so far, weighted by their `count`s of items.
+  /// A gradient that is absent from some counts as zero there. A backward pass that is offered
+  /// twice counts once; a total that holds only some of the same passes is an error.
+  void accumulate(const Gradients& other, double count);
+
+ private:
+  friend struct GradientTable;
+  std::shared_ptr<const struct GradientTable> table_;
+};
+
+/// Finishes what `backward(loss, {.reduce = false})` left local. This is a collective: clipping and
+/// optimizers call it for you. Ranks that accumulated different counts are weighted by them.
+Gradients reduce(const Gradients& gradients, Source where = Source::current());
+
+}  // namespace weft

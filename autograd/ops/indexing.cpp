@@ -1,0 +1,66 @@
+// Picking elements by index, and adding them back: each is the other's adjoint.
+#include "autograd/ops/rules.h"
+
+namespace weft {
+namespace {
+
+Tensor take(const char* op, const Operand& x, int dim, const Array& index);
+
+// dx = g at the indices
+Tensor put(const char* op, const Operand& x, int dim, const Array& index, std::int64_t size) {
+  return record(
+      "scatter_add", x.where(), scatter_add(array_of(x), dim, index, size), {x}, Save::nothing,
+      [=](const Pullback& p) { return Contributions{take(op, p.gradient(), dim, index)}; });
+}
+
+// dx = g added into zeros at the indices
+Tensor take(const char* op, const Operand& x, int dim, const Array& index) {
+  return record(op, x.where(), gather(op, array_of(x), dim, index), {x}, Save::nothing,
+                [=](const Pullback& p) {
+                  return Contributions{put(op, p.gradient(), dim, index, p.shape(0)[dim])};
+                });
+}
+
+void check_indices(const char* op, const Tensor& x, const Tensor& indices) {
+  if (indices.dtype() != DType::i64) fail("{}: indices must be i64, got {}", op, indices.dtype());
+  if (indices.device() != x.device()) {
+    fail("{}: devices must agree, got {} and indices on {}", op, x.device(), indices.device());
+  }
+}
+
+}  // namespace
+
+Tensor index_select(const Operand& x, std::int64_t dim, const Tensor& indices) {
+  const int axis = checked_dim("index_select", dim, x.shape());
+  check_indices("index_select", x, indices);
+  if (indices.ndim() != 1) {
+    fail("index_select: indices must have one dimension, got shape {}", indices.shape());
+  }
+  Shape along(std::vector<int>(x.ndim(), 1));
+  Shape shape = x.shape();
+  along[axis] = shape[axis] = indices.size();
+  return take("index_select", x, axis, array_of(indices).reshape(along).broadcast_to(shape));
+}
+
+Tensor gather_as(const char* op, const Operand& x, std::int64_t dim, const Tensor& indices) {
+  const int axis = checked_dim(op, dim, x.shape());
+  check_indices(op, x, indices);
+  bool fits = indices.ndim() == x.ndim();
+  for (int other = 0; fits && other < x.ndim(); ++other) {
+    const std::int64_t size = indices.shape()[other];
+    fits = other == axis || size == 1 || size == x.shape()[other];
+  }
+  if (!fits) {
+    fail("{}: outside dimension {}, indices of shape {} must broadcast to {}", op, dim,
+         indices.shape(), x.shape());
+  }
+  Shape shape = x.shape();
+  shape[axis] = indices.shape()[axis];
+  return take(op, x, axis, array_of(indices).broadcast_to(shape));
+}
+
+Tensor gather(const Operand& x, std::int64_t dim, const Tensor& indices) {
+  return gather_as("gather", x, dim, indices);
+}
+
+}  // namespace weft

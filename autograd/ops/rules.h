@@ -1,0 +1,19 @@
+// What the files of ops share. In each of them a forward stands beside its rule, and the line above
+// gives the rule as mathematics, with g for the gradient at the output.
+#pragma once
+
+#include <weft/autograd/ops.h>
+
+#include "autograd/tape.h"
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft {
+
+/// The adjoint of broadcasting: sums `x` down to `shape`. If it has that shape, it is `x` itself.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+/// `gather`, with `op` as the name in its errors.
+Tensor gather_as(const char* op, const Operand& x, std::int64_t dim, const Tensor& indices);
+
+}  // namespace weft

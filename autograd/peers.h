@@ -1,0 +1,84 @@
+// All that the engine knows of other ranks. dist/reducer.h implements it.
+#pragma once
+
+#include <future>
+#include <map>
+
+#include "autograd/tape.h"
+
+namespace weft {
+
+/// Where a variable lives: on this rank alone, or as number `slot` of those that `peers` share.
+struct Placement {
+  std::shared_ptr<Peers> peers;
+  std::int64_t slot = 0;
+};
+
+/// One entry of `Gradients`. It is local, in flight or reduced.
+struct GradientEntry {
+  std::shared_ptr<Record> target;
+  Tensor value;
+  /// This rank's share of a gradient that other ranks have shares of too.
+  bool is_local = false;
+  /// While valid and not ready, the value is in flight.
+  std::shared_future<void> arrival;
+
+  const Tensor& wait() const {
+    if (arrival.valid()) arrival.get();
+    return value;
+  }
+};
+
+/// What one rank is about to do in a backward pass, as far as its peers are concerned.
+struct Plan {
+  struct Gradient {
+    std::int64_t slot;
+    std::int64_t after;  ///< it is complete once this many of the collectives have run
+  };
+
+  Source where;
+  /// False if the pass leaves gradients local; it then offers none.
+  bool reduces = true;
+  /// The collectives whose rules it will run, in that order.
+  std::vector<const Record*> collectives;
+  std::vector<Gradient> gradients;
+  /// This rank's weight in the mean over ranks.
+  double weight = 1;
+  /// The weights of gradients that were accumulated after their reduction. All ranks must agree.
+  std::vector<double> shared_counts;
+};
+
+/// The communication of one backward pass.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  /// The rule of the plan's next collective has run.
+  virtual void passed_collective() = 0;
+  /// A gradient in the plan is complete.
+  virtual void offer(std::int64_t slot, const Array& gradient) = 0;
+  /// The reduced gradients, perhaps still in flight, of the variables that any rank reached.
+  virtual std::vector<GradientEntry> finish() = 0;
+};
+
+/// The ranks that share some variables and collectives.
+class Peers {
+ public:
+  virtual ~Peers() = default;
+
+  /// Compares `plan` with those of the other ranks, and throws on all of them if they conflict.
+  virtual std::unique_ptr<Exchange> open(const Plan& plan) = 0;
+  /// Of two sets of peers, every rank sees the same one as the older.
+  virtual std::uint64_t age() const = 0;
+};
+
+/// Something for each set of peers, in an order that all ranks agree on.
+struct OlderFirst {
+  bool operator()(const std::shared_ptr<Peers>& a, const std::shared_ptr<Peers>& b) const {
+    return a->age() < b->age();
+  }
+};
+template <class T>
+using ByPeers = std::map<std::shared_ptr<Peers>, T, OlderFirst>;
+
+}  // namespace weft

@@ -1,0 +1,139 @@
+// The tape. An op computes its value and calls `record`, which notes where the inputs came from and
+// the rule that takes a gradient back to them. backward.cpp replays those records in reverse.
+//
+// No list holds the records. A tensor keeps its record alive, and a record those of its inputs, so
+// a record that nothing can reach is freed at once. Their numbers give the tape its order.
+#pragma once
+
+#include <weft/autograd/tensor.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "tensor/array.h"
+
+namespace weft {
+
+class Peers;
+class Pullback;
+struct Memory;
+struct Record;
+struct Variable;
+
+/// What a rule returns: for each input, its share of the gradient. Only the engine adds them up.
+using Contributions = std::vector<Tensor>;
+using Rule = std::function<Contributions(const Pullback&)>;
+
+/// Which values a rule will read. The tape keeps no others.
+enum class Save : std::uint8_t {
+  nothing,
+  output,
+  inputs,
+  factors,  ///< of a product: an input is kept only if another one is tracked
+};
+
+/// One input of a record.
+struct Edge {
+  std::shared_ptr<Record> source;  ///< null if the input is not tracked
+  Array value;                     ///< only its outline, unless it was saved
+};
+
+struct Record {
+  Record(const char* name, Source line, Array value);
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+  ~Record();
+
+  /// Lets go of the rule, the saved values and the records before this one.
+  void free();
+  bool is_freed() const { return !rule && !variable; }
+
+  std::uint64_t number;  ///< greater than that of every input
+  const char* op;
+  Source where;
+  Array output;  ///< only its outline, unless it was saved
+  std::vector<Edge> edges;
+  Rule rule;
+
+  /// For a leaf, which has no rule.
+  std::unique_ptr<Variable> variable;
+
+  /// For a collective: the ranks that must run its rule together, and its number among them.
+  std::shared_ptr<Peers> peers;
+  std::uint64_t ticket = 0;
+};
+
+/// What a `Tensor` points to.
+struct Cell {
+  Array value;
+  std::shared_ptr<Record> record;  ///< null for a constant
+  bool is_variable = false;
+  std::shared_ptr<Memory> memory;  ///< what `backward` remembers for this loss
+
+  static Cell& of(const Tensor& x);
+  static Tensor make(Array value, std::shared_ptr<Record> record, bool is_variable = false);
+};
+
+inline const Array& array_of(const Tensor& x) { return Cell::of(x).value; }
+inline Tensor constant(Array value) { return Cell::make(std::move(value), nullptr); }
+
+/// Whether an op on `x` would be recorded now.
+bool is_recorded(const Tensor& x);
+
+/// Returns `value` as the result of `op` on `inputs`, and puts the op on the tape if any of them is
+/// tracked. An input may be undefined. An op with no rule refuses a tracked input.
+Tensor record(const char* op, Source where, Array value, const std::vector<Tensor>& inputs,
+              Save save, Rule rule);
+
+/// Turns recording on or off for this thread, for as long as it lives.
+class Recording {
+ public:
+  explicit Recording(bool on);
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording();
+
+  static bool is_on();
+
+ private:
+  bool was_on_;
+};
+
+/// What a rule sees. Saved values come back with their places on the tape, so a rule that is
+/// written with ordinary ops can be differentiated in turn.
+class Pullback {
+ public:
+  Pullback(const std::shared_ptr<Record>& record, Tensor gradient, std::vector<bool> wanted)
+      : record_(record), gradient_(std::move(gradient)), wanted_(std::move(wanted)) {}
+
+  /// The gradient at the op's output.
+  const Tensor& gradient() const { return gradient_; }
+  Tensor output() const;
+  Tensor input(std::size_t index) const;
+  /// An input's shape, which is there whether or not the input was saved.
+  const Shape& shape(std::size_t index) const { return record_->edges[index].value.shape(); }
+  /// Whether the input needs a contribution. For the others a rule may return an undefined tensor.
+  bool wants(std::size_t index) const { return wanted_[index]; }
+
+  /// Takes a function for each input, and calls those whose input needs a contribution.
+  Contributions each(const auto&... shares) const {
+    Contributions all;
+    (all.push_back(wants(all.size()) ? shares() : Tensor()), ...);
+    return all;
+  }
+
+  /// The contributions by way of a fused op's plain twin, which computes the same function of the
+  /// saved inputs from simple ops. Unlike a fused kernel's, they can be differentiated again.
+  Contributions through(const std::function<Tensor(const std::vector<Tensor>&)>& twin) const;
+
+ private:
+  const std::shared_ptr<Record>& record_;
+  Tensor gradient_;
+  std::vector<bool> wanted_;
+};
+
+/// "file:line", for errors.
+std::string to_string(Source where);
+
+}  // namespace weft

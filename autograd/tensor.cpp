@@ -1,0 +1,39 @@
+#include <weft/autograd/tensor.h>
+
+#include "autograd/variable.h"
+#include "tensor/fail.h"
+
+namespace weft {
+
+Cell& Cell::of(const Tensor& x) {
+  if (!x.cell_) fail("a tensor is undefined: it was default-constructed or moved from");
+  return *x.cell_;
+}
+
+Tensor Cell::make(Array value, std::shared_ptr<Record> record, bool is_variable) {
+  Tensor x;
+  x.cell_ = std::make_shared<Cell>(Cell{std::move(value), std::move(record), is_variable, nullptr});
+  return x;
+}
+
+const Shape& Tensor::shape() const { return array_of(*this).shape(); }
+std::int64_t Tensor::size() const { return array_of(*this).size(); }
+DType Tensor::dtype() const { return array_of(*this).dtype(); }
+Device Tensor::device() const { return array_of(*this).device(); }
+
+bool Tensor::is_variable() const { return cell_ && cell_->is_variable; }
+
+bool Tensor::is_tracked() const {
+  if (!cell_ || !cell_->record) return false;
+  return !cell_->record->variable || cell_->record->variable->trainable;
+}
+
+void Tensor::check_single() const {
+  if (size() != 1) fail("item: needs exactly one element, got shape {}", shape());
+}
+
+void Tensor::read(DType dtype, void* values) const { array_of(*this).to(dtype).to_host(values); }
+
+Tensor detach(const Tensor& x) { return constant(array_of(x)); }
+
+}  // namespace weft

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <weft/tensor/device.h>
+#include <weft/tensor/dtype.h>
+#include <weft/tensor/shape.h>
+
+#include <memory>
+#include <source_location>
+#include <type_traits>
+#include <vector>
+
+namespace weft {
+
+/// A line of the program. The tape keeps one for each op, to show in errors.
+using Source = std::source_location;
+
+/// An n-dimensional value, and its place on the tape if it was computed from a variable.
+///
+/// A tensor is a value: copying one is cheap, and no op changes it. Only a variable changes,
+/// through `assign` or an optimizer, and copies of a variable are the same variable.
+class Tensor {
+ public:
+  /// No tensor at all; see `defined`.
+  Tensor() = default;
+  bool defined() const { return cell_ != nullptr; }
+
+  const Shape& shape() const;
+  int ndim() const { return shape().size(); }
+  /// The number of elements.
+  std::int64_t size() const;
+  DType dtype() const;
+  Device device() const;
+
+  /// Whether a gradient can flow back through this tensor.
+  bool is_tracked() const;
+  bool is_variable() const;
+
+  /// The gradient flows through a move, and through a conversion between floating-point dtypes.
+  Tensor to(DType dtype, Source where = Source::current()) const;
+  Tensor to(Device device, Source where = Source::current()) const;
+
+  /// The only element, converted to `T`. Waits for the device.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  T item() const {
+    check_single();
+    return to_vector<T>().front();
+  }
+
+  /// The elements in row-major order, converted to `T`. Waits for the device.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  std::vector<T> to_vector() const {
+    if constexpr (Element<T>) {
+      std::vector<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>> values(size());
+      read(dtype_of<T>, values.data());
+      if constexpr (std::is_same_v<T, bool>) {
+        return {values.begin(), values.end()};
+      } else {
+        return values;
+      }
+    } else {
+      const auto wide =
+          to_vector<std::conditional_t<std::is_integral_v<T>, std::int64_t, double>>();
+      return {wide.begin(), wide.end()};
+    }
+  }
+
+ private:
+  friend struct Cell;
+
+  void check_single() const;
+  void read(DType dtype, void* values) const;
+
+  std::shared_ptr<struct Cell> cell_;
+};
+
+/// A tensor as an op's argument. The conversion notes the caller's line, which an operator could
+/// not get from a default argument. Pass a `Tensor` wherever one of these is asked for.
+class Operand : public Tensor {
+ public:
+  Operand(Tensor tensor, Source where = Source::current())
+      : Tensor(std::move(tensor)), where_(where) {}
+
+  Source where() const { return where_; }
+
+ private:
+  Source where_;
+};
+
+struct VariableOptions {
+  /// False for state that has an identity but no gradient, such as a running mean.
+  bool trainable = true;
+};
+
+/// A new leaf of the tape, which `backward` differentiates for. It starts with `value`'s elements.
+Tensor variable(const Tensor& value, VariableOptions options = {});
+
+/// Gives a variable new elements, converted to its dtype and device. Tensors that were computed or
+/// detached from it, and whatever a tape has saved, keep the old ones.
+void assign(const Tensor& variable, const Tensor& value);
+
+/// The same value, off the tape.
+Tensor detach(const Tensor& x);
+
+/// While one of these lives, ops on its thread are not recorded.
+class NoGrad {
+ public:
+  [[nodiscard]] NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+  ~NoGrad();
+
+ private:
+  bool was_recording_;
+};
+
+}  // namespace weft

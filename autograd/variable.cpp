@@ -1,0 +1,67 @@
+#include "autograd/variable.h"
+
+#include <mutex>
+
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+std::mutex memories_mutex;  // threads with tapes of their own may share a variable
+
+}  // namespace
+
+Tensor variable(const Tensor& value, VariableOptions options) {
+  const Array& given = array_of(value);
+  if (options.trainable) check_floating("variable", given);
+  Array dense = given.laid_out(given.memory_order());
+  auto leaf = std::make_shared<Record>("variable", Source(), dense.outline());
+  leaf->variable = std::make_unique<Variable>();
+  leaf->variable->trainable = options.trainable;
+  return Cell::make(std::move(dense), std::move(leaf), /*is_variable=*/true);
+}
+
+const std::shared_ptr<Record>& leaf_of(std::string_view op, const Tensor& variable) {
+  if (!variable.is_variable()) {
+    fail("{}: needs a variable, got a plain {} tensor of shape {}; make one with variable()", op,
+         variable.dtype(), variable.shape());
+  }
+  return Cell::of(variable).record;
+}
+
+void forget_on_write(Record& leaf, const std::shared_ptr<Memory>& memory) {
+  const std::lock_guard lock(memories_mutex);
+  auto& memories = leaf.variable->memories;
+  if (memories.size() == memories.capacity()) {
+    std::erase_if(memories, [](const auto& old) { return old.expired(); });
+  }
+  memories.push_back(memory);
+}
+
+void mutate(const Tensor& variable, const std::function<void(Array&)>& change) {
+  Record& leaf = *leaf_of("mutate", variable);
+  Cell& cell = Cell::of(variable);
+  {
+    const std::lock_guard lock(memories_mutex);
+    for (const auto& weak : leaf.variable->memories) {
+      if (const auto memory = weak.lock()) memory->gradients.reset();
+    }
+    leaf.variable->memories.clear();
+  }
+  cell.memory = nullptr;  // a variable that was itself a loss is now a new loss
+  if (cell.value.is_shared()) cell.value = cell.value.clone();
+  change(cell.value);
+  leaf.output = cell.value.outline();
+}
+
+void assign(const Tensor& variable, const Tensor& value) {
+  leaf_of("assign", variable);
+  if (value.shape() != variable.shape()) {
+    fail("assign: shapes must agree, got {} for a variable of {}", value.shape(), variable.shape());
+  }
+  const Array source = array_of(value);
+  mutate(variable, [&](Array& elements) { copy_into(source, elements); });
+}
+
+}  // namespace weft
