@@ -1,0 +1,26 @@
+// The one exchange that opens a distributed backward pass. Tapes may differ between ranks; after
+// this, the order of their communication cannot.
+#pragma once
+
+#include "autograd/peers.h"
+#include "dist/communicator.h"
+
+namespace weft::dist {
+
+struct Agreement {
+  struct Gradient {
+    /// On every rank it is complete once this many of the tape's collectives have run.
+    std::int64_t after = 0;
+    bool is_reached_here = false;
+  };
+
+  /// The variables that any rank reaches, by slot.
+  std::map<std::int64_t, Gradient> gradients;
+  /// This rank's weight in the mean over ranks: 1/N, unless ranks accumulated different counts.
+  double share = 0;
+};
+
+/// Throws on every rank if they would run different collectives.
+Agreement agree(Communicator& communicator, const Plan& plan);
+
+}  // namespace weft::dist

@@ -1,0 +1,103 @@
+// Collectives on arrays, each compared across the ranks before any data is trusted.
+#pragma once
+
+#include <weft/autograd/tensor.h>
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <thread>
+
+#include "dist/mesh.h"
+#include "tensor/array.h"
+
+namespace weft::dist {
+
+/// A collective call, as the ranks compare it.
+struct Call {
+  /// Its kind, and all that must be the same on every rank: "all_reduce(f32 [2, 3])".
+  std::string what;
+  std::string where;
+  /// A number that may differ between ranks, such as a count of rows. Each learns the others'.
+  std::int64_t count = 0;
+};
+
+/// "kind(f32 [2, 3])". With `any_rows`, the first size is left out of the comparison.
+Call call_on(std::string_view kind, const Array& x, bool tracked, Source where,
+             bool any_rows = false);
+
+/// Runs one group's collectives, one at a time and in the order of the calls. A rank's n-th call
+/// can meet only the others' n-th, since every message carries its round's number. Sums are taken
+/// in the order of the ranks, so every rank gets the same bits. Arrays travel by way of the host.
+class Communicator {
+ public:
+  struct Result {
+    Array value;
+    std::vector<std::int64_t> counts;  ///< each rank's `Call::count`
+  };
+  using Bytes = std::vector<std::byte>;
+
+  explicit Communicator(const Rendezvous& rendezvous);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  /// The number of calls so far, which is the same on every rank.
+  std::uint64_t calls() const { return calls_; }
+
+  Result all_reduce(const Call& call, const Array& x);
+  /// Joins the ranks' rows. The call's count is this rank's number of rows.
+  Result all_gather(Call call, const Array& x);
+  /// The ranks' `x`, all of one shape, along a new dimension 0.
+  Result all_stack(const Call& call, const Array& x);
+  /// The sum of the ranks' `x`, of which rank r gets the r-th stretch of `rows[r]` rows.
+  Array reduce_scatter(const Call& call, const Array& x, const std::vector<std::int64_t>& rows);
+  /// Every rank's bytes, of any length.
+  std::vector<Bytes> all_gather_bytes(const Call& call, std::span<const std::byte> bytes);
+
+  /// Sums a contiguous array in place, on another thread. Later calls wait for it.
+  std::shared_future<void> start_all_reduce(Call call, Array x);
+
+  /// Makes this and every later call throw `message`. All ranks must do so together.
+  [[noreturn]] void abandon(const std::string& message);
+  void leave(const std::string& where);
+
+ private:
+  /// What each rank sent with its call.
+  struct Replies {
+    std::vector<std::int64_t> counts;
+    std::vector<Bytes> payloads;
+  };
+
+  void run(const Call& call, const std::function<void()>& collective);
+  void run_after_queue(const Call& call, const std::function<void()>& collective);
+  void wait_for_queue();
+  void work();
+
+  Replies compare(const Call& call, std::span<const std::byte> payload);
+  std::vector<std::int64_t> sum_in_place(const Call& call, const Array& x);
+  void sum_own_part(const std::vector<Array>& parts);
+
+  int rank_;
+  int size_;
+  std::chrono::milliseconds timeout_;
+  Mesh mesh_;
+  std::uint64_t calls_ = 0;
+
+  // These belong to whichever thread is running a collective.
+  Clock::time_point deadline_;
+  std::uint64_t compared_ = 0;
+  std::vector<Bytes> inboxes_;
+  std::string failure_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::packaged_task<void()>> queue_;  // the first stays in it while it runs
+  bool stopping_ = false;
+  std::thread worker_;
+};
+
+}  // namespace weft::dist

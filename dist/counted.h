@@ -1,0 +1,17 @@
+#pragma once
+
+#include <weft/dist/group.h>
+
+namespace weft::dist {
+
+struct CountedSum {
+  Tensor sum;
+  std::int64_t count;
+};
+
+/// `all_reduce`, under the name `op`, that also adds up a count of each rank's. The counts travel
+/// on the host, so reading their sum never waits for a device.
+CountedSum all_reduce_counted(const char* op, const Operand& x, std::int64_t count,
+                              const Group& group);
+
+}  // namespace weft::dist

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <weft/autograd/tensor.h>
+
+#include <chrono>
+#include <optional>
+
+namespace weft::dist {
+
+/// This rank's part of some items: places `begin` up to but not including `end`.
+struct Share {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  std::int64_t size() const { return end - begin; }
+};
+
+/// The ranks that compute together. Copies are the same group.
+///
+/// Every rank must make the same collective calls in the same order, from one thread at a time.
+/// Each call is compared across the ranks and has a deadline, so ranks that disagree get an error.
+/// After such an error the group is unusable.
+class Group {
+ public:
+  /// This process alone.
+  Group() = default;
+
+  int rank() const;
+  int size() const;
+  /// The device that this rank should compute on.
+  Device device() const;
+
+  /// Splits `count` items over the ranks, in order and as evenly as possible. A share may be empty.
+  Share share(std::int64_t count) const;
+
+  /// Waits for the others to leave too, and throws if one of them made a collective call instead.
+  /// Without this call a rank leaves when its last use of the group ends, where it can only print
+  /// that error. Those that take longer than the deadline to leave are not waited for.
+  void leave(Source where = Source::current()) const;
+
+ private:
+  friend class Reducer;
+  std::shared_ptr<class Reducer> state_;
+};
+
+struct InitOptions {
+  /// How long a collective waits for the other ranks. By default, `WEFT_TIMEOUT` seconds, or 300.
+  std::optional<std::chrono::milliseconds> timeout = {};
+};
+
+/// Joins the ranks that `weft run` started. In a program started plainly, it is a group of one.
+Group init(InitOptions options = {});
+
+}  // namespace weft::dist
