@@ -1,0 +1,9 @@
+public_headers += [
+  'losses/barlow_twins.h',
+  'losses/cross_entropy.h',
+]
+
+sources += files(
+  'barlow_twins.cpp',
+  'cross_entropy.cpp',
+)

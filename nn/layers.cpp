@@ -1,0 +1,79 @@
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/nn/layers.h>
+
+#include <cmath>
+
+#include "autograd/tape.h"
+#include "tensor/fail.h"
+
+namespace weft::nn {
+namespace {
+
+/// Uniform within ±1/√fan_in.
+Tensor initial(const Shape& shape, std::int64_t fan_in) {
+  return (2 * rand(shape) - 1) / std::sqrt(static_cast<double>(std::max<std::int64_t>(fan_in, 1)));
+}
+
+}  // namespace
+
+Linear::Linear(std::int64_t inputs, std::int64_t outputs, LinearOptions options) {
+  if (inputs < 0 || outputs < 0)
+    fail("Linear: sizes must not be negative, got {} and {}", inputs, outputs);
+  weight = variable(initial({outputs, inputs}, inputs));
+  if (options.bias) bias = variable(initial({outputs}, inputs));
+}
+
+Tensor Linear::forward(const Tensor& x) {
+  if (x.ndim() == 0 || x.shape()[-1] != weight.shape()[1]) {
+    fail("Linear: the input's last size must be {}, got shape {}", weight.shape()[1], x.shape());
+  }
+  const Tensor y = matmul({x, caller()}, transpose(weight, 0, 1));
+  return bias.defined() ? Operand(y, caller()) + bias : y;
+}
+
+Linear Linear::blank() const {
+  return {weight.shape()[1], weight.shape()[0], {.bias = bias.defined()}};
+}
+
+void Linear::declare(Members& members) {
+  members.parameter("weight", weight);
+  members.parameter("bias", bias);
+}
+
+Conv2d::Conv2d(std::int64_t channels, std::int64_t filters, Size2d kernel, Conv2dOptions options)
+    : options_(options) {
+  const Shape shape{filters, channels, kernel.height, kernel.width};
+  if (*std::min_element(shape.begin(), shape.end()) < 1) {
+    fail("Conv2d: sizes must be positive, got a weight of shape {}", shape);
+  }
+  const std::int64_t fan_in = shape.elements() / filters;
+  // Kept in the layout that the kernels read, and that its gradient arrives in.
+  weight = variable(constant(array_of(initial(shape, fan_in)).laid_out(channels_last(4))));
+  if (options.bias) bias = variable(initial({filters}, fan_in));
+}
+
+Tensor Conv2d::forward(const Tensor& x) {
+  const Tensor y = conv2d({x, caller()}, weight, {options_.stride, options_.padding});
+  return bias.defined() ? Operand(y, caller()) + reshape(bias, {-1, 1, 1}) : y;
+}
+
+Conv2d Conv2d::blank() const {
+  const Shape& shape = weight.shape();
+  return {shape[1], shape[0], {shape[2], shape[3]}, options_};
+}
+
+void Conv2d::declare(Members& members) {
+  members.parameter("weight", weight);
+  members.parameter("bias", bias);
+}
+
+Tensor ReLU::forward(const Tensor& x) { return relu({x, caller()}); }
+
+Tensor Flatten::forward(const Tensor& x) { return flatten({x, caller()}, 1); }
+
+Tensor AdaptiveAvgPool2d::forward(const Tensor& x) {
+  return adaptive_avg_pool2d({x, caller()}, size_);
+}
+
+}  // namespace weft::nn

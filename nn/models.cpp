@@ -1,0 +1,32 @@
+#include <weft/nn/batch_norm.h>
+#include <weft/nn/layers.h>
+#include <weft/nn/models.h>
+
+#include "tensor/fail.h"
+
+namespace weft::nn {
+
+Sequential small_encoder(std::int64_t channels, Size2d size) {
+  if (size.height < 1 || size.width < 1) {
+    fail("small_encoder: the image size must be positive, got {} by {}", size.height, size.width);
+  }
+  Sequential encoder;
+  for (const std::int64_t filters : {32, 64, 128}) {
+    encoder.add(Conv2d(channels, filters, 3, {.stride = 2, .padding = 1, .bias = false}));
+    encoder.add(BatchNorm(filters));
+    encoder.add(ReLU());
+    channels = filters;
+  }
+  Size2d grid{(size.height + 7) / 8, (size.width + 7) / 8};
+  if (grid.height > 4 || grid.width > 4) {
+    grid = 4;
+    encoder.add(AdaptiveAvgPool2d(grid));
+  }
+  encoder.add(Flatten());
+  encoder.add(Linear(channels * grid.height * grid.width, 256, {.bias = false}));
+  encoder.add(BatchNorm(256));
+  encoder.add(ReLU());
+  return encoder;
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,165 @@
+#include <weft/dist/collectives.h>
+#include <weft/nn/module.h>
+
+#include <set>
+
+#include "autograd/seed_scope.h"
+#include "autograd/variable.h"
+#include "tensor/fail.h"
+
+namespace weft::nn {
+namespace {
+
+thread_local Source innermost_caller;
+
+std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
+  std::set<const Cell*> seen;
+  std::vector<Tensor> distinct;
+  for (const Tensor& variable : variables) {
+    if (seen.insert(&Cell::of(variable)).second) distinct.push_back(variable);
+  }
+  return distinct;
+}
+
+}  // namespace
+
+void Members::parameter(const std::string& name, Tensor& variable) {
+  if (!variable.defined()) return;
+  leaf_of("member '" + prefix_ + name + "'", variable);
+  entries_.push_back({prefix_ + name, &variable, true});
+}
+
+void Members::buffer(const std::string& name, Tensor& variable) {
+  parameter(name, variable);
+  if (variable.defined()) entries_.back().is_parameter = false;
+}
+
+void Members::child(const std::string& name, Module& module) {
+  const std::string outer = std::exchange(prefix_, prefix_ + name + ".");
+  modules_.push_back(&module);
+  module.declare(*this);
+  prefix_ = outer;
+}
+
+Members Module::members() const {
+  // One `declare` serves readers and writers, and only callers that are not const write.
+  auto& self = const_cast<Module&>(*this);
+  Members all;
+  all.modules_.push_back(&self);
+  self.declare(all);
+  return all;
+}
+
+Tensor Module::operator()(const Operand& x) {
+  struct Restore {
+    Source outer;
+    ~Restore() { innermost_caller = outer; }
+  } const restore{std::exchange(innermost_caller, x.where())};
+  return forward(x);
+}
+
+Source Module::caller() { return innermost_caller; }
+
+std::vector<Tensor> Module::parameters() const {
+  std::vector<Tensor> variables;
+  for (const auto& [name, variable] : named_parameters()) variables.push_back(variable);
+  return each_once(variables);
+}
+
+NamedTensors Module::named_parameters() const {
+  NamedTensors named;
+  for (const Members::Entry& entry : members().entries_) {
+    if (entry.is_parameter) named.add(entry.name, *entry.variable);
+  }
+  return named;
+}
+
+std::vector<Module*> Module::modules() { return members().modules_; }
+
+NamedTensors Module::state_dict() const {
+  NamedTensors state;
+  for (const Members::Entry& entry : members().entries_)
+    state.add(entry.name, detach(*entry.variable));
+  return state;
+}
+
+void Module::load_state_dict(const NamedTensors& state) {
+  std::vector<std::string> faults;
+  {
+    const NamedTensors own = state_dict();
+    for (const auto& [name, value] : own) {
+      if (!state.contains(name)) {
+        faults.push_back(fmt::format("'{}' is missing", name));
+      } else if (const Shape given = state.at(name).shape(); given != value.shape()) {
+        faults.push_back(fmt::format("'{}' has shape {}, not {}", name, given, value.shape()));
+      }
+    }
+    for (const auto& [name, value] : state) {
+      if (!own.contains(name)) faults.push_back(fmt::format("'{}' is unexpected", name));
+    }
+  }
+  if (!faults.empty()) fail<InputError>("load_state_dict: {}", fmt::join(faults, "; "));
+  for (const Members::Entry& entry : members().entries_)
+    assign(*entry.variable, state.at(entry.name));
+}
+
+void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
+  for (const Members::Entry& entry : members().entries_) {
+    const Tensor& variable = *entry.variable;
+    const Tensor converted = conversion(detach(variable));
+    if (converted.dtype() == variable.dtype() && converted.device() == variable.device()) continue;
+    mutate(variable, [&](Array& value) { value = array_of(converted); });
+  }
+}
+
+void Module::to(DType dtype) {
+  if (!is_floating(dtype)) fail("Module::to: needs a floating-point dtype, got {}", dtype);
+  convert([&](const Tensor& x) { return is_floating(x.dtype()) ? x.to(dtype) : x; });
+}
+
+void Module::to(Device device) {
+  convert([&](const Tensor& x) { return x.to(device); });
+}
+
+void Module::replicate(const dist::Group& group, Source where) {
+  const Members all = members();
+  std::vector<Tensor> variables;
+  for (const Members::Entry& entry : all.entries_) variables.push_back(*entry.variable);
+  dist::replicate(each_once(variables), group, where);
+  for (Module* module : all.modules_) module->group_ = group;
+}
+
+void Module::train(bool on) {
+  for (Module* module : modules()) module->is_training_ = on;
+}
+
+std::unique_ptr<Module> Module::make_blank() const {
+  fail("clone: a module inside this one cannot be cloned; derive it from nn::Cloneable");
+}
+
+std::unique_ptr<Module> Module::copy_of(const Module& original) {
+  const SeedScope scope(0);  // the blank's random weights must not move the program's sequence
+  std::unique_ptr<Module> copy = original.make_blank();
+  const Members from = original.members();
+  const Members to = copy->members();
+  const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };
+  if (from.modules_.size() != to.modules_.size() ||
+      !std::equal(from.entries_.begin(), from.entries_.end(), to.entries_.begin(),
+                  to.entries_.end(), same_name)) {
+    fail("clone: blank() built a module with other members than the original's");
+  }
+
+  std::map<const Cell*, Tensor> copies;
+  for (std::size_t i = 0; i < from.entries_.size(); ++i) {
+    const Tensor& source = *from.entries_[i].variable;
+    Tensor& twin = copies[&Cell::of(source)];
+    if (!twin.defined()) twin = variable(source, {.trainable = source.is_tracked()});
+    *to.entries_[i].variable = twin;
+  }
+  for (std::size_t i = 0; i < from.modules_.size(); ++i) {
+    to.modules_[i]->is_training_ = from.modules_[i]->is_training_;
+  }
+  return copy;
+}
+
+}  // namespace weft::nn

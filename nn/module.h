@@ -1,0 +1,111 @@
+#pragma once
+
+#include <weft/autograd/named_tensors.h>
+#include <weft/dist/group.h>
+
+#include <functional>
+
+namespace weft::nn {
+
+class Module;
+
+/// What a module lists its variables and children to. An undefined tensor is left out.
+class Members {
+ public:
+  void parameter(const std::string& name, Tensor& variable);
+  /// State that is saved and replicated, but not trained: `variable(x, {.trainable = false})`.
+  void buffer(const std::string& name, Tensor& variable);
+  void child(const std::string& name, Module& module);
+
+ private:
+  friend class Module;
+  struct Entry {
+    std::string name;
+    Tensor* variable;
+    bool is_parameter;
+  };
+
+  std::string prefix_;
+  std::vector<Entry> entries_;
+  std::vector<Module*> modules_;
+};
+
+/// A function with variables. Derive from it, override `forward`, and list the members in
+/// `declare`.
+///
+/// Modules can be moved but not copied, since a copy would share its variables; see `Cloneable`.
+class Module {
+ public:
+  Module() = default;
+  Module(Module&&) = default;
+  Module& operator=(Module&&) = default;
+  virtual ~Module() = default;
+
+  Tensor operator()(const Operand& x);
+  virtual Tensor forward(const Tensor& x) = 0;
+
+  /// The parameters of this module and all below it, each once.
+  std::vector<Tensor> parameters() const;
+  /// The same under PyTorch's names, such as "0.weight". A tied one has each of its names.
+  NamedTensors named_parameters() const;
+  /// This module and all below it.
+  std::vector<Module*> modules();
+
+  /// The present values of the parameters and buffers.
+  NamedTensors state_dict() const;
+  /// Names and shapes must match exactly. If they don't, it lists the faults and changes nothing.
+  void load_state_dict(const NamedTensors& state);
+
+  // These, like loading, keep each variable's identity and placement.
+
+  /// Converts the floating-point parameters and buffers.
+  void to(DType dtype);
+  void to(Device device);
+
+  /// Gives every rank rank 0's state. From then on gradients are averaged over the ranks, and batch
+  /// norms use the statistics of the global batch.
+  void replicate(const dist::Group& group, Source where = Source::current());
+
+  void train(bool on = true);
+  void eval() { train(false); }
+  bool is_training() const { return is_training_; }
+
+ protected:
+  virtual void declare(Members& /*members*/) {}
+
+  /// The group that this module was replicated over, or a group of one.
+  const dist::Group& group() const { return group_; }
+  /// The line that called the innermost running module, for the errors of its collectives.
+  static Source caller();
+
+  /// A module like `original`, with variables of its own that hold the same values.
+  static std::unique_ptr<Module> copy_of(const Module& original);
+  /// A module built as `original` was, whatever its values.
+  static std::unique_ptr<Module> blank_of(const Module& original) { return original.make_blank(); }
+
+ private:
+  friend class Members;
+  virtual std::unique_ptr<Module> make_blank() const;
+  Members members() const;
+  void convert(const std::function<Tensor(const Tensor&)>& conversion);
+
+  bool is_training_ = true;
+  dist::Group group_;
+};
+
+/// The base of a module that can be cloned. `Self` provides `Self blank() const`, which builds a
+/// module of the same structure and settings.
+template <class Self>
+class Cloneable : public Module {
+ public:
+  /// A module with variables of its own, which hold the same values and have the same ties. It
+  /// belongs to this process alone until it is replicated.
+  Self clone() const { return std::move(static_cast<Self&>(*copy_of(*this))); }
+
+ private:
+  std::unique_ptr<Module> make_blank() const override {
+    return std::make_unique<Self>(static_cast<const Self&>(*this).blank());
+  }
+};
+
+}  // namespace weft::nn

@@ -1,0 +1,144 @@
+#include "nn/normalize.h"
+
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/dist/collectives.h>
+
+#include <numeric>
+
+#include "autograd/tape.h"
+#include "dist/counted.h"
+#include "dist/reducer.h"
+#include "tensor/backend.h"
+#include "tensor/fail.h"
+
+namespace weft::nn {
+namespace {
+
+Shape rows_shape(const Shape& shape) {
+  Shape rows{1, shape[1]};
+  for (int dim = 0; dim < shape.size(); ++dim) rows[0] *= dim == 1 ? 1 : shape[dim];
+  return rows;
+}
+
+/// [batch, channels, ...] as contiguous [rows, channels]: a view, if it is channels-last.
+Array as_rows(const Array& x) {
+  return x.permute(channels_last(x.ndim())).contiguous().reshape(rows_shape(x.shape()));
+}
+
+Array channels_last_like(const Tensor& x) {
+  return Array::empty(x.shape(), channels_last(x.ndim()), x.dtype(), x.device());
+}
+
+Array empty_sums(const Tensor& x) {
+  return Array::empty({2, x.shape()[1]}, DType::f64, x.device());
+}
+
+/// Row `index` of the last two dimensions.
+Tensor row(const Tensor& pairs, int index) {
+  return flatten(slice(pairs, -2, index, index + 1), -2);
+}
+
+}  // namespace
+
+Operand with_channels_last(const Operand& x) {
+  const Dims order = channels_last(x.ndim());
+  if (array_of(x).is_laid_out(order)) return x;
+  return {record("channels_last", x.where(), array_of(x).laid_out(order), {x}, Save::nothing,
+                 [](const Pullback& p) { return Contributions{p.gradient()}; }),
+          x.where()};
+}
+
+Statistics batch_statistics(const char* op, const Operand& x, const dist::Group& group) {
+  const Array rows = as_rows(array_of(x));
+  const Array moments = empty_sums(x);
+  backend(x.device()).moments(rows, moments);
+  std::int64_t count = rows.shape()[0];
+  Tensor mean = row(constant(moments), 0);
+  Tensor squares = row(constant(moments), 1);
+
+  if (const auto& reducer = dist::Reducer::of(group)) {
+    dist::Call call = dist::call_on(op, rows, is_recorded(x), x.where(), /*any_rows=*/true);
+    call.count = count;
+    const auto [all, counts] = reducer->communicator().all_stack(call, moments);
+    count = std::reduce(counts.begin(), counts.end());
+    // The ranks' moments merge about the global mean. A mean of squares would cancel.
+    const Tensor sizes = tensor(counts, {counts.size(), 1}).to(DType::f64).to(x.device());
+    const Tensor means = row(constant(all), 0);
+    mean = sum(sizes * means, 0) / static_cast<double>(std::max<std::int64_t>(count, 1));
+    squares = sum(row(constant(all), 1) + sizes * square(means - mean), 0);
+  }
+  if (count == 1) {
+    fail("{}: needs more than one value for each channel in the global batch, got shape {}", op,
+         x.shape());
+  }
+  // With no values at all, any variance will do that keeps the gradients finite.
+  return {mean, count == 0 ? squares + 1 : squares / static_cast<double>(count), count, true,
+          group};
+}
+
+// With r = 1/√(variance + eps), d = x - mean, and g taken back through the ReLU:
+//   dbias = Σ g,   dweight = r · Σ g·d,   dx = weight · r · (g - E[g] - d · r² · E[g·d])
+// Σ is over this rank's rows. E is the mean over all ranks' rows, and 0 if the statistics are
+// fixed.
+Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
+                 const Statistics& statistics, double eps, bool relu) {
+  const Tensor r = 1 / sqrt(statistics.variance + eps);
+  const Normalization norm{
+      array_of(statistics.mean), array_of(weight.defined() ? r * detach(weight).to(DType::f64) : r),
+      array_of(bias.defined() ? detach(bias).to(DType::f64) : zeros(r.shape(), like(r))), relu};
+  const Array y = channels_last_like(x);
+  backend(x.device()).normalize(norm, as_rows(array_of(x)), as_rows(y));
+
+  const auto rule = [=, where = x.where()](const Pullback& p) {
+    if (Recording::is_on()) {
+      return p.through([&](const std::vector<Tensor>& in) {
+        return plain_normalize(in[0], in[1], in[2], statistics, eps, relu);
+      });
+    }
+    const Tensor input = p.input(0);
+    const Array rows = as_rows(array_of(input));
+    const Array g = as_rows(array_of(p.gradient()));
+    const Tensor sums = constant(empty_sums(input));
+    backend(g.device()).normalize_sums(norm, rows, g, array_of(sums));
+
+    const auto input_share = [&] {
+      Tensor line = zeros(sums.shape(), like(sums));
+      if (statistics.of_input && statistics.count > 0) {
+        const Tensor means =
+            dist::all_reduce_counted("batch_norm's gradient", {sums, where}, 0, statistics.group)
+                .sum /
+            static_cast<double>(statistics.count);
+        line = cat({row(means, 0), row(means, 1) * square(r)});
+      }
+      const Array dx = channels_last_like(input);
+      backend(g.device())
+          .normalize_backward(norm, rows, g, array_of(reshape(line, sums.shape())), as_rows(dx));
+      return constant(dx);
+    };
+    return p.each(
+        input_share, [&] { return (row(sums, 1) * r).to(g.dtype()); },
+        [&] { return row(sums, 0).to(g.dtype()); });
+  };
+  Tensor result = record("batch_norm", x.where(), y, {x, weight, bias}, Save::inputs, rule);
+  return statistics.of_input && is_recorded(x) ? dist::as_collective(result, statistics.group)
+                                               : result;
+}
+
+Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                       const Statistics& statistics, double eps, bool relu) {
+  const Tensor moved = permute(x, channels_last(x.ndim()));
+  const Tensor rows = reshape(moved, rows_shape(x.shape()));
+  const dist::Group& group = statistics.group;
+  const Tensor centred =
+      rows - (statistics.of_input ? dist::batch_mean(rows, group) : statistics.mean.to(x.dtype()));
+  const Tensor variance = statistics.of_input ? dist::batch_mean(square(centred), group)
+                                              : statistics.variance.to(x.dtype());
+  Tensor y = centred / sqrt(variance + eps);
+  if (weight.defined()) y = y * weight;
+  if (bias.defined()) y = y + bias;
+  if (relu) y = weft::relu(y);
+  return permute(reshape(y, moved.shape()), inverse(channels_last(x.ndim())));
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,44 @@
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/optim/clipping.h>
+
+#include "autograd/gradient_table.h"
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft::optim {
+
+Tensor global_norm(const Gradients& gradients, Source where) {
+  const Gradients reduced = reduce(gradients, where);
+  Tensor total;
+  for (const auto& [number, entry] : GradientTable::of(reduced).entries) {
+    if (is_recorded(entry.value)) {
+      fail(
+          "global_norm: has no gradient, but is given differentiable gradients; compute their norm "
+          "with ops, or call it under NoGrad");
+    }
+    const Array& gradient = array_of(entry.wait());
+    const Tensor squares = constant(reduce("global_norm", formulas::SumOfSquares{}, gradient,
+                                           row_major(gradient.ndim()), DType::f64)
+                                        .reshape({}));
+    total = total.defined() ? total + squares.to(total.device()) : squares;
+  }
+  return total.defined() ? sqrt(total) : zeros({}, {.dtype = DType::f64});
+}
+
+Gradients clip_by_norm(const Gradients& gradients, double limit, Source where) {
+  if (!(limit > 0)) fail("clip_by_norm: the limit must be positive, got {}", limit);
+  const Gradients reduced = reduce(gradients, where);
+  // The factor stays on the device, so the host need not wait to learn whether it is 1.
+  const Tensor excess = global_norm(reduced, where) / limit;
+  const Tensor factor = 1 / constant(map("clip_by_norm", formulas::Maximum{}, array_of(excess),
+                                         array_of(ones({}, like(excess)))));
+
+  GradientTable clipped = GradientTable::of(reduced);
+  for (auto& [number, entry] : clipped.entries) {
+    entry.value = entry.wait() * factor.to(entry.value.dtype()).to(entry.value.device());
+  }
+  return GradientTable::make(std::move(clipped));
+}
+
+}  // namespace weft::optim

@@ -1,0 +1,14 @@
+// Both are collectives if a gradient is still local: they work on the reduced gradients only.
+#pragma once
+
+#include <weft/autograd/gradients.h>
+
+namespace weft::optim {
+
+/// The Euclidean norm of all the gradients together, as an f64 scalar on their device.
+Tensor global_norm(const Gradients& gradients, Source where = Source::current());
+
+/// The gradients times limit / max(norm, limit), so that their norm is at most `limit`.
+Gradients clip_by_norm(const Gradients& gradients, double limit, Source where = Source::current());
+
+}  // namespace weft::optim
