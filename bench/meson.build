@@ -1,0 +1,1 @@
+executable('step', 'step.cpp', dependencies: weft_dep)

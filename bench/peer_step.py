@@ -1,0 +1,127 @@
+"""The quick start's training step in well-tuned PyTorch, as the benchmark's peer.
+
+It augments whole batches as tensors, stays channels-last, flattens in memory order and uses fused
+AdamW. It speaks the protocol of `bench/step.cpp`: for each number on standard input it runs that
+many steps, and prints the seconds that they took and the last loss.
+"""
+
+import argparse
+import gzip
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+IMAGES = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+BATCH = 128
+SIDE = 28
+STEPS = 12 * 468
+
+
+class FlattenInMemoryOrder(nn.Module):
+    """Flattens a channels-last activation without a copy, forward or backward."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def make_model() -> nn.Module:
+    layers: list[nn.Module] = []
+    for narrow, wide in [(1, 32), (32, 64), (64, 128)]:
+        layers += [nn.Conv2d(narrow, wide, 3, 2, 1, bias=False), nn.BatchNorm2d(wide)]
+        layers.append(nn.ReLU(inplace=True))
+    layers.append(FlattenInMemoryOrder())
+    for narrow, wide in [(2048, 256), (256, 512)]:
+        layers += [nn.Linear(narrow, wide, bias=False), nn.BatchNorm1d(wide), nn.ReLU(inplace=True)]
+    model = nn.Sequential(*layers, nn.Linear(512, 256, bias=False))
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+def augment(images: Tensor) -> Tensor:
+    """One view of each of the u8 images [n, 1, 28, 28]."""
+    n = len(images)
+
+    def uniform(low: float, high: float) -> Tensor:
+        return torch.empty(n).uniform_(low, high)
+
+    def box(areas: tuple[float, float], widest: float) -> tuple[Tensor, Tensor]:
+        area, aspect = uniform(*areas), uniform(-math.log(widest), math.log(widest)).exp()
+        return (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+
+    width, height = box((0.85, 1), 4 / 3)
+    theta = torch.zeros(n, 2, 3)
+    theta[:, 0, 0] = torch.where(uniform(0, 1) < 0.5, -width, width)
+    theta[:, 0, 2] = uniform(-1, 1) * (1 - width)
+    theta[:, 1, 1] = height
+    theta[:, 1, 2] = uniform(-1, 1) * (1 - height)
+    grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
+    x = functional.grid_sample(images / 255, grid, padding_mode="border", align_corners=False)
+
+    x.pow_(uniform(-0.7, 0.7).exp().view(n, 1, 1, 1))
+    x.mul_(uniform(0.6, 1.4).view(n, 1, 1, 1)).clamp_(max=1)
+
+    def span(extent: Tensor) -> Tensor:
+        start = (uniform(0, 1) * (1 - extent))[:, None]
+        centres = (torch.arange(SIDE) + 0.5) / SIDE
+        return (centres >= start) & (centres < start + extent[:, None])
+
+    width, height = box((0.05, 0.25), 2)
+    x.masked_fill_(span(height)[:, None, :, None] & span(width)[:, None, None, :], 0)
+    return x.sub_(0.2860).div_(0.3530).contiguous(memory_format=torch.channels_last)
+
+
+def barlow_twins(a: Tensor, b: Tensor, weight: float = 0.05) -> Tensor:
+    a, b = (functional.batch_norm(z, None, None, training=True) for z in (a, b))
+    c = a.T @ b / len(a)
+    diagonal = c.diagonal()
+    return (diagonal - 1).square().sum() + weight * (c.square().sum() - diagonal.square().sum())
+
+
+def losses(compiled: bool) -> Iterator[float]:
+    """Trains for ever, and yields each step's loss."""
+    pixels = bytearray(gzip.decompress(IMAGES.read_bytes())[16:])
+    images = torch.frombuffer(pixels, dtype=torch.uint8).view(-1, 1, SIDE, SIDE)
+    model = make_model()
+    parameters = list(model.parameters())
+    groups = [
+        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": 0.05},
+        {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, fused=True)
+
+    def objective(views: Tensor) -> Tensor:
+        return barlow_twins(*model(views).chunk(2))
+
+    forward: Callable[[Tensor], Tensor] = torch.compile(objective) if compiled else objective
+    step, warmup = 0, STEPS // 20
+    while True:
+        for rows in torch.randperm(len(images)).split(BATCH)[: len(images) // BATCH]:
+            cosine = (1 + math.cos(math.pi * (step - warmup) / (STEPS - warmup))) / 2
+            for group in optimizer.param_groups:
+                group["lr"] = 3e-3 * ((step + 1) / warmup if step < warmup else cosine)
+            loss = forward(augment(images[rows.repeat(2)]))
+            optimizer.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+            step += 1
+            yield loss.item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    torch.manual_seed(0)
+    training = losses(parser.parse_args().compile)
+    for line in sys.stdin:
+        start = time.perf_counter()
+        loss = [next(training) for _ in range(int(line))][-1]
+        print(time.perf_counter() - start, loss, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <weft/autograd/tensor.h>
+
+namespace weft::datasets {
+
+/// What pixels in [0, 1] are normalised with: one value for each channel, or one for all.
+struct PixelStatistics {
+  std::vector<double> mean = {0};
+  std::vector<double> deviation = {1};
+};
+
+/// Each channel's statistics over u8 `images` [n, channels, height, width], to four decimals.
+PixelStatistics pixel_statistics(const Tensor& images);
+
+/// u8 images as f32, scaled to [0, 1] and normalised.
+Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
+
+struct Range {
+  double low = 0;
+  double high = 0;
+};
+
+/// What happens to each view, in this order. The defaults are the quick start's.
+///
+/// Areas are fractions of the image, and aspects are width over height. Aspects and gamma are drawn
+/// uniformly in their logarithm. If ten draws of a box don't fit in the image, the crop is the
+/// whole image, or nothing is erased.
+struct Augmentation {
+  /// The crop is resized bilinearly to the image's size.
+  Range crop_area = {0.85, 1};
+  Range crop_aspect = {3.0 / 4, 4.0 / 3};
+  /// From left to right.
+  double flip_probability = 0.5;
+  /// The power that pixels are raised to: from exp(-0.7) to exp(0.7).
+  Range gamma = {0.4965853037914095, 2.0137527074704766};
+  /// A factor. The result is clamped to 1.
+  Range brightness = {0.6, 1.4};
+  /// A box that is set to 0.
+  double erase_probability = 1;
+  Range erase_area = {0.05, 0.25};
+  Range erase_aspect = {0.5, 2};
+  PixelStatistics statistics = {};
+};
+
+struct ViewOptions {
+  std::uint64_t seed = 0;
+  std::int64_t epoch = 0;
+  std::int64_t views = 2;
+};
+
+/// Random views of those u8 `images` [n, channels, height, width] that the i64 `samples` name, as
+/// f32: first view 0 of every sample, then view 1, and so on. A view depends only on the seed, the
+/// epoch, the sample and its own number, so it is the same in any batch, on any rank.
+Tensor augment(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
+               ViewOptions options = {});
+
+}  // namespace weft::datasets

@@ -1,0 +1,88 @@
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/datasets/dataset.h>
+#include <weft/datasets/idx.h>
+
+#include "tensor/fail.h"
+#include "tensor/philox.h"
+
+namespace weft::datasets {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path folder_of(const std::string& name_or_path) {
+  std::error_code error;
+  if (name_or_path == "fashion-mnist") {
+    fs::path folder = "/usr/share/datasets/fashion-mnist";
+    if (fs::is_directory(folder, error)) return folder;
+    fail<InputError>(
+        "{} is missing; run `apt-get install dataset-fashion-mnist`, or give the path "
+        "of a folder with the four IDX files",
+        folder.string());
+  }
+  if (fs::is_directory(name_or_path, error)) return name_or_path;
+  fail<InputError>("the data '{}' {}; give fashion-mnist, or a folder with IDX files", name_or_path,
+                   fs::exists(name_or_path, error) ? "is not a folder" : "does not exist");
+}
+
+/// Downloads of MNIST spell the names with "-idx" or ".idx", and come plain or gzipped.
+fs::path find_file(const fs::path& folder, const std::string& stem, int ndim) {
+  const auto name = [&](const char* joint, const char* ending) {
+    return folder / fmt::format("{}{}idx{}-ubyte{}", stem, joint, ndim, ending);
+  };
+  for (const fs::path& path : {name("-", ""), name("-", ".gz"), name(".", ""), name(".", ".gz")}) {
+    if (std::error_code error; fs::is_regular_file(path, error)) return path;
+  }
+  fail<InputError>("{} is missing; put it there, plain or as .gz{}", name("-", "").string(),
+                   stem == "train-images" ? "" : ", or train without evaluation (--no-eval)");
+}
+
+Tensor read_images(const fs::path& path) {
+  const Tensor images = read_idx(path);
+  const Shape& shape = images.shape();
+  if (shape.size() != 3 || images.size() == 0) {
+    fail<InputError>("{} has shape {}; give a file of images, [count, height, width]",
+                     path.string(), shape);
+  }
+  return reshape(images, {shape[0], 1, shape[1], shape[2]});
+}
+
+Split read_split(const fs::path& folder, const std::string& name) {
+  const Tensor images = read_images(find_file(folder, name + "-images", 3));
+  const fs::path path = find_file(folder, name + "-labels", 1);
+  const Tensor labels = read_idx(path);
+  if (labels.shape() != Shape{images.shape()[0]}) {
+    fail<InputError>("{} has shape {}; give a file with one label for each of the {} images",
+                     path.string(), labels.shape(), images.shape()[0]);
+  }
+  return {images, labels.to(DType::i64)};
+}
+
+}  // namespace
+
+Dataset load(const std::string& name_or_path, LoadOptions options) {
+  const fs::path folder = folder_of(name_or_path);
+  if (options.images_only) return {{read_images(find_file(folder, "train-images", 3)), {}}, {}};
+  Dataset data{read_split(folder, "train"), read_split(folder, "t10k")};
+  const Shape& train = data.train.images.shape();
+  const Shape& test = data.test.images.shape();
+  if (train[2] != test[2] || train[3] != test[3]) {
+    fail<InputError>(
+        "{} has images of {} by {}; give test images of the training images' size, {} by {}",
+        find_file(folder, "t10k-images", 3).string(), test[2], test[3], train[2], train[3]);
+  }
+  return data;
+}
+
+Tensor shuffled(std::int64_t count, std::uint64_t seed, std::int64_t epoch) {
+  if (count < 0) fail("shuffled: the count must not be negative, got {}", count);
+  const RandomKey key = RandomKey(seed, Purpose::shuffling)[epoch];
+  std::vector<std::int64_t> order = arange(count).to_vector<std::int64_t>();
+  // Fisher and Yates. std::shuffle would differ from one standard library to the next.
+  for (std::int64_t i = count - 1; i > 0; --i)
+    std::swap(order[i], order[key.bits(i).low % (i + 1)]);
+  return tensor(order);
+}
+
+}  // namespace weft::datasets

@@ -1,0 +1,8 @@
+public_headers += [
+  'io/safetensors.h',
+]
+
+sources += files(
+  'files.cpp',
+  'safetensors.cpp',
+)

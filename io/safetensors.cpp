@@ -1,0 +1,180 @@
+// The format: the header's length in 8 bytes, the header as JSON, then the tensors' bytes with no
+// gaps. All numbers are little-endian.
+#include <weft/io/safetensors.h>
+
+#include <bit>
+#include <cstring>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "autograd/tape.h"
+#include "io/files.h"
+#include "tensor/fail.h"
+
+namespace weft::io {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using Json = nlohmann::json;
+
+constexpr const char* metadata_key = "__metadata__";
+constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
+constexpr std::array<std::pair<DType, std::string_view>, 5> dtype_names{{{DType::f32, "F32"},
+                                                                         {DType::f64, "F64"},
+                                                                         {DType::i64, "I64"},
+                                                                         {DType::u8, "U8"},
+                                                                         {DType::boolean, "BOOL"}}};
+
+struct Entry {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+std::vector<std::int64_t> sizes_from(const Json& list) {
+  const auto is_size = [](const Json& item) {
+    return item.is_number_unsigned() && item.get<std::int64_t>() >= 0;
+  };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
+    fail("a shape or offset is not a list of whole numbers");
+  }
+  return list.get<std::vector<std::int64_t>>();
+}
+
+Entry entry_from(const std::string& name, const Json& fields) {
+  const auto dtype = fields.at("dtype").get<std::string>();
+  const auto* const known = std::find_if(dtype_names.begin(), dtype_names.end(),
+                                         [&](const auto& pair) { return pair.second == dtype; });
+  if (known == dtype_names.end()) {
+    fail("tensor '{}' has dtype {}, and weft reads F32, F64, I64, U8 and BOOL", name, dtype);
+  }
+  const Shape shape = sizes_from(fields.at("shape"));
+  const std::vector<std::int64_t> offsets = sizes_from(fields.at("data_offsets"));
+  if (offsets.size() != 2 || offsets[1] - offsets[0] != shape.elements() * size_of(known->first)) {
+    fail("the offsets of tensor '{}' don't fit its shape {}", name, shape);
+  }
+  return {name, known->first, shape, offsets[0], offsets[1]};
+}
+
+/// A file whose header has been checked against its size, so that nothing it says can cause a wild
+/// read or a huge allocation.
+struct Reader {
+  explicit Reader(const std::filesystem::path& path) : file(path, std::ios::binary) {
+    if (!file) fail("{}", std::strerror(errno));
+    const std::uint64_t size = std::filesystem::file_size(path);
+    std::uint64_t length = 0;
+    read(&length, sizeof length);
+    if (length > longest_header || length > size - sizeof length) {
+      fail("it claims a header of {} bytes in a file of {}, so it is cut off or not safetensors",
+           length, size);
+    }
+    std::string text(length, ' ');
+    read(text.data(), std::ssize(text));
+    const Json header = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+      if (depth > 8) fail("its header is nested too deeply");
+      return true;
+    });
+    if (!header.is_object()) fail("its header is not a JSON object");
+
+    for (const auto& [name, fields] : header.items()) {
+      if (name != metadata_key) entries.push_back(entry_from(name, fields));
+    }
+    if (const Json given = header.value(metadata_key, Json()); !given.is_null())
+      given.get_to(metadata);
+    std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+      return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
+    });
+    std::int64_t end = 0;
+    for (const Entry& entry : entries) {
+      if (entry.begin != end) fail("tensor '{}' overlaps another, or follows a gap", entry.name);
+      end = entry.end;
+    }
+    if (const std::uint64_t held = size - sizeof length - length;
+        held != static_cast<std::uint64_t>(end)) {
+      fail("its tensors take {} bytes but it holds {}, so it is cut off or damaged", end, held);
+    }
+  }
+
+  void read(void* to, std::int64_t bytes) {
+    if (!file.read(static_cast<char*>(to), bytes)) fail("it is cut off");
+  }
+
+  std::ifstream file;
+  std::vector<Entry> entries;
+  Metadata metadata;
+};
+
+auto reading(const std::filesystem::path& path, const auto& body) {
+  try {
+    Reader reader(path);
+    return body(reader);
+  } catch (const Json::exception& error) {
+    fail<InputError>("cannot read {}: its header is not that of a safetensors file ({})",
+                     path.string(), error.what());
+  } catch (const std::exception& error) {
+    fail<InputError>("cannot read {}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                      const Metadata& metadata) {
+  // The widest dtypes go first, which keeps every tensor aligned for readers that map the file.
+  std::vector<NamedTensors::Entry> entries(tensors.begin(), tensors.end());
+  std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) {
+    return size_of(a.second.dtype()) > size_of(b.second.dtype());
+  });
+
+  Json header = Json::object();
+  if (!metadata.empty()) header[metadata_key] = metadata;
+  for (std::int64_t offset = 0; const auto& [name, tensor] : entries) {
+    if (name == metadata_key) fail("save_safetensors: the name '{}' belongs to the format", name);
+    const DType dtype = tensor.dtype();
+    const auto* const known = std::find_if(dtype_names.begin(), dtype_names.end(),
+                                           [&](const auto& pair) { return pair.first == dtype; });
+    header[name] = {{"dtype", known->second},
+                    {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+                    {"data_offsets", {offset, offset + array_of(tensor).bytes()}}};
+    offset += array_of(tensor).bytes();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception& error) {
+    fail("save_safetensors: names and metadata must be UTF-8 ({})", error.what());
+  }
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+
+  AtomicFile file(path);
+  file.write({reinterpret_cast<const char*>(&length), sizeof length});
+  file.write(text);
+  for (const auto& [name, tensor] : entries) {
+    const Array host = array_of(tensor).to(Device::cpu()).contiguous();
+    file.write({host.data<char>(), static_cast<std::size_t>(host.bytes())});
+  }
+  file.commit();
+}
+
+NamedTensors load_safetensors(const std::filesystem::path& path) {
+  return reading(path, [](Reader& reader) {
+    NamedTensors tensors;
+    for (const Entry& entry : reader.entries) {
+      const DType stored = entry.dtype == DType::boolean ? DType::u8 : entry.dtype;  // any byte
+      const Array array = Array::empty(entry.shape, stored, Device::cpu());
+      reader.read(array.data(), array.bytes());
+      tensors.add(entry.name, constant(array.to(entry.dtype)));
+    }
+    return tensors;
+  });
+}
+
+Metadata load_safetensors_metadata(const std::filesystem::path& path) {
+  return reading(path, [](Reader& reader) { return reader.metadata; });
+}
+
+}  // namespace weft::io

@@ -1,0 +1,20 @@
+// Files of named tensors in the safetensors format, which PyTorch and others read and write.
+#pragma once
+
+#include <weft/autograd/named_tensors.h>
+
+#include <filesystem>
+
+namespace weft::io {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// Writes the file whole or not at all: if it fails, an earlier file at `path` is unharmed.
+void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                      const Metadata& metadata = {});
+
+/// The file's tensors, on the CPU. A file that is missing or damaged is an `InputError`.
+NamedTensors load_safetensors(const std::filesystem::path& path);
+Metadata load_safetensors_metadata(const std::filesystem::path& path);
+
+}  // namespace weft::io

@@ -1,0 +1,95 @@
+project(
+  'weft', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release', 'warning_level=3'],
+)
+cpp = meson.get_compiler('cpp')
+
+cli11 = dependency('CLI11', include_type: 'system')
+eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
+fmt = dependency('fmt', version: '>=9', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+zlib = dependency('zlib')
+openmp = dependency('openmp')
+threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
+# Neither of these has a pkg-config file.
+gloo = cpp.find_library('gloo', has_headers: ['gloo/context.h'])
+onednn = cpp.find_library('dnnl', has_headers: ['oneapi/dnnl/dnnl.hpp'], required: get_option('onednn'))
+
+# A folder includes only from those before it; tools/check-layers holds it to that.
+public_headers = ['weft.h']
+sources = []
+subdir('tensor')
+subdir('autograd')
+subdir('dist')
+subdir('nn')
+subdir('losses')
+subdir('optim')
+subdir('io')
+subdir('datasets')
+subdir('training')
+
+# Public headers are included as <weft/folder/name.h>, and internal ones as "folder/name.h".
+run_command('tools/mirror-headers', meson.current_source_dir(), meson.current_build_dir() / 'weft',
+            public_headers, check: true)
+install_headers(public_headers, subdir: 'weft', preserve_path: true)
+includes = include_directories('.')
+
+config = configuration_data()
+config.set_quoted('WEFT_VERSION', meson.project_version())
+config.set10('WEFT_HAS_ONEDNN', onednn.found())
+config.set_quoted('WEFT_BUILD', '@0@, @1@ @2@, @3@ oneDNN, sanitizers: @4@'.format(
+  get_option('buildtype'), cpp.get_id(), cpp.version(), onednn.found() ? 'with' : 'without',
+  get_option('b_sanitize')))
+gloo_version = []
+foreach part : ['MAJOR', 'MINOR', 'PATCH']
+  gloo_version += cpp.get_define('GLOO_VERSION_' + part, prefix: '#include <gloo/config.h>')
+endforeach
+config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib @3@, CLI11 @4@'.format(
+  '.'.join(gloo_version), fmt.version(), json.version(), zlib.version(), cli11.version()))
+configure_file(output: 'config.h', configuration: config)
+
+libweft = shared_library(
+  'weft', sources,
+  include_directories: includes,
+  implicit_include_directories: false,
+  cpp_args: '-fno-semantic-interposition',
+  dependencies: [dl, fmt, gloo, json, threads, zlib],
+  version: meson.project_version(),
+  install: true,
+)
+
+kernels = []
+foreach name, set : instruction_sets
+  kernels += shared_module(
+    'weft-cpu-' + name, kernel_sources, set.get('sources', []),
+    include_directories: includes,
+    implicit_include_directories: false,
+    cpp_args: [kernel_flags, set.get('flags', []), '-DWEFT_ISA="@0@"'.format(name)],
+    gnu_symbol_visibility: 'inlineshidden',
+    link_args: '-Wl,--version-script=' + kernel_exports,
+    link_depends: kernel_exports,
+    link_with: libweft,
+    dependencies: [eigen, fmt, onednn, openmp],
+    install: true,
+  )
+endforeach
+
+weft_dep = declare_dependency(link_with: libweft, include_directories: includes)
+meson.override_dependency('weft', weft_dep)
+# The run path lets a user's program start with nothing set, installed or from the build folder.
+import('pkgconfig').generate(
+  libweft,
+  description: 'Deep learning in C++, with one gradient however the work is split',
+  libraries: '-Wl,-rpath,${runpath}',
+  variables: {'runpath': '${libdir}'},
+  uninstalled_variables: {'runpath': '${prefix}'},
+)
+
+subdir('tools')
+subdir('examples')
+subdir('bench')
+subdir('tests')

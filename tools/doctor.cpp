@@ -1,0 +1,40 @@
+#include "tools/doctor.h"
+
+#include <fmt/core.h>
+#include <weft/weft.h>
+
+#include "config.h"
+
+namespace weft::tools {
+namespace {
+
+/// Prints what `find` returns, or why it failed.
+bool show(const char* name, const auto& find) {
+  try {
+    fmt::print("{:<15}{}\n", name, find());
+    return true;
+  } catch (const Error& error) {
+    fmt::print("{:<15}unavailable: {}\n", name, error.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+int doctor() {
+  show("weft", version);
+  show("build", [] { return WEFT_BUILD; });
+  show("libraries", [] { return WEFT_LIBRARIES; });
+  const bool works = show("cpu", [] { return describe(Device::cpu()); });
+  show("threads",
+       [] { return fmt::format("{}, on {} available cores", threads(), available_cores()); });
+  show("cuda", [] { return describe(Device::cuda()); });
+  show("fashion-mnist", [] {
+    const datasets::Dataset data = datasets::load("fashion-mnist");
+    return fmt::format("{} training and {} test images", data.train.labels.size(),
+                       data.test.labels.size());
+  });
+  return works ? 0 : 1;
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,7 @@
+weft_command = executable(
+  'weft', 'doctor.cpp', 'main.cpp',
+  dependencies: [weft_dep, cli11, fmt],
+  override_options: ['optimization=1'],  # it does no arithmetic, and CLI11 is slow to optimise
+  install: true,
+  install_rpath: get_option('prefix') / get_option('libdir'),
+)

@@ -1,0 +1,43 @@
+// How good an encoder's features are, by how well simple classifiers do on them.
+#pragma once
+
+#include <weft/datasets/augmentation.h>
+#include <weft/nn/module.h>
+
+namespace weft::training {
+
+/// The encoder's outputs for u8 `images`, as f32 [n, features]. It runs in evaluation mode, without
+/// gradients, a batch at a time.
+Tensor embed(nn::Module& encoder, const Tensor& images,
+             const datasets::PixelStatistics& statistics);
+
+struct Labelled {
+  Tensor features;  ///< floating-point [n, features]
+  Tensor labels;    ///< i64 [n], from 0 up
+};
+
+struct KnnOptions {
+  /// Lowered to the number of training rows, if there are fewer.
+  std::int64_t k = 20;
+  double temperature = 0.07;
+};
+
+/// The share of `test` that is labelled right by a vote of its k nearest rows in `train`. Nearness
+/// is cosine similarity, and a vote weighs exp(similarity / temperature).
+double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options = {});
+
+struct LinearProbeOptions {
+  /// Raised on small data, to give at least 500 steps.
+  std::int64_t epochs = 20;
+  std::int64_t batch = 256;
+  double lr = 3e-3;
+  double weight_decay = 0.05;
+  std::uint64_t seed = 0;
+};
+
+/// The share of `test` that is labelled right by a linear classifier, trained with AdamW on the
+/// standardised features of `train`.
+double linear_probe_accuracy(const Labelled& train, const Labelled& test,
+                             LinearProbeOptions options = {});
+
+}  // namespace weft::training

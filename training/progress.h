@@ -1,0 +1,33 @@
+#pragma once
+
+#include <weft/training/trainer.h>
+
+#include <cstdio>
+
+namespace weft::training {
+
+/// Shows how training is going: a bar that redraws itself on a terminal, and plain lines elsewhere.
+class Progress {
+ public:
+  Progress(std::FILE* out, std::int64_t steps, std::int64_t batch);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  /// `seconds` is what the step took.
+  void show(const StepReport& report, double seconds);
+
+ private:
+  std::FILE* out_;
+  bool is_terminal_;
+  std::int64_t steps_;
+  std::int64_t batch_;
+  double step_seconds_ = 0;  // a moving average
+  double since_shown_ = 0;
+  bool line_is_open_ = false;
+};
+
+/// "1:05" or "2:01:05".
+std::string clock_time(double seconds);
+
+}  // namespace weft::training

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <weft/datasets/augmentation.h>
+#include <weft/nn/sequential.h>
+#include <weft/optim/optimizer.h>
+#include <weft/tensor/error.h>
+
+namespace weft::training {
+
+/// What to train, and how. The defaults are the quick start's, and the names are the flags of
+/// `weft train`.
+struct Settings {
+  std::string method = "barlow";
+  std::string model = "small";
+  std::int64_t epochs = 12;
+  /// If set, it takes the place of `epochs`.
+  std::optional<std::int64_t> steps = {};
+  /// The images of one step, on all ranks together. An epoch leaves out those that fill no batch.
+  std::int64_t batch = 128;
+  double lr = 3e-3;
+  std::uint64_t seed = 0;
+  DType dtype = DType::f32;
+  /// By default, the group's.
+  std::optional<Device> device = {};
+};
+
+/// One step's numbers. They are the same on every rank.
+struct StepReport {
+  std::int64_t step;   ///< from 1
+  std::int64_t epoch;  ///< from 1
+  double loss;
+  double grad_norm;
+  double lr;
+};
+
+/// The loss, the gradient or the weights are no longer finite. Every rank throws it at once.
+class Diverged : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Self-supervised training of an image encoder, a step at a time. It is given no labels.
+/// However many ranks share the batch, it follows the path of a single process.
+class Trainer {
+ public:
+  /// Every rank passes all the u8 `images` [n, channels, height, width]. Settings that cannot be
+  /// used are an `InputError`.
+  Trainer(const Tensor& images, Settings settings, dist::Group group = {});
+
+  std::int64_t steps() const { return steps_; }
+  bool is_done() const { return step_ >= steps_; }
+
+  /// Throws `Diverged`, before it changes a weight, if the loss or the gradient is not finite.
+  StepReport step();
+
+  /// A copy of the encoder as it is now, in evaluation mode and ready to use on this rank alone.
+  /// Its batch norms have the statistics of up to 10,000 training images without augmentation.
+  nn::Sequential encoder() const;
+  /// What the encoder's inputs must be normalised with.
+  const datasets::PixelStatistics& statistics() const { return augmentation_.statistics; }
+
+ private:
+  Settings settings_;
+  dist::Group group_;
+  std::int64_t steps_;
+  std::int64_t step_ = 0;
+  Tensor images_;
+  Tensor order_;
+  datasets::Augmentation augmentation_;
+  nn::Sequential model_;  // the encoder, then the projector
+  optim::AdamW optimizer_;
+};
+
+}  // namespace weft::training

@@ -1,0 +1,34 @@
+// All of weft's public interface.
+#pragma once
+
+#include <weft/autograd/backward.h>
+#include <weft/autograd/check.h>
+#include <weft/autograd/factories.h>
+#include <weft/autograd/gradients.h>
+#include <weft/autograd/named_tensors.h>
+#include <weft/autograd/ops.h>
+#include <weft/autograd/tensor.h>
+#include <weft/datasets/augmentation.h>
+#include <weft/datasets/dataset.h>
+#include <weft/datasets/idx.h>
+#include <weft/dist/collectives.h>
+#include <weft/dist/group.h>
+#include <weft/io/safetensors.h>
+#include <weft/losses/barlow_twins.h>
+#include <weft/losses/cross_entropy.h>
+#include <weft/nn/batch_norm.h>
+#include <weft/nn/layers.h>
+#include <weft/nn/models.h>
+#include <weft/nn/module.h>
+#include <weft/nn/sequential.h>
+#include <weft/optim/clipping.h>
+#include <weft/optim/optimizer.h>
+#include <weft/optim/schedules.h>
+#include <weft/tensor/device.h>
+#include <weft/tensor/dtype.h>
+#include <weft/tensor/error.h>
+#include <weft/tensor/shape.h>
+#include <weft/tensor/threads.h>
+#include <weft/tensor/version.h>
+#include <weft/training/evaluation.h>
+#include <weft/training/trainer.h>
