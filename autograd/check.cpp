@@ -4,6 +4,7 @@
 #include <weft/autograd/ops.h>
 
 #include <cmath>
+#include <limits>
 
 #include "autograd/tape.h"
 #include "tensor/backend.h"
@@ -44,6 +45,11 @@ GradientCheck check_gradients(const std::function<Tensor(const std::vector<Tenso
   const Gradients gradients =
       output.is_tracked() ? vjp(output, weights, {.keep_tape = true}) : Gradients();
 
+  // What rounding alone can do to a difference. Without this, a true gradient of 0 would never
+  // pass.
+  const double noise = 4 * std::numeric_limits<double>::epsilon() / options.step *
+                       sqrt(sum(square(detach(output) * weights))).item<double>();
+
   GradientCheck worst;
   double widest = 0;
   double largest = 0;
@@ -61,7 +67,7 @@ GradientCheck check_gradients(const std::function<Tensor(const std::vector<Tenso
       const double slope =
           sum((moved(options.step) - moved(-options.step)) * weights).item<double>() /
           (2 * options.step);
-      const double difference = std::abs(slope - tape[element]);
+      const double difference = std::abs(slope - tape[element]) - noise;
       largest = std::max({largest, std::abs(slope), std::abs(tape[element])});
       if (difference > widest || std::isnan(difference)) {
         widest = difference;

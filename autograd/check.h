@@ -14,7 +14,7 @@ struct GradientCheckOptions {
 /// The gap between the tape's gradient and finite differences, and where it is widest.
 struct GradientCheck {
   bool passed = true;
-  /// The largest difference over the largest magnitude, in all inputs together.
+  /// The largest difference beyond rounding, over the largest magnitude, in all inputs together.
   double gap = 0;
   std::size_t input = 0;
   std::int64_t element = 0;  ///< in row-major order

@@ -39,7 +39,7 @@ def make_model() -> nn.Module:
     for narrow, wide in [(2048, 256), (256, 512)]:
         layers += [nn.Linear(narrow, wide, bias=False), nn.BatchNorm1d(wide), nn.ReLU(inplace=True)]
     model = nn.Sequential(*layers, nn.Linear(512, 256, bias=False))
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return model.to(memory_format=torch.channels_last)
 
 
 def augment(images: Tensor) -> Tensor:
@@ -50,8 +50,13 @@ def augment(images: Tensor) -> Tensor:
         return torch.empty(n).uniform_(low, high)
 
     def box(areas: tuple[float, float], widest: float) -> tuple[Tensor, Tensor]:
-        area, aspect = uniform(*areas), uniform(-math.log(widest), math.log(widest)).exp()
-        return (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+        """The first of ten draws that fits in the image, or else the whole image."""
+        area = torch.empty(n, 10).uniform_(*areas)
+        aspect = torch.empty(n, 10).uniform_(-math.log(widest), math.log(widest)).exp()
+        sides = torch.stack([area * aspect, area / aspect]).sqrt()
+        found, first = (sides <= 1).all(0).max(1)
+        width, height = torch.where(found, sides[:, torch.arange(n), first], 1)
+        return width, height
 
     width, height = box((0.85, 1), 4 / 3)
     theta = torch.zeros(n, 2, 3)
@@ -106,7 +111,7 @@ def losses(compiled: bool) -> Iterator[float]:
                 group["lr"] = 3e-3 * ((step + 1) / warmup if step < warmup else cosine)
             loss = forward(augment(images[rows.repeat(2)]))
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimizer.step()
             step += 1
             yield loss.item()

@@ -30,6 +30,8 @@ Array channels_last_like(const Tensor& x) {
   return Array::empty(x.shape(), channels_last(x.ndim()), x.dtype(), x.device());
 }
 
+Array per_channel(const Tensor& x) { return array_of(x).to(DType::f64).contiguous(); }
+
 Array empty_sums(const Tensor& x) {
   return Array::empty({2, x.shape()[1]}, DType::f64, x.device());
 }
@@ -84,9 +86,9 @@ Statistics batch_statistics(const char* op, const Operand& x, const dist::Group&
 Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
                  const Statistics& statistics, double eps, bool relu) {
   const Tensor r = 1 / sqrt(statistics.variance + eps);
-  const Normalization norm{
-      array_of(statistics.mean), array_of(weight.defined() ? r * detach(weight).to(DType::f64) : r),
-      array_of(bias.defined() ? detach(bias).to(DType::f64) : zeros(r.shape(), like(r))), relu};
+  const Normalization norm{per_channel(statistics.mean),
+                           per_channel(weight.defined() ? r * constant(per_channel(weight)) : r),
+                           per_channel(bias.defined() ? bias : zeros(r.shape(), like(r))), relu};
   const Array y = channels_last_like(x);
   backend(x.device()).normalize(norm, as_rows(array_of(x)), as_rows(y));
 

@@ -22,7 +22,8 @@ struct Convolution {
   Size2d padding;
 };
 
-/// y = (x - mean) · scale + shift, and then perhaps a ReLU. The arrays are f64 [channels].
+/// y = (x - mean) · scale + shift, and then perhaps a ReLU. The arrays are contiguous f64
+/// [channels].
 struct Normalization {
   Array mean;
   Array scale;

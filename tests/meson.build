@@ -1,0 +1,61 @@
+doctest = dependency('doctest', required: get_option('tests'), include_type: 'system')
+if not doctest.found()
+  subdir_done()
+endif
+
+sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
+test_options = {
+  'dependencies': [weft_dep, doctest, json, threads, zlib],
+  'cpp_args': [
+    '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+    '-DWEFT_COMPILER="@0@ @1@"'.format(' '.join(cpp.cmd_array()), sanitize),
+    '-DWEFT_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    '-DWEFT_COMMAND_FOLDER="@0@"'.format(meson.project_build_root() / 'tools'),
+  ],
+  'override_options': ['optimization=0'],  # the work is in the library, and these compile faster
+  'implicit_include_directories': false,
+  'build_by_default': false,
+}
+support = static_library('support', 'support/main.cpp', 'support/support.cpp', kwargs: test_options)
+
+suites = {
+  'tensor': ['array', 'kernels', 'random'],
+  'autograd': ['engine', 'errors'],
+  'ops': ['ops'],
+  'dist': ['disagreement', 'promise'],
+  'nn': ['batch_norm', 'module'],
+  'losses': ['losses'],
+  'optim': ['optim'],
+  'io': ['safetensors'],
+  'datasets': ['augmentation', 'dataset'],
+  'training': ['training'],
+  'tools': ['docs', 'run', 'train'],
+}
+# These reach the kernels, so they also run on those that this machine would not choose.
+kernel_suites = ['tensor', 'ops', 'nn', 'optim', 'datasets']
+other_kernels = {'eigen': {'WEFT_CPU_ENGINE': 'eigen', 'WEFT_EXPECT_KERNELS': 'by Eigen'}}
+if onednn.found()
+  other_kernels += {'onednn': {'WEFT_CPU_ENGINE': 'onednn', 'WEFT_EXPECT_KERNELS': 'by oneDNN'}}
+endif
+if host_machine.cpu_family() == 'x86_64'
+  other_kernels += {'baseline': {'WEFT_CPU_ISA': 'baseline', 'WEFT_EXPECT_KERNELS': 'baseline'}}
+endif
+
+programs = []
+foreach name, stems : suites
+  test_sources = []
+  foreach stem : stems
+    test_sources += (name == 'ops' ? 'autograd' : name) / stem + '_test.cpp'
+  endforeach
+  program = executable('test-' + name, test_sources, link_with: support, kwargs: test_options)
+  programs += program
+  # Tests run side by side, so their threads must not spin.
+  waiting = {'OMP_WAIT_POLICY': 'passive'}
+  test(name, program, env: waiting, suite: name in kernel_suites ? 'kernels' : 'others',
+       depends: [kernels, weft_command, examples], timeout: 900)
+  foreach label, settings : name in kernel_suites ? other_kernels : {}
+    test(name + '-' + label, program, env: waiting + settings, suite: 'other-kernels',
+         depends: kernels, timeout: 900)
+  endforeach
+endforeach
+alias_target('test-programs', programs)

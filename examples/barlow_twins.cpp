@@ -1,0 +1,82 @@
+// Barlow Twins on Fashion-MNIST, written out by hand: the loss from plain ops, and the loop.
+//
+//   barlow_twins [STEPS]
+//   weft run -n 3 barlow_twins [STEPS]
+#include <weft/weft.h>
+
+#include <cstdio>
+#include <string>
+
+using namespace weft;
+
+namespace {
+
+// Every statistic goes through batch_mean or all_reduce, so it is that of the global batch, and the
+// tape knows how to take gradients back through it.
+Tensor standardized(const Tensor& z, const dist::Group& world) {
+  const Tensor centred = z - dist::batch_mean(z, world);
+  return centred / sqrt(dist::batch_mean(square(centred), world) + 1e-5);
+}
+
+Tensor barlow_twins(const Tensor& za, const Tensor& zb, double batch, const dist::Group& world) {
+  const Tensor a = standardized(za, world);
+  const Tensor b = standardized(zb, world);
+  const Tensor correlation = dist::all_reduce(matmul(transpose(a, 0, 1), b), world) / batch;
+  const Tensor diagonal = eye(correlation.shape()[0], like(correlation));
+  return sum(square(correlation - diagonal) * (diagonal + 0.05 * (1 - diagonal)));
+}
+
+void train(std::int64_t steps) {
+  constexpr std::int64_t batch = 128;
+  const dist::Group world = dist::init();
+  const datasets::Dataset data = datasets::load("fashion-mnist");
+  const Tensor images = data.train.images.to(world.device());
+  const datasets::Augmentation augmentation{.statistics = datasets::pixel_statistics(images)};
+
+  manual_seed(0);
+  nn::Sequential model;
+  nn::Sequential& encoder = model.add(nn::small_encoder(1, 28));
+  model.add(nn::Sequential{nn::Linear(256, 512, {.bias = false}), nn::BatchNorm(512), nn::ReLU(),
+                           nn::Linear(512, 256, {.bias = false})});
+  model.to(world.device());
+  model.replicate(world);
+  optim::AdamW optimizer(model.parameters(), {.weight_decay = 0.05});
+  const optim::WarmupCosine schedule{.lr = 3e-3, .steps = steps, .warmup_steps = steps / 20};
+
+  const std::int64_t steps_per_epoch = images.shape()[0] / batch;
+  const dist::Share mine = world.share(batch);
+  Tensor order;
+  for (std::int64_t step = 0; step < steps; ++step) {
+    const std::int64_t epoch = step / steps_per_epoch;
+    const std::int64_t first = step % steps_per_epoch * batch;
+    if (first == 0) order = datasets::shuffled(images.shape()[0], /*seed=*/0, epoch);
+    const Tensor samples = slice(order, 0, first + mine.begin, first + mine.end);
+
+    const Tensor z = model(datasets::augment(images, samples, augmentation, {.epoch = epoch}));
+    const std::int64_t n = mine.size();
+    const Tensor loss = barlow_twins(slice(z, 0, 0, n), slice(z, 0, n, 2 * n), batch, world);
+    optimizer.set_lr(schedule(step));
+    optimizer.step(optim::clip_by_norm(backward(loss), 100));
+    if (world.rank() == 0 && step % 50 == 0) {
+      std::printf("step %4d  loss %.2f\n", static_cast<int>(step), loss.item<double>());
+    }
+  }
+
+  world.leave();  // the rest needs no other rank
+  if (world.rank() > 0) return;
+  const auto embedded = [&](const datasets::Split& split) {
+    return training::Labelled{training::embed(encoder, split.images, augmentation.statistics),
+                              split.labels};
+  };
+  std::printf("kNN accuracy %.1f%%\n",
+              100 * training::knn_accuracy(embedded(data.train), embedded(data.test)));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  train(argc > 1 ? std::stol(argv[1]) : 1000);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

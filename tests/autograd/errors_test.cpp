@@ -1,0 +1,61 @@
+#include "tests/support/support.h"
+
+namespace weft::test {
+
+TEST_CASE("shapes that don't fit give an error with the op and the values") {
+  const Tensor x = zeros({32, 10});
+  const Tensor images = zeros({1, 3, 4, 4});
+  CHECK(error_of([&] {
+          matmul(x, zeros({12, 4}));
+        }) == "matmul: inner sizes must agree, got [32, 10] and [12, 4]");
+  CHECK(error_of([&] {
+          matmul(zeros({2, 1, 1}), zeros({3, 1, 1}));
+        }) == has("matmul", "[2]", "[3]"));
+  CHECK(error_of([&] { matmul(x, zeros({})); }) == has("matmul", "[]"));
+  CHECK(error_of([&] { x + zeros({3}); }) == has("add", "[32, 10]", "[3]"));
+  CHECK(error_of([&] { add_all({x, zeros({10})}); }) == has("add_all", "[32, 10]", "[10]"));
+  CHECK(error_of([&] { reshape(x, {7, 5}); }) == has("reshape", "[32, 10]", "[7, 5]"));
+  CHECK(error_of([&] { reshape(x, {-1, -1}); }) == has("reshape", "[-1, -1]"));
+  CHECK(error_of([&] { reshape(x, {7, -1}); }) == has("reshape", "[7, -1]"));
+  CHECK(error_of([&] { transpose(x, 0, 2); }) == has("transpose", "[32, 10]", "dimension 2"));
+  CHECK(error_of([&] { permute(x, {0, 0}); }) == has("permute", "[0, 0]"));
+  CHECK(error_of([&] { broadcast_to(x, {10}); }) == has("broadcast_to", "[32, 10]", "[10]"));
+  CHECK(error_of([&] { slice(x, 1, 4, 11); }) == has("slice", "4 to 11", "[32, 10]"));
+  CHECK(error_of([&] { sum(x, {1, -1}); }) == has("sum", "repeat", "[1, -1]"));
+  CHECK(error_of([&] { mean(x, 5); }) == has("mean", "dimension 5"));
+  CHECK(error_of([&] { cat({x, zeros({1, 9})}); }) == has("cat", "[32, 10]", "[1, 9]"));
+  CHECK(error_of([&] { cat({}); }) == has("cat", "at least one"));
+  CHECK(error_of([&] { conv2d(images, zeros({8, 2, 3, 3})); }) == has("conv2d", "[8, 2, 3, 3]"));
+  CHECK(error_of([&] { conv2d(images, zeros({8, 3, 5, 5})); }) == has("conv2d", "must fit"));
+  CHECK(error_of([&] { conv2d(images, images, {.stride = 0}); }) == has("conv2d", "stride", "0"));
+  CHECK(error_of([&] { x.item<float>(); }) == has("item", "[32, 10]"));
+  CHECK(error_of([&] { assign(variable(x), zeros({10})); }) == has("assign", "[10]", "[32, 10]"));
+}
+
+TEST_CASE("dtypes that don't fit give an error with the op and the values") {
+  const Tensor x = zeros({2, 2});
+  CHECK(error_of([&] { x* x.to(DType::f64); }) == has("multiply", "f32", "f64"));
+  CHECK(error_of([&] { matmul(x, x.to(DType::f64)); }) == has("matmul", "f32", "f64"));
+  CHECK(error_of([&] { exp(arange(3)); }) == has("exp", "floating", "i64"));
+  CHECK(error_of([&] { arange(3) / arange(3); }) == has("divide", "floating", "i64"));
+  CHECK(error_of([&] { arange(3) * 0.5; }) == has("multiply", "0.5", "i64"));
+  CHECK(error_of([&] { -x.to(DType::boolean); }) == has("negate", "bool"));
+  CHECK(error_of([&] { variable(arange(3)); }) == has("variable", "i64"));
+  CHECK(error_of([&] { index_select(x, 0, zeros({1})); }) == has("index_select", "i64", "f32"));
+  CHECK(error_of([&] { exp(Tensor()); }) == has("undefined"));
+}
+
+TEST_CASE("an index out of range is an error") {
+  const Tensor x = zeros({3, 2});
+  CHECK(error_of([&] {
+          index_select(x, 0, tensor<std::int64_t>({0, 3}));
+        }) == has("index_select", "index 3", "size 3"));
+  CHECK(error_of([&] {
+          gather(x, 1, tensor<std::int64_t>({0, 1, -1}, {3, 1}));
+        }) == has("gather", "index -1"));
+  CHECK(error_of([&] { gather(x, 1, reshape(arange(2), {2, 1})); }) == has("gather", "[2, 1]"));
+}
+
+static_assert(!std::is_convertible_v<double, Tensor> && !std::is_convertible_v<double, Operand>);
+
+}  // namespace weft::test

@@ -1,0 +1,231 @@
+// However the work is split, the gradient is that of one process. Every rank here is a real process
+// with data of its own.
+#include <cmath>
+#include <thread>
+
+#include "dist/reducer.h"
+#include "tests/support/support.h"
+
+namespace weft::test {
+namespace {
+
+/// One replicated weight w = 1, with x = 1 on rank 0 and x = 3 on rank 1.
+struct Standard {
+  explicit Standard(const dist::Group& world) : x(scalar(1 + 2 * world.rank())) {
+    dist::replicate({w}, world);
+  }
+  Tensor w = variable(scalar(1));
+  Tensor x;
+};
+
+std::uint64_t calls(const dist::Group& world) {
+  return dist::Reducer::of(world)->communicator().calls();
+}
+
+}  // namespace
+
+TEST_CASE("known faults 1 and 1b: a statistic's collective is on the tape") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Standard s(world);
+    const auto statistic = [&] { return dist::all_reduce(s.w * s.x, world) / 2; };
+    CHECK(backward(square(statistic()))[s.w].item<double>() == 8);
+    CHECK(backward(square(s.w * s.x) + square(statistic()))[s.w].item<double>() == 18);
+  });
+}
+
+TEST_CASE("known fault 1c: Barlow Twins standardises over the global batch") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Tensor a = rows_of(tensor<double>({0, 2, 4, 6}, {4, 1}), {2, 2}, world);
+    const Tensor b = rows_of(tensor<double>({2, 0, 6, 4}, {4, 1}), {2, 2}, world);
+    CHECK(gap(values(losses::barlow_twins(a, b, world, {.eps = 0})), {0.16}) < 1e-14);
+  });
+}
+
+TEST_CASE("known fault 5: clipping waits for the reduction") {
+  on_ranks({2}, [](const dist::Group& world) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      for (const bool reduce : {true, false}) {
+        const Tensor w = variable(zeros({2}, {.dtype = dtype}));
+        dist::replicate({w}, world);
+        const Tensor local = world.rank() == 0 ? tensor<double>({6, 0}) : tensor<double>({0, 8});
+        // Rank 1 is late inside its pass, so rank 0's gradient is still in flight when it clips.
+        const Tensor late = record(
+            "late", Source::current(), array_of(w), {w}, Save::nothing, [&](const Pullback& p) {
+              std::this_thread::sleep_for(std::chrono::milliseconds(100 * world.rank()));
+              return Contributions{p.gradient()};
+            });
+        const Gradients g = backward(sum(late * local.to(dtype)), {.reduce = reduce});
+        CHECK(gap(values(optim::clip_by_norm(g, 1)[w]), {0.6, 0.8}) <
+              (dtype == DType::f32 ? 1e-7 : 1e-15));
+        CHECK(optim::global_norm(g).item<double>() == 5);
+      }
+    }
+  });
+}
+
+TEST_CASE("known fault 34: a variance does not cancel in f32") {
+  on_ranks({2}, [](const dist::Group& world) {
+    nn::BatchNorm norm(1);
+    norm.replicate(world);
+    const Tensor y = norm(rows_of(tensor<float>({10000, 10001, 10002}, {3, 1}), {1, 2}, world));
+    const double spread = 1 / std::sqrt(2.0 / 3 + 1e-5);  // 1.2247
+    CHECK(gap(values(dist::all_gather(y, world)), {-spread, 0, spread}) < 1e-6);
+  });
+}
+
+TEST_CASE("a gather's rule sums every rank's gradient, and parameters on both sides agree") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Tensor bare = variable(ones({1}, f64));
+    const Tensor upstream = tensor<double>({1, 2}) * (world.rank() == 0 ? 1 : 10);
+    CHECK(vjp(dist::all_gather(bare, world), upstream)[bare].item<double>() ==
+          11 * (1 + world.rank()));
+
+    const Standard s(world);
+    const Standard after(world);
+    const Gradients g = backward(after.w * sum(dist::all_gather(reshape(s.w * s.x, {1}), world)));
+    CHECK(g[s.w].item<double>() == 4);
+    CHECK(g[after.w].item<double>() == 4);
+  });
+}
+
+TEST_CASE("batch_mean and accumulate weigh unequal and empty shares by their items") {
+  on_ranks({2, 3}, [](const dist::Group& world) {
+    const Tensor w = Standard(world).w;
+    const Tensor items = rows_of(tensor<double>({4, 1, 1, 1}), {1, 3, 0}, world);
+    CHECK(backward(dist::batch_mean(w * items, world))[w].item<double>() == 1.75);
+
+    Gradients total;
+    total.accumulate(backward(mean(w * items), {.reduce = false}),
+                     static_cast<double>(items.size()));
+    CHECK(error_of([&] { total[w]; }) == has("still this rank's share"));
+    CHECK(reduce(total)[w].item<double>() == 1.75);
+    optim::SGD({w}, {.lr = 1}).step(total);
+    CHECK(w.item<double>() == -0.75);
+  });
+}
+
+TEST_CASE("collectives move any dtype, layout and size") {
+  on_ranks({1, 2, 3}, [](const dist::Group& world) {
+    const double ranks = world.size();
+    for (const std::int64_t width : {0, 1, 3, 50'001}) {
+      for (const DType dtype : {DType::f32, DType::f64, DType::i64}) {
+        const Tensor x = transpose(reshape(arange(2 * width), {width, 2}), 0, 1).to(dtype);
+        CHECK(gap(dist::all_reduce(x * (1 + world.rank()), world), x * (ranks * (ranks + 1) / 2)) ==
+              0);
+      }
+      const std::vector<std::int64_t> rows{2, 0, 3};
+      const std::int64_t total = world.size() < 3 ? 2 : 5;
+      const Tensor whole = reshape(arange(total * width), {total, width}).to(DType::f64);
+      const Tensor mine = variable(rows_of(whole, rows, world));
+      const Tensor joined = dist::all_gather(mine, world);
+      CHECK(gap(joined, whole) == 0);
+      CHECK(gap(vjp(joined, whole)[mine], mine * ranks) == 0);
+    }
+  });
+}
+
+TEST_CASE("the encoder's gradients and buffers are those of one process, on any split") {
+  on_ranks({2, 3, 4}, [](const dist::Group& world) {
+    const std::vector<std::vector<std::int64_t>> splits{{1, 6}, {4, 0, 3}, {1, 1, 1, 0}};
+    const std::vector<std::int64_t>& rows = splits[world.size() - 2];
+    const std::int64_t batch = world.size() == 4 ? 3 : 7;
+    manual_seed(world.rank());  // only replicate makes the ranks' weights equal
+    nn::Sequential split = nn::small_encoder(1, 28);
+    split.to(DType::f64);
+    split.replicate(world);
+    nn::Sequential whole = split.clone();
+
+    manual_seed(0);
+    const Tensor a = randn({batch, 1, 28, 28}, f64);
+    const Tensor b = a + randn(a.shape(), f64);
+    const Tensor labels = (256 * rand({batch})).to(DType::i64);
+    const auto loss_of = [&](nn::Module& model, const dist::Group& group,
+                             const std::vector<std::int64_t>& shares) {
+      const Tensor za = model(rows_of(a, shares, group));
+      const Tensor zb = model(rows_of(b, shares, group));
+      const Tensor twins = losses::barlow_twins(za, zb, group);
+      return twins + losses::cross_entropy(za, rows_of(labels, shares, group), group);
+    };
+    const Tensor expected = loss_of(whole, {}, {batch});
+    const Tensor loss = loss_of(split, world, rows);
+    CHECK(gap(loss, expected) < 1e-12);
+    CHECK(gap(named(backward(loss), split), named(backward(expected), whole)) < 1e-10);
+    CHECK(gap(split.state_dict(), whole.state_dict()) < 1e-12);
+
+    const std::uint64_t before = calls(world);
+    backward(loss);
+    CHECK(calls(world) == before);
+  });
+}
+
+TEST_CASE("second derivatives cross ranks too") {
+  on_ranks({3}, [](const dist::Group& world) {
+    manual_seed(0);
+    const Tensor data = randn({5, 2}, f64);
+    const Tensor weights = randn({5, 2}, f64);
+    const auto curvature = [&](const dist::Group& group, const std::vector<std::int64_t>& rows) {
+      const Tensor x = variable(rows_of(data, rows, group));
+      const Tensor y = dist::all_gather(tanh(nn::standardize(x, group)), group);
+      const Tensor loss = sum(square(y) * weights) / group.size();
+      const Tensor slope = vjp(loss, scalar(1), {.differentiable = true})[x];
+      return dist::all_gather(backward(sum(square(slope)))[x], group);
+    };
+    CHECK(gap(curvature(world, {2, 0, 3}), curvature({}, {5})) < 1e-11);
+  });
+}
+
+TEST_CASE("tapes may differ: ranks reach other parameters, in another order, around a collective") {
+  on_ranks({2}, [](const dist::Group& world) {
+    // Each is a bucket of its own, or larger than one.
+    const auto big = [](DType dtype) { return variable(ones({700'000}, {.dtype = dtype})); };
+    const Tensor a = big(DType::f64);
+    const Tensor b = big(DType::f32);
+    const Tensor rare = big(DType::f64);
+    const Tensor unused = variable(scalar(1));
+    dist::replicate({rare, a, unused, b}, world);
+    const auto first_of = [](const Tensor& x) { return sum(slice(x, 0, 0, 1)).to(DType::f64); };
+
+    // L0 = 5b·s and L1 = (7a + rare)·s, with s = 2a + 3b.
+    const bool first = world.rank() == 0;
+    const Tensor s = dist::all_reduce(first ? 2 * first_of(a) : 3 * first_of(b), world);
+    const Gradients g = backward(s * (first ? 5 * first_of(b) : 7 * first_of(a) + first_of(rare)));
+    const Gradients later = backward(first_of(a) + first_of(b) + first_of(rare));
+    CHECK(sum(later[a]).item<double>() == 1);  // and it must not have reused g's buckets
+    CHECK(sum(g[a]).item<double>() == (13 * 2 + 7 * 5) / 2.0);
+    CHECK(sum(g[b]).item<double>() == (13 * 3 + 5 * 5) / 2.0);
+    CHECK(sum(g[rare]).item<double>() == 5 / 2.0);
+    CHECK_FALSE(g.contains(unused));
+  });
+}
+
+TEST_CASE("a bucket starts while backward still runs") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Tensor early = variable(ones({1'000'000}));
+    const Tensor late = variable(ones({1'000'000}));
+    dist::replicate({early, late}, world);
+    std::uint64_t at_first_layer = 0;
+    const Tensor hidden = record("first layer", Source::current(), array_of(early), {early},
+                                 Save::nothing, [&](const Pullback& p) {
+                                   at_first_layer = calls(world);
+                                   return Contributions{p.gradient()};
+                                 });
+    const std::uint64_t before = calls(world);
+    backward(sum(hidden * late));
+    CHECK(at_first_layer == before + 2);  // the agreement, and the last layer's bucket
+    CHECK(calls(world) == before + 3);
+  });
+}
+
+TEST_CASE("synchronisation survives a conversion, a load, and a call of a child") {
+  on_ranks({2}, [](const dist::Group& world) {
+    nn::Sequential model{nn::Linear(1, 1, {.bias = false})};
+    model.replicate(world);
+    model.to(DType::f64);
+    model.to(world.device());
+    model.load_state_dict({{"0.weight", ones({1, 1})}});
+    const Tensor loss = sum(model[0](full({1, 1}, 1 + 2 * world.rank(), f64)));
+    CHECK(backward(loss)[model.parameters()[0]].item<double>() == 2);
+  });
+}
+
+}  // namespace weft::test

@@ -1,0 +1,89 @@
+#include <cmath>
+
+#include "tests/support/support.h"
+
+namespace weft::test {
+namespace {
+
+template <class Optimizer>
+void compare(const std::string& name, const auto& options) {
+  const NamedTensors expected = under(fixture("training"), "optimizers/");
+  for (const auto& [dtype, tolerance] : {std::pair{DType::f64, 1e-14}, {DType::f32, 1e-6}}) {
+    for (const bool transposed : {false, true}) {  // then weight and gradient differ in layout
+      INFO(name);
+      const Tensor start = expected.at("start").to(dtype);
+      const Tensor w = variable(transposed ? transpose(start, 0, 1) : start);
+      Optimizer optimizer({w}, options);
+      for (int step = 0; step < 5; ++step) {
+        const Tensor g =
+            reshape(slice(expected.at("gradients"), 0, step, step + 1), start.shape()).to(dtype);
+        const Tensor flipped = transpose(g, 0, 1);
+        optimizer.step(vjp(w, transposed ? tensor(values(flipped), flipped.shape()).to(dtype) : g));
+      }
+      CHECK(gap(transposed ? transpose(w, 0, 1) : w, expected.at(name)) < tolerance);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("SGD and AdamW follow torch.optim") {
+  compare<optim::SGD>("sgd", optim::SGDOptions{.lr = 0.1});
+  compare<optim::SGD>("sgd with momentum",
+                      optim::SGDOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01});
+  compare<optim::AdamW>("adamw", optim::AdamWOptions{});
+  compare<optim::AdamW>("adamw with settings", optim::AdamWOptions{0.1, 0.8, 0.9, 1e-3, 0.2});
+}
+
+TEST_CASE("a step moves a tied weight once, an unused one not at all, and no earlier copy") {
+  const Tensor w = variable(scalar(1));
+  const Tensor unused = variable(scalar(1));
+  const Tensor anchor = detach(w);
+  optim::SGD({w, w, unused}, {.lr = 0.25, .weight_decay = 1}).step(backward(w));
+  CHECK(w.item<double>() == 0.5);
+  CHECK(unused.item<double>() == 1);
+  CHECK(anchor.item<double>() == 1);
+}
+
+TEST_CASE("a group keeps its own decay, and its share of a changing rate") {
+  const Tensor a = variable(scalar(4));
+  const Tensor b = variable(scalar(4));
+  optim::SGD sgd({a, b}, {.weight_decay = 0.5});
+  sgd.add_group({b}, {.lr_scale = 0.5, .weight_decay = 0});
+  sgd.set_lr(1);
+  sgd.step(backward(a + b));
+  CHECK(a.item<double>() == 1);
+  CHECK(b.item<double>() == 3.5);
+}
+
+TEST_CASE("clipping scales all gradients together, and only above the limit") {
+  const Tensor a = variable(zeros({1}));
+  const Tensor b = variable(scalar(0));
+  const Gradients g = backward(3 * sum(a).to(DType::f64) + 4 * b);
+  CHECK(optim::global_norm(g).item<double>() == 5);
+  CHECK(optim::clip_by_norm(g, 2.5)[a].item<double>() == 1.5);
+  CHECK(optim::clip_by_norm(g, 2.5)[b].item<double>() == 2);
+  CHECK(optim::clip_by_norm(g, 6)[b].item<double>() == 4);
+  CHECK(g[b].item<double>() == 4);
+  CHECK(optim::clip_by_norm(backward(0 * b), 1)[b].item<double>() == 0);
+  // The square of this is beyond f32.
+  CHECK(gap(values(optim::clip_by_norm(backward(1e30 * sum(a)), 1)[a]), {1}) < 1e-6);
+}
+
+TEST_CASE("the schedule warms up, and then follows a cosine") {
+  const optim::WarmupCosine schedule{.lr = 2, .steps = 10, .warmup_steps = 4};
+  const Values rates{schedule(0), schedule(3), schedule(4), schedule(6), schedule(7), schedule(10)};
+  CHECK(gap(rates, {0.5, 2, 2, 1.5, 1, 0}) < 1e-15);
+  CHECK(optim::WarmupCosine{.lr = 2, .steps = 1}(0) == 2);
+}
+
+TEST_CASE("settings that make no sense are errors") {
+  const Tensor w = variable(scalar(1));
+  CHECK(error_of([&] { optim::SGD({w}, {.lr = -1}); }) == has("lr", "-1"));
+  CHECK(error_of([&] { optim::SGD({w}, {.lr = NAN}); }) == has("lr", "nan"));
+  CHECK(error_of([&] { optim::AdamW({w}, {.beta2 = 1}); }) == has("beta2"));
+  CHECK(error_of([&] { optim::SGD({w * 2}); }) == has("needs a variable"));
+  CHECK(error_of([&] { optim::clip_by_norm(backward(w), 0); }) == has("limit", "0"));
+}
+
+}  // namespace weft::test

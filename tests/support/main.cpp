@@ -1,0 +1,43 @@
+// The tests' main, which is also the main of each rank that `on_ranks` starts.
+#define DOCTEST_CONFIG_IMPLEMENT
+#include "dist/launch.h"
+#include "tests/support/support.h"
+
+namespace weft::test {
+namespace {
+
+std::string program;
+bool ran_as_rank = false;
+
+bool is_rank() { return std::getenv(dist::rank_variable) != nullptr; }
+
+}  // namespace
+
+void on_ranks(const std::vector<int>& sizes, const std::function<void(const dist::Group&)>& body,
+              dist::InitOptions options) {
+  if (is_rank()) {
+    ran_as_rank = true;
+    const dist::Group world = dist::init(options);
+    INFO("on rank ", world.rank(), " of ", world.size());
+    body(world);
+    world.leave();
+    return;
+  }
+  std::string filter = "--test-case=";
+  for (const char letter : std::string_view(doctest::getContextOptions()->currentTest->m_name)) {
+    filter += letter == ',' ? '?' : letter;  // a comma would end the filter
+  }
+  for (const int size : sizes) {
+    CAPTURE(size);
+    CHECK(dist::launch({{program, filter, "--minimal"}, size}) == 0);
+  }
+}
+
+}  // namespace weft::test
+
+int main(int argc, char** argv) {
+  using namespace weft::test;
+  program = argv[0];
+  const int status = doctest::Context(argc, argv).run();
+  return is_rank() && !ran_as_rank ? 1 : status;
+}

@@ -1,0 +1,186 @@
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "tests/tools/command.h"
+
+namespace weft::test {
+namespace {
+
+using Json = nlohmann::json;
+
+/// A folder with a small data set in data/.
+struct Workspace : TemporaryFolder {
+  Workspace() { write_dataset(*this / "data", 64); }
+
+  Outcome succeeds(const std::string& script) const {
+    Outcome outcome = shell(*this, script);
+    INFO(script, "\n", outcome.errors);
+    REQUIRE(outcome.status == 0);
+    return outcome;
+  }
+
+  Json summary(const std::string& run) const {
+    return Json::parse(read_file(*this / run + "/summary.json"));
+  }
+
+  Values metric(const std::string& run, const std::string& key) const {
+    std::ifstream file(*this / run + "/metrics.jsonl");
+    Values all;
+    for (std::string line; std::getline(file, line);) all.push_back(Json::parse(line).at(key));
+    return all;
+  }
+
+  /// Checks each step's loss and gradient norm, relatively.
+  void check_same_steps(const std::string& run, const std::string& other, std::size_t steps) const {
+    for (const char* key : {"loss", "grad_norm"}) {
+      const Values a = metric(run, key);
+      const Values b = metric(other, key);
+      REQUIRE(a.size() == steps);
+      REQUIRE(b.size() == steps);
+      for (std::size_t i = 0; i < steps; ++i) CHECK(gap(Values{a[i]}, {b[i]}) < 1e-9);
+    }
+  }
+
+  NamedTensors encoder(const std::string& run) const {
+    return io::load_safetensors(*this / run + "/encoder.safetensors");
+  }
+};
+
+const std::string brief = "weft train --data data --batch 16 --steps 6 ";
+
+}  // namespace
+
+TEST_CASE("1, 2 and 3 ranks take the same path on Fashion-MNIST") {
+  const Workspace here;
+  const auto weights = [&](const std::string& run) {  // the running variances would set the scale
+    NamedTensors parameters;
+    for (const auto& [name, value] : here.encoder(run)) {
+      if (name.find("running") == std::string::npos) parameters.add(name, value);
+    }
+    return parameters;
+  };
+  const std::string train = "weft train --dtype f64 --batch 37 --steps 10 --no-eval";
+  here.succeeds(train + " --out 1");
+  for (const std::string ranks : {"2", "3"}) {
+    std::string command = train;
+    here.succeeds(command.append(" --ranks ").append(ranks).append(" --out ").append(ranks));
+    here.check_same_steps("1", ranks, 10);
+    CHECK(gap(weights("1"), weights(ranks)) < 1e-9);
+    CHECK(gap(here.encoder("1"), here.encoder(ranks)) < 1e-9);
+    CHECK(here.summary(ranks)["settings"]["threads"] ==
+          std::max(1, available_cores() / std::stoi(ranks)));
+  }
+}
+
+TEST_CASE("4 ranks share a batch of 3") {
+  const Workspace here;
+  const std::string train = "weft train --dtype f64 --batch 3 --steps 1 --no-eval";
+  here.succeeds(train + " --out 1 && " + train + " --ranks 4 --out 4");
+  here.check_same_steps("1", "4", 1);
+}
+
+TEST_CASE("a run writes its folder and its scores, and eval repeats them") {
+  const Workspace here;
+  const std::string out = here.succeeds(brief + "--ranks 2").out;
+  CHECK(out == has("step 6/6", "loss", "images/s", "left", "Trained encoder", "Untrained encoder",
+                   "Raw pixels"));
+  CHECK(out.find('\r') == std::string::npos);
+  CHECK(here.metric("runs/001", "step") == Values{1, 2, 3, 4, 5, 6});
+  CHECK(here.metric("runs/001", "epoch") == Values{1, 1, 1, 1, 2, 2});
+  CHECK(here.metric("runs/001", "lr")[1] == optim::WarmupCosine{.lr = 3e-3, .steps = 6}(1));
+  const Json summary = here.summary("runs/001");
+  CHECK(summary["format_version"] == 1);
+  CHECK(summary["status"] == "finished");
+  CHECK(summary["scores"]["pixels"]["knn"] == 1);
+  CHECK_NOTHROW(nn::small_encoder(1, 12).load_state_dict(here.encoder("runs/001")));
+
+  const std::string again = here.succeeds("cd runs && weft eval 001").out;
+  CHECK(out == has(again.substr(again.find("Test accuracy"))));
+  here.succeeds(brief + "--no-eval");
+  CHECK_FALSE(here.summary("runs/002").contains("scores"));
+}
+
+TEST_CASE("training sees no label") {
+  const Workspace here;
+  here.succeeds(brief + "--out with && rm data/train-labels* data/t10k* && " + brief +
+                "--no-eval --out without");
+  CHECK(gap(here.encoder("with"), here.encoder("without")) == 0);
+}
+
+TEST_CASE("an earlier run is replaced only when asked, and never one that is still going") {
+  const Workspace here;
+  const std::string train = brief + "--no-eval --out run ";
+  here.succeeds(train);
+  const NamedTensors first = here.encoder("run");
+  CHECK(refusal(here, train + "--seed 1") == has("--out run", "--overwrite"));
+  CHECK(refusal(here, train + "--ranks 2") == has("--out run", "--overwrite"));
+  CHECK(refusal(here, "flock run/metrics.jsonl " + train + "--overwrite") == has("still going"));
+  CHECK(gap(here.encoder("run"), first) == 0);
+  here.succeeds("echo mine > run/notes && " + train + "--seed 1 --overwrite");
+  CHECK(gap(here.encoder("run"), first) > 0);
+  CHECK(here.metric("run", "step").size() == 6);
+  CHECK(here.succeeds("ls run").out == "encoder.safetensors\nmetrics.jsonl\nnotes\nsummary.json\n");
+}
+
+TEST_CASE("known fault 35: a run stops when it diverges, and destroys nothing") {
+  const Workspace here;
+  here.succeeds(brief + "--no-eval --out run");
+  const NamedTensors good = here.encoder("run");
+  for (const char* flags : {"", "--ranks 3", "--steps 1"}) {
+    const Outcome outcome = shell(here, brief + "--out run --overwrite --lr 1e30 " + flags);
+    const std::size_t logged = here.metric("run", "loss").size();  // which parses every line
+    CHECK(outcome.status == 1);
+    CHECK(logged < 6);
+    CHECK(outcome.errors ==
+          has("diverged at step " +
+              std::to_string(flags == std::string("--steps 1") ? 1 : logged + 1)));
+    CHECK(here.summary("run")["status"] == "failed");
+    CHECK_FALSE(std::filesystem::exists(here / "run/encoder.safetensors"));
+    CHECK(gap(here.encoder("run/overwritten-run"), good) == 0);
+  }
+}
+
+TEST_CASE("unusable flags give status 2, and one line with the flag and the way out") {
+  const Workspace here;
+  CHECK(refusal(here, "weft train --epoch 3") == has("'--epoch'", "weft train --help"));
+  CHECK(refusal(here, "weft trian") == has("'trian'", "weft --help"));
+  CHECK(refusal(here, "weft") == has("train, eval, run or doctor"));
+  CHECK(refusal(here, "weft train --epochs 1 --steps 1") == has("--epochs", "--steps"));
+  CHECK(refusal(here, "weft train --dtype f16") == has("--dtype", "f32"));
+  CHECK(refusal(here, "weft train --device cuda") == has("--device cuda", "use the cpu"));
+  for (const std::string flag :
+       {"--batch 0", "--batch 1", "--batch many", "--ranks 0", "--threads -1", "--seed -1",
+        "--steps 99999999999999999999", "--lr nan", "--lr -1", "--method other"}) {
+    CHECK(refusal(here, brief + flag) == has(flag.substr(0, flag.find(' '))));
+  }
+  for (const char* ranks : {"--ranks 1", "--ranks 3"}) {
+    CHECK(refusal(here, brief + "--batch 65 " + ranks) == has("--batch 65", "64 or less"));
+    CHECK(refusal(here, brief + "--out data/t10k-labels-idx1-ubyte/run " + ranks) == has("--out"));
+  }
+  CHECK(refusal(here, "WORLD_SIZE=2 " + brief) == has("WORLD_SIZE", "weft run"));
+  CHECK(refusal(here, "WEFT_CPU_ISA=mmx " + brief) == has("WEFT_CPU_ISA", "mmx"));
+  CHECK_FALSE(std::filesystem::exists(here / "runs"));
+}
+
+TEST_CASE("unusable files give status 2, and one line with the file and the way out") {
+  const Workspace here;
+  here.succeeds(brief + "--no-eval --out run");
+  CHECK(refusal(here, "weft train --data nowhere") == has("'nowhere'", "fashion-mnist"));
+  CHECK(refusal(here, "weft eval nowhere") == has("nowhere/summary.json", "weft train"));
+  CHECK(refusal(here, "weft eval run --data fashion-mnist") == has("--data", "28, 28", "12, 12"));
+  CHECK(refusal(here, "truncate -s 999 run/encoder.safetensors && weft eval run") ==
+        has("encoder.safetensors", "cut off"));
+  CHECK(refusal(here,
+                "sed -i 's/\"format_version\": 1/\"format_version\": 2/' run/summary.json && weft "
+                "eval run") == has("summary.json", "version 2"));
+  CHECK(refusal(here, "rm data/t10k-labels* && " + brief) == has("t10k-labels", "--no-eval"));
+  CHECK(refusal(here, "truncate -s 99 data/train-images* && " + brief + "--ranks 2") ==
+        has("train-images", "cut off"));
+}
+
+TEST_CASE("doctor describes the build and the machine") {
+  CHECK(Workspace().succeeds("weft doctor").out ==
+        has(version(), describe(Device::cpu()), "Gloo", "60000"));
+}
+
+}  // namespace weft::test
