@@ -40,7 +40,7 @@ includes = include_directories('.')
 
 config = configuration_data()
 config.set_quoted('WEFT_VERSION', meson.project_version())
-config.set10('WEFT_HAS_ONEDNN', onednn.found())
+config.set('WEFT_HAS_ONEDNN', onednn.found().to_string())
 config.set_quoted('WEFT_BUILD', '@0@, @1@ @2@, @3@ oneDNN, sanitizers: @4@'.format(
   get_option('buildtype'), cpp.get_id(), cpp.version(), onednn.found() ? 'with' : 'without',
   get_option('b_sanitize')))

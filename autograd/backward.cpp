@@ -125,7 +125,8 @@ class Pass {
     }
     for (auto& [peers, plan] : plans) {
       plan.where = where;
-      plan.reduces = options_.reduce;
+      plan.action = options_.reduce ? "backward" : "backward without reducing";
+      result_.spans_ranks |= options_.reduce || !plan.collectives.empty();
       exchanges_[peers] = peers->open(plan);
     }
   }
@@ -161,7 +162,7 @@ class Pass {
     if (const Placement* placement = reduced_placement(node)) {
       exchanges_.at(placement->peers)->offer(placement->slot, array_of(node.gradient));
       node.gradient = {};
-    } else {
+    } else if (!node.record->variable || !node.record->variable->is_anchor) {
       result_.put({node.record, node.gradient, placement_of(*node.record) != nullptr, {}});
     }
   }

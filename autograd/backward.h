@@ -14,8 +14,8 @@ struct BackwardOptions {
 /// The gradient of a loss of one element, for every variable that it depends on.
 ///
 /// Across ranks, the objective is the mean of the ranks' losses, and every rank must call this.
-/// Calling it again returns the same gradients and computes nothing, until one of the variables is
-/// written; after that it is an error.
+/// Calling it again, whatever the options, returns the same gradients and computes nothing, until
+/// one of the variables is written; after that it is an error.
 Gradients backward(const Operand& loss, BackwardOptions options = {});
 
 struct VjpOptions {

@@ -17,7 +17,10 @@ struct GradientTable {
   std::set<std::uint64_t> passes;
   /// The items that it is the mean of, if it was accumulated.
   std::optional<double> count;
-  /// See `Plan`. It is emptied once the ranks have compared it.
+  /// Whether other ranks' losses went into it, through a reduction or a collective. Its count is
+  /// then that of all ranks' items, and else that of this rank's.
+  bool spans_ranks = false;
+  /// The counts that spanned ranks when they were accumulated, until the ranks have compared them.
   std::vector<double> shared_counts;
 
   void put(GradientEntry entry) {
@@ -28,6 +31,11 @@ struct GradientTable {
   static const GradientTable& of(const Gradients& gradients);
   static Gradients make(GradientTable table);
 };
+
+/// `reduce`, as a part of `action`. It also joins the ranks that share `variables` when this rank
+/// has no gradient for any of those, since the others may have.
+Gradients reduce_for(const char* action, const Gradients& gradients,
+                     const std::vector<Tensor>& variables, Source where);
 
 /// Null for anything but a variable that other ranks hold too.
 const Placement* placement_of(const Record& target);

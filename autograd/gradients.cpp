@@ -87,55 +87,36 @@ void Gradients::accumulate(const Gradients& other, double count) {
         common, offered.passes.size());
   }
   if (!held.count && !held.passes.empty()) {
-    fail("accumulate: the total came from backward(), so it has no count; start from Gradients()");
+    fail(
+        "accumulate: the total came from backward() or reduce(), so it has no count; start from "
+        "Gradients()");
   }
 
-  GradientTable total{{}, held.passes, held.count.value_or(0) + count, held.shared_counts};
+  if (!held.passes.empty() && held.spans_ranks != offered.spans_ranks) {
+    fail(
+        "accumulate: some of these gradients hold other ranks' losses and some only this rank's, "
+        "so their counts cannot be compared; reduce() the local ones first");
+  }
+
+  const double total_count = held.count.value_or(0) + count;
+  GradientTable total{{}, held.passes, total_count, offered.spans_ranks, held.shared_counts};
   total.passes.insert(offered.passes.begin(), offered.passes.end());
-  const double share = count == 0 ? 0 : count / (held.count.value_or(0) + count);
+  const double share = count == 0 ? 0 : count / total_count;
   add_share(total, held, 1 - share);
   add_share(total, offered, share);
-
-  const bool was_reduced = std::any_of(
-      offered.entries.begin(), offered.entries.end(),
-      [](auto& item) { return placement_of(*item.second.target) && !item.second.is_local; });
-  if (was_reduced) total.shared_counts.push_back(count);
+  if (offered.spans_ranks) total.shared_counts.push_back(count);
   total.shared_counts.insert(total.shared_counts.end(), offered.shared_counts.begin(),
                              offered.shared_counts.end());
   *this = GradientTable::make(std::move(total));
 }
 
-Gradients reduce(const Gradients& gradients, Source where) {
-  const GradientTable& table = GradientTable::of(gradients);
-  ByPeers<std::vector<const GradientEntry*>> local;
-  for (const auto& [number, entry] : table.entries) {
-    const Placement* placement = placement_of(*entry.target);
-    if (placement == nullptr) continue;
-    if (entry.is_local) local[placement->peers].push_back(&entry);
-    if (!table.shared_counts.empty()) local.try_emplace(placement->peers);
+Gradients Gradients::only(const std::vector<Tensor>& variables) const {
+  GradientTable chosen = GradientTable::of(*this);
+  chosen.entries.clear();
+  for (const Tensor& variable : variables) {
+    if (const GradientEntry* entry = find(*this, variable)) chosen.put(*entry);
   }
-  if (local.empty()) return gradients;
-
-  GradientTable reduced = table;
-  reduced.shared_counts.clear();
-  for (const auto& [peers, entries] : local) {
-    Plan plan{where, true, {}, {}, table.count.value_or(1), table.shared_counts};
-    for (const GradientEntry* entry : entries) {
-      if (entry->value.is_tracked()) {
-        fail(
-            "reduce: the gradient of shape {} is differentiable, and a reduction would cut it off "
-            "its tape",
-            entry->value.shape());
-      }
-      plan.gradients.push_back({placement_of(*entry->target)->slot, 0});
-    }
-    const std::unique_ptr<Exchange> exchange = peers->open(plan);
-    for (const GradientEntry* entry : entries) {
-      exchange->offer(placement_of(*entry->target)->slot, array_of(entry->value));
-    }
-    for (GradientEntry& entry : exchange->finish()) reduced.put(std::move(entry));
-  }
-  return GradientTable::make(std::move(reduced));
+  return GradientTable::make(std::move(chosen));
 }
 
 }  // namespace weft

@@ -18,9 +18,13 @@ class Gradients {
   /// Throws if the gradient is absent, or is still only this rank's share.
   Tensor operator[](const Tensor& variable) const;
 
+  /// Those of the gradients that belong to `variables`.
+  Gradients only(const std::vector<Tensor>& variables) const;
+
   /// Makes this the mean of all that were offered so far, weighted by their `count`s of items.
   /// A gradient that is absent from some counts as zero there. A backward pass that is offered
   /// twice counts once; a total that holds only some of the same passes is an error.
+  /// The count is of all ranks' items if the pass reduced or ran a collective, else of this rank's.
   void accumulate(const Gradients& other, double count);
 
  private:

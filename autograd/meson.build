@@ -21,6 +21,7 @@ sources += files(
   'ops/matmul.cpp',
   'ops/reductions.cpp',
   'ops/views.cpp',
+  'reduce.cpp',
   'tape.cpp',
   'tensor.cpp',
   'variable.cpp',

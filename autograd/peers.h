@@ -37,15 +37,13 @@ struct Plan {
   };
 
   Source where;
-  /// False if the pass leaves gradients local; it then offers none.
-  bool reduces = true;
+  /// What the rank is doing, in words, with all else that must be the same on every rank.
+  std::string action;
   /// The collectives whose rules it will run, in that order.
   std::vector<const Record*> collectives;
   std::vector<Gradient> gradients;
   /// This rank's weight in the mean over ranks.
   double weight = 1;
-  /// The weights of gradients that were accumulated after their reduction. All ranks must agree.
-  std::vector<double> shared_counts;
 };
 
 /// The communication of one backward pass.

@@ -16,7 +16,7 @@ Tensor Cell::make(Array value, std::shared_ptr<Record> record, bool is_variable)
   return x;
 }
 
-const Shape& Tensor::shape() const { return array_of(*this).shape(); }
+const Shape& Tensor::shape() const& { return array_of(*this).shape(); }
 std::int64_t Tensor::size() const { return array_of(*this).size(); }
 DType Tensor::dtype() const { return array_of(*this).dtype(); }
 Device Tensor::device() const { return array_of(*this).device(); }

@@ -24,7 +24,9 @@ class Tensor {
   Tensor() = default;
   bool defined() const { return cell_ != nullptr; }
 
-  const Shape& shape() const;
+  const Shape& shape() const&;
+  /// A temporary's shape is a copy, so that a loop over `f(x).shape()` is safe.
+  Shape shape() const&& { return shape(); }
   int ndim() const { return shape().size(); }
   /// The number of elements.
   std::int64_t size() const;

@@ -39,7 +39,7 @@ void forget_on_write(Record& leaf, const std::shared_ptr<Memory>& memory) {
   memories.push_back(memory);
 }
 
-void mutate(const Tensor& variable, const std::function<void(Array&)>& change) {
+const Array& mutate(const Tensor& variable) {
   Record& leaf = *leaf_of("mutate", variable);
   Cell& cell = Cell::of(variable);
   {
@@ -51,8 +51,14 @@ void mutate(const Tensor& variable, const std::function<void(Array&)>& change) {
   }
   cell.memory = nullptr;  // a variable that was itself a loss is now a new loss
   if (cell.value.is_shared()) cell.value = cell.value.clone();
-  change(cell.value);
-  leaf.output = cell.value.outline();
+  return cell.value;
+}
+
+void replace_array(const Tensor& variable, const Array& array) {
+  mutate(variable);
+  Cell& cell = Cell::of(variable);
+  cell.value = array;
+  cell.record->output = array.outline();
 }
 
 void assign(const Tensor& variable, const Tensor& value) {
@@ -60,8 +66,8 @@ void assign(const Tensor& variable, const Tensor& value) {
   if (value.shape() != variable.shape()) {
     fail("assign: shapes must agree, got {} for a variable of {}", value.shape(), variable.shape());
   }
-  const Array source = array_of(value);
-  mutate(variable, [&](Array& elements) { copy_into(source, elements); });
+  const Array source = array_of(value);  // held first, in case it is the variable's own memory
+  copy_into(source, mutate(variable));
 }
 
 }  // namespace weft

@@ -19,6 +19,8 @@ struct Memory {
 /// The part of a leaf's record that only a leaf has.
 struct Variable {
   bool trainable = true;
+  /// Exists only to make a value tracked. A pass runs as far as this, but reports no gradient.
+  bool is_anchor = false;
   Placement placement;
   std::vector<std::weak_ptr<Memory>> memories;
 };
@@ -29,9 +31,11 @@ const std::shared_ptr<Record>& leaf_of(std::string_view op, const Tensor& variab
 /// Has the next write to `leaf` empty `memory`.
 void forget_on_write(Record& leaf, const std::shared_ptr<Memory>& memory);
 
-/// The door: lets `change` write a variable's elements in place, or replace them with an array of
-/// the same shape. If any other value shares the memory, `change` gets a copy. A variable's array
-/// never has gaps.
-void mutate(const Tensor& variable, const std::function<void(Array&)>& change);
+/// The one door: a variable's array, for a kernel to write now. If any other value shares the
+/// memory, the variable first gets a copy of its own. The array has no gaps.
+const Array& mutate(const Tensor& variable);
+
+/// Gives a variable another array of its shape and layout, of any dtype and on any device.
+void replace_array(const Tensor& variable, const Array& array);
 
 }  // namespace weft

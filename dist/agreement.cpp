@@ -61,14 +61,9 @@ void compare_collectives(Communicator& communicator, const Plan& plan, const Mes
 }  // namespace
 
 Agreement agree(Communicator& communicator, const Plan& plan) {
-  std::string what = plan.reduces ? "backward" : "backward without reducing";
-  if (!plan.shared_counts.empty()) {
-    what = fmt::format("use reduced gradients that were accumulated with counts {}",
-                       fmt::join(plan.shared_counts, ", "));
-  }
   const Message mine(plan);
   std::vector<Message> messages;
-  for (const auto& bytes : communicator.all_gather_bytes({what, to_string(plan.where)},
+  for (const auto& bytes : communicator.all_gather_bytes({plan.action, to_string(plan.where)},
                                                          std::as_bytes(std::span(mine.words)))) {
     messages.emplace_back(bytes);
   }

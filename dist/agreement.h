@@ -14,8 +14,9 @@ struct Agreement {
     bool is_reached_here = false;
   };
 
-  /// The variables that any rank reaches, by slot.
-  std::map<std::int64_t, Gradient> gradients;
+  /// The variables that any rank reaches, by slot. The last comes first, as it tends to in
+  /// backward.
+  std::map<std::int64_t, Gradient, std::greater<>> gradients;
   /// This rank's weight in the mean over ranks: 1/N, unless ranks accumulated different counts.
   double share = 0;
 };

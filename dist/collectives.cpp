@@ -20,7 +20,9 @@ void check_rows(const char* op, const Tensor& x) {
 /// In a differentiable pass this tracks it on all, so that they record the same collectives.
 Operand tracked_alike(const Pullback& p, Source where) {
   if (!Recording::is_on() || p.gradient().is_tracked()) return {p.gradient(), where};
-  return {variable(p.gradient()), where};
+  const Tensor anchor = variable(p.gradient());
+  Cell::of(anchor).record->variable->is_anchor = true;
+  return {anchor, where};
 }
 
 // Sums the ranks' x, and keeps this rank's rows. dx = all_gather(g)

@@ -244,6 +244,7 @@ std::vector<std::int64_t> Communicator::sum_in_place(const Call& call, const Arr
   if (bytes_of(x).size() <= inline_bytes) {
     const Replies replies = compare(call, bytes_of(x));
     std::vector<const std::byte*> terms;
+    terms.reserve(size_);
     for (const Bytes& payload : replies.payloads) terms.push_back(payload.data());
     add_up(terms, x);
     return replies.counts;

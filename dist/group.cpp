@@ -79,7 +79,8 @@ Group init(InitOptions options) {
                      size_variable, rank_variable, rendezvous_variable);
   }
   static std::atomic<std::uint64_t> groups = 0;
-  return Reducer::group({folder, groups++, *rank, *size, timeout});
+  return Reducer::group(
+      std::make_shared<Reducer>(Rendezvous{folder, groups++, *rank, *size, timeout}));
 }
 
 }  // namespace weft::dist

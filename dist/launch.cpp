@@ -201,6 +201,7 @@ class Job {
     std::stable_partition(failures_.begin(), failures_.end(),
                           [](const auto& failure) { return failure.second.si_code != CLD_EXITED; });
     std::vector<std::string> causes;
+    causes.reserve(failures_.size());
     for (const auto& [rank, info] : failures_) {
       causes.push_back(info.si_code == CLD_EXITED
                            ? fmt::format("rank {} exited with status {}", rank, info.si_status)

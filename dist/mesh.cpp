@@ -120,6 +120,7 @@ Mesh::Mesh(const Rendezvous& rendezvous) : timeout_(rendezvous.timeout) {
     // Connecting can succeed on some ranks only, so each greets all the others.
     std::vector<std::byte> greetings(rendezvous.size);
     std::vector<std::span<std::byte>> in;
+    in.reserve(greetings.size());
     for (std::byte& greeting : greetings) in.emplace_back(&greeting, 1);
     const std::vector<std::span<const std::byte>> out(rendezvous.size, in[rendezvous.rank]);
     exchange(out, in, Clock::now() + timeout_);

@@ -54,6 +54,7 @@ class Buckets final : public Exchange {
 
   std::vector<GradientEntry> finish() override {
     std::vector<GradientEntry> entries;
+    entries.reserve(members_.size());
     for (const auto& [slot, member] : members_) {
       entries.push_back(
           {member.leaf, constant(place_of(member)), false, buckets_[member.bucket].arrival});
@@ -122,9 +123,9 @@ class Buckets final : public Exchange {
 
 }  // namespace
 
-Group Reducer::group(const Rendezvous& rendezvous) {
+Group Reducer::group(const std::shared_ptr<Peers>& peers) {
   Group group;
-  group.state_ = std::make_shared<Reducer>(rendezvous);
+  group.state_ = std::dynamic_pointer_cast<Reducer>(peers);
   return group;
 }
 
@@ -136,17 +137,16 @@ void Reducer::add(const std::shared_ptr<Record>& leaf) {
 std::unique_ptr<Exchange> Reducer::open(const Plan& plan) {
   const Agreement agreement = agree(communicator_, plan);
   auto buckets = std::make_unique<Buckets>(communicator_, plan.where, agreement.share);
-  // Backward tends to reach parameters in the reverse of their order.
-  for (auto gradient = agreement.gradients.rbegin(); gradient != agreement.gradients.rend();
-       ++gradient) {
-    const std::shared_ptr<Record> leaf = slots_.at(gradient->first).lock();
+
+  for (const auto& [slot, gradient] : agreement.gradients) {
+    const std::shared_ptr<Record> leaf = slots_.at(slot).lock();
     if (!leaf) {
       fail(
           "backward at {}: another rank has a gradient for replicated variable {}, which rank {} "
           "has destroyed",
-          to_string(plan.where), gradient->first, communicator_.rank());
+          to_string(plan.where), slot, communicator_.rank());
     }
-    buckets->add(leaf, gradient->first, gradient->second);
+    buckets->add(leaf, slot, gradient);
   }
   buckets->start_ready();
   return buckets;

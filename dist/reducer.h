@@ -14,7 +14,8 @@ class Reducer final : public Peers, public std::enable_shared_from_this<Reducer>
   explicit Reducer(const Rendezvous& rendezvous)
       : communicator_(rendezvous), age_(rendezvous.group) {}
 
-  static Group group(const Rendezvous& rendezvous);
+  /// The group with this state, which for null is a group of one.
+  static Group group(const std::shared_ptr<Peers>& peers);
   /// Null for a group of one.
   static const std::shared_ptr<Reducer>& of(const Group& group) { return group.state_; }
 

@@ -2,7 +2,8 @@
 #include <weft/autograd/ops.h>
 #include <weft/nn/batch_norm.h>
 
-#include "autograd/tape.h"
+#include "autograd/variable.h"
+#include "dist/reducer.h"
 #include "nn/normalize.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -47,7 +48,12 @@ Tensor BatchNorm::apply(const Operand& x, bool relu) {
   }
 
   const Operand input = with_channels_last(x);
-  const Statistics batch = batch_statistics("BatchNorm", input, group());
+  // A weight that was replicated as a bare variable brings its group with it.
+  const bool by_weight = group().size() == 1 && weight.is_variable();
+  const dist::Group ranks =
+      by_weight ? dist::Reducer::group(leaf_of("BatchNorm", weight)->variable->placement.peers)
+                : group();
+  const Statistics batch = batch_statistics("BatchNorm", input, ranks);
   Tensor y = normalize(input, weight, bias, batch, options_.eps, relu);
   if (batch.count > 0) {
     assign(num_batches_tracked, num_batches_tracked + 1);

@@ -2,6 +2,7 @@
 #include <weft/nn/module.h>
 
 #include <set>
+#include <typeinfo>
 
 #include "autograd/seed_scope.h"
 #include "autograd/variable.h"
@@ -108,7 +109,7 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
     const Tensor& variable = *entry.variable;
     const Tensor converted = conversion(detach(variable));
     if (converted.dtype() == variable.dtype() && converted.device() == variable.device()) continue;
-    mutate(variable, [&](Array& value) { value = array_of(converted); });
+    replace_array(variable, array_of(converted));
   }
 }
 
@@ -124,6 +125,7 @@ void Module::to(Device device) {
 void Module::replicate(const dist::Group& group, Source where) {
   const Members all = members();
   std::vector<Tensor> variables;
+  variables.reserve(all.entries_.size());
   for (const Members::Entry& entry : all.entries_) variables.push_back(*entry.variable);
   dist::replicate(each_once(variables), group, where);
   for (Module* module : all.modules_) module->group_ = group;
@@ -137,9 +139,19 @@ std::unique_ptr<Module> Module::make_blank() const {
   fail("clone: a module inside this one cannot be cloned; derive it from nn::Cloneable");
 }
 
+std::unique_ptr<Module> Module::blank_of(const Module& original) {
+  std::unique_ptr<Module> blank = original.make_blank();
+  if (const Module& built = *blank; typeid(built) != typeid(original)) {
+    fail(
+        "clone: a module derives from a cloneable one, and its clone would be only that; derive it "
+        "from nn::Cloneable, and hold the other as a child");
+  }
+  return blank;
+}
+
 std::unique_ptr<Module> Module::copy_of(const Module& original) {
   const SeedScope scope(0);  // the blank's random weights must not move the program's sequence
-  std::unique_ptr<Module> copy = original.make_blank();
+  std::unique_ptr<Module> copy = blank_of(original);
   const Members from = original.members();
   const Members to = copy->members();
   const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };

@@ -37,8 +37,6 @@ class Members {
 class Module {
  public:
   Module() = default;
-  Module(Module&&) = default;
-  Module& operator=(Module&&) = default;
   virtual ~Module() = default;
 
   Tensor operator()(const Operand& x);
@@ -71,6 +69,10 @@ class Module {
   bool is_training() const { return is_training_; }
 
  protected:
+  // Not public, or assigning to a `Module&` would compile, and move only this part of a layer.
+  Module(Module&&) = default;
+  Module& operator=(Module&&) = default;
+
   virtual void declare(Members& /*members*/) {}
 
   /// The group that this module was replicated over, or a group of one.
@@ -81,7 +83,7 @@ class Module {
   /// A module like `original`, with variables of its own that hold the same values.
   static std::unique_ptr<Module> copy_of(const Module& original);
   /// A module built as `original` was, whatever its values.
-  static std::unique_ptr<Module> blank_of(const Module& original) { return original.make_blank(); }
+  static std::unique_ptr<Module> blank_of(const Module& original);
 
  private:
   friend class Members;

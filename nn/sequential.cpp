@@ -17,6 +17,15 @@ bool is_exactly(const Module& module) {
 
 }  // namespace
 
+Module& Sequential::append(std::unique_ptr<Module> layer) {
+  if (group().size() > 1) {
+    fail(
+        "Sequential: a layer that is added after replicate() would not be synchronised; add it "
+        "before");
+  }
+  return *layers_.emplace_back(std::move(layer));
+}
+
 Module& Sequential::operator[](std::size_t index) {
   if (index >= size()) fail("Sequential: index {} is out of range for {} layers", index, size());
   return *layers_[index];

@@ -5,6 +5,7 @@
 namespace weft::nn {
 
 /// Modules in a row, named "0", "1" and so on. A `BatchNorm` and a `ReLU` after it run as one op.
+/// Braces around a single `Sequential` move it, as C++ has it; `add` nests it.
 class Sequential : public Cloneable<Sequential> {
  public:
   Sequential() = default;
@@ -13,10 +14,10 @@ class Sequential : public Cloneable<Sequential> {
     (add(std::forward<Layers>(layers)), ...);
   }
 
-  /// Takes the layer over, and returns it in its new place.
+  /// Takes the layer over, and returns it in its new place. Add layers before `replicate`.
   template <std::derived_from<Module> Layer>
   Layer& add(Layer layer) {
-    return static_cast<Layer&>(*layers_.emplace_back(std::make_unique<Layer>(std::move(layer))));
+    return static_cast<Layer&>(append(std::make_unique<Layer>(std::move(layer))));
   }
 
   std::size_t size() const { return layers_.size(); }
@@ -29,6 +30,8 @@ class Sequential : public Cloneable<Sequential> {
   void declare(Members& members) override;
 
  private:
+  Module& append(std::unique_ptr<Module> layer);
+
   std::vector<std::unique_ptr<Module>> layers_;
 };
 

@@ -7,17 +7,41 @@
 #include "tensor/fail.h"
 
 namespace weft::optim {
+namespace {
+
+/// The entries in an order that all ranks share, so that their norms have the same bits.
+std::vector<const GradientEntry*> in_shared_order(const GradientTable& table) {
+  std::map<std::pair<std::uint64_t, std::int64_t>, const GradientEntry*> replicated;
+  std::vector<const GradientEntry*> ordered;
+  for (const auto& [number, entry] : table.entries) {
+    if (const Placement* placement = placement_of(*entry.target)) {
+      replicated[{placement->peers->age(), placement->slot}] = &entry;
+    } else {
+      ordered.push_back(&entry);
+    }
+  }
+  if (!replicated.empty() && !ordered.empty()) {
+    fail(
+        "global_norm: the variable of shape {} is not replicated but others are, so each rank "
+        "would get another norm; replicate it, or leave it out with only()",
+        ordered.front()->value.shape());
+  }
+  for (const auto& [place, entry] : replicated) ordered.push_back(entry);
+  return ordered;
+}
+
+}  // namespace
 
 Tensor global_norm(const Gradients& gradients, Source where) {
   const Gradients reduced = reduce(gradients, where);
   Tensor total;
-  for (const auto& [number, entry] : GradientTable::of(reduced).entries) {
-    if (is_recorded(entry.value)) {
+  for (const GradientEntry* entry : in_shared_order(GradientTable::of(reduced))) {
+    if (is_recorded(entry->value)) {
       fail(
           "global_norm: has no gradient, but is given differentiable gradients; compute their norm "
           "with ops, or call it under NoGrad");
     }
-    const Array& gradient = array_of(entry.wait());
+    const Array& gradient = array_of(entry->wait());
     const Tensor squares = constant(reduce("global_norm", formulas::SumOfSquares{}, gradient,
                                            row_major(gradient.ndim()), DType::f64)
                                         .reshape({}));

@@ -5,7 +5,8 @@
 
 namespace weft::optim {
 
-/// The Euclidean norm of all the gradients together, as an f64 scalar on their device.
+/// The Euclidean norm of all the gradients together, as an f64 scalar on their device. Their
+/// variables must all be replicated, or none.
 Tensor global_norm(const Gradients& gradients, Source where = Source::current());
 
 /// The gradients times limit / max(norm, limit), so that their norm is at most `limit`.

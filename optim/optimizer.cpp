@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "autograd/gradient_table.h"
 #include "autograd/variable.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
@@ -17,9 +18,9 @@ void check_setting(const char* name, double value, double below = INFINITY) {
 }
 
 /// `x` with the dtype, device and layout of `parameter`. It is a copy only if it has to be.
-Tensor matching(const Tensor& parameter, const Tensor& x) {
+Array matching(const Tensor& parameter, const Tensor& x) {
   const Array& model = array_of(parameter);
-  return constant(array_of(x).to(model.device()).to(model.dtype()).laid_out(model.memory_order()));
+  return array_of(x).to(model.device()).to(model.dtype()).laid_out(model.memory_order());
 }
 
 }  // namespace
@@ -53,18 +54,28 @@ void Optimizer::set_lr(double lr) {
 }
 
 void Optimizer::step(const Gradients& gradients, Source where) {
-  const Gradients reduced = reduce(gradients, where);
+  std::vector<Tensor> parameters;
+  parameters.reserve(slots_.size());
+  for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
+  const Gradients reduced = reduce_for("step", gradients, parameters, where);
+
   std::vector<std::pair<Slot*, Tensor>> arrived;
   for (Slot& slot : slots_) {
     if (reduced.contains(slot.parameter)) arrived.emplace_back(&slot, reduced[slot.parameter]);
   }
   for (const auto& [slot, gradient] : arrived) {
     const Tensor& parameter = slot->parameter;
-    while (slot->state.size() < state_size_)
-      slot->state.push_back(zeros(parameter.shape(), like(parameter)));
-    for (Tensor& state : slot->state) state = matching(parameter, state);
+    while (slot->state.size() < state_size_) {
+      const Array blank = matching(parameter, zeros(parameter.shape(), like(parameter)));
+      slot->state.push_back(variable(constant(blank), {.trainable = false}));
+    }
+    for (const Tensor& state : slot->state) {  // the parameter may have been converted or moved
+      if (state.dtype() == parameter.dtype() && state.device() == parameter.device()) continue;
+      replace_array(state, matching(parameter, state));
+    }
     ++slot->steps;
-    update(*slot, matching(parameter, gradient));
+    const NoGrad no_grad;
+    update(*slot, constant(matching(parameter, gradient)));
   }
 }
 
@@ -76,10 +87,8 @@ SGD::SGD(const std::vector<Tensor>& parameters, SGDOptions options)
 
 void SGD::update(const Slot& slot, const Tensor& gradient) {
   const formulas::SgdUpdate formula{lr() * slot.lr_scale, momentum_, slot.weight_decay};
-  const Array velocity = slot.state.empty() ? Array() : array_of(slot.state[0]);
-  mutate(slot.parameter, [&](const Array& weight) {
-    backend(weight.device()).update(formula, weight, array_of(gradient), velocity);
-  });
+  const Array velocity = slot.state.empty() ? Array() : mutate(slot.state[0]);
+  backend(gradient.device()).update(formula, mutate(slot.parameter), array_of(gradient), velocity);
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, AdamWOptions options)
@@ -99,11 +108,9 @@ void AdamW::update(const Slot& slot, const Tensor& gradient) {
       .decay = 1 - rate * slot.weight_decay,
       .step_size = rate / (1 - std::pow(options_.beta1, steps)),
       .root_unbias = 1 / std::sqrt(1 - std::pow(options_.beta2, steps))};
-  mutate(slot.parameter, [&](const Array& weight) {
-    backend(weight.device())
-        .update(formula, weight, array_of(gradient), array_of(slot.state[0]),
-                array_of(slot.state[1]));
-  });
+  backend(gradient.device())
+      .update(formula, mutate(slot.parameter), array_of(gradient), mutate(slot.state[0]),
+              mutate(slot.state[1]));
 }
 
 }  // namespace weft::optim

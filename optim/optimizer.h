@@ -16,8 +16,6 @@ struct GroupOptions {
 /// What all optimizers do. A parameter that is listed twice is stepped once.
 class Optimizer {
  public:
-  Optimizer(Optimizer&&) = default;
-  Optimizer& operator=(Optimizer&&) = default;
   virtual ~Optimizer() = default;
 
   /// Updates the parameters that have a gradient. It first finishes any reduction across ranks, so
@@ -31,6 +29,9 @@ class Optimizer {
   void set_lr(double lr);
 
  protected:
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+
   /// One parameter, and what the optimizer keeps for it.
   struct Slot {
     Tensor parameter;
@@ -40,11 +41,12 @@ class Optimizer {
     std::vector<Tensor> state = {};
   };
 
-  /// Each parameter gets `state_size` tensors of state, which start as zeros.
+  /// Each parameter gets `state_size` variables of state, which start as zeros.
   Optimizer(const std::vector<Tensor>& parameters, double lr, double weight_decay,
             std::size_t state_size);
 
-  /// The gradient and the state have the parameter's dtype, device and layout.
+  /// Changes the parameter and its state with `assign`. It runs under `NoGrad`. The gradient and
+  /// the state have the parameter's dtype, device and layout.
   virtual void update(const Slot& slot, const Tensor& gradient) = 0;
 
  private:

@@ -23,6 +23,11 @@ struct Floating {};
 /// must not branch.
 struct Transcendental : Floating {};
 
+/// Unlike std::isnan, it leaves an integer an integer.
+WEFT_PORTABLE bool is_nan(auto x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 struct Negate {
   WEFT_PORTABLE auto operator()(auto x) const { return -x; }
 };
@@ -60,7 +65,7 @@ struct Divide : Floating {
   WEFT_PORTABLE auto operator()(auto a, auto b) const { return a / b; }
 };
 struct Maximum {  // NaN wins
-  WEFT_PORTABLE auto operator()(auto a, auto b) const { return a > b || a != a ? a : b; }
+  WEFT_PORTABLE auto operator()(auto a, auto b) const { return a > b || is_nan(a) ? a : b; }
 };
 struct WherePositive : Floating {
   WEFT_PORTABLE auto operator()(auto x, auto gate) const { return gate <= 0 ? 0 : x; }
@@ -99,7 +104,7 @@ WEFT_PORTABLE To convert(From x) {
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     constexpr To low = std::numeric_limits<To>::lowest();
     constexpr To high = std::numeric_limits<To>::max();
-    if (x != x) return 0;
+    if (is_nan(x)) return 0;
     if (x <= static_cast<From>(low)) return low;
     return x >= static_cast<From>(high) ? high : static_cast<To>(x);
   } else {

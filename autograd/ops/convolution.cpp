@@ -14,7 +14,7 @@ using Parts = std::vector<Tensor>;  // input, weight, output
 
 Array compute(Part unknown, const Shape& shape, const Parts& parts, ConvolutionOptions options) {
   const Tensor& known = parts[unknown == Part::input ? 1 : 0];
-  const Array out = Array::empty(shape, channels_last(4), known.dtype(), known.device());
+  Array out = Array::empty(shape, channels_last(4), known.dtype(), known.device());
   const auto array = [&](Part part) {
     return part == unknown ? out
                            : array_of(parts[static_cast<int>(part)]).laid_out(channels_last(4));

@@ -13,7 +13,8 @@ Shape completed(Shape shape, const Shape& from) {
   shape[dim] = 1;
   const bool is_known = std::all_of(shape.begin(), shape.end(), [](auto size) { return size > 0; });
   if (!is_known || from.elements() % shape.elements() != 0) {
-    fail("reshape: no one size for the -1 turns {} into {}", from, asked);
+    fail("reshape: no one size for the -1 turns {} into {}{}", from, asked,
+         from.elements() == 0 ? "; flatten() works on zero rows" : "");
   }
   shape[dim] = from.elements() / shape.elements();
   return shape;

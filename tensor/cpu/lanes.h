@@ -29,7 +29,7 @@ struct Lanes {
 
   /// Eigen's exp and log clamp their arguments, so lanes outside [low, high] take `exact`.
   Lanes mend(Lanes result, T low, T high, const auto& exact) const {
-    const auto is_outside = [&](Index i) { return !((values[i] >= low) & (values[i] <= high)); };
+    const auto is_outside = [&](Index i) { return !(values[i] >= low && values[i] <= high); };
     int outside = 0;
 #pragma omp simd reduction(| : outside)
     for (Index i = 0; i < count; ++i) outside |= static_cast<int>(is_outside(i));

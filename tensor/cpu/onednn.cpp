@@ -1,5 +1,6 @@
 // Convolutions and large matrix products through oneDNN 2.6 or 3.x.
 #include <array>
+#include <cstring>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
@@ -12,6 +13,12 @@ namespace {
 
 using Part = Convolution::Part;
 using Tag = dnnl::memory::format_tag;
+
+#if defined(__x86_64__)
+constexpr bool has_tuned_gemm = true;
+#else
+constexpr bool has_tuned_gemm = false;
+#endif
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -59,7 +66,8 @@ std::optional<Plan> make_plan(const Convolution& c, Part unknown) {
                              padding};
   const auto finish = [&](const auto& chosen, const dnnl::memory::desc& weight,
                           std::array<int, 3> roles) -> std::optional<Plan> {
-    if (std::string_view(chosen.impl_info_str()).starts_with("ref")) return std::nullopt;
+    // Its reference kernels, such as "gemm:ref", are slower than Eigen.
+    if (std::strstr(chosen.impl_info_str(), "ref") != nullptr) return std::nullopt;
     const dnnl::memory::desc ours = describe(c.weight, Tag::ohwi);
     const bool out = unknown == Part::weight;
     const dnnl::reorder::primitive_desc reorder(engine(), out ? weight : ours, engine(),
@@ -136,7 +144,7 @@ std::string version() {
 
 bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out) {
   constexpr Index large = Index{64} * 64 * 64;
-  if (out.rows * out.columns * a.columns < large) return false;
+  if (!has_tuned_gemm || out.rows * out.columns * a.columns < large) return false;
   const auto flag = [](const Matrix<float>& m) { return m.is_row_major() ? 'N' : 'T'; };
   const auto step = [](const Matrix<float>& m) {
     return m.is_row_major() ? m.row_step : m.column_step;

@@ -56,6 +56,7 @@ TEST_CASE("an index out of range is an error") {
   CHECK(error_of([&] { gather(x, 1, reshape(arange(2), {2, 1})); }) == has("gather", "[2, 1]"));
 }
 
+static_assert(!std::is_reference_v<decltype(Tensor().shape())>);
 static_assert(!std::is_convertible_v<double, Tensor> && !std::is_convertible_v<double, Operand>);
 
 }  // namespace weft::test

@@ -100,14 +100,27 @@ TEST_CASE("ranks must agree on whether to reduce, and on the counts of reduced g
             dist::replicate({w}, group);
             backward(dist::all_reduce(w, group), {.reduce = last});
           }) == has("without reducing"));
+    for (const bool reduce : {true, false}) {
+      CHECK(error_in([&](const dist::Group& group, bool last) {
+              const Tensor w = variable(ones({1}));
+              dist::replicate({w}, group);
+              Gradients total;
+              total.accumulate(backward(dist::batch_mean(w * 2, group), {.reduce = reduce}), 1);
+              total.accumulate(backward(dist::batch_mean(w * 3, group), {.reduce = reduce}),
+                               last ? 2 : 1);
+              optim::SGD({w}).step(total);
+            }) == has("need global counts", "counts 1, 1", "counts 1, 2"));
+    }
+  });
+}
+
+TEST_CASE("a rank whose loss reaches nothing shared is found at that step") {
+  on_ranks({2}, [](const dist::Group&) {
     CHECK(error_in([](const dist::Group& group, bool last) {
             const Tensor w = variable(scalar(1));
             dist::replicate({w}, group);
-            Gradients total;
-            total.accumulate(backward(w * 2), 1);
-            total.accumulate(backward(w * 3), last ? 2 : 1);
-            optim::SGD({w}).step(total);
-          }) == has("counts 1, 1", "counts 1, 2"));
+            optim::SGD({w}).step(backward(2 * (last ? variable(w) : w)));
+          }) == has("rank 0 calls backward", "rank 1 calls step"));
   });
 }
 

@@ -99,8 +99,51 @@ TEST_CASE("batch_mean and accumulate weigh unequal and empty shares by their ite
                      static_cast<double>(items.size()));
     CHECK(error_of([&] { total[w]; }) == has("still this rank's share"));
     CHECK(reduce(total)[w].item<double>() == 1.75);
+    const Gradients global = backward(dist::batch_mean(w * items, world), {.reduce = false});
+    CHECK(error_of([&] { total.accumulate(global, 4); }) == has("counts cannot be compared"));
+    CHECK(error_of([&] { reduce(total).accumulate(global, 4); }) == has("no count"));
     optim::SGD({w}, {.lr = 1}).step(total);
     CHECK(w.item<double>() == -0.75);
+  });
+}
+
+TEST_CASE("a rank with no micro-batch still takes each step") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Standard s(world);
+    optim::SGD sgd({s.w}, {.lr = 1});
+    for (int step = 0; step < 3; ++step) {
+      Gradients total;
+      if (step != 2 * world.rank()) total.accumulate(backward(s.w * s.x, {.reduce = false}), 1);
+      sgd.step(total);
+    }
+    CHECK(s.w.item<double>() == 1 - 3 - 2 - 1);
+  });
+}
+
+TEST_CASE("a gradient penalty across ranks adds nothing to the norm, and local variables may not") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Standard s(world);
+    const Tensor x = variable(reshape(s.x, {1}));
+    const Tensor loss = dist::batch_mean(s.w * x, world);
+    const Tensor slope = vjp(loss, scalar(1), {.with_respect_to = {x}, .differentiable = true})[x];
+    const Gradients penalty = backward(sum(square(slope)));  // w²
+    CHECK(penalty.size() == 1);
+    CHECK(optim::global_norm(penalty).item<double>() == 2);
+
+    const Gradients mixed = backward(sum(s.w * x));
+    CHECK(error_of([&] { optim::clip_by_norm(mixed, 1); }) ==
+          has("[1] is not replicated", "only()"));
+    CHECK(optim::global_norm(mixed.only({s.w})).item<double>() == 2);
+  });
+}
+
+TEST_CASE("a batch norm follows its replicated weight, and a layer cannot be added too late") {
+  on_ranks({2}, [](const dist::Group& world) {
+    nn::Sequential model{nn::BatchNorm(1, {.eps = 0})};
+    dist::replicate(model.parameters(), world);
+    CHECK(values(model(full({2, 1}, world.rank()))) == Values(2, 2 * world.rank() - 1));
+    model.replicate(world);
+    CHECK(error_of([&] { model.add(nn::Linear(1, 1)); }) == has("after replicate"));
   });
 }
 

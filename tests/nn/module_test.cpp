@@ -32,6 +32,8 @@ std::string names(const NamedTensors& tensors) {
 static_assert(!std::is_copy_constructible_v<nn::Linear> &&
               !std::is_copy_constructible_v<nn::Sequential>);
 static_assert(!std::is_constructible_v<nn::Sequential, nn::Linear&>);
+static_assert(!std::is_assignable_v<nn::Module&, nn::Linear> &&
+              std::is_move_assignable_v<nn::Linear>);
 
 TEST_CASE("a network trains as it does in PyTorch, under the same names") {
   const NamedTensors expected = under(fixture("training"), "model/");
@@ -94,6 +96,15 @@ TEST_CASE("a clone has its own variables, with the same values, ties and mode") 
   optim::SGD(copy.parameters(), {.lr = 1}).step(backward(sum(copy(x)) + sum(model(x))));
   CHECK(values(copy(x)) != before);
   CHECK(values(model(x)) == before);
+}
+
+TEST_CASE("a clone that would lose a subclass is refused") {
+  struct Doubled : nn::ReLU {
+    Tensor forward(const Tensor& x) override { return 2 * relu(x); }
+  };
+  nn::Sequential model{nn::BatchNorm(1, {.eps = 0}), Doubled()};
+  CHECK(values(model(tensor<float>({0, 1}, {2, 1}))) == Values{0, 2});  // not fused away either
+  CHECK(error_of([&] { model.clone(); }) == has("clone", "nn::Cloneable"));
 }
 
 TEST_CASE("loading is strict, and changes nothing when it fails") {

@@ -56,6 +56,23 @@ TEST_CASE("a group keeps its own decay, and its share of a changing rate") {
   CHECK(b.item<double>() == 3.5);
 }
 
+TEST_CASE("a user's optimizer keeps state, which follows its parameter to another dtype") {
+  struct Summing : optim::Optimizer {
+    explicit Summing(const std::vector<Tensor>& parameters) : Optimizer(parameters, 1, 0, 1) {}
+    void update(const Slot& slot, const Tensor& gradient) override {
+      assign(slot.state[0], slot.state[0] + gradient);
+      assign(slot.parameter, slot.parameter - lr() * slot.state[0]);
+    }
+  };
+  nn::Linear layer(1, 1, {.bias = false});
+  assign(layer.weight, zeros({1, 1}));
+  Summing optimizer(layer.parameters());
+  optimizer.step(backward(sum(layer.weight)));
+  layer.to(DType::f64);
+  optimizer.step(backward(sum(layer.weight)));
+  CHECK(layer.weight.item<double>() == -3);
+}
+
 TEST_CASE("clipping scales all gradients together, and only above the limit") {
   const Tensor a = variable(zeros({1}));
   const Tensor b = variable(scalar(0));

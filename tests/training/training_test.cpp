@@ -68,7 +68,7 @@ TEST_CASE("the same seed and thread count give the same bits, and another seed d
 }
 
 TEST_CASE("training lowers the loss, and a steady step asks the system for no memory") {
-  training::Trainer trainer(first_images(100), {.epochs = 10, .batch = 32});
+  training::Trainer trainer(first_images(400), {.epochs = 10});
   CHECK(trainer.steps() == 30);
   const double first = trainer.step().loss;
   for (int step = 1; step < 10; ++step) trainer.step();
