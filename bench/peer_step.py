@@ -80,7 +80,7 @@ def augment(images: Tensor) -> Tensor:
     return x.sub_(0.2860).div_(0.3530).contiguous(memory_format=torch.channels_last)
 
 
-def barlow_twins(a: Tensor, b: Tensor, weight: float = 0.05) -> Tensor:
+def barlow_twins(a: Tensor, b: Tensor, weight: float = 0.025) -> Tensor:
     a, b = (functional.batch_norm(z, None, None, training=True) for z in (a, b))
     c = a.T @ b / len(a)
     diagonal = c.diagonal()
@@ -94,7 +94,7 @@ def losses(compiled: bool) -> Iterator[float]:
     model = make_model()
     parameters = list(model.parameters())
     groups = [
-        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": 0.05},
+        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": 0.2},
         {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, fused=True)
@@ -108,7 +108,7 @@ def losses(compiled: bool) -> Iterator[float]:
         for rows in torch.randperm(len(images)).split(BATCH)[: len(images) // BATCH]:
             cosine = (1 + math.cos(math.pi * (step - warmup) / (STEPS - warmup))) / 2
             for group in optimizer.param_groups:
-                group["lr"] = 3e-3 * ((step + 1) / warmup if step < warmup else cosine)
+                group["lr"] = 6e-3 * ((step + 1) / warmup if step < warmup else cosine)
             loss = forward(augment(images[rows.repeat(2)]))
             optimizer.zero_grad()
             loss.backward()

@@ -3,6 +3,7 @@
 #include <weft/datasets/dataset.h>
 #include <weft/datasets/idx.h>
 
+#include "autograd/tape.h"
 #include "tensor/fail.h"
 #include "tensor/philox.h"
 
@@ -78,11 +79,12 @@ Dataset load(const std::string& name_or_path, LoadOptions options) {
 Tensor shuffled(std::int64_t count, std::uint64_t seed, std::int64_t epoch) {
   if (count < 0) fail("shuffled: the count must not be negative, got {}", count);
   const RandomKey key = RandomKey(seed, Purpose::shuffling)[epoch];
-  std::vector<std::int64_t> order = arange(count).to_vector<std::int64_t>();
+  Tensor result = arange(count);
+  auto* order = array_of(result).data<std::int64_t>();
   // Fisher and Yates. std::shuffle would differ from one standard library to the next.
   for (std::int64_t i = count - 1; i > 0; --i)
     std::swap(order[i], order[key.bits(i).low % (i + 1)]);
-  return tensor(order);
+  return result;
 }
 
 }  // namespace weft::datasets

@@ -23,7 +23,7 @@ Tensor barlow_twins(const Tensor& za, const Tensor& zb, double batch, const dist
   const Tensor b = standardized(zb, world);
   const Tensor correlation = dist::all_reduce(matmul(transpose(a, 0, 1), b), world) / batch;
   const Tensor diagonal = eye(correlation.shape()[0], like(correlation));
-  return sum(square(correlation - diagonal) * (diagonal + 0.05 * (1 - diagonal)));
+  return sum(square(correlation - diagonal) * (diagonal + 0.025 * (1 - diagonal)));
 }
 
 void train(std::int64_t steps) {
@@ -40,8 +40,8 @@ void train(std::int64_t steps) {
                            nn::Linear(512, 256, {.bias = false})});
   model.to(world.device());
   model.replicate(world);
-  optim::AdamW optimizer(model.parameters(), {.weight_decay = 0.05});
-  const optim::WarmupCosine schedule{.lr = 3e-3, .steps = steps, .warmup_steps = steps / 20};
+  optim::AdamW optimizer(model.parameters(), {.weight_decay = 0.2});
+  const optim::WarmupCosine schedule{.lr = 6e-3, .steps = steps, .warmup_steps = steps / 20};
 
   const std::int64_t steps_per_epoch = images.shape()[0] / batch;
   const dist::Share mine = world.share(batch);

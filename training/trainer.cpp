@@ -20,7 +20,7 @@ Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
       images_(images.to(settings_.device.value_or(group_.device()))),
       augmentation_{.statistics = datasets::pixel_statistics(images)},
       model_(initial_model(settings_, images_)),
-      optimizer_(model_.parameters(), {.lr = settings_.lr, .weight_decay = 0.05}) {
+      optimizer_(model_.parameters(), {.lr = settings_.lr, .weight_decay = 0.2}) {
   model_.replicate(group_);
   std::vector<Tensor> vectors = model_.parameters();
   std::erase_if(vectors, [](const Tensor& parameter) { return parameter.ndim() > 1; });
@@ -32,18 +32,20 @@ StepReport Trainer::step() {
   const std::int64_t steps_per_epoch = images_.shape()[0] / settings_.batch;
   const std::int64_t epoch = step_ / steps_per_epoch;
   const std::int64_t first = step_ % steps_per_epoch * settings_.batch;
-  if (first == 0)
+  if (first == 0) {
+    order_ = {};  // so that the new order can have its memory
     order_ = datasets::shuffled(images_.shape()[0], settings_.seed, epoch).to(images_.device());
+  }
   const dist::Share share = group_.share(settings_.batch);
   const Tensor samples = slice(order_, 0, first + share.begin, first + share.end);
 
-  // Both views go through one forward pass. The projector is narrow, so λ is ten times the usual.
+  // Both views go through one forward pass. The projector is narrow, so λ is five times the usual.
   const Tensor views =
       datasets::augment(images_, samples, augmentation_, {.seed = settings_.seed, .epoch = epoch});
   const Tensor z = model_(views.to(settings_.dtype));
   const std::int64_t n = share.size();
   const Tensor loss =
-      losses::barlow_twins(slice(z, 0, 0, n), slice(z, 0, n, 2 * n), group_, {.lambda = 0.05});
+      losses::barlow_twins(slice(z, 0, 0, n), slice(z, 0, n, 2 * n), group_, {.lambda = 0.025});
   const Gradients gradients = backward(loss);
 
   const optim::WarmupCosine schedule{

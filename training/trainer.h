@@ -17,7 +17,7 @@ struct Settings {
   std::optional<std::int64_t> steps = {};
   /// The images of one step, on all ranks together. An epoch leaves out those that fill no batch.
   std::int64_t batch = 128;
-  double lr = 3e-3;
+  double lr = 6e-3;
   std::uint64_t seed = 0;
   DType dtype = DType::f32;
   /// By default, the group's.

@@ -7,8 +7,8 @@
 namespace weft::test {
 namespace {
 
-/// Each rank starts a process of its own, notes both in the file `pids`, and waits for ever.
-const std::string linger = "sleep 1000 & echo $$ $! >> pids; wait";
+/// Each rank starts a process of its own, notes both in the file `pids`, and waits.
+const std::string linger = "sleep 60 & echo $$ $! >> pids; wait";
 const std::string until_two_linger =
     "until [ \"$(cat pids 2>/dev/null | wc -l)\" = 2 ]; do sleep 0.02; done; ";
 

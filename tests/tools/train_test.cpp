@@ -87,7 +87,7 @@ TEST_CASE("a run writes its folder and its scores, and eval repeats them") {
   CHECK(out.find('\r') == std::string::npos);
   CHECK(here.metric("runs/001", "step") == Values{1, 2, 3, 4, 5, 6});
   CHECK(here.metric("runs/001", "epoch") == Values{1, 1, 1, 1, 2, 2});
-  CHECK(here.metric("runs/001", "lr")[1] == optim::WarmupCosine{.lr = 3e-3, .steps = 6}(1));
+  CHECK(here.metric("runs/001", "lr")[1] == optim::WarmupCosine{.lr = 6e-3, .steps = 6}(1));
   const Json summary = here.summary("runs/001");
   CHECK(summary["format_version"] == 1);
   CHECK(summary["status"] == "finished");
