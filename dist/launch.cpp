@@ -30,6 +30,11 @@ void check(bool succeeded, const char* action) {
   if (!succeeded) fail("cannot {}: {}", action, std::strerror(errno));
 }
 
+/// On a terminal a rank may have left a progress bar open, so this starts a line of its own.
+void say(const std::string& message) {
+  fmt::print(stderr, "{}weft: {}\n", isatty(STDERR_FILENO) != 0 ? "\n" : "", message);
+}
+
 Environment shared_environment(const Launch& job, const std::filesystem::path& rendezvous) {
   Environment environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -193,8 +198,7 @@ class Job {
 
   int report(int stop) {
     if (failures_.empty()) {
-      fmt::print(stderr, "weft: stopped by signal {} ({}); ending the ranks\n", stop,
-                 strsignal(stop));
+      say(fmt::format("stopped by signal {} ({}); ending the ranks", stop, strsignal(stop)));
       return 1;
     }
     // A rank that a signal killed is the likelier cause: the others fail because it is gone.
@@ -208,8 +212,7 @@ class Job {
                            : fmt::format("rank {} was killed by signal {} ({})", rank,
                                          info.si_status, strsignal(info.si_status)));
     }
-    fmt::print(stderr, "weft: {}{}\n", fmt::join(causes, "; "),
-               running_.empty() ? "" : "; ending the rest");
+    say(fmt::format("{}{}", fmt::join(causes, "; "), running_.empty() ? "" : "; ending the rest"));
     const siginfo_t& first = failures_.front().second;
     return first.si_code == CLD_EXITED && first.si_status == 2 ? 2 : 1;
   }

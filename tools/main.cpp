@@ -149,6 +149,7 @@ int train(Flags flags, std::vector<std::string> words) {
   options.settings.device = device_from(flags);
 
   if (flags.ranks > 1 && std::getenv(dist::rank_variable) == nullptr) {
+    set_threads(1);  // a second thread could take the signals that are meant for the launcher
     training::check_run(options);
     release_cached_memory();
     std::error_code error;  // without /proc, the name that started this process will do

@@ -38,7 +38,7 @@ Summary first_summary(const RunOptions& options, const Trainer& trainer, const T
 
 void print_opening(const Summary& summary, std::int64_t steps, const RunFolder& folder) {
   const Settings& settings = summary.settings;
-  fmt::print("Training encoder '{}' with method '{}' on {} of {}, without labels\n", settings.model,
+  fmt::print("Training '{}' with '{}' on {} of {}, without labels\n", settings.model,
              settings.method, counted(summary.images[0], "image"), summary.data);
   fmt::print("{} of {} images in {}, on {} of {}\n", counted(steps, "step"), settings.batch,
              settings.dtype, counted(summary.ranks, "rank"), counted(summary.threads, "thread"));

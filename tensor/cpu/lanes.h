@@ -11,7 +11,8 @@ namespace weft::cpu {
 
 template <class T>
 struct Lanes {
-  static constexpr Index count = 64 / sizeof(T);
+  /// 256 bits, even with AVX-512: Eigen 3.4's wider exp and log are less accurate.
+  static constexpr Index count = 32 / sizeof(T);
   Eigen::Array<T, count, 1> values;
 
   friend Lanes operator+(const Lanes& x, T number) { return {x.values + number}; }
