@@ -1,7 +1,7 @@
 // Barlow Twins on Fashion-MNIST, written out by hand: the loss from plain ops, and the loop.
 //
-//   barlow_twins [STEPS]
-//   weft run -n 3 barlow_twins [STEPS]
+//   barlow_twins [STEPS [DATA]]
+//   weft run -n 3 barlow_twins [STEPS [DATA]]
 #include <weft/weft.h>
 
 #include <cstdio>
@@ -26,16 +26,17 @@ Tensor barlow_twins(const Tensor& za, const Tensor& zb, double batch, const dist
   return sum(square(correlation - diagonal) * (diagonal + 0.025 * (1 - diagonal)));
 }
 
-void train(std::int64_t steps) {
+void train(std::int64_t steps, const std::string& name) {
   constexpr std::int64_t batch = 128;
   const dist::Group world = dist::init();
-  const datasets::Dataset data = datasets::load("fashion-mnist");
+  const datasets::Dataset data = datasets::load(name);
   const Tensor images = data.train.images.to(world.device());
+  if (images.shape()[0] < batch) throw InputError(name + " has fewer images than one batch");
   const datasets::Augmentation augmentation{.statistics = datasets::pixel_statistics(images)};
 
   manual_seed(0);
   nn::Sequential model;
-  nn::Sequential& encoder = model.add(nn::small_encoder(1, 28));
+  nn::Sequential& encoder = model.add(nn::small_encoder(1, {images.shape()[2], images.shape()[3]}));
   model.add(nn::Sequential{nn::Linear(256, 512, {.bias = false}), nn::BatchNorm(512), nn::ReLU(),
                            nn::Linear(512, 256, {.bias = false})});
   model.to(world.device());
@@ -75,7 +76,7 @@ void train(std::int64_t steps) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  train(argc > 1 ? std::stol(argv[1]) : 1000);
+  train(argc > 1 ? std::stol(argv[1]) : 1000, argc > 2 ? argv[2] : "fashion-mnist");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

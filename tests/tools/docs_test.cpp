@@ -42,11 +42,12 @@ TEST_CASE(
 
 TEST_CASE("the hand-written Barlow Twins starts from the loss that weft train does") {
   const TemporaryFolder here;
-  const Outcome by_hand = shell(here, "weft run -n 2 '" + build + "/examples/barlow_twins' 1");
+  write_dataset(here / "data", 200);
+  const Outcome by_hand = shell(here, "weft run -n 2 '" + build + "/examples/barlow_twins' 1 data");
   REQUIRE(by_hand.status == 0);
   CHECK(by_hand.out == has("kNN accuracy"));
   const double loss = std::stod(by_hand.out.substr(by_hand.out.find("loss") + 4));
-  training::Trainer trainer(datasets::load("fashion-mnist").train.images, {});
+  training::Trainer trainer(datasets::load(here / "data").train.images, {});
   CHECK(std::abs(loss - trainer.step().loss) < 0.01);  // it prints two decimals
 }
 

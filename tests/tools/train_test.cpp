@@ -12,6 +12,15 @@ using Json = nlohmann::json;
 struct Workspace : TemporaryFolder {
   Workspace() { write_dataset(*this / "data", 64); }
 
+  /// Puts Fashion-MNIST's first images in fashion/. With all, the encoder's statistics would take
+  /// most of a test's time.
+  void add_fashion() const {
+    const Tensor images = datasets::load("fashion-mnist", {.images_only = true}).train.images;
+    std::filesystem::create_directory(*this / "fashion");
+    write_file(*this / "fashion/train-images-idx3-ubyte",
+               idx_bytes(reshape(slice(images, 0, 0, 300), {300, 28, 28})));
+  }
+
   Outcome succeeds(const std::string& script) const {
     Outcome outcome = shell(*this, script);
     INFO(script, "\n", outcome.errors);
@@ -59,7 +68,8 @@ TEST_CASE("1, 2 and 3 ranks take the same path on Fashion-MNIST") {
     }
     return parameters;
   };
-  const std::string train = "weft train --dtype f64 --batch 37 --steps 10 --no-eval";
+  here.add_fashion();
+  const std::string train = "weft train --data fashion --dtype f64 --batch 37 --steps 10 --no-eval";
   here.succeeds(train + " --out 1");
   for (const std::string ranks : {"2", "3"}) {
     std::string command = train;
@@ -74,7 +84,8 @@ TEST_CASE("1, 2 and 3 ranks take the same path on Fashion-MNIST") {
 
 TEST_CASE("4 ranks share a batch of 3") {
   const Workspace here;
-  const std::string train = "weft train --dtype f64 --batch 3 --steps 1 --no-eval";
+  here.add_fashion();
+  const std::string train = "weft train --data fashion --dtype f64 --batch 3 --steps 1 --no-eval";
   here.succeeds(train + " --out 1 && " + train + " --ranks 4 --out 4");
   here.check_same_steps("1", "4", 1);
 }
