@@ -1,11 +1,13 @@
-doctest = dependency('doctest', required: get_option('tests'), include_type: 'system')
-if not doctest.found()
+# doctest is one header, with no pkg-config file. Meson remembers that a header was missing even
+# after it is installed, so a build that asks for the tests does not look first.
+wanted = get_option('tests')
+if wanted.disabled() or (wanted.auto() and not cpp.has_header('doctest/doctest.h'))
   subdir_done()
 endif
 
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
 test_options = {
-  'dependencies': [weft_dep, doctest, json, threads, zlib],
+  'dependencies': [weft_dep, json, threads, zlib],
   'cpp_args': [
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-DWEFT_COMPILER="@0@ @1@"'.format(' '.join(cpp.cmd_array()), sanitize),
