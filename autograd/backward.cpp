@@ -84,20 +84,21 @@ class Pass {
       for (const Edge& edge : order_[next++]->record->edges) visit(edge.source);
     }
     std::sort(order_.begin(), order_.end(),
-              [](const Node* a, const Node* b) { return a->record->number > b->record->number; });
+              [](const Node* a, const Node* b) { return a->record->number < b->record->number; });
   }
 
   void keep_what_leads_to_a_target() {
-    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
-      for (const Edge& edge : (*node)->record->edges) {
+    for (Node* node : order_) {  // oldest first
+      for (const Edge& edge : node->record->edges) {
         if (Node* input = node_behind(edge)) {
           ++input->awaited;
-          (*node)->has_rule_to_run = true;
+          node->has_rule_to_run = true;
         }
       }
     }
     std::erase_if(order_,
                   [](const Node* node) { return !node->is_target && !node->has_rule_to_run; });
+    std::reverse(order_.begin(), order_.end());
     if (!order_.empty()) order_.front()->awaited = 1;  // the seed
   }
 
@@ -139,6 +140,7 @@ class Pass {
   void replay(Node& node) {
     Record& record = *node.record;
     std::vector<bool> wanted;
+    wanted.reserve(record.edges.size());
     for (const Edge& edge : record.edges) wanted.push_back(node_behind(edge) != nullptr);
     const Contributions shares = record.rule({node.record, std::move(node.gradient), wanted});
     if (record.peers) exchanges_.at(record.peers)->passed_collective();
@@ -169,7 +171,7 @@ class Pass {
 
   const VjpOptions& options_;
   std::unordered_map<const Record*, Node> nodes_;
-  std::vector<Node*> order_;
+  std::vector<Node*> order_;  // newest first, once the pass is planned
   ByPeers<std::unique_ptr<Exchange>> exchanges_;
   GradientTable result_;
 };

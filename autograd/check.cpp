@@ -45,8 +45,7 @@ GradientCheck check_gradients(const std::function<Tensor(const std::vector<Tenso
   const Gradients gradients =
       output.is_tracked() ? vjp(output, weights, {.keep_tape = true}) : Gradients();
 
-  // What rounding alone can do to a difference. Without this, a true gradient of 0 would never
-  // pass.
+  // What rounding alone can do to a difference. Without it, a true gradient of 0 could not pass.
   const double noise = 4 * std::numeric_limits<double>::epsilon() / options.step *
                        sqrt(sum(square(detach(output) * weights))).item<double>();
 

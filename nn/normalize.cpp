@@ -81,8 +81,7 @@ Statistics batch_statistics(const char* op, const Operand& x, const dist::Group&
 
 // With r = 1/√(variance + eps), d = x - mean, and g taken back through the ReLU:
 //   dbias = Σ g,   dweight = r · Σ g·d,   dx = weight · r · (g - E[g] - d · r² · E[g·d])
-// Σ is over this rank's rows. E is the mean over all ranks' rows, and 0 if the statistics are
-// fixed.
+// Σ is over this rank's rows. E is the mean over all ranks' rows, or 0 for fixed statistics.
 Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
                  const Statistics& statistics, double eps, bool relu) {
   const Tensor r = 1 / sqrt(statistics.variance + eps);

@@ -23,9 +23,9 @@ void multiply_block(const Matrix<float>& a, const Matrix<float>& b, const Matrix
                 out.at(row, 0), out.row_step, k > 0};
       std::array<float, block_depth * 8> strip;
       if (!a.is_row_major()) {  // in place, each step in depth would be a cache line of its own
-        const Index copied = a.rows - row >= 8 ? 8 : rows;
+        const bool whole_vector = a.rows - row >= 8;
         for (Index i = 0; i < term.depth; ++i) {
-          if (copied == 8) {
+          if (whole_vector) {
             std::memcpy(&strip[i * 8], a.at(row, k + i), 8 * sizeof(float));
           } else {
             std::copy_n(a.at(row, k + i), rows, &strip[i * 8]);
