@@ -1,6 +1,6 @@
 project(
   'weft', 'cpp',
-  version: '0.3.0',
+  version: '0.4.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release', 'warning_level=3'],
@@ -12,6 +12,9 @@ eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 zlib = dependency('zlib')
+jpeg = dependency('libjpeg', version: '>=2')  # libjpeg-turbo, which decodes parts of an image
+png = dependency('libpng', version: '>=1.6.32', include_type: 'system')
+lcms = dependency('lcms2')
 openmp = dependency('openmp')
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
@@ -48,8 +51,9 @@ gloo_version = []
 foreach part : ['MAJOR', 'MINOR', 'PATCH']
   gloo_version += cpp.get_define('GLOO_VERSION_' + part, prefix: '#include <gloo/config.h>')
 endforeach
-config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib @3@, CLI11 @4@'.format(
-  '.'.join(gloo_version), fmt.version(), json.version(), zlib.version(), cli11.version()))
+config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib @3@, CLI11 @4@, libjpeg-turbo @5@, libpng @6@, Little CMS @7@'.format(
+  '.'.join(gloo_version), fmt.version(), json.version(), zlib.version(), cli11.version(),
+  jpeg.version(), png.version(), lcms.version()))
 configure_file(output: 'config.h', configuration: config)
 
 libweft = shared_library(
@@ -57,9 +61,9 @@ libweft = shared_library(
   include_directories: includes,
   implicit_include_directories: false,
   cpp_args: '-fno-semantic-interposition',
-  dependencies: [dl, eigen, fmt, gloo, json, threads, zlib],
+  dependencies: [dl, eigen, fmt, gloo, jpeg, json, lcms, png, threads, zlib],
   version: meson.project_version(),
-  soversion: '0.3',  # classes change size between releases, so programs must be linked again
+  soversion: '0.4',  # classes change size between releases, so programs must be linked again
   install: true,
 )
 

@@ -15,12 +15,17 @@
 #include <weft/autograd/scopes.h>
 #include <weft/autograd/tensor.h>
 #include <weft/datasets/augmentation.h>
+#include <weft/datasets/collection.h>
 #include <weft/datasets/dataset.h>
 #include <weft/datasets/idx.h>
+#include <weft/datasets/images.h>
+#include <weft/datasets/loader.h>
 #include <weft/dist/collectives.h>
 #include <weft/dist/group.h>
 #include <weft/dist/placements.h>
 #include <weft/dist/timeline.h>
+#include <weft/io/checkpoint.h>
+#include <weft/io/events.h>
 #include <weft/io/npy.h>
 #include <weft/io/safetensors.h>
 #include <weft/losses/barlow_twins.h>

@@ -1,3 +1,3 @@
-foreach name : ['kernels', 'step']
+foreach name : ['kernels', 'loader', 'step']
   executable(name, name + '.cpp', dependencies: weft_dep)
 endforeach

@@ -60,17 +60,6 @@ formulas::Interval within(const char* name, Range range, double least, double mo
   return {range.low, range.high};
 }
 
-formulas::ViewRecipe view_recipe(const Augmentation& augmentation) {
-  return {.crop_area = checked("crop_area", augmentation.crop_area, 1),
-          .crop_aspect = checked("crop_aspect", augmentation.crop_aspect),
-          .flip_probability = checked("flip_probability", augmentation.flip_probability),
-          .gamma = checked("gamma", augmentation.gamma),
-          .brightness = checked("brightness", augmentation.brightness),
-          .erase_probability = checked("erase_probability", augmentation.erase_probability),
-          .erase_area = checked("erase_area", augmentation.erase_area, 1),
-          .erase_aspect = checked("erase_aspect", augmentation.erase_aspect)};
-}
-
 int blur_radius(const Blur& blur, const Shape& views) {
   const std::int64_t side = std::min(views[2], views[3]);
   if (blur.size == 0)
@@ -130,7 +119,41 @@ Shape shape_of_views(const Tensor& images, std::int64_t rows, Size2d size) {
   return shape;
 }
 
+Tensor painted(const Tensor& images, const formulas::ViewRecipe& recipe, const Tensor& samples,
+               const Augmentation& augmentation, const Tensor& epoch, DType dtype,
+               ViewOptions options) {
+  check_images("augment", images);
+  const Device device = images.device();
+  const ViewAddresses rows =
+      addresses("augment", Purpose::augmentation, samples.to(device), epoch, options);
+  const Shape shape =
+      shape_of_views(images, Shape{options.views, samples.size()}.elements(), augmentation.size);
+  ViewSource source{recipe, array_of(images).contiguous(),
+                    levels_for("augment", augmentation.statistics, images)};
+  const auto retouch = retouch_recipe(augmentation, shape, source.levels);
+  if (retouch) {  // which then does the last two steps
+    source.recipe.erase_probability = 0;
+    std::ranges::fill(source.levels, formulas::Levels{0, 1});
+  }
+
+  const Array out = Array::empty(shape, channels_last(4), computed(dtype), device);
+  backend(device).augment(rows, source, out);
+  if (retouch) backend(device).retouch(rows, recipe, *retouch, out);
+  return constant(out.to(dtype));
+}
+
 }  // namespace
+
+formulas::ViewRecipe view_recipe(const Augmentation& augmentation) {
+  return {.crop_area = checked("crop_area", augmentation.crop_area, 1),
+          .crop_aspect = checked("crop_aspect", augmentation.crop_aspect),
+          .flip_probability = checked("flip_probability", augmentation.flip_probability),
+          .gamma = checked("gamma", augmentation.gamma),
+          .brightness = checked("brightness", augmentation.brightness),
+          .erase_probability = checked("erase_probability", augmentation.erase_probability),
+          .erase_area = checked("erase_area", augmentation.erase_area, 1),
+          .erase_aspect = checked("erase_aspect", augmentation.erase_aspect)};
+}
 
 PixelStatistics pixel_statistics(const Tensor& images) {
   check_images("pixel_statistics", images);
@@ -160,6 +183,8 @@ PixelStatistics pixel_statistics(const Tensor& images) {
   return statistics;
 }
 
+PixelStatistics imagenet_statistics() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
+
 Tensor normalize(const Tensor& images, const PixelStatistics& statistics) {
   check_images("normalize", images);
   const std::vector<formulas::Levels> levels = levels_for("normalize", statistics, images);
@@ -180,6 +205,15 @@ Augmentation crop_and_flip(Range area) {
   return {.crop_area = area, .gamma = {1, 1}, .brightness = {1, 1}, .erase_probability = 0};
 }
 
+Augmentation photo_augmentation() {
+  Augmentation photo = crop_and_flip({0.2, 1});
+  photo.statistics = imagenet_statistics();
+  photo.jitter.probability = 0.8;
+  photo.grey_probability = 0.2;
+  photo.blur.probability = 0.5;
+  return photo;
+}
+
 std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
                                const std::vector<Views>& kinds, ViewOptions options) {
   std::vector<Tensor> views;
@@ -194,25 +228,14 @@ std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
 
 Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
                 const Tensor& epoch, DType dtype, ViewOptions options) {
-  check_images("augment", images);
-  const Device device = images.device();
-  const ViewAddresses rows =
-      addresses("augment", Purpose::augmentation, samples.to(device), epoch, options);
-  const Shape shape =
-      shape_of_views(images, Shape{options.views, samples.size()}.elements(), augmentation.size);
-  const formulas::ViewRecipe recipe = view_recipe(augmentation);
-  ViewSource source{recipe, array_of(images).contiguous(),
-                    levels_for("augment", augmentation.statistics, images)};
-  const auto retouch = retouch_recipe(augmentation, shape, source.levels);
-  if (retouch) {  // which then does the last two steps
-    source.recipe.erase_probability = 0;
-    std::ranges::fill(source.levels, formulas::Levels{0, 1});
-  }
+  return painted(images, view_recipe(augmentation), samples, augmentation, epoch, dtype, options);
+}
 
-  const Array out = Array::empty(shape, channels_last(4), computed(dtype), device);
-  backend(device).augment(rows, source, out);
-  if (retouch) backend(device).retouch(rows, recipe, *retouch, out);
-  return constant(out.to(dtype));
+Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,
+                      const Tensor& epoch, DType dtype, ViewOptions options) {
+  formulas::ViewRecipe recipe = view_recipe(augmentation);
+  recipe.is_cropped = true;
+  return painted(crops, recipe, samples, augmentation, epoch, dtype, options);
 }
 
 Tensor shuffled_patches(const Tensor& samples, std::int64_t patches, ViewOptions options) {

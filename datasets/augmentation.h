@@ -13,6 +13,9 @@ struct PixelStatistics {
 /// Each channel's statistics over u8 `images` [n, channels, height, width], to four decimals.
 PixelStatistics pixel_statistics(const Tensor& images);
 
+/// Those of ImageNet's red, green and blue, which most pretrained models expect.
+PixelStatistics imagenet_statistics();
+
 /// u8 images as f32, scaled to [0, 1] and normalised.
 Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
 
@@ -74,6 +77,10 @@ struct Augmentation {
 
 /// A resized crop and a flip, with nothing else.
 Augmentation crop_and_flip(Range area);
+
+/// For colour photographs: crops of 20 to 100%, flips, jitter, greyscale and blur, as MoCo v2 has
+/// them, with ImageNet's statistics.
+Augmentation photo_augmentation();
 
 /// Several views that are made alike.
 struct Views {

@@ -4,6 +4,7 @@
 #include <weft/datasets/idx.h>
 
 #include "autograd/tape.h"
+#include "datasets/layouts.h"
 #include "tensor/fail.h"
 #include "tensor/philox.h"
 
@@ -14,30 +15,27 @@ namespace fs = std::filesystem;
 
 fs::path folder_of(const std::string& name_or_path) {
   std::error_code error;
-  if (name_or_path == "fashion-mnist") {
-    const char* root = std::getenv("WEFT_DATASETS");
-    fs::path folder =
-        fs::path(root != nullptr && *root != '\0' ? root : "/usr/share/datasets") / name_or_path;
-    if (fs::is_directory(folder, error)) return folder;
-    fail<InputError>(
-        "{} is missing; run `apt-get install dataset-fashion-mnist`, or give the path "
-        "of a folder with the four IDX files",
-        folder.string());
-  }
+  if (name_or_path == "fashion-mnist") return fashion_mnist_folder();
   if (fs::is_directory(name_or_path, error)) return name_or_path;
   fail<InputError>("the data '{}' {}; give fashion-mnist, or a folder with IDX files", name_or_path,
                    fs::exists(name_or_path, error) ? "is not a folder" : "does not exist");
 }
 
 /// Downloads of MNIST spell the names with "-idx" or ".idx", and come plain or gzipped.
-fs::path find_file(const fs::path& folder, const std::string& stem, int ndim) {
-  const auto name = [&](const char* joint, const char* ending) {
-    return folder / fmt::format("{}{}idx{}-ubyte{}", stem, joint, ndim, ending);
-  };
-  for (const fs::path& path : {name("-", ""), name("-", ".gz"), name(".", ""), name(".", ".gz")}) {
-    if (std::error_code error; fs::is_regular_file(path, error)) return path;
+std::optional<fs::path> look_for(const fs::path& folder, const std::string& stem, int ndim) {
+  for (const char* joint : {"-", "."}) {
+    for (const char* ending : {"", ".gz"}) {
+      const fs::path path = folder / fmt::format("{}{}idx{}-ubyte{}", stem, joint, ndim, ending);
+      if (std::error_code error; fs::is_regular_file(path, error)) return path;
+    }
   }
-  fail<InputError>("{} is missing; put it there, plain or as .gz{}", name("-", "").string(),
+  return std::nullopt;
+}
+
+fs::path find_file(const fs::path& folder, const std::string& stem, int ndim) {
+  if (const std::optional<fs::path> path = look_for(folder, stem, ndim)) return *path;
+  fail<InputError>("{}-idx{}-ubyte is missing; put it there, plain or as .gz{}",
+                   (folder / stem).string(), ndim,
                    stem == "train-images" ? "" : ", or train without evaluation (--no-eval)");
 }
 
@@ -62,18 +60,53 @@ Split read_split(const fs::path& folder, const std::string& name) {
   return {images, labels.to(DType::i64)};
 }
 
+void check_same_size(const fs::path& folder, const Shape& train, const Shape& test) {
+  if (train[2] == test[2] && train[3] == test[3]) return;
+  fail<InputError>(
+      "{} has images of {} by {}; give test images of the training images' size, {} by {}",
+      find_file(folder, "t10k-images", 3).string(), test[2], test[3], train[2], train[3]);
+}
+
 }  // namespace
+
+fs::path fashion_mnist_folder() {
+  const char* root = std::getenv("WEFT_DATASETS");
+  fs::path folder =
+      fs::path(root != nullptr && *root != '\0' ? root : "/usr/share/datasets") / "fashion-mnist";
+  if (std::error_code error; fs::is_directory(folder, error)) return folder;
+  fail<InputError>(
+      "{} is missing; run `apt-get install dataset-fashion-mnist`, or give the path "
+      "of a folder with the four IDX files",
+      folder.string());
+}
 
 Dataset load(const std::string& name_or_path, LoadOptions options) {
   const fs::path folder = folder_of(name_or_path);
   if (options.images_only) return {{read_images(find_file(folder, "train-images", 3)), {}}, {}};
   Dataset data{read_split(folder, "train"), read_split(folder, "t10k")};
-  const Shape& train = data.train.images.shape();
-  const Shape& test = data.test.images.shape();
-  if (train[2] != test[2] || train[3] != test[3]) {
-    fail<InputError>(
-        "{} has images of {} by {}; give test images of the training images' size, {} by {}",
-        find_file(folder, "t10k-images", 3).string(), test[2], test[3], train[2], train[3]);
+  check_same_size(folder, data.train.images.shape(), data.test.images.shape());
+  return data;
+}
+
+std::optional<Collection> idx_collection(const fs::path& folder, Wanted wanted) {
+  if (!look_for(folder, "train-images", 3)) return std::nullopt;
+  const bool has_labels = wanted == Wanted::labelled && (look_for(folder, "train-labels", 1) ||
+                                                         look_for(folder, "t10k-labels", 1));
+  const auto part = [&](const std::string& name) {
+    if (!has_labels) return Part{Images(read_images(find_file(folder, name + "-images", 3)))};
+    const auto [images, labels] = read_split(folder, name);
+    return Part{Images(images), labels};
+  };
+  Collection data{part("train")};
+  if (wanted != Wanted::training_images &&
+      (look_for(folder, "t10k-images", 3) || (has_labels && look_for(folder, "t10k-labels", 1)))) {
+    data.test = part("t10k");
+    check_same_size(folder, data.train.images.pixels().shape(), data.test.images.pixels().shape());
+  }
+  for (const Tensor& labels : {data.train.labels, data.test.labels}) {
+    const std::int64_t last = labels.defined() ? max(labels).item<std::int64_t>() : -1;
+    while (std::ssize(data.classes) <= last)
+      data.classes.push_back(std::to_string(data.classes.size()));
   }
   return data;
 }

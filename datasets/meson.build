@@ -1,11 +1,30 @@
 public_headers += [
   'datasets/augmentation.h',
+  'datasets/collection.h',
   'datasets/dataset.h',
   'datasets/idx.h',
+  'datasets/images.h',
+  'datasets/loader.h',
 ]
 
 sources += files(
+  'array_file.cpp',
   'augmentation.cpp',
+  'centre_crops.cpp',
+  'cifar.cpp',
+  'collection.cpp',
+  'colour.cpp',
+  'cutting.cpp',
   'dataset.cpp',
+  'decoder.cpp',
+  'folder.cpp',
   'idx.cpp',
+  'images.cpp',
+  'jpeg.cpp',
+  'label_file.cpp',
+  'listing.cpp',
+  'loader.cpp',
+  'png.cpp',
+  'resample.cpp',
+  'workers.cpp',
 )

@@ -4,11 +4,20 @@
 
 #include <weft/datasets/augmentation.h>
 
+#include "tensor/image_view.h"
+
 namespace weft::datasets {
+
+/// Throws unless the ranges make sense.
+formulas::ViewRecipe view_recipe(const Augmentation& augmentation);
 
 /// `augment`. In f64, a view is the same on any device to 13 digits.
 Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
                 const Tensor& epoch, DType dtype, ViewOptions options);
+
+/// The same from u8 `crops`, one for each row of the result, that were cut as `draw_crop` says.
+Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,
+                      const Tensor& epoch, DType dtype, ViewOptions options);
 
 /// `shuffled_patches`.
 Tensor patches_of(const Tensor& samples, std::int64_t patches, const Tensor& epoch,

@@ -187,6 +187,7 @@ class Launcher {
     if (running_.empty()) relay_.finish(grace);  // so that the ranks' last words come first
     const int status = report(stop);
     wait_out_grace();
+    if (stop != 0) wait_for_saves(std::chrono::seconds(job.grace) - grace);
     return status;
   }
 
@@ -227,6 +228,13 @@ class Launcher {
   void wait_out_grace() {
     for (const auto end = Clock::now() + grace; !running_.empty() && Clock::now() < end;)
       wait_a_moment();
+  }
+
+  /// Ctrl-C cuts it short.
+  void wait_for_saves(Clock::duration limit) {
+    for (const auto end = Clock::now() + limit; !running_.empty() && Clock::now() < end;) {
+      if (wait_a_moment() == SIGINT) return;
+    }
   }
 
   int report(int stop) {

@@ -28,6 +28,9 @@ struct Launch {
   std::string address = {};  ///< HOST:PORT on node 0
   /// By default `WEFT_JOB`, or else the program's name and arguments.
   std::string job = {};
+
+  /// The seconds that ranks get to save their work when the launcher is told to stop.
+  int grace = 30;
 };
 
 /// Runs the ranks to their end. When one fails, it names that rank and ends the others. No rank,

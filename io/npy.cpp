@@ -16,6 +16,7 @@ namespace weft::io {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::uint32_t longest_header = 1 << 20;
 
 /// The header's dictionary, with no white space and one kind of quote.
 class Header {
@@ -99,6 +100,8 @@ Tensor read(const std::filesystem::path& path) {
   const std::string length = take_text(version == 1 ? 2 : 4);
   std::uint32_t header_bytes = 0;
   std::memcpy(&header_bytes, length.data(), length.size());
+  if (header_bytes > longest_header)
+    fail("it claims a header of {} bytes, and the limit is {}", header_bytes, longest_header);
   const Header header(take_text(header_bytes));
 
   const ElementType& type = type_named(header.description());

@@ -5,11 +5,11 @@
 #include <bit>
 #include <cstring>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "autograd/tape.h"
 #include "io/elements.h"
 #include "io/files.h"
+#include "io/json.h"
 #include "tensor/fail.h"
 
 namespace weft::io {
@@ -67,16 +67,18 @@ struct Reader {
     const std::uint64_t size = std::filesystem::file_size(path);
     std::uint64_t length = 0;
     read(&length, sizeof length);
+    if ((length & 0xFFFFFFFF) == 0x04034B50 || (length & 0xFFFFFF) == 0x8A0280) {
+      fail(
+          "it is a file of torch.save; write it again with safetensors.torch.save_file(state_dict, "
+          "'weights.safetensors')");
+    }
     if (length > longest_header || length > size - sizeof length) {
       fail("it claims a header of {} bytes in a file of {}, so it is cut off or not safetensors",
            length, size);
     }
     std::string text(length, ' ');
     read(text.data(), std::ssize(text));
-    const Json header = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-      if (depth > 8) fail("its header is nested too deeply");
-      return true;
-    });
+    const Json header = parse_json<Json>(text);
     if (!header.is_object()) fail("its header is not a JSON object");
 
     for (const auto& [name, fields] : header.items()) {

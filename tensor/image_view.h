@@ -26,6 +26,8 @@ struct ViewRecipe {
   double erase_probability;
   Interval erase_area;
   Interval erase_aspect;
+  /// The source has an image for each row of views, which is that view's crop, at its size.
+  bool is_cropped = false;
 };
 
 /// A rectangle, in pixels.
@@ -51,15 +53,22 @@ WEFT_PORTABLE inline Box draw_box(RandomKey key, Interval area, Interval aspect,
   return otherwise;
 }
 
+struct Extent {
+  int width;
+  int height;
+};
+
+/// The part of an image that a view shows.
+WEFT_PORTABLE inline Box draw_crop(const ViewRecipe& recipe, RandomKey key, Extent image) {
+  const Box whole{0, 0, float(image.width), float(image.height)};
+  if (recipe.is_cropped) return whole;
+  return draw_box(key[0], recipe.crop_area, recipe.crop_aspect, image.width, image.height, whole);
+}
+
 /// What one channel is normalised with.
 struct Levels {
   double mean;
   double deviation;
-};
-
-struct Extent {
-  int width;
-  int height;
 };
 
 /// Where a view's pixel lies along one axis of its image, in the image's pixels.
@@ -112,8 +121,7 @@ struct ImageView {
   WEFT_PORTABLE ImageView(const ViewRecipe& recipe, RandomKey key, Extent from, Extent to)
       : image(from),
         size(to),
-        crop(draw_box(key[0], recipe.crop_area, recipe.crop_aspect, from.width, from.height,
-                      {0, 0, float(from.width), float(from.height)})),
+        crop(draw_crop(recipe, key, from)),
         erased(
             key.uniform(0) < recipe.erase_probability
                 ? draw_box(key[1], recipe.erase_area, recipe.erase_aspect, to.width, to.height, {})

@@ -36,7 +36,8 @@ enum class Purpose : std::uint8_t {
   gradient_check,
   layers,
   patches,
-  directions
+  directions,
+  stand_ins
 };
 
 /// The address of an endless sequence of random numbers: `RandomKey(seed, purpose)[epoch][sample]`.

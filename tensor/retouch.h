@@ -23,8 +23,53 @@ struct RetouchRecipe {
   std::array<Levels, 3> levels;
 };
 
+/// A Gaussian along an axis of `size` places that lie `step` apart, mirrored at the edges.
+template <class T>
+struct BlurPass {
+  const T* from;
+  T* to;
+  Index values;
+  int size;
+  Index step;
+  int radius;
+  T sigma;
+
+  /// Calls `tap(distance, weight)` from distance 1 on. Returns the sum of both sides' weights and
+  /// the centre's, which is 1.
+  template <class Tap>
+  WEFT_PORTABLE T taps(const Tap& tap) const {
+    constexpr T negligible = sizeof(T) == 4 ? 1e-9 : 1e-18;
+    const T decay = exp(T(-0.5) / (sigma * sigma));
+    T weights = 1;
+    T weight = 1;  // decay to the power of k²
+    T ratio = decay;
+    for (int k = 1; k <= radius && weight * ratio > negligible; ++k) {
+      weight *= ratio;
+      ratio *= decay * decay;
+      tap(k, weight);
+      weights += 2 * weight;
+    }
+    return weights;
+  }
+
+  WEFT_PORTABLE int mirrored(int place) const {
+    return place < 0 ? -place : place < size ? place : 2 * (size - 1) - place;
+  }
+
+  WEFT_PORTABLE T blurred(Index i) const {
+    const auto place = static_cast<int>(i / step % size);
+    const T* line = from + (i - place * step);
+    T total = from[i];
+    const T weights = taps([&](int k, T weight) {
+      total += weight * (line[mirrored(place - k) * step] + line[mirrored(place + k) * step]);
+    });
+    return total / weights;
+  }
+};
+
 /// One view, as [height, width, channels] in [0, 1], with one channel or three. Its `team` shares
-/// loops: `each(count, body)` returns when all calls are done, and `sum(count, term)` adds them.
+/// loops, and returns when they are done: `each(count, body)`, `each(height, width, body)`,
+/// `sum(count, term)` and `blur(pass)`.
 template <class T, class Team>
 struct Canvas {
   Team team;
@@ -35,7 +80,10 @@ struct Canvas {
   int channels;
 
   WEFT_PORTABLE Index pixels() const { return Index{height} * width; }
-  WEFT_PORTABLE static T clamped(T value) { return value < 0 ? 0 : value > 1 ? 1 : value; }
+  // Unlike fmin and fmax, these vectorise.
+  WEFT_PORTABLE static T lesser(T a, T b) { return a < b ? a : b; }
+  WEFT_PORTABLE static T greater(T a, T b) { return a > b ? a : b; }
+  WEFT_PORTABLE static T clamped(T value) { return lesser(greater(value, 0), 1); }
 
   WEFT_PORTABLE T grey(Index pixel) const {
     const T* p = values + pixel * channels;
@@ -67,39 +115,16 @@ struct Canvas {
   WEFT_PORTABLE void turn_hue(T turns) const {
     team.each(channels == 3 ? pixels() : 0, [&](Index pixel) {
       T* p = values + pixel * 3;
-      const T high = std::fmax(p[0], std::fmax(p[1], p[2]));
-      const T range = high - std::fmin(p[0], std::fmin(p[1], p[2]));
-      if (range == 0) return;
-      const T sixths = high == p[0]   ? (p[1] - p[2]) / range
-                       : high == p[1] ? 2 + (p[2] - p[0]) / range
-                                      : 4 + (p[0] - p[1]) / range;
+      const T high = greater(p[0], greater(p[1], p[2]));
+      const T range = high - lesser(p[0], lesser(p[1], p[2]));
+      const T corner = high == p[0] ? 0 : high == p[1] ? 2 : 4;
+      const T rise = high == p[0] ? p[1] - p[2] : high == p[1] ? p[2] - p[0] : p[0] - p[1];
+      const T sixths = corner + rise / (range > 0 ? range : 1);
       for (int c = 0; c < 3; ++c) {
         T place = sixths + 6 * turns + T(5 - 2 * c);
-        place -= 6 * std::floor(place / 6);
-        p[c] = high - range * clamped(std::fmin(place, 4 - place));
+        place -= 6 * std::floor(place * (T(1) / 6));
+        p[c] = high - range * clamped(lesser(place, 4 - place));
       }
-    });
-  }
-
-  /// A Gaussian along an axis of `size` places that lie `step` apart, mirrored at the edges.
-  WEFT_PORTABLE void blur_along(const T* from, T* to, int size, Index step, int radius,
-                                T sigma) const {
-    const T decay = exp(T(-0.5) / (sigma * sigma));
-    team.each(pixels() * channels, [&](Index i) {
-      const auto place = static_cast<int>(i / step % size);
-      T total = from[i];
-      T weights = 1;
-      T weight = 1;  // decay to the power of k²
-      T ratio = decay;
-      for (int k = 1; k <= radius && weight * ratio > T(1e-18); ++k) {
-        weight *= ratio;
-        ratio *= decay * decay;
-        const int before = k <= place ? -k : k - 2 * place;
-        const int after = place + k < size ? k : 2 * (size - 1 - place) - k;
-        total += weight * (from[i + before * step] + from[i + after * step]);
-        weights += 2 * weight;
-      }
-      to[i] = total / weights;
     });
   }
 
@@ -125,14 +150,14 @@ struct Canvas {
     if (key.uniform(5) < recipe.grey_probability) saturate(0);
     if (key.uniform(6) < recipe.blur_probability) {
       const auto sigma = T(recipe.blur_sigma.at(key.uniform(7)));
-      blur_along(values, scratch, width, channels, recipe.blur_radius, sigma);
-      blur_along(scratch, values, height, Index{width} * channels, recipe.blur_radius, sigma);
+      const Index row = Index{width} * channels;
+      const int radius = recipe.blur_radius;
+      team.blur(BlurPass<T>{values, scratch, row * height, width, channels, radius, sigma});
+      team.blur(BlurPass<T>{scratch, values, row * height, height, row, radius, sigma});
     }
     const bool solarizes = key.uniform(8) < recipe.solarize_probability;
-    team.each(pixels(), [&](Index pixel) {
-      const auto x = static_cast<int>(pixel % width);
-      const auto y = static_cast<int>(pixel / width);
-      T* p = values + pixel * channels;
+    team.each(height, width, [&](int y, int x) {
+      T* p = values + (Index{y} * width + x) * channels;
       for (int c = 0; c < 3 && c < channels; ++c) {
         p[c] = view.finish(solarizes && p[c] >= T(0.5) ? 1 - p[c] : p[c], x, y,
                            T(recipe.levels[c].mean), 1 / T(recipe.levels[c].deviation));

@@ -4,6 +4,7 @@
 #include <weft/nn/resnet.h>
 
 #include "tensor/fail.h"
+#include "training/weights.h"
 
 namespace weft::training {
 namespace {
@@ -20,15 +21,17 @@ const std::map<std::string, nn::ViT (*)(nn::ViTOptions)> vits{{"vit_mini", vit_m
                                                               {"vit_small", nn::vit_small},
                                                               {"vit_base", nn::vit_base}};
 
-nn::ViTOptions vit_options(Plan& plan) {
+nn::ViTOptions vit_options(Plan& plan, const std::optional<Weights>& weights) {
   const Shape& images = plan.images();
   const std::int64_t side = std::min(images[2], images[3]);
-  const std::int64_t usual = plan.settings().model == "vit_mini" ? side / 4 : side > 64 ? 16 : 4;
+  std::int64_t usual = plan.settings().model == "vit_mini" ? side / 4 : side > 64 ? 16 : 4;
+  if (weights) usual = weights->kernel_side("patch_embed.proj.weight").value_or(usual);
   const std::int64_t patch = plan.count("patch", std::max<std::int64_t>(usual, 1));
   if (images[2] % patch != 0 || images[3] % patch != 0) {
     fail<InputError>(
-        "patches of side {} do not tile images of {} by {}; --set patch to one that does", patch,
-        images[2], images[3]);
+        "patches of side {} do not tile images of {} by {}; give a --size that they do, or --set "
+        "patch",
+        patch, images[2], images[3]);
   }
   return {.classes = 0,
           .channels = images[1],
@@ -46,25 +49,33 @@ const std::vector<std::string>& model_names() {
   return names;
 }
 
+bool is_resnet(const std::string& model) { return resnets.contains(model); }
+
 Encoder make_encoder(Plan& plan) {
   const std::string& model = plan.settings().model;
   const Shape& images = plan.images();
   const nn::Norm norm = plan.settings().norm == "group" ? nn::Norm::group : nn::Norm::batch;
+  std::optional<Weights> weights;
+  if (!plan.settings().init.empty()) weights.emplace(plan.settings().init);
   Encoder encoder{{}, 256};
   if (resnets.contains(model)) {
-    const bool is_small = std::min(images[2], images[3]) <= 64;
+    const bool usual =
+        weights ? weights->kernel_side("conv1.weight") == 3 : std::min(images[2], images[3]) <= 64;
+    const bool is_small = plan.count("small_stem", usual ? 1 : 0, /*least=*/0) > 0;
     encoder.features =
         encoder.network
             .add(resnets.at(model)(
                 {.classes = 0, .channels = images[1], .small_stem = is_small, .norm = norm}))
             .feature_count();
   } else if (vits.contains(model)) {
-    encoder.features = encoder.network.add(vits.at(model)(vit_options(plan))).cls_token.size();
+    encoder.features =
+        encoder.network.add(vits.at(model)(vit_options(plan, weights))).cls_token.size();
   } else if (model == "small") {
     encoder.network = nn::small_encoder(images[1], {images[2], images[3]}, norm);
   } else {
     fail<InputError>("--model '{}' is unknown; use {}", model, fmt::join(model_names(), ", "));
   }
+  if (weights) weights->load_into(stored_module(encoder.network), model);
   nn::backward_barrier(encoder.network);
   return encoder;
 }

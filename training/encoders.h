@@ -13,7 +13,10 @@ struct Encoder {
 
 const std::vector<std::string>& model_names();
 
-/// With random weights. A ResNet or a ViT is the network's only layer.
+bool is_resnet(const std::string& model);
+
+/// With random weights, or those of the settings' `init`. A ResNet or a ViT is the network's only
+/// layer.
 Encoder make_encoder(Plan& plan);
 
 /// What is saved of a network: its only layer if it has one, so that the names are torchvision's or

@@ -56,6 +56,13 @@ datasets::Augmentation with_options(Plan& plan, datasets::Augmentation view) {
   return view;
 }
 
+datasets::Augmentation usual_view(const Plan& plan) {
+  if (plan.settings().views != "photo") return {};
+  datasets::Augmentation photo = datasets::photo_augmentation();
+  if (plan.images()[2] <= 64) photo.blur.probability = 0;  // small images have no detail to spare
+  return photo;
+}
+
 }  // namespace
 
 Plan::Plan(Settings settings, const Shape& images)
@@ -101,6 +108,8 @@ std::int64_t Plan::count(const std::string& name, std::int64_t usual, std::int64
   return value;
 }
 
+std::vector<datasets::Views> Plan::views() { return views({usual_view(*this)}); }
+
 std::vector<datasets::Views> Plan::views(const datasets::Views& usual) {
   const datasets::Augmentation first = with_options(*this, usual.augmentation);
   if (usual.count < 2) return {{first, usual.count}};
@@ -116,11 +125,13 @@ std::vector<datasets::Views> Plan::views(const datasets::Views& usual) {
 }
 
 std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
-  std::vector<datasets::Views> kinds = views({.count = globals});
+  std::vector<datasets::Views> kinds = views({usual_view(*this), globals});
   const std::int64_t locals = count("local_views", 0, 0);
   if (locals == 0) return kinds;
   datasets::Augmentation local = kinds.front().augmentation;
-  local.crop_area = areas(*this, "local_crop", {0.3, 0.85});
+  local.crop_area =
+      areas(*this, "local_crop",
+            settings_.views == "photo" ? datasets::Range{0.05, 0.4} : datasets::Range{0.3, 0.85});
   local.size = count("local_size", 0, 0);
   local.blur.probability = fraction("local_blur", local.blur.probability);
   if (local.size.height > 0 && settings_.model == "small")

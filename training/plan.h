@@ -36,8 +36,10 @@ class Plan {
   /// Every option that has been asked for, with its value.
   const std::map<std::string, double>& options() const { return asked_; }
 
-  /// The usual views, as the options change them.
-  std::vector<datasets::Views> views(const datasets::Views& usual = {});
+  /// Two views of the kind that the settings name, as the options change them.
+  std::vector<datasets::Views> views();
+  /// A method's own, likewise.
+  std::vector<datasets::Views> views(const datasets::Views& usual);
   /// So many such global views, and then the smaller crops that the option `local_views` asks for.
   std::vector<datasets::Views> multi_crop(std::int64_t globals = 2);
 

@@ -35,11 +35,17 @@ void Progress::say(const std::string& line) {
   std::fflush(out_);
 }
 
+void Progress::warn(const std::string& line) {
+  if (std::exchange(line_is_open_, false)) fmt::print(out_, "\n");
+  std::fflush(out_);
+  fmt::print(stderr, "weft: {}\n", line);
+}
+
 void Progress::show(const StepReport& report, double seconds) {
   step_seconds_ +=
-      (seconds - step_seconds_) / static_cast<double>(std::min<std::int64_t>(report.step, 100));
+      (seconds - step_seconds_) / static_cast<double>(std::min<std::int64_t>(++seen_, 100));
   since_shown_ += seconds;
-  if (report.step > 1 && report.step < steps_ && since_shown_ < (is_terminal_ ? 0.1 : 10)) return;
+  if (seen_ > 1 && report.step < steps_ && since_shown_ < (is_terminal_ ? 0.1 : 10)) return;
   since_shown_ = 0;
 
   const std::string total = std::to_string(steps_);

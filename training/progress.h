@@ -18,12 +18,15 @@ class Progress {
   void show(const StepReport& report, double seconds);
   /// Prints a line of its own.
   void say(const std::string& line);
+  /// The same, to standard error.
+  void warn(const std::string& line);
 
  private:
   std::FILE* out_;
   bool is_terminal_;
   std::int64_t steps_;
   std::int64_t batch_;
+  std::int64_t seen_ = 0;
   double step_seconds_ = 0;  // a moving average
   double since_shown_ = 0;
   bool line_is_open_ = false;

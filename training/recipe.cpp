@@ -9,6 +9,8 @@
 #include <numeric>
 
 #include "autograd/seed_scope.h"
+#include "datasets/cutting.h"
+#include "io/text.h"
 #include "tensor/bfloat16.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"
@@ -79,18 +81,13 @@ void refuse_unknown_options(const Plan& plan) {
   }
 }
 
-}  // namespace
-
-std::int64_t check_settings(const Settings& settings, const Tensor& images) {
-  if (images.dtype() != DType::u8 || images.ndim() != 4) {
-    fail("Trainer: needs u8 images [n, channels, height, width], got {} {}", images.dtype(),
-         images.shape());
-  }
+void check_settings(const Settings& settings, std::int64_t count) {
+  if (settings.views != "plain" && settings.views != "photo")
+    fail<InputError>("--views '{}' is unknown; use plain or photo", settings.views);
   check_split_settings(settings);
   if (!is_floating(settings.dtype))
     fail<InputError>("--dtype {} cannot train; use f32, f64 or bf16", settings.dtype);
   check_optimizer_settings(settings);
-  const std::int64_t count = images.shape()[0];
   if (settings.batch < 2) {
     fail<InputError>("--batch is {}, but the losses compare images; give 2 or more",
                      settings.batch);
@@ -105,7 +102,84 @@ std::int64_t check_settings(const Settings& settings, const Tensor& images) {
     fail<InputError>("--{} is {}; give from 1 to {}", settings.steps ? "steps" : "epochs", length,
                      most);
   }
-  return settings.steps.value_or(length * (count / settings.batch));
+}
+
+/// The usual shorter side of a few of the images, up to 224, made a multiple of the patches'.
+std::int64_t usual_size(const datasets::Images& images) {
+  std::vector<std::int64_t> sides;
+  std::string fault;
+  for (const std::int64_t index : sample_of(images, 1000)) {
+    try {
+      const datasets::Extent extent = datasets::decoder_of(images.item(index))->extent();
+      sides.push_back(std::min(extent.width, extent.height));
+    } catch (const InputError& error) {
+      if (fault.empty())
+        fault = fmt::format("{}: {}", io::printable(images.name(index)), error.what());
+    }
+    if (sides.size() == 15) break;
+  }
+  if (sides.empty())
+    fail<InputError>("none of the images that were tried can be read, such as {}", fault);
+  std::ranges::sort(sides);
+  const std::int64_t side = std::min<std::int64_t>(sides[sides.size() / 2], 224);
+  return side < 4 ? side : side - side % (side > 64 ? 16 : 4);
+}
+
+datasets::PixelStatistics usual_statistics(const Settings& settings,
+                                           const datasets::Images& images) {
+  if (images.channels() == 3) return datasets::imagenet_statistics();
+  if (images.pixels().defined()) return datasets::pixel_statistics(images.pixels());
+  datasets::PixelStatistics statistics;
+  datasets::centre_crops(
+      images.select(sample_of(images, 256)), {.size = *settings.size, .batch = 256},
+      [&](const datasets::Crops& crops) { statistics = datasets::pixel_statistics(crops.pixels); });
+  return statistics;
+}
+
+}  // namespace
+
+void check_input(const Settings& settings, std::int64_t channels) {
+  constexpr std::int64_t largest = 4096;
+  if (settings.size && (*settings.size < 1 || *settings.size > largest))
+    fail<InputError>("--size is {}; give from 1 to {}", *settings.size, largest);
+  const auto check = [&](const char* flag, const std::vector<double>& values, double above,
+                         const char* kind) {
+    const auto fits = [&](double value) { return value > above && value <= 1; };
+    if ((values.size() <= 1 || std::ssize(values) == channels) && std::ranges::all_of(values, fits))
+      return;
+    fail<InputError>(
+        "--{} is {}; give one number, or one for each of the {} channels, {} for pixels in [0, 1]",
+        flag, fmt::join(values, ","), channels, kind);
+  };
+  check("mean", settings.mean, -1e-9, "from 0 to 1");
+  check("deviation", settings.deviation, 0, "above 0 and up to 1");
+}
+
+Settings settled(Settings settings, const datasets::Images& images) {
+  if (settings.views.empty()) settings.views = images.channels() == 3 ? "photo" : "plain";
+  check_settings(settings, images.size());
+  check_input(settings, images.channels());
+  if (!images.pixels().defined()) {
+    settings.size = settings.size.value_or(usual_size(images));
+    // An encoder of one's own pictures should load in torchvision, at any size.
+    if (is_resnet(settings.model) && settings.init.empty())
+      settings.options.emplace("small_stem", 0);
+  }
+  if (settings.mean.empty() || settings.deviation.empty()) {
+    const datasets::PixelStatistics usual = usual_statistics(settings, images);
+    if (settings.mean.empty()) settings.mean = usual.mean;
+    if (settings.deviation.empty()) settings.deviation = usual.deviation;
+  }
+  return settings;
+}
+
+std::int64_t steps_of(const Settings& settings, std::int64_t images) {
+  return settings.steps.value_or(settings.epochs * (images / settings.batch));
+}
+
+Shape shape_of(const Settings& settings, const datasets::Images& images) {
+  if (!settings.size) return images.pixels().shape();
+  return {images.size(), images.channels(), *settings.size, *settings.size};
 }
 
 dist::Share rows_for(const Settings& settings, const dist::Group& group) {
@@ -139,10 +213,16 @@ Start start_of(const Settings& settings, const Shape& images, Device device,
   std::erase_if(parameters, [](const Tensor& parameter) { return parameter.ndim() > 1; });
   optimizer->add_group(parameters, {.weight_decay = 0, .adapt = false});
   refuse_unknown_options(plan);
+  for (auto& [view, count] : method->views) {
+    view.statistics = {settings.mean, settings.deviation};
+    if (view.size.height == 0) view.size.height = images[2];
+    if (view.size.width == 0) view.size.width = images[3];
+  }
   return {std::move(method), std::move(optimizer), plan.options()};
 }
 
-nn::Sequential initial_encoder(const Settings& settings, const Shape& images) {
+nn::Sequential initial_encoder(Settings settings, const Shape& images) {
+  settings.init.clear();
   const SeedScope seed(settings.seed);
   Plan plan(settings, images);
   const std::vector<std::string> known = method_names();
@@ -150,23 +230,35 @@ nn::Sequential initial_encoder(const Settings& settings, const Shape& images) {
   return std::move(recipe_named(settings.method).build(plan)->encoder);
 }
 
-nn::Sequential calibrated(const nn::Sequential& trained, const Tensor& images,
-                          const datasets::PixelStatistics& statistics) {
+nn::Sequential calibrated(const nn::Sequential& trained, const datasets::Images& images,
+                          const Shape& shape, const datasets::PixelStatistics& statistics) {
   nn::Sequential encoder = trained.clone();
   encoder.eval();
   if (encoder.named_buffers().size() == 0) return encoder;
-  const DType dtype = encoder.parameters().front().dtype();
-  // A shuffled choice, in case the data is sorted by class.
-  const Tensor order = datasets::shuffled(images.shape()[0], 0, 0).to(images.device());
-  const std::int64_t count = std::min<std::int64_t>(order.size(), 10'000);
-  const std::int64_t batches = (count + 249) / 250;
+  const Tensor weight = encoder.parameters().front();
+  const std::int64_t count = shape[2] * shape[3] <= 64 * 64 ? 10'000 : 2'000;
   nn::recompute_statistics(encoder, [&] {
-    for (std::int64_t i = 0; i < batches; ++i) {
-      const Tensor samples = slice(order, 0, count * i / batches, count * (i + 1) / batches);
-      encoder(datasets::normalize(index_select(images, 0, samples), statistics).to(dtype));
-    }
+    datasets::centre_crops(
+        images.select(sample_of(images, count)), crops_for(shape),
+        [&](const datasets::Crops& crops) {
+          if (crops.samples.size() > 1)
+            encoder(datasets::normalize(crops.pixels.to(weight.device()), statistics)
+                        .to(weight.dtype()));
+        });
   });
   return encoder;
+}
+
+std::vector<std::int64_t> sample_of(const datasets::Images& images, std::int64_t most) {
+  return slice(datasets::shuffled(images.size(), 0, 0), 0, 0, std::min(most, images.size()))
+      .to_vector<std::int64_t>();
+}
+
+datasets::CropOptions crops_for(const Shape& shape) {
+  constexpr std::int64_t pixels = 1 << 20;
+  return {.size = {shape[2], shape[3]},
+          .channels = shape[1],
+          .batch = std::clamp<std::int64_t>(pixels / (shape[2] * shape[3]), 16, 250)};
 }
 
 }  // namespace weft::training

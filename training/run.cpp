@@ -1,140 +1,296 @@
-#include <weft/autograd/ops.h>
+// `weft train`.
+#include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 #include <weft/dist/timeline.h>
-#include <weft/io/safetensors.h>
 #include <weft/tensor/threads.h>
 #include <weft/training/run.h>
 
+#include <cstring>
+
 #include "dist/patience.h"
 #include "tensor/fail.h"
-#include "training/encoders.h"
 #include "training/recipe.h"
+#include "training/report/report.h"
+#include "training/resumption.h"
 #include "training/run_log.h"
+#include "training/stop_signals.h"
 
 namespace weft::training {
 namespace {
 
-datasets::Dataset held_out(datasets::Dataset data, std::int64_t count) {
-  const std::int64_t all = data.train.images.shape()[0];
-  if (count == 0) return data;
-  if (count < 0 || count > all - 2)
-    fail<InputError>("--hold-out {} must leave 2 of the data's {} training images; give fewer",
-                     count, all);
-  const auto part = [&](std::int64_t begin, std::int64_t end) {
-    const auto& [images, labels] = data.train;
-    return datasets::Split{slice(images, 0, begin, end),
-                           labels.defined() ? slice(labels, 0, begin, end) : labels};
-  };
-  data.test = part(all - count, all);
-  data.train = part(0, all - count);
+namespace fs = std::filesystem;
+
+std::string from_root(const std::string& path) {
+  return path.empty() || path == "fashion-mnist" ? path : fs::absolute(path).string();
+}
+
+RunData data_for(const RunOptions& options) {
+  if (options.knn_every < 0)
+    fail<InputError>("--knn-every is {}; give 1 or more", options.knn_every);
+  if (options.checkpoint_every < 0)
+    fail<InputError>("--checkpoint-every is {}; give 1 or more", options.checkpoint_every);
+  if (options.keep_checkpoints < 1)
+    fail<InputError>("--keep-checkpoints is {}; give 1 or more", options.keep_checkpoints);
+  const bool needs_labels = options.evaluate || options.knn_every > 0;
+  RunData data(options.data, needs_labels, options.hold_out);
+  if (needs_labels && !data.has_labels())
+    data.notes.emplace_back("There are no labels, so evaluation is skipped.");
   return data;
 }
 
-/// Everything is read before the first step, so that a bad test file cannot waste a whole run.
-datasets::Dataset load_for(const RunOptions& options) {
-  if (options.knn_every < 0)
-    fail<InputError>("--knn-every is {}; give 1 or more", options.knn_every);
-  const bool needs_labels = options.evaluate || options.knn_every > 0;
-  return held_out(datasets::load(options.data, {.images_only = !needs_labels}), options.hold_out);
-}
-
-Summary first_summary(const RunOptions& options, const Trainer& trainer, const Scoring& scoring) {
-  const bool is_path = options.data != "fashion-mnist";
-  return {.settings = trainer.settings(),
-          .data = is_path ? std::filesystem::absolute(options.data).string() : options.data,
-          .hold_out = options.hold_out,
-          .images = scoring.data.train.images.shape(),
-          .statistics = trainer.statistics(),
-          .ranks = scoring.group.size(),
-          .threads = threads(),
-          .device = fmt::format("{} ({})", scoring.device, describe(scoring.device))};
-}
-
-/// `log` is null on all ranks but the first.
-void take_all_steps(Trainer& trainer, const RunOptions& options, const Scoring& scoring,
-                    RunLog* log) {
-  const std::int64_t steps = trainer.steps();
-  // The first steps set things up.
-  const std::int64_t timed = options.timeline.empty() ? 0 : std::min<std::int64_t>(10, steps);
-  const std::int64_t every = options.knn_every > 0 ? options.knn_every : steps;
-  for (std::int64_t done = 0; done < steps;) {
-    const std::int64_t next =
-        std::min({steps, (done / every + 1) * every, timed > done ? timed : steps});
-    trainer.run(next - done - 1, [&](const StepReport& report) {
-      if (log != nullptr) log->step(report);
-    });
-    std::optional<dist::Timeline> timeline;
-    if (next == timed) timeline.emplace(scoring.group);
-    const StepReport report = trainer.step();
-    if (log != nullptr) log->pause();
-    if (timeline) timeline->save(options.timeline);
-    std::optional<double> knn;
-    if (options.knn_every > 0 && next % every == 0) knn = scoring.knn(trainer.encoder());
-    if (log != nullptr) log->step(report, knn);
-    done = next;
+/// What is settled before any rank trains or writes.
+struct Setup {
+  explicit Setup(RunOptions given)
+      : options(std::move(given)), data(data_for(options)), settings(options.settings) {
+    const std::optional<Summary> run = options.resume ? stored_summary(options.out) : std::nullopt;
+    if (!run) return;
+    settings = settings_to_resume(*run, options, data);
+    options.settings.init = settings.init = run->options.settings.init;
+    is_finished = run->status == "finished";
+    if (!io::checkpoint_steps(options.out / checkpoints_folder).empty()) {
+      settings.init.clear();  // that file may be gone by now
+    } else if (!is_finished && fs::exists(options.out / encoder_file)) {
+      fail<InputError>(
+          "{} has its encoder, and no checkpoint to resume from; score it with `weft eval`",
+          options.out.string());
+    }
   }
+
+  RunOptions options;
+  RunData data;
+  Settings settings;
+  bool is_finished = false;
+};
+
+/// One rank's part in a run. Only rank 0 has the folder and the log.
+class Run {
+ public:
+  Run(const Setup& setup, const dist::Group& group, Stopwatch clock)
+      : options_(setup.options),
+        data_(setup.data),
+        group_(group),
+        trainer_(data_.train.images, setup.settings, group),
+        scoring_{data_,
+                 trainer_.settings(),
+                 shape_of(trainer_.settings(), data_.train.images),
+                 options_.settings.device ? *options_.settings.device : group.device(),
+                 group_,
+                 unreadable_} {
+    const Summary summary = first_summary();
+    check_all_see(summary.fingerprint, "images; give each machine the same data");
+    if (group.rank() == 0) folder_.emplace(options_);
+    const std::optional<Summary> notes = options_.resume ? resume() : std::nullopt;
+    if (folder_) log_.emplace(*folder_, summary, notes, trainer_.steps(), clock);
+    dist::barrier(group_);
+  }
+
+  void to_the_end() try {
+    take_steps();
+    finish();
+  } catch (const std::exception& error) {
+    if (log_)
+      log_->ended(dynamic_cast<const Stopped*>(&error) != nullptr ? "stopped" : "failed", error);
+    throw;
+  }
+
+ private:
+  Summary first_summary() const {
+    Summary summary{options_,
+                    scoring_.shape,
+                    data_.fingerprint(),
+                    group_.size(),
+                    threads(),
+                    fmt::format("{} ({})", scoring_.device, describe(scoring_.device)),
+                    data_.notes};
+    summary.options.settings = trainer_.settings();
+    summary.options.settings.init = from_root(options_.settings.init);
+    summary.options.data = from_root(options_.data);
+    return summary;
+  }
+
+  void check_all_see(const std::string& text, const char* what) const {
+    const auto all = dist::all_gather(tensor<std::int64_t>({io::checksum(text)}), group_)
+                         .to_vector<std::int64_t>();
+    const auto other = std::ranges::find_if(all, [&](std::int64_t sum) { return sum != all[0]; });
+    if (other != all.end())
+      fail<InputError>("ranks 0 and {} see different {}", other - all.begin(), what);
+  }
+
+  std::optional<Summary> resume() {
+    dist::barrier(group_);  // rank 0 now holds the folder
+    const std::optional<io::Checkpoint> last =
+        io::load_last_checkpoint(options_.out / checkpoints_folder);
+    check_all_see(last ? last->notes : "",
+                  "checkpoints; to resume, every machine needs the run's folder");
+    if (!last) return std::nullopt;
+    trainer_.resume(*last);
+    const Summary notes = summary_from(last->notes);
+    unreadable_.known = notes.unreadable;
+    return notes;
+  }
+
+  std::int64_t timed_step() const {
+    return options_.timeline.empty() ? 0 : std::min<std::int64_t>(10, trainer_.steps());
+  }
+  std::int64_t knn_every() const { return data_.has_labels() ? options_.knn_every : 0; }
+  bool is_at(std::int64_t every) const { return every > 0 && trainer_.steps_done() % every == 0; }
+
+  /// The steps until something else is due, and at most `most`.
+  std::int64_t steps_ahead(std::int64_t most) const {
+    const std::int64_t done = trainer_.steps_done();
+    for (const std::int64_t every : {knn_every(), options_.checkpoint_every}) {
+      if (every > 0) most = std::min(most, every - done % every);
+    }
+    for (const std::int64_t step : {timed_step() - 1, timed_step(), trainer_.steps()}) {
+      if (step > done) most = std::min(most, step - done);
+    }
+    return most;
+  }
+
+  /// Returns the time that the last one took.
+  double take(std::int64_t steps) {
+    const std::int64_t end = trainer_.steps_done() + steps;
+    std::optional<dist::Timeline> timeline;
+    if (end == timed_step()) timeline.emplace(group_);
+    StepReport last{};
+    double seconds = 0;
+    trainer_.run(steps, [&](const StepReport& report) {
+      unreadable_.add(data_.train.images, report.unreadable);
+      last = report;
+      seconds = log_ ? log_->lap() : 0;
+      if (log_ && report.step < end) log_->step(report, seconds);
+    });
+    if (timeline) timeline->save(options_.timeline);
+    std::optional<double> knn;
+    if (is_at(knn_every())) {
+      const dist::Patience patience(group_);
+      knn = scoring_.knn(trainer_.encoder());
+      if (log_) log_->spent("scores");
+    }
+    if (log_) log_->step(last, seconds, knn);
+    return seconds;
+  }
+
+  void take_steps() {
+    constexpr double seconds_between_checkpoints = 600;
+    const StopSignals signals;
+    Stopwatch since_checkpoint;
+    for (std::int64_t stride = 1; !trainer_.is_done();) {
+      const double seconds = take(steps_ahead(stride));
+      // Signals, clocks and files differ between ranks, so they agree on what to do next. That
+      // leaves a GPU idle, so there it happens only about twice a second.
+      const bool is_due = options_.checkpoint_every == 0 &&
+                          since_checkpoint.seconds() >= seconds_between_checkpoints;
+      const auto wanted =
+          log_ && !scoring_.device.is_cpu() ? std::clamp(0.5 / seconds, 1.0, 200.0) : 1;
+      const Tensor own = tensor<double>({static_cast<double>(signals.received()), is_due ? 1.0 : 0,
+                                         unreadable_.has_news() ? 1.0 : 0, wanted});
+      const auto all = dist::all_reduce(own, group_, dist::Reduction::max).to_vector<double>();
+      const auto signal = static_cast<int>(all[0]);
+      stride = static_cast<std::int64_t>(all[3]);
+
+      if (all[2] > 0) share_unreadable();
+      if (signal != 0 || all[1] > 0 || is_at(options_.checkpoint_every) || trainer_.is_done()) {
+        save_checkpoint();
+        since_checkpoint.lap();
+      }
+      if (signal != 0) {
+        fail<Stopped>(
+            "stopped by signal {} ({}) after step {}, which is saved; go on with `weft train "
+            "--resume --out {}`",
+            signal, strsignal(signal), trainer_.steps_done(),
+            (folder_ ? folder_->path() : options_.out).string());
+      }
+    }
+  }
+
+  void share_unreadable() {
+    const std::vector<std::string> warnings = unreadable_.share(group_);
+    if (log_) log_->unreadable(warnings, unreadable_);
+  }
+
+  void save_checkpoint() {
+    const dist::Patience patience(group_);
+    const io::Checkpoint checkpoint = trainer_.checkpoint();
+    if (log_) log_->save(checkpoint);
+    dist::barrier(group_);
+    if (log_) log_->spent("checkpoints");
+  }
+
+  void finish() {
+    if (log_) log_->trained();
+    const dist::Patience patience(group_);
+    nn::Sequential encoder = trainer_.encoder();
+    if (log_) log_->save(encoder);
+    if (options_.evaluate && data_.has_labels()) {
+      std::vector<Score> scores = scoring_.table(encoder, options_.baselines);
+      if (log_) log_->scored(std::move(scores));
+    }
+    std::optional<Gallery> gallery;
+    if (log_ && options_.report) gallery = gallery_of(encoder, trainer_.method().views, scoring_);
+    share_unreadable();
+    if (gallery)
+      io::write_whole(folder_->path() / report_file,
+                      report_page(log_->summary(), folder_->path(), *gallery));
+    if (log_) log_->finished();
+    dist::barrier(group_);  // so that every rank returns to a finished folder
+  }
+
+  const RunOptions& options_;
+  const RunData& data_;
+  const dist::Group& group_;
+  Trainer trainer_;
+  UnreadableImages unreadable_;
+  Scoring scoring_;
+  std::optional<RunFolder> folder_;
+  std::optional<RunLog> log_;
+};
+
+/// The method's views, by way of all the checks that training makes.
+std::vector<datasets::Views> checked_views(const Setup& setup) {
+  Settings alone = settled(setup.settings, setup.data.train.images);
+  alone.parallel = "replicate";
+  return start_of(alone, shape_of(alone, setup.data.train.images), Device::cpu()).method->views;
 }
 
 }  // namespace
 
+std::optional<RunOptions> options_of_run(const fs::path& folder) {
+  std::optional<Summary> run = stored_summary(folder);
+  if (run) run->options.out = folder;
+  return run ? std::optional(run->options) : std::nullopt;
+}
+
 void check_run(const RunOptions& options) {
   RunFolder::check(options);
-  const Tensor images = load_for(options).train.images;
-  check_settings(options.settings, images);
-  Settings alone = options.settings;
-  alone.parallel = "replicate";
-  start_of(alone, images.shape(), Device::cpu());
+  if (const Setup setup(options); !setup.is_finished) checked_views(setup);
 }
 
 void train(const RunOptions& options, const dist::Group& group) {
-  const datasets::Dataset data = load_for(options);
-  Trainer trainer(data.train.images, options.settings, group);
-  const Device device = options.settings.device ? *options.settings.device : group.device();
-  const Scoring scoring{data, trainer.statistics(), device, group, options.hold_out > 0};
-  std::optional<RunLog> log;
-  if (group.rank() == 0)
-    log.emplace(options, first_summary(options, trainer, scoring), trainer.steps());
-  try {
-    take_all_steps(trainer, options, scoring, log ? &*log : nullptr);
-    if (log) log->trained();
-    const dist::Patience patience(group);
-    nn::Sequential encoder = trainer.encoder();
-    if (log) log->save(encoder);
-    std::vector<Score> scores;
-    if (options.evaluate) scores = scoring.table(encoder, options.settings, options.baselines);
-    if (log) log->finished(std::move(scores));
-    dist::barrier(group);  // so that every rank returns to a finished folder
-  } catch (const std::exception& error) {
-    if (log) log->failed(error);
-    throw;
+  const Stopwatch clock;
+  std::optional<dist::Patience> patience(group);  // machines may be slow to list their files
+  if (group.rank() == 0) RunFolder::check(options);
+  const Setup setup(options);
+  if (setup.is_finished) {
+    if (group.rank() == 0) fmt::print("The run in {} has finished already\n", options.out.string());
+    return;
   }
+  Run run(setup, group, clock);
+  patience.reset();
+  run.to_the_end();
 }
 
-void evaluate(const std::filesystem::path& folder, const EvaluationOptions& options,
-              const dist::Group& group) {
-  const StoredRun run = read_run(folder);
-  const NamedTensors weights = io::load_safetensors(run.encoder);
-  const std::string& name = options.data.empty() ? run.data : options.data;
-  const std::int64_t hold_out = options.data.empty() ? run.hold_out : 0;
-  const datasets::Dataset data = held_out(datasets::load(name), hold_out);
-  Shape shape = data.train.images.shape();
-  shape[0] = run.images[0];
-  if (shape != run.images || data.train.images.shape()[0] < 2) {
-    fail<InputError>("--data {} has images of shape {}; give at least two like the run's, {}", name,
-                     data.train.images.shape(), run.images);
-  }
-
-  nn::Sequential encoder = initial_encoder(run.settings, shape);
-  try {
-    stored_module(encoder).load_state_dict(weights);
-  } catch (const InputError& error) {
-    fail<InputError>("{} is not the run's encoder; restore it ({})", run.encoder.string(),
-                     error.what());
-  }
-  if (group.rank() == 0) fmt::print("Evaluating {} on {}\n", run.encoder.string(), name);
-  const Device device = options.device ? *options.device : group.device();
-  Scoring{data, run.statistics, device, group, hold_out > 0}.table(encoder, run.settings,
-                                                                   options.baselines);
+fs::path preview(const RunOptions& options) {
+  Setup setup(options);
+  const datasets::Images& images = setup.data.train.images;
+  setup.settings.batch = std::max<std::int64_t>(2, std::min(setup.settings.batch, images.size()));
+  const Tensor sheet = sheet_of_views(images, checked_views(setup), setup.settings.seed);
+  const fs::path folder = options.out.empty() ? "runs" : options.out;
+  std::error_code reported_below;
+  fs::create_directories(folder, reported_below);
+  datasets::save_png(folder / "preview.png", sheet);
+  for (const std::string& note : setup.data.notes) fmt::print("Note: {}\n", note);
+  return folder / "preview.png";
 }
 
 }  // namespace weft::training

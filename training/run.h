@@ -1,8 +1,8 @@
-// A whole run, from the data's name to the scores: what `weft train`, `weft eval` and `weft check`
-// do.
+// A whole run, from the data's name to the scores: what the `weft` command does.
 #pragma once
 
 #include <weft/dist/group.h>
+#include <weft/tensor/error.h>
 #include <weft/training/settings.h>
 
 #include <filesystem>
@@ -12,6 +12,7 @@ namespace weft::training {
 /// The names are the flags of `weft train`.
 struct RunOptions {
   Settings settings = {};
+  /// What `datasets::discover` takes.
   std::string data = "fashion-mnist";
   /// If empty, the next free one of runs/001, runs/002 and so on.
   std::filesystem::path out = {};
@@ -19,19 +20,60 @@ struct RunOptions {
   bool evaluate = true;
   /// Whether the untrained encoder and raw pixels are scored too.
   bool baselines = true;
-  /// So many training images, from the end, are not trained on, and take the test images' place.
+  /// So many training images are not trained on, and take the test images' place: the last of an
+  /// array, or a fixed random choice of files.
   std::int64_t hold_out = 0;
   /// Unless 0, the kNN score is taken after every so many steps.
   std::int64_t knn_every = 0;
   /// Where to write a Chrome trace of one step, unless it is empty.
   std::filesystem::path timeline = {};
+  /// Goes on from the last checkpoint in `out`, or starts if there is none. Settings or images that
+  /// would change the run's mathematics are refused.
+  bool resume = false;
+  /// In steps. With 0, it is every ten minutes. The last step always has one.
+  std::int64_t checkpoint_every = 0;
+  std::int64_t keep_checkpoints = 3;
+  /// Whether report.html is written.
+  bool report = true;
+};
+
+/// Those that the run in the folder was last started with, or nothing if it holds no run.
+std::optional<RunOptions> options_of_run(const std::filesystem::path& folder);
+
+/// SIGTERM or SIGINT came, and a checkpoint has been written. Every rank throws it at once.
+class Stopped : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Throws the `InputError` that `train` would, so that it comes once and before any rank starts.
 void check_run(const RunOptions& options);
 
-/// Every rank calls this. Rank 0 prints, and writes the run's folder.
+/// Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains it catches
+/// SIGTERM and SIGINT, unless the program handles or ignores them.
 void train(const RunOptions& options, const dist::Group& group = {});
+
+/// Draws a few images beside their views, as preview.png in `out` or else in runs/, and returns
+/// that file's path.
+std::filesystem::path preview(const RunOptions& options);
+
+/// The names are the flags of `weft embed`. The defaults of those after `out` are what a run stored
+/// with its encoder, and else ImageNet's.
+struct EmbedOptions {
+  /// A run's folder, or a safetensors file with weft's, torchvision's or timm's names.
+  std::filesystem::path weights;
+  std::string data;
+  std::filesystem::path out;
+  std::string model = {};
+  std::optional<std::int64_t> size = {};
+  std::vector<double> mean = {};
+  std::vector<double> deviation = {};
+  /// By default, a GPU if there is one.
+  std::optional<Device> device = {};
+};
+
+/// Writes FILE.npy, with a row for each image that can be read, and their names in FILE.paths.txt.
+void write_embeddings(const EmbedOptions& options);
 
 struct EvaluationOptions {
   /// Unless empty, it takes the place of the run's own.

@@ -5,10 +5,10 @@
 #include <weft/tensor/version.h>
 
 #include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "tensor/fail.h"
+#include "training/metrics.h"
 
 namespace weft::training {
 namespace {
@@ -16,13 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-/// Of the folder as a whole: all three files.
-constexpr int format_version = 1;
-
-constexpr const char* metrics_file = "metrics.jsonl";
-constexpr const char* summary_file = "summary.json";
-constexpr const char* encoder_file = "encoder.safetensors";
-constexpr std::array run_files{metrics_file, summary_file, encoder_file};
 constexpr const char* aside_folder = "overwritten-run";
 
 bool is_there(const fs::path& path) {
@@ -44,46 +37,90 @@ fs::path next_free_folder(const fs::path& parent) {
   }
 }
 
+/// What a run has written there, from the folder. All else is the user's.
+std::vector<fs::path> files_of_run(const fs::path& folder) {
+  std::vector<fs::path> found;
+  for (const char* name : {summary_file, metrics_file, encoder_file, report_file}) {
+    if (is_there(folder / name)) found.emplace_back(name);
+  }
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (is_event_file(entry)) found.push_back(entry.path().filename());
+  }
+  if (!fs::is_directory(folder / checkpoints_folder, error)) return found;
+  for (const std::int64_t step : io::checkpoint_steps(folder / checkpoints_folder))
+    found.push_back(fs::path(checkpoints_folder) / fmt::format("step-{:09}", step));
+  return found;
+}
+
+void remove_run(const fs::path& folder) {
+  for (const fs::path& name : files_of_run(folder)) fs::remove_all(folder / name);
+  std::error_code unless_empty;
+  fs::remove(folder / checkpoints_folder, unless_empty);
+}
+
 /// Clears the folder for a new run. A failed run's files never displace a whole run set aside.
 void set_aside(const fs::path& folder) {
   const fs::path aside = folder / aside_folder;
-  const bool keep = is_there(folder / encoder_file) || !is_there(aside / encoder_file);
-  for (const char* name : run_files) {
-    if (!is_there(folder / name)) continue;
-    fs::create_directory(aside);
-    keep ? fs::rename(folder / name, aside / name) : void(fs::remove(folder / name));
+  const std::vector<fs::path> names = files_of_run(folder);
+  if (names.empty()) return;
+  if (!is_there(folder / encoder_file) && is_there(aside / encoder_file)) return remove_run(folder);
+  remove_run(aside);
+  for (const fs::path& name : names) {
+    fs::create_directories((aside / name).parent_path());
+    fs::rename(folder / name, aside / name);
   }
 }
 
-fs::path claim(const RunOptions& options) {
+/// What a run that was killed while it wrote has left.
+void remove_partial_files(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path name = entry.path().stem().stem();
+    if (entry.path().extension() == ".partial" &&
+        (name == summary_file || name == encoder_file || name == report_file))
+      fs::remove(entry);
+  }
+}
+
+[[noreturn]] void refuse_to_write(const fs::filesystem_error& error) {
+  fail<InputError>("cannot write to {}: {}; give another --out", error.path1().string(),
+                   error.code().message());
+}
+
+[[noreturn]] void refuse_as_in_use(const fs::path& folder) {
+  fail<InputError>("--out {} is in use by a run that is still going; give another folder",
+                   folder.string());
+}
+
+fs::path made_folder(const RunOptions& options) try {
   RunFolder::check(options);
-  try {
-    fs::create_directories(options.out.empty() ? "runs" : options.out);
-    if (options.out.empty()) return next_free_folder("runs");
-    if (options.overwrite) set_aside(options.out);
-    return options.out;
-  } catch (const fs::filesystem_error& error) {
-    fail<InputError>("cannot write to {}: {}; give another --out", error.path1().string(),
-                     error.code().message());
+  fs::create_directories(options.out.empty() ? "runs" : options.out);
+  return options.out.empty() ? next_free_folder("runs") : options.out;
+} catch (const fs::filesystem_error& error) {
+  refuse_to_write(error);
+}
+
+void check_contents(const RunOptions& options, const fs::path& folder) {
+  if (io::OutputFile::is_locked(folder / metrics_file)) refuse_as_in_use(folder);
+  const std::vector<fs::path> names = files_of_run(folder);
+  if (names.empty() || options.overwrite) return;
+  if (!options.resume) {
+    fail<InputError>(
+        "--out {} holds an earlier run's {}; give another folder, --resume or --overwrite",
+        folder.string(), names.front().string());
   }
-}
-
-void add_health(Json& json, const std::optional<EmbeddingHealth>& health) {
-  if (!health) return;
-  json["spread"] = health->spread;
-  json["effective_rank"] = health->effective_rank;
-}
-
-std::int64_t resident_bytes() {
-  std::int64_t size = 0;
-  std::int64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> size >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
+  if (!stored_summary(folder))
+    fail<InputError>("--out {} holds {}, but no run that can be resumed; give another folder",
+                     folder.string(), names.front().string());
 }
 
 }  // namespace
 
 void RunFolder::check(const RunOptions& options) {
+  if (options.resume && options.out.empty())
+    fail<InputError>("--resume needs the run's folder; give it as --out");
+  if (options.resume && options.overwrite)
+    fail<InputError>("--resume keeps a run, and --overwrite replaces it; give one of them");
   const fs::path folder = options.out.empty() ? "runs" : options.out;
   fs::path existing = fs::absolute(folder);
   while (!is_there(existing)) existing = existing.parent_path();
@@ -102,135 +139,69 @@ void RunFolder::check(const RunOptions& options) {
                        options.timeline.string());
   }
   if (options.out.empty()) return;
-  if (io::OutputFile::is_locked(folder / metrics_file)) {
-    fail<InputError>("--out {} is in use by a run that is still going; give another folder",
-                     folder.string());
-  }
-  for (const char* name : run_files) {
-    if (options.overwrite || !is_there(folder / name)) continue;
-    fail<InputError>("--out {} holds an earlier run's {}; give another folder, or --overwrite",
-                     folder.string(), name);
-  }
+  const io::FolderLock lock(folder);
+  if (!lock.is_held()) refuse_as_in_use(folder);
+  check_contents(options, folder);
 }
 
-RunFolder::RunFolder(const RunOptions& options)
-    : path_(claim(options)), metrics_(path_ / metrics_file) {
-  metrics_.lock();
-}
-
-void RunFolder::log(const StepReport& report, double images_per_second, std::optional<double> knn) {
-  Json line{{"step", report.step},
-            {"epoch", report.epoch},
-            {"loss", report.loss},
-            {"grad_norm", report.grad_norm},
-            {"lr", report.lr},
-            {"skipped", report.skipped},
-            {"images_per_second", images_per_second},
-            {"resident_bytes", resident_bytes()}};
-  add_health(line, report.embeddings);
-  if (knn) line["knn"] = *knn;
-  metrics_.write(line.dump() + "\n");
+RunFolder::RunFolder(const RunOptions& options) try : path_(made_folder(options)), lock_(path_) {
+  if (!lock_.is_held()) refuse_as_in_use(path_);
+  check_contents(options, path_);  // again, now that no other run can change them
+  if (options.overwrite) set_aside(path_);
+  remove_partial_files(path_);
+} catch (const fs::filesystem_error& error) {
+  refuse_to_write(error);
 }
 
 void RunFolder::save(const Summary& summary) const {
-  const Settings& settings = summary.settings;
-  Json json{{"format_version", format_version},
-            {"weft_version", version()},
-            {"status", summary.status},
-            {"settings",
-             {{"method", settings.method},
-              {"data", summary.data},
-              {"model", settings.model},
-              {"epochs", settings.steps ? Json() : Json(settings.epochs)},
-              {"steps", settings.steps ? Json(*settings.steps) : Json()},
-              {"batch", settings.batch},
-              {"lr", settings.lr},
-              {"optimizer", settings.optimizer},
-              {"weight_decay", settings.weight_decay},
-              {"warmup", settings.warmup},
-              {"clip", settings.clip ? Json(*settings.clip) : Json()},
-              {"options", settings.options},
-              {"hold_out", summary.hold_out},
-              {"seed", settings.seed},
-              {"dtype", to_string(settings.dtype)},
-              {"norm", settings.norm},
-              {"batch_norm", settings.batch_norm},
-              {"micro_batch", settings.micro_batch ? Json(*settings.micro_batch) : Json()},
-              {"parallel", settings.parallel},
-              {"ranks", summary.ranks},
-              {"threads", summary.threads}}},
-            {"device", summary.device},
-            {"images",
-             {{"shape", std::vector(summary.images.begin(), summary.images.end())},
-              {"mean", summary.statistics.mean},
-              {"deviation", summary.statistics.deviation}}},
-            {"steps_done", summary.steps_done},
-            {"steps_skipped", summary.steps_skipped},
-            {"train_seconds", summary.train_seconds},
-            {"collapsed", summary.collapsed},
-            {"warnings", summary.warnings}};
-  add_health(json, summary.embeddings);
-  if (summary.final_loss) json["final_loss"] = *summary.final_loss;
-  if (!summary.error.empty()) json["error"] = summary.error;
-  for (const Score& score : summary.scores)
-    json["scores"][score.key] = {
-        {"knn", score.knn}, {"linear", score.linear}, {"few_label", score.few_label}};
-
-  io::AtomicFile file(path_ / summary_file);
-  file.write(json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-  file.commit();
+  io::write_whole(path_ / summary_file, to_json(summary));
 }
 
 void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
   const Shape& images = summary.images;
+  const Settings& settings = summary.options.settings;
   io::save_safetensors(path_ / encoder_file, encoder.state_dict(),
-                       {{"format_version", std::to_string(format_version)},
+                       {{"format_version", std::to_string(run_format_version)},
                         {"weft_version", version()},
-                        {"model", summary.settings.model},
-                        {"norm", summary.settings.norm},
+                        {"model", settings.model},
+                        {"norm", settings.norm},
                         {"input_shape", Json{images[1], images[2], images[3]}.dump()},
-                        {"mean", Json(summary.statistics.mean).dump()},
-                        {"deviation", Json(summary.statistics.deviation).dump()}});
-  std::error_code ignored;  // most often there is nothing to remove
-  for (const char* name : run_files) fs::remove(path_ / aside_folder / name, ignored);
-  fs::remove(path_ / aside_folder, ignored);
+                        {"mean", Json(settings.mean).dump()},
+                        {"deviation", Json(settings.deviation).dump()}});
+  remove_run(path_ / aside_folder);
+  std::error_code unless_empty;
+  fs::remove(path_ / aside_folder, unless_empty);
 }
 
-StoredRun read_run(const fs::path& folder) {
+void RunFolder::save(io::Checkpoint checkpoint, const Summary& summary) const {
+  io::sync_to_disk(path_ / metrics_file);  // so that it has a line for each step before
+  checkpoint.notes = to_json(summary);
+  io::save_checkpoint(path_ / checkpoints_folder, checkpoint, {summary.options.keep_checkpoints});
+}
+
+std::optional<Summary> stored_summary(const fs::path& folder) {
   const fs::path path = folder / summary_file;
-  std::ifstream file(path);
-  if (!file) {
-    fail<InputError>("cannot read {}: {}; give a folder that `weft train` wrote", path.string(),
-                     std::strerror(errno));
-  }
-  StoredRun run{{}, {}, {}, {}, folder / encoder_file};
   try {
-    const Json json = Json::parse(file);
-    if (const int found = json.at("format_version"); found != format_version) {
-      fail("it has format version {}, and this weft reads version {}", found, format_version);
-    }
-    const Json& settings = json.at("settings");
-    settings.at("data").get_to(run.data);
-    settings.at("model").get_to(run.settings.model);
-    settings.at("method").get_to(run.settings.method);
-    run.settings.options = settings.value("options", run.settings.options);
-    run.hold_out = settings.value("hold_out", run.hold_out);
-    run.settings.norm = settings.value("norm", "batch");
-    settings.at("seed").get_to(run.settings.seed);
-    run.settings.dtype = settings.at("dtype") == "f64" ? DType::f64 : DType::f32;
-    run.images = json.at("images").at("shape").get<std::vector<std::int64_t>>();
-    json.at("images").at("mean").get_to(run.statistics.mean);
-    json.at("images").at("deviation").get_to(run.statistics.deviation);
-    if (run.images.size() != 4) fail("its images have shape {}", run.images);
+    if (is_there(path)) return summary_from(io::read_bytes(path, 256 << 20));
+    if (!is_there(folder / checkpoints_folder)) return std::nullopt;
+    const std::optional<io::Checkpoint> last =
+        io::load_last_checkpoint(folder / checkpoints_folder);
+    return last ? std::optional(summary_from(last->notes)) : std::nullopt;
   } catch (const std::exception& error) {
     fail<InputError>("cannot read {}: {}; give a folder that this version of `weft train` wrote",
                      path.string(), error.what());
   }
-  if (!is_there(run.encoder)) {
+}
+
+Summary trained_run(const fs::path& folder) {
+  const std::optional<Summary> summary = stored_summary(folder);
+  if (!summary)
+    fail<InputError>("{} is missing; give a folder that `weft train` wrote",
+                     (folder / summary_file).string());
+  if (!is_there(folder / encoder_file))
     fail<InputError>("{} is missing; give the folder of a run that has finished training",
-                     run.encoder.string());
-  }
-  return run;
+                     (folder / encoder_file).string());
+  return *summary;
 }
 
 }  // namespace weft::training

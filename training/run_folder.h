@@ -1,37 +1,16 @@
 // The files of a run. docs/formats.md describes them.
 #pragma once
 
-#include <weft/training/run.h>
-
-#include <optional>
-
 #include "io/files.h"
-#include "training/scores.h"
+#include "training/summary.h"
 
 namespace weft::training {
 
-/// What summary.json holds.
-struct Summary {
-  Settings settings;
-  std::string data;
-  std::int64_t hold_out = 0;
-  Shape images;  ///< [n, channels, height, width]
-  datasets::PixelStatistics statistics;
-  int ranks = 1;
-  int threads = 1;
-  std::string device;
-
-  std::string status = "running";  ///< then "trained" and "finished", or "failed"
-  std::string error = {};
-  std::int64_t steps_done = 0;
-  std::int64_t steps_skipped = 0;
-  std::optional<double> final_loss = {};
-  double train_seconds = 0;
-  std::optional<EmbeddingHealth> embeddings = {};  ///< the last reading
-  bool collapsed = false;
-  std::vector<std::string> warnings = {};
-  std::vector<Score> scores = {};
-};
+constexpr const char* metrics_file = "metrics.jsonl";
+constexpr const char* summary_file = "summary.json";
+constexpr const char* encoder_file = "encoder.safetensors";
+constexpr const char* report_file = "report.html";
+constexpr const char* checkpoints_folder = "checkpoints";
 
 /// The folder of a run that is under way. No other run can write to it meanwhile.
 class RunFolder {
@@ -45,25 +24,19 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  void log(const StepReport& report, double images_per_second, std::optional<double> knn);
   void save(const Summary& summary) const;
   void save(const nn::Module& encoder, const Summary& summary) const;
+  /// With the summary as its notes.
+  void save(io::Checkpoint checkpoint, const Summary& summary) const;
 
  private:
   std::filesystem::path path_;
-  io::OutputFile metrics_;
+  io::FolderLock lock_;
 };
 
-/// A stored run, as far as evaluating it again needs.
-struct StoredRun {
-  Settings settings;
-  std::string data;
-  Shape images;
-  datasets::PixelStatistics statistics;
-  std::filesystem::path encoder;
-  std::int64_t hold_out = 0;
-};
-
-StoredRun read_run(const std::filesystem::path& folder);
+/// That of the run in the folder, or nothing if there is none.
+std::optional<Summary> stored_summary(const std::filesystem::path& folder);
+/// The same, for a run that must have its encoder.
+Summary trained_run(const std::filesystem::path& folder);
 
 }  // namespace weft::training

@@ -1,43 +1,77 @@
 #include "training/run_log.h"
 
+#include "io/text.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"
 
 namespace weft::training {
 namespace {
 
-std::string counted(std::int64_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+using io::counted;
+
+Summary going_on(Summary now, const std::optional<Summary>& before) {
+  if (!before) return now;
+  now.steps_done = before->steps_done;
+  now.steps_skipped = before->steps_skipped;
+  now.final_loss = before->final_loss;
+  now.train_seconds = before->train_seconds;
+  now.seconds = before->seconds;
+  now.embeddings = before->embeddings;
+  now.warnings = before->warnings;
+  now.unreadable = before->unreadable;
+  return now;
 }
 
 }  // namespace
 
-RunLog::RunLog(const RunOptions& options, Summary summary, std::int64_t steps)
-    : folder_(options),
-      summary_(std::move(summary)),
-      watch_(options.settings.batch),
-      progress_(stdout, steps, options.settings.batch) {
-  folder_.save(summary_);
-  const Settings& settings = summary_.settings;
+RunLog::RunLog(const RunFolder& folder, Summary summary, const std::optional<Summary>& notes,
+               std::int64_t steps, Stopwatch clock)
+    : folder_(folder),
+      summary_(going_on(std::move(summary), notes)),
+      watch_(summary_.options.settings.batch),
+      progress_(stdout, steps, summary_.options.settings.batch),
+      clock_(clock) {
+  folder_.save(summary_);  // first, since it is what makes the folder a run's
+  metrics_.emplace(folder_.path() / metrics_file, summary_.steps_done);
+  read_metrics(folder_.path() / metrics_file, summary_.steps_done, [&](Metrics line) {
+    if (line.contains("spread"))
+      watch_.note({.step = 0,
+                   .epoch = 0,
+                   .loss = 0,
+                   .grad_norm = 0,
+                   .lr = 0,
+                   .embeddings = {{line["spread"], line["effective_rank"]}}});
+  });
+
+  const Settings& settings = summary_.options.settings;
   fmt::print("Training '{}' with '{}' on {} of {}, without labels\n", settings.model,
-             settings.method, counted(summary_.images[0], "image"), summary_.data);
-  fmt::print("{} of {} images in {}, on {} of {}\n", counted(steps, "step"), settings.batch,
-             settings.dtype, counted(summary_.ranks, "rank"), counted(summary_.threads, "thread"));
+             settings.method, counted(summary_.images[0], "image"),
+             io::printable(summary_.options.data));
+  fmt::print("{} of {} images at {} × {} in {}, on {} of {}\n", counted(steps, "step"),
+             settings.batch, summary_.images[3], summary_.images[2], settings.dtype,
+             counted(summary_.ranks, "rank"), counted(summary_.threads, "thread"));
   fmt::print("Device: {}\nFolder: {}\n", summary_.device, folder_.path().string());
+  for (const std::string& note : summary_.notes) fmt::print("Note: {}\n", note);
+  if (notes) {
+    fmt::print("Resuming after step {}\n", summary_.steps_done);
+  } else if (summary_.options.resume) {
+    fmt::print("There is no checkpoint to resume from, so this starts at step 1\n");
+  }
   std::fflush(stdout);
-  last_ = Clock::now();
+  spent("start");
 }
 
-void RunLog::step(const StepReport& report, std::optional<double> knn) {
-  const Clock::time_point now = Clock::now();
-  const Clock::time_point end = std::exchange(paused_, std::nullopt).value_or(now);
-  const double seconds = std::chrono::duration<double>(end - std::exchange(last_, now)).count();
-  folder_.log(report, static_cast<double>(summary_.settings.batch) / seconds, knn);
+void RunLog::step(const StepReport& report, double seconds, std::optional<double> knn) {
+  metrics_->add(report, static_cast<double>(summary_.options.settings.batch) / seconds, knn);
   progress_.show(report, seconds);
   summary_.steps_done = report.step;
   summary_.steps_skipped += report.skipped ? 1 : 0;
   summary_.final_loss = report.loss;
   summary_.train_seconds += seconds;
+  summary_.seconds["views"] += report.times.views;
+  summary_.seconds["forward"] += report.times.forward;
+  summary_.seconds["backward"] += report.times.backward;
+  summary_.seconds["update"] += report.times.update;
   if (report.embeddings) summary_.embeddings = report.embeddings;
   if (knn) progress_.say(fmt::format("kNN after step {}: {:.2f}%", report.step, 100 * *knn));
   if (const std::optional<std::string> warning = watch_.note(report)) {
@@ -47,8 +81,23 @@ void RunLog::step(const StepReport& report, std::optional<double> knn) {
   }
 }
 
+void RunLog::unreadable(const std::vector<std::string>& warnings, const UnreadableImages& all) {
+  constexpr std::int64_t most_shown = 50;
+  for (const std::string& warning : warnings) {
+    if (++warned_ <= most_shown) progress_.warn(warning);
+    if (warned_ == most_shown + 1)
+      progress_.warn("skipping more images, which summary.json will list");
+  }
+  summary_.unreadable = all.known;
+}
+
+void RunLog::save(const io::Checkpoint& checkpoint) {
+  folder_.save(checkpoint, summary_);
+  folder_.save(summary_);
+}
+
 void RunLog::trained() {
-  const auto images = static_cast<double>(summary_.steps_done * summary_.settings.batch);
+  const auto images = static_cast<double>(summary_.steps_done * summary_.options.settings.batch);
   progress_.say(fmt::format("Trained in {}, at {:.0f} images/s", clock_time(summary_.train_seconds),
                             images / summary_.train_seconds));
   if (summary_.steps_skipped > 0)
@@ -62,21 +111,35 @@ void RunLog::trained() {
 
 void RunLog::save(nn::Sequential& encoder) {
   folder_.save(stored_module(encoder), summary_);
+  spent("encoder");
   summary_.status = "trained";
   folder_.save(summary_);
 }
 
-void RunLog::finished(std::vector<Score> scores) {
+void RunLog::scored(std::vector<Score> scores) {
   summary_.scores = std::move(scores);
-  summary_.status = "finished";
-  folder_.save(summary_);
-  fmt::print("\nThe encoder is in {}\n", (folder_.path() / "encoder.safetensors").string());
+  spent("scores");
 }
 
-void RunLog::failed(const std::exception& error) {
-  summary_.status = "failed";
-  summary_.error = error.what();
+void RunLog::finished() {
+  summary_.status = "finished";
   folder_.save(summary_);
+  fmt::print("\n");
+  if (!summary_.unreadable.empty())
+    fmt::print("Skipped {} that could not be read; summary.json lists them\n",
+               counted(std::ssize(summary_.unreadable), "image"));
+  fmt::print("The encoder is in {}\n", (folder_.path() / encoder_file).string());
+  if (summary_.options.report)
+    fmt::print("The report is in {}\n", (folder_.path() / report_file).string());
+}
+
+void RunLog::ended(const char* status, const std::exception& error) {
+  summary_.status = status;
+  summary_.error = error.what();
+  try {
+    folder_.save(summary_);
+  } catch (const Error&) {  // as on a full disk, which `error` then tells of
+  }
 }
 
 }  // namespace weft::training

@@ -1,36 +1,46 @@
 #pragma once
 
-#include <chrono>
-
 #include "training/collapse.h"
+#include "training/metrics.h"
 #include "training/progress.h"
 #include "training/run_folder.h"
+#include "training/stopwatch.h"
 
 namespace weft::training {
 
 /// What rank 0 says and writes as a run goes on.
 class RunLog {
  public:
-  /// Claims the folder, and prints the opening lines.
-  RunLog(const RunOptions& options, Summary summary, std::int64_t steps);
+  /// Prints the opening lines. A run that is resumed has its checkpoint's `notes`. `clock` has run
+  /// since the start.
+  RunLog(const RunFolder& folder, Summary summary, const std::optional<Summary>& notes,
+         std::int64_t steps, Stopwatch clock);
 
-  /// The time from `pause` until this call is not the step's.
-  void step(const StepReport& report, std::optional<double> knn = {});
-  void pause() { paused_ = Clock::now(); }
+  const Summary& summary() const { return summary_; }
+
+  /// The time since the last call of this or `spent`.
+  double lap() { return clock_.lap(); }
+  /// Books that time.
+  void spent(const char* on) { summary_.seconds[on] += lap(); }
+
+  void step(const StepReport& report, double seconds, std::optional<double> knn = {});
+  void unreadable(const std::vector<std::string>& warnings, const UnreadableImages& all);
+  void save(const io::Checkpoint& checkpoint);
   void trained();
   void save(nn::Sequential& encoder);
-  void finished(std::vector<Score> scores);
-  void failed(const std::exception& error);
+  void scored(std::vector<Score> scores);
+  void finished();
+  /// `status` is "stopped" or "failed".
+  void ended(const char* status, const std::exception& error);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  RunFolder folder_;
+  const RunFolder& folder_;
   Summary summary_;
+  std::optional<MetricsLog> metrics_;
   CollapseWatch watch_;
   Progress progress_;
-  Clock::time_point last_;
-  std::optional<Clock::time_point> paused_;
+  Stopwatch clock_;
+  std::int64_t warned_ = 0;  // of unreadable images
 };
 
 }  // namespace weft::training

@@ -2,8 +2,11 @@
 // every rank passes all the data, and embeds its share.
 #pragma once
 
-#include <weft/datasets/dataset.h>
+#include <weft/training/evaluation.h>
 #include <weft/training/trainer.h>
+
+#include "training/run_data.h"
+#include "training/unreadable.h"
 
 namespace weft::training {
 
@@ -13,20 +16,35 @@ struct Score {
   double knn;
   double linear;
   double few_label;
+
+  /// For a table.
+  const char* title() const;
 };
 
+struct Embedded {
+  Tensor features;  ///< f32, on the encoder's device
+  Tensor samples;   ///< each row's image
+  std::vector<datasets::Unreadable> unreadable;
+};
+
+/// What the encoder makes of the images, read at the size of `shape`. This is no collective.
+Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const Shape& shape,
+                      const datasets::PixelStatistics& statistics, Device device);
+
 struct Scoring {
-  const datasets::Dataset& data;
-  const datasets::PixelStatistics& statistics;
+  const RunData& data;
+  /// Settled.
+  const Settings& settings;
+  /// Of the encoder's inputs.
+  Shape shape;
   Device device;
   const dist::Group& group;
-  bool is_held_out;
+  UnreadableImages& unreadable;
 
   double knn(const nn::Sequential& encoder) const;
-  /// Scores `encoder` and, with `baselines`, the same before training and raw pixels. Rank 0 prints
+  /// Scores `encoder` and, with `baselines`, one with random weights and raw pixels. Rank 0 prints
   /// them as a table.
-  std::vector<Score> table(const nn::Sequential& encoder, const Settings& settings,
-                           bool baselines) const;
+  std::vector<Score> table(const nn::Sequential& encoder, bool baselines) const;
 };
 
 }  // namespace weft::training

@@ -46,6 +46,18 @@ struct Settings {
   std::map<std::string, double> options = {};
   /// Each rank's images of a batch. By default they are as even as possible.
   std::vector<std::int64_t> shares = {};
+  /// The side of what the encoder sees. By default an array's own, and for files what suits them,
+  /// up to 224.
+  std::optional<std::int64_t> size = {};
+  /// The usual views: "plain" for the quick start's, or "photo" for `photo_augmentation`. By
+  /// default, "photo" for colour images.
+  std::string views = {};
+  /// What pixels in [0, 1] are normalised with. By default, ImageNet's for colour images, and else
+  /// the images' own.
+  std::vector<double> mean = {};
+  std::vector<double> deviation = {};
+  /// Unless empty, a safetensors file of weights that the encoder starts from.
+  std::string init = {};
 };
 
 }  // namespace weft::training

@@ -2,87 +2,98 @@
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/autograd/scopes.h>
-#include <weft/datasets/dataset.h>
 #include <weft/optim/clipping.h>
 #include <weft/training/trainer.h>
 
 #include <cmath>
 #include <utility>
 
-#include "datasets/views.h"
+#include "autograd/layouts.h"
 #include "tensor/fail.h"
 #include "training/collapse.h"
+#include "training/feed.h"
 #include "training/recipe.h"
+#include "training/stopwatch.h"
 
 namespace weft::training {
 namespace {
 
-Tensor counter(const Shape& shape, DType dtype, Device device) {
-  return variable(zeros(shape, {dtype, device}), {.trainable = false});
+Settings for_tensor(Settings settings, const Tensor& images) {
+  if (settings.views.empty()) settings.views = "plain";
+  if (images.dtype() != DType::u8 || images.ndim() != 4 || images.size() == 0) return settings;
+  const datasets::PixelStatistics own = datasets::pixel_statistics(images);
+  if (settings.mean.empty()) settings.mean = own.mean;
+  if (settings.deviation.empty()) settings.deviation = own.deviation;
+  return settings;
+}
+
+Device home_of(const Settings& settings, const datasets::Images& images, const dist::Group& group) {
+  if (settings.device) return *settings.device;
+  return images.pixels().defined() ? images.pixels().device() : group.device();
 }
 
 }  // namespace
 
 Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
-    : settings_(std::move(settings)),
+    : Trainer(datasets::Images(images), for_tensor(std::move(settings), images), std::move(group)) {
+}
+
+Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group)
+    : settings_(settled(std::move(settings), images)),
       group_(std::move(group)),
-      steps_(check_settings(settings_, images)),
+      steps_(steps_of(settings_, images.size())),
       rows_(rows_for(settings_, group_)),
-      home_(settings_.device.value_or(images.device())),
-      images_(images.to(settings_.device ? *settings_.device : group_.device())),
-      statistics_(datasets::pixel_statistics(images)),
+      home_(home_of(settings_, images, group_)),
+      device_(settings_.device ? *settings_.device : group_.device()),
+      images_(images.pixels().defined() ? datasets::Images(images.pixels().to(device_)) : images),
+      statistics_{settings_.mean, settings_.deviation},
       schedule_{.lr = settings_.lr,
                 .steps = steps_,
                 .warmup_steps =
                     static_cast<std::int64_t>(settings_.warmup * static_cast<double>(steps_))},
-      clock_(counter({}, DType::f64, images_.device())),
-      epoch_(counter({}, DType::i64, images_.device())),
-      order_(counter({images_.shape()[0]}, DType::i64, images_.device())),
-      cursor_(counter({rows_.size()}, DType::i64, images_.device())) {
-  Start start = start_of(settings_, images_.shape(), images_.device(), group_);
+      feed_(make_feed(images_, settings_, rows_, device_)),
+      clock_(variable(zeros({}, {DType::f64, device_}), {.trainable = false})) {
+  Start start = start_of(settings_, shape_of(settings_, images_), device_, group_);
   method_ = std::move(start.method);
   optimizer_ = std::move(start.optimizer);
   settings_.options = std::move(start.options);
-  for (datasets::Views& kind : method_->views) kind.augmentation.statistics = statistics_;
 }
 
-void Trainer::start_epoch(std::int64_t epoch) {
-  assign(epoch_, tensor<std::int64_t>({epoch}, {}));
-  assign(order_, datasets::shuffled(order_.size(), settings_.seed, epoch));
-  assign(cursor_, arange(cursor_.size()) + static_cast<double>(rows_.begin));
-}
-
-Step Trainer::next_step() const {
+Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
   Step step;
   step.group = group_;
   step.seed = settings_.seed;
   step.number = step_ + std::ssize(started_);
   step.steps = steps_;
-  step.epoch = step.number / (order_.size() / settings_.batch);
-  step.samples_ = index_select(order_, 0, cursor_);
-  step.device_epoch_ = epoch_;
+  step.epoch = step.number / (images_.size() / settings_.batch);
   if (settings_.micro_batch)
     step.micro_batches_ = {*settings_.micro_batch, settings_.batch_norm == "per-chunk"};
-  for (const auto& [augmentation, count] : method_->views) {
-    const Tensor views = datasets::views_of(
-        images_, step.samples_, augmentation, epoch_, settings_.dtype,
-        {.seed = step.seed, .views = count, .first_view = std::ssize(step.views)});
-    step.add_views(views, count);
-  }
+  Portion portion = feed_->portion(step.number, method_->views);
+  step.samples_ = portion.samples;
+  step.device_epoch_ = portion.epoch;
+  for (std::size_t kind = 0; kind < portion.views.size(); ++kind)
+    step.add_views(portion.views[kind], method_->views[kind].count);
+  unreadable = std::move(portion.unreadable);
   return step;
 }
 
-/// Returns the loss, the gradient's norm, and at some steps the embeddings' measures.
-Tensor Trainer::queue_step() {
+/// Its numbers are the loss, the gradient's norm, and at some steps the embeddings' measures.
+Trainer::Started Trainer::queue_step() {
   const bool is_mixed = settings_.dtype == DType::bf16;
   const MixedPrecision precision(is_mixed);
-  const Step step = next_step();
+  Stopwatch watch;
+  StepTimes times;
+  std::vector<datasets::Unreadable> unreadable;
+  const Step step = next_step(unreadable);
+  times.views = watch.lap();
   const Loss loss = [&] {
     const SampleScope samples(
         {step.seed, step.number, rows_.begin, rows_.end, std::ssize(step.views)});
     return method_->loss(step);
   }();
+  times.forward = watch.lap();
   const Gradients gradients = backward(loss.value);
+  times.backward = watch.lap();
   if (step.number == 0 && gradients.only(method_->parameters()).size() != gradients.size())
     fail(
         "Trainer: the loss of '{}' uses a variable that would never be trained; list it in "
@@ -96,18 +107,19 @@ Tensor Trainer::queue_step() {
   optimizer_->set_device_lr(schedule_.at(now));
   optimizer_->step(settings_.clip ? optim::clip_by_norm(gradients, *settings_.clip) : gradients);
   assign(clock_, now + 1);
-  assign(cursor_, cursor_ + static_cast<double>(settings_.batch));
 
   const NoGrad no_grad;
   method_->after_step(step);
   const bool is_measured = step.number % 10 == 0 || step.number + 1 == steps_;
-  if (!is_measured || !loss.embeddings.defined()) return numbers;
-  return cat({numbers, measure_embeddings(loss.embeddings, rows_, group_)});
+  if (is_measured && loss.embeddings.defined())
+    numbers = cat({numbers, measure_embeddings(loss.embeddings, rows_, group_)});
+  times.update = watch.lap();
+  return {Readback(numbers), times, std::move(unreadable)};
 }
 
 StepReport Trainer::finish_step() {
-  const std::vector<double> numbers = started_.front().get().to_vector<double>();
-  const std::int64_t epoch = step_ / (order_.size() / settings_.batch);
+  const std::vector<double> numbers = started_.front().numbers.get().to_vector<double>();
+  const std::int64_t epoch = step_ / (images_.size() / settings_.batch);
   constexpr std::int64_t most_skips_in_a_row = 100;
   const bool is_sound = std::isfinite(numbers[1]);
   StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], schedule_(step_), !is_sound};
@@ -121,6 +133,8 @@ StepReport Trainer::finish_step() {
         "below {}",
         report.step, report.loss, report.grad_norm, settings_.lr);
   }
+  report.times = started_.front().times;
+  report.unreadable = std::move(started_.front().unreadable);
   started_.pop_front();
   // A clone is whole, so after the last step one rank can go on alone.
   if (++step_ == steps_ && settings_.parallel == "shard") whole_ = method_->encoder.clone();
@@ -131,15 +145,12 @@ void Trainer::run(std::int64_t steps, const std::function<void(const StepReport&
   if (is_done() && steps > 0) fail("Trainer: all {} steps are done", steps_);
   if (steps < 0 || steps > steps_ - step_)
     fail("Trainer: cannot take {} steps, with {} left", steps, steps_ - step_);
-  const std::int64_t steps_per_epoch = order_.size() / settings_.batch;
   // The lead is fixed, so that all ranks have made the same calls when they learn of a divergence.
-  const std::int64_t lead = images_.device().is_cpu() ? 0 : 2;
+  const std::int64_t lead = device_.is_cpu() ? 0 : 2;
   for (const std::int64_t end = step_ + steps; step_ < end;) {
     for (std::int64_t next = step_ + std::ssize(started_); next < end && next <= step_ + lead;
-         ++next) {
-      if (next % steps_per_epoch == 0) start_epoch(next / steps_per_epoch);
-      started_.emplace_back(queue_step());
-    }
+         ++next)
+      started_.push_back(queue_step());
     const StepReport finished = finish_step();
     if (report) report(finished);
   }
@@ -151,14 +162,51 @@ StepReport Trainer::step() {
   return only;
 }
 
-nn::Sequential Trainer::encoder() const {
-  nn::Sequential encoder = calibrated(whole_ ? *whole_ : method_->encoder, images_, statistics());
-  for (const auto& [name, value] : encoder.state_dict()) {
+void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
+  for (const auto& [name, value] : state) {
     if (std::isfinite(sum(value).item<double>())) continue;
-    fail<Diverged>(
-        "training diverged at step {}: the encoder's {} is not finite; try a --lr below {}", step_,
-        name, settings_.lr);
+    fail<Diverged>("training diverged at step {}: the {}'s {} is not finite; try a --lr below {}",
+                   step_, owner, name, settings_.lr);
   }
+}
+
+// The schedule, the order of the images and all randomness follow from the step's number.
+io::Checkpoint Trainer::checkpoint() const {
+  if (!started_.empty())
+    fail("Trainer: a step is under way; take a checkpoint between calls of run");
+  io::Checkpoint checkpoint{
+      step_,
+      {{"method", method_->state_dict()},
+       {"optimizer", optimizer_->state_dict()},
+       {"trainer", {{"skips_in_a_row", tensor<std::int64_t>({skips_in_a_row_}, {})}}}}};
+  check_finite("method", checkpoint.parts.at("method"));
+  return checkpoint;
+}
+
+void Trainer::resume(const io::Checkpoint& checkpoint) {
+  for (const char* part : {"method", "optimizer", "trainer"}) {
+    if (!checkpoint.parts.contains(part))
+      fail<InputError>("Trainer: the checkpoint has no part '{}', so no trainer made it", part);
+  }
+  if (checkpoint.step < 0 || checkpoint.step > steps_)
+    fail<InputError>("Trainer: the checkpoint is of step {}, and this run has {}", checkpoint.step,
+                     steps_);
+  const auto skips = checkpoint.parts.at("trainer").at("skips_in_a_row").item<std::int64_t>();
+  Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
+  optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
+  method_->load_state_dict(checkpoint.parts.at("method"));
+  skips_in_a_row_ = skips;
+  step_ = checkpoint.step;
+  started_.clear();
+  assign(clock_, tensor<double>({static_cast<double>(step_)}, {}));
+  whole_.reset();
+  if (is_done() && settings_.parallel == "shard") whole_ = method_->encoder.clone();
+}
+
+nn::Sequential Trainer::encoder() const {
+  nn::Sequential encoder = calibrated(whole_ ? *whole_ : method_->encoder, images_,
+                                      shape_of(settings_, images_), statistics_);
+  check_finite("encoder", encoder.state_dict());
   encoder.to(home_);
   return encoder;
 }

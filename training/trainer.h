@@ -1,6 +1,8 @@
 #pragma once
 
 #include <weft/autograd/readback.h>
+#include <weft/datasets/images.h>
+#include <weft/io/checkpoint.h>
 #include <weft/optim/optimizer.h>
 #include <weft/optim/schedules.h>
 #include <weft/tensor/error.h>
@@ -19,7 +21,15 @@ struct EmbeddingHealth {
   double effective_rank;
 };
 
-/// One step's numbers. They are the same on every rank.
+/// Where the host's time went, in seconds. A GPU works on while the host goes ahead.
+struct StepTimes {
+  double views = 0;  ///< with the wait for the loader
+  double forward = 0;
+  double backward = 0;
+  double update = 0;
+};
+
+/// One step's numbers. All but the last two are the same on every rank.
 struct StepReport {
   std::int64_t step;   ///< from 1
   std::int64_t epoch;  ///< from 1
@@ -30,6 +40,9 @@ struct StepReport {
   bool skipped = false;
   /// At steps 1, 11, 21 and so on, and at the last, of up to 256 images.
   std::optional<EmbeddingHealth> embeddings = {};
+  StepTimes times = {};
+  /// Among this rank's images. Others stood in for them.
+  std::vector<datasets::Unreadable> unreadable = {};
 };
 
 /// The loss, the gradient or the weights are no longer finite. Every rank throws it at once.
@@ -42,11 +55,15 @@ class Diverged : public Error {
 /// However many ranks share the batch, it follows the path of a single process.
 class Trainer {
  public:
-  /// Every rank passes all the u8 `images` [n, channels, height, width]. Settings that cannot be
-  /// used are an `InputError`.
+  /// Every rank passes all the images. Those of a tensor are kept on the device, and others are
+  /// read by a `Loader`. Settings that cannot be used are an `InputError`.
+  Trainer(const datasets::Images& images, Settings settings, dist::Group group = {});
+  /// For u8 [n, channels, height, width]. Here colour images too have, by default, plain views and
+  /// their own statistics.
   Trainer(const Tensor& images, Settings settings, dist::Group group = {});
 
   std::int64_t steps() const { return steps_; }
+  std::int64_t steps_done() const { return step_; }
   bool is_done() const { return step_ >= steps_; }
 
   /// Throws `Diverged`, before the optimizer changes a weight, if the loss or the gradient is not
@@ -59,10 +76,19 @@ class Trainer {
   /// be those of a later step, so take `encoder` between calls.
   void run(std::int64_t steps, const std::function<void(const StepReport&)>& report);
 
+  /// The method, the optimizer, and the place in the schedule and the data. It is a collective, to
+  /// be called between calls of `run`. Throws `Diverged` rather than hold a weight that is not
+  /// finite.
+  io::Checkpoint checkpoint() const;
+  /// Goes on from one, which every rank passes. The images and the settings must be those that made
+  /// it, but for how the work is split.
+  void resume(const io::Checkpoint& checkpoint);
+
   /// A copy of the encoder as it is now, in evaluation mode and ready to use on this rank alone.
-  /// Its batch norms have the statistics of up to 10,000 training images without augmentation.
-  /// It is on the device that the settings name, or else on that of the images that were passed.
-  /// While the model is sharded, which is until the last step is done, this is a collective.
+  /// Its batch norms have the statistics of up to 10,000 training images without augmentation, or
+  /// 2,000 if they are larger than 64 × 64. It is on the device that the settings name, or else on
+  /// that of the images that were passed. While the model is sharded, which is until the last step
+  /// is done, this is a collective.
   nn::Sequential encoder() const;
   /// What the encoder's inputs must be normalised with.
   const datasets::PixelStatistics& statistics() const { return statistics_; }
@@ -72,31 +98,35 @@ class Trainer {
   const Method& method() const { return *method_; }
 
  private:
-  void start_epoch(std::int64_t epoch);
-  Step next_step() const;
-  Tensor queue_step();
+  struct Started {
+    Readback numbers;
+    StepTimes times;
+    std::vector<datasets::Unreadable> unreadable;
+  };
+
+  Step next_step(std::vector<datasets::Unreadable>& unreadable);
+  Started queue_step();
   StepReport finish_step();
+  void check_finite(const char* owner, const NamedTensors& state) const;
 
   Settings settings_;
   dist::Group group_;
   std::int64_t steps_;
   dist::Share rows_;
-  std::int64_t step_ = 0;         // the steps that have been reported
-  std::deque<Readback> started_;  // the loss and norm of those after them
+  std::int64_t step_ = 0;        // the steps that have been reported
+  std::deque<Started> started_;  // those after them
   std::int64_t skips_in_a_row_ = 0;
   Device home_;  // of `encoder`
-  Tensor images_;
+  Device device_;
+  datasets::Images images_;
   datasets::PixelStatistics statistics_;
   std::unique_ptr<Method> method_;
   std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<nn::Sequential> whole_;  // the encoder, once a sharded run is done
   optim::WarmupCosine schedule_;
-
-  // These are variables on the device, so that a step uploads nothing.
-  Tensor clock_;  // the steps so far, or NaN once one has diverged
-  Tensor epoch_;
-  Tensor order_;   // of this epoch's images
-  Tensor cursor_;  // the places in that order of this rank's next images
+  std::shared_ptr<class Feed> feed_;
+  // The steps so far, or NaN once one has diverged. It is on the device, so a step uploads nothing.
+  Tensor clock_;
 };
 
 }  // namespace weft::training

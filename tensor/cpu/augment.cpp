@@ -1,3 +1,4 @@
+#include <numeric>
 #include <vector>
 
 #include "tensor/cpu/cpu_backend.h"
@@ -60,17 +61,88 @@ class Painter {
   std::vector<T> plane_;
 };
 
+/// Draws a view whose crop is given. That has only 256 levels, so their tones come from a table.
+template <class T>
+void paint_crop(const formulas::ImageView<T> view, const std::uint8_t* crop,
+                const std::vector<formulas::Levels>& levels, T* out) {
+  std::array<T, 256> tones;
+  std::iota(tones.begin(), tones.end(), T(0));
+  const auto tone = [&](const Lanes<T>& all) { return view.tone(all); };
+  map_lanes(tone, tones.data(), 1, tones.data(), std::ssize(tones));
+  const int width = view.size.width;
+  const Index channels = std::ssize(levels);
+  std::vector<T> line(width);
+  for (int y = 0; y < view.size.height; ++y) {
+    for (Index c = 0; c < channels; ++c) {
+      const std::uint8_t* from = crop + (c * view.size.height + y) * width;
+      const T mean = T(levels[c].mean);
+      const T scale = 1 / T(levels[c].deviation);
+      for (int x = 0; x < width; ++x) line[x] = tones[from[view.flipped ? width - 1 - x : x]];
+      for (int x = 0; x < width; ++x) line[x] = view.finish(line[x], x, y, mean, scale);
+      for (int x = 0; x < width; ++x) out[(Index{y} * width + x) * channels + c] = line[x];
+    }
+  }
+}
+
 /// A `Canvas`'s team of one thread.
 struct Alone {
   static void each(Index count, const auto& body) {
     for (Index i = 0; i < count; ++i) body(i);
+  }
+  static void each(int height, int width, const auto& body) {
+    for (int y = 0; y < height; ++y) {
+      for (int x = 0; x < width; ++x) body(y, x);
+    }
   }
   static double sum(Index count, const auto& term) {
     double total = 0;
     for (Index i = 0; i < count; ++i) total += term(i);
     return total;
   }
+
+  /// `pass.blurred` everywhere, a tap at a time over a stretch of a padded copy.
+  template <class T>
+  static void blur(const formulas::BlurPass<T>& pass) {
+    std::vector<T> weights{1};
+    const T scale = 1 / pass.taps([&](int, T weight) { weights.push_back(weight); });
+    const int reach = static_cast<int>(weights.size()) - 1;
+    const Index step = pass.step;
+    const Index length = pass.size * step;
+    std::vector<T> padded(length + 2 * reach * step);
+    T* const middle = padded.data() + reach * step;
+    for (Index first = 0; first < pass.values; first += length) {
+      const T* from = pass.from + first;
+      std::copy_n(from, length, middle);
+      for (int k = 1; k <= reach; ++k) {
+        for (const int place : {-k, pass.size - 1 + k})
+          std::copy_n(from + pass.mirrored(place) * step, step, middle + place * step);
+      }
+      constexpr Index stretch = 1024;
+      for (Index begin = 0; begin < length; begin += stretch) {
+        const Index count = std::min(stretch, length - begin);
+        const T* in = middle + begin;
+        T* out = pass.to + first + begin;
+        for (Index i = 0; i < count; ++i) out[i] = scale * in[i];
+        for (int k = 1; k <= reach; ++k) {
+          const T weight = scale * weights[k];
+#pragma omp simd
+          for (Index i = 0; i < count; ++i)
+            out[i] += weight * (in[i - k * step] + in[i + k * step]);
+        }
+      }
+    }
+  }
 };
+
+/// Inlined whole, so that the loops know the number of channels and vectorise.
+template <int Channels, class T>
+[[gnu::flatten]] void retouch_view(const formulas::ImageView<T> view,
+                                   const formulas::RetouchRecipe recipe, RandomKey key, T* values,
+                                   T* scratch) {
+  const formulas::Canvas<T, Alone> canvas{
+      {}, values, scratch, view.size.height, view.size.width, Channels};
+  canvas.retouch(recipe, view, key);
+}
 
 Index sample_of(const ViewAddresses& rows, Index row) {
   return rows.samples.data<Index>()[row % rows.samples.size()];
@@ -85,7 +157,8 @@ RandomKey key_of(const ViewAddresses& rows, Index row) {
 
 void CpuBackend::augment(const ViewAddresses& rows, const ViewSource& source, const Array& out) {
   const Array& images = source.images;
-  check_indices("augment", rows.samples.reshape({1, rows.samples.size(), 1}), images.shape()[0]);
+  if (!source.recipe.is_cropped)
+    check_indices("augment", rows.samples.reshape({1, rows.samples.size(), 1}), images.shape()[0]);
   if (out.size() == 0) return;
   const Index channels = images.shape()[1];
   const formulas::Extent image = extent_of(images);
@@ -97,6 +170,11 @@ void CpuBackend::augment(const ViewAddresses& rows, const ViewSource& source, co
       Painter<T> painter(image, size);
       for (Index row = begin; row < end; ++row) {
         const formulas::ImageView<T> view(source.recipe, key_of(rows, row), image, size);
+        if (source.recipe.is_cropped) {
+          paint_crop(view, images.data<std::uint8_t>() + row * values, source.levels,
+                     out.data<T>() + row * values);
+          continue;
+        }
         for (Index c = 0; c < channels; ++c) {
           painter.paint(view,
                         images.data<std::uint8_t>() + (sample_of(rows, row) * channels + c) * plane,
@@ -117,11 +195,9 @@ void CpuBackend::retouch(const ViewAddresses& rows, const formulas::ViewRecipe& 
     parallel_ranges(out.shape()[0], 16 * values, [&](Index begin, Index end) {
       std::vector<T> scratch(values);
       for (Index row = begin; row < end; ++row) {
-        const formulas::Canvas<T, Alone> canvas{
-            {},         out.data<T>() + row * values,    scratch.data(), size.height,
-            size.width, static_cast<int>(out.shape()[1])};
         const RandomKey key = key_of(rows, row);
-        canvas.retouch(recipe, {view, key, size, size}, key);
+        const auto finish = out.shape()[1] == 3 ? retouch_view<3, T> : retouch_view<1, T>;
+        finish({view, key, size, size}, recipe, key, out.data<T>() + row * values, scratch.data());
       }
     });
   });

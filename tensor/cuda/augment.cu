@@ -71,7 +71,7 @@ WEFT_KERNEL void augment_kernel(Views views, T* out) {
   __shared__ formulas::ImageView<T> view;
   const Index pixels = Index{views.size.height} * views.size.width;
   for (Index row = blockIdx.x; row < views.rows.count; row += gridDim.x) {
-    const Index sample = views.rows.sample_of(row);
+    const Index sample = views.recipe.is_cropped ? row : views.rows.sample_of(row);
     if (!accepts(views.range, sample)) continue;  // in every thread alike
     if (threadIdx.x == 0) view = {views.recipe, views.rows.key_of(row), views.image, views.size};
     __syncthreads();
@@ -87,6 +87,14 @@ struct Block {
   __device__ static void each(Index count, const Body& body) {
     for (Index i = threadIdx.x; i < count; i += block_size) body(i);
     __syncthreads();
+  }
+  template <class Body>
+  __device__ static void each(int height, int width, const Body& body) {
+    each(Index{height} * width, [&](Index i) { body(int(i / width), int(i % width)); });
+  }
+  template <class T>
+  __device__ static void blur(const formulas::BlurPass<T>& pass) {
+    each(pass.values, [&](Index i) { pass.to[i] = pass.blurred(i); });
   }
   template <class Term>
   __device__ static double sum(Index count, const Term& term) {

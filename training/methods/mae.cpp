@@ -27,7 +27,10 @@ Tensor patches_of(const Tensor& images, std::int64_t side) {
 class Mae : public Method {
  public:
   explicit Mae(Plan& plan)
-      : Method(plan, plan.views({datasets::crop_and_flip({0.85, 1}), 1})),
+      : Method(
+            plan,
+            plan.views(
+                {datasets::crop_and_flip({plan.settings().views == "photo" ? 0.2 : 0.85, 1}), 1})),
         vit_(vit_of(encoder)),
         patches_(vit_.pos_embed.shape()[1] - 1),
         kept_(static_cast<std::int64_t>(static_cast<double>(patches_) *

@@ -1,0 +1,71 @@
+"""The peer's side of loading.py: a DataLoader with a worker on each core, which decodes with Pillow.
+
+The argument says what the transforms work on: `pillow` images, or `tensors` of bytes. With
+`batched`, Pillow's results travel as bytes and are normalised a batch at a time.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+
+STYLE = sys.argv[1]
+FILES = sorted(Path(os.environ["BENCH_PHOTOS"]).glob("*.jpg"))
+NORMALIZE = v2.Compose(
+    [
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225], inplace=True),
+    ]
+)
+
+
+class Photos(torch.utils.data.Dataset):
+    def __init__(self, workload: str) -> None:
+        steps = [v2.RandomResizedCrop(224, scale=(0.2, 1)), v2.RandomHorizontalFlip()]
+        if workload == "photo":
+            steps += [
+                v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
+                v2.RandomGrayscale(0.2),
+                v2.RandomApply([v2.GaussianBlur(23)], 0.5),
+            ]
+        steps += [v2.PILToTensor()] + ([] if STYLE == "batched" else [NORMALIZE])
+        self.view = v2.Compose(steps)
+
+    def __len__(self) -> int:
+        return len(FILES)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        image = Image.open(FILES[index]).convert("RGB")
+        source = v2.functional.pil_to_tensor(image) if STYLE == "tensors" else image
+        return self.view(source), self.view(source)
+
+
+def main() -> None:
+    torch.set_num_threads(1)  # the workers have the cores
+    loaders = {
+        workload: torch.utils.data.DataLoader(
+            Photos(workload),
+            batch_size=32,
+            shuffle=True,
+            num_workers=len(os.sched_getaffinity(0)),
+            persistent_workers=True,
+            multiprocessing_context="fork",
+        )
+        for workload in ["crop", "photo"]
+    }
+    for line in sys.stdin:
+        workload, epochs = line.split()
+        start = time.perf_counter()
+        for _ in range(int(epochs)):
+            for batch in loaders[workload]:
+                views = [NORMALIZE(view) for view in batch] if STYLE == "batched" else batch
+        print(time.perf_counter() - start, views[0].mean().item(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/datasets/loader.h>
+
+#include "autograd/tape.h"
+#include "datasets/cutting.h"
+#include "datasets/workers.h"
+#include "tensor/fail.h"
+
+namespace weft::datasets {
+namespace {
+
+/// A batch whose rows are being read.
+struct Reading {
+  Index first;
+  Array pixels;
+  std::vector<std::future<void>> jobs = {};
+
+  Crops finish() {
+    Crops crops{constant(pixels), {}, {}};
+    std::vector<Index> rows;
+    for (Index row = 0; row < std::ssize(jobs); ++row) {
+      try {
+        jobs[row].get();
+        rows.push_back(row);
+      } catch (const InputError& error) {
+        crops.skipped.push_back({first + row, error.what()});
+      }
+    }
+    if (!crops.skipped.empty()) crops.pixels = index_select(crops.pixels, 0, tensor(rows));
+    for (Index& row : rows) row += first;
+    crops.samples = tensor(rows);
+    return crops;
+  }
+};
+
+}  // namespace
+
+void centre_crops(const Images& images, CropOptions options,
+                  const std::function<void(const Crops&)>& use) {
+  const Extent size = checked_extent("centre_crops", options.size);
+  if (options.batch < 1 || options.channels < 0)
+    fail("centre_crops: needs a batch from 1 up and channels from 0 up, got {} and {}",
+         options.batch, options.channels);
+  const Index channels = options.channels > 0 ? options.channels : images.channels();
+  const Index count = images.size();
+  const Index batches = count == 0 ? 0 : (count - 1) / options.batch + 1;
+  const auto start_of = [&](Index batch) { return count * batch / batches; };
+
+  if (const Tensor& all = images.pixels();
+      all.defined() && all.shape() == Shape{count, channels, size.height, size.width}) {
+    const Tensor samples = arange(count);
+    for (Index i = 0; i < batches; ++i)
+      use({slice(all, 0, start_of(i), start_of(i + 1)),
+           slice(samples, 0, start_of(i), start_of(i + 1)),
+           {}});
+    return;
+  }
+
+  const Images readable = on_cpu(images);
+  std::deque<Reading> ahead;
+  Workers workers(options.threads);
+  for (Index started = 0; started < batches || !ahead.empty(); ahead.pop_front()) {
+    for (; started < batches && ahead.size() < 2; ++started) {
+      const Index first = start_of(started);
+      const Shape shape{start_of(started + 1) - first, channels, size.height, size.width};
+      Reading& batch =
+          ahead.emplace_back(Reading{first, Array::empty(shape, DType::u8, Device::cpu())});
+      for (Index row = 0; row < shape[0]; ++row) {
+        std::uint8_t* out = batch.pixels.data<std::uint8_t>() + row * batch.pixels.strides()[0];
+        batch.jobs.push_back(workers.add([&, index = first + row, out] {
+          const std::unique_ptr<Decoder> decoder = decoder_of(readable.item(index));
+          const Cut cut{centre_box(decoder->extent(), size), size, out};
+          cut_out(*decoder, {&cut, 1}, channels,
+                  3);  // so wide a margin that the shrinking does not show
+        }));
+      }
+    }
+    use(ahead.front().finish());
+  }
+}
+
+}  // namespace weft::datasets

@@ -1,0 +1,38 @@
+// A user's images and labels, however they are laid out. docs/data.md lists the layouts.
+#pragma once
+
+#include <weft/datasets/images.h>
+
+namespace weft::datasets {
+
+struct Part {
+  Images images;
+  /// i64 [n], with -1 for an image that has none. Undefined if none has one.
+  Tensor labels = {};
+};
+
+struct Collection {
+  Part train;
+  /// It may have no images.
+  Part test = {};
+  /// Each label's name.
+  std::vector<std::string> classes = {};
+  /// Sentences on what was left out, or taken for granted.
+  std::vector<std::string> notes = {};
+};
+
+enum class Wanted {
+  /// Images and labels, for training and for tests.
+  labelled,
+  /// Only the training images.
+  training_images,
+  /// Those of every split together, in `train`.
+  all_images,
+};
+
+/// What `--data` reads: "fashion-mnist", a folder of JPEG and PNG files, a CSV file that lists
+/// some, IDX or CIFAR files, or a .npy array. Files come in the order of their paths' bytes, and
+/// none is decoded yet. What cannot be used is an `InputError`.
+Collection discover(const std::string& name_or_path, Wanted wanted = Wanted::labelled);
+
+}  // namespace weft::datasets

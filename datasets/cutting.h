@@ -1,0 +1,34 @@
+// Cutting resized boxes out of an image, with no more of it decoded than they need.
+#pragma once
+
+#include <weft/datasets/images.h>
+
+#include "datasets/decoder.h"
+
+namespace weft::datasets {
+
+struct Cut {
+  Box box;
+  Extent size;
+  std::uint8_t* out;  ///< [channels, height, width]
+};
+
+std::unique_ptr<Decoder> decoder_of(Images::Item item);
+
+/// A JPEG is shrunk as it is decoded, as far as leaves each box `margin` times its cut's size.
+void cut_out(Decoder& decoder, std::span<const Cut> cuts, std::int64_t channels, float margin);
+
+/// What is left when an image is resized to just cover `size`, and its centre is cropped. It rounds
+/// as torchvision's `Resize` and `CenterCrop` do.
+Box centre_box(Extent image, Extent size);
+
+/// Throws, naming `op`, unless both sides are from 1 to the limit.
+Extent checked_extent(const char* op, Size2d size);
+
+/// The same images, where any thread can read them.
+Images on_cpu(const Images& images);
+
+/// From u8 [channels, height, width].
+Picture picture_of(const Tensor& image);
+
+}  // namespace weft::datasets

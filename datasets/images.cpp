@@ -1,0 +1,93 @@
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/datasets/images.h>
+
+#include "autograd/tape.h"
+#include "datasets/cutting.h"
+#include "io/files.h"
+#include "io/text.h"
+#include "tensor/fail.h"
+
+namespace weft::datasets {
+
+Tensor read_image(const std::filesystem::path& path, std::int64_t channels) {
+  if (channels != 1 && channels != 3) fail("read_image: needs 1 or 3 channels, got {}", channels);
+  try {
+    const std::unique_ptr<Decoder> decoder = decoder_of(path);
+    const Extent size = decoder->extent();
+    const Array image = Array::empty({channels, size.height, size.width}, DType::u8, Device::cpu());
+    const Cut whole{centre_box(size, size), size, image.data<std::uint8_t>()};
+    cut_out(*decoder, {&whole, 1}, channels, 1);
+    return constant(image);
+  } catch (const InputError& error) {
+    fail<InputError>("cannot read {}: {}", io::printable(path.string()), error.what());
+  }
+}
+
+void save_png(const std::filesystem::path& path, const Tensor& image) {
+  const Picture picture = picture_of(image);
+  if (picture.channels != 1 && picture.channels != 3)
+    fail("save_png: needs 1 or 3 channels, got shape {}", image.shape());
+  io::write_whole(path, encode_png(picture));
+}
+
+Images::Images(const Tensor& pixels) : pixels_(pixels) {
+  if (pixels.dtype() != DType::u8 || pixels.ndim() != 4)
+    fail("Images: needs u8 images [n, channels, height, width], got {} {}", pixels.dtype(),
+         pixels.shape());
+  count_ = pixels.shape()[0];
+  channels_ = pixels.shape()[1];
+  item_ = [pixels](std::int64_t index) { return weft::select(pixels, 0, index); };
+}
+
+Images::Images(std::vector<std::string> files) : count_(std::ssize(files)) {
+  const auto list = std::make_shared<const std::vector<std::string>>(std::move(files));
+  name_ = [list](std::int64_t index) { return (*list)[index]; };
+  item_ = [list](std::int64_t index) { return std::filesystem::path((*list)[index]); };
+}
+
+Images::Images(std::int64_t count, std::function<Item(std::int64_t)> item, std::int64_t channels)
+    : count_(count), channels_(channels) {
+  if (count < 0 || channels < 1 || !item)
+    fail("Images: needs a count from 0 up, a function, and 1 or more channels; got {} and {}",
+         count, channels);
+  item_ = [shared = std::make_shared<decltype(item)>(std::move(item))](std::int64_t index) {
+    return (*shared)(index);
+  };
+}
+
+void Images::check(std::int64_t index) const {
+  if (index < 0 || index >= count_) fail("Images: there is no image {} among {}", index, count_);
+}
+
+Images::Item Images::item(std::int64_t index) const {
+  check(index);
+  return item_(index);
+}
+
+std::string Images::name(std::int64_t index) const {
+  check(index);
+  return name_ ? name_(index) : std::to_string(index);
+}
+
+Images Images::select(std::vector<std::int64_t> indices) const {
+  for (const std::int64_t index : indices) check(index);
+  Images chosen = *this;
+  chosen.count_ = std::ssize(indices);
+  const auto list = std::make_shared<const std::vector<std::int64_t>>(std::move(indices));
+  if (pixels_.defined()) {
+    const bool is_range = !list->empty() && std::ranges::adjacent_find(*list, [](auto a, auto b) {
+                                              return b != a + 1;
+                                            }) == list->end();
+    chosen = Images(is_range ? slice(pixels_, 0, list->front(), list->back() + 1)
+                             : index_select(pixels_, 0, tensor(*list).to(pixels_.device())));
+  } else {
+    chosen.item_ = [item = item_, list](std::int64_t index) { return item((*list)[index]); };
+  }
+  chosen.name_ = [name = name_, list](std::int64_t index) {
+    return name ? name((*list)[index]) : std::to_string((*list)[index]);
+  };
+  return chosen;
+}
+
+}  // namespace weft::datasets

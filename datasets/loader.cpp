@@ -1,0 +1,166 @@
+// Threads decode and cut each view's crop. The device then does the rest of the augmentation.
+#include <weft/autograd/factories.h>
+#include <weft/datasets/dataset.h>
+#include <weft/datasets/loader.h>
+
+#include "autograd/tape.h"
+#include "datasets/cutting.h"
+#include "datasets/views.h"
+#include "datasets/workers.h"
+#include "io/text.h"
+#include "tensor/fail.h"
+
+namespace weft::datasets {
+
+class Loader::State {
+ public:
+  State(const Images& images, LoaderOptions options, const dist::Group& group)
+      : images_(on_cpu(images)),
+        options_(std::move(options)),
+        rows_(options_.rows.value_or(group.share(std::max<Index>(options_.batch, 0)))),
+        device_(options_.device ? *options_.device : group.device()),
+        next_step_(options_.first_step),
+        workers_(options_.threads) {
+    check();
+    for (auto& [augmentation, count] : options_.views) {
+      if (count < 1) fail("Loader: needs at least one view of each kind, got {}", count);
+      if (augmentation.size.height == 0) augmentation.size.height = options_.size.height;
+      if (augmentation.size.width == 0) augmentation.size.width = options_.size.width;
+      kinds_.push_back(
+          {view_recipe(augmentation), checked_extent("Loader", augmentation.size), count});
+    }
+  }
+
+  Index steps_per_epoch() const { return images_.size() / options_.batch; }
+
+  Batch next() {
+    while (std::ssize(pending_) <= options_.prefetch) start_batch();
+    for (const std::future<void>& job : pending_.front().jobs) job.wait();
+    Pending done = std::move(pending_.front());
+    pending_.pop_front();
+    for (std::future<void>& job : done.jobs) job.get();
+
+    Batch batch{done.step, done.step / steps_per_epoch(), {}, tensor(done.used), {}};
+    ViewOptions view{.seed = options_.seed};
+    for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
+      view.views = kinds_[kind].count;
+      batch.views.push_back(views_of_crops(constant(done.crops[kind].to(device_)),
+                                           tensor(done.samples), options_.views[kind].augmentation,
+                                           tensor<Index>({batch.epoch}), options_.dtype, view));
+      view.first_view += view.views;
+    }
+    for (const std::vector<Unreadable>& skipped : done.skipped)
+      batch.skipped.insert(batch.skipped.end(), skipped.begin(), skipped.end());
+    return batch;
+  }
+
+ private:
+  struct Kind {
+    formulas::ViewRecipe recipe;
+    Extent size;
+    Index count;
+  };
+
+  /// A batch that is being read. Each job writes only what belongs to its row.
+  struct Pending {
+    Index step;
+    std::vector<Index> samples;  // whose addresses the views have
+    std::vector<Index> used;     // the same, or their stand-ins
+    std::vector<std::vector<Unreadable>> skipped;
+    std::vector<Array> crops;  // for each kind
+    std::vector<std::future<void>> jobs;
+  };
+
+  void check() const {
+    const Index batch = options_.batch;
+    if (batch < 1 || batch > images_.size())
+      fail<InputError>("Loader: the batch must be from 1 to the {} images, got {}", images_.size(),
+                       batch);
+    if (rows_.begin < 0 || rows_.begin > rows_.end || rows_.end > batch)
+      fail("Loader: rows {} to {} are not in a batch of {}", rows_.begin, rows_.end, batch);
+    if (options_.first_step < 0 || options_.prefetch < 0 || options_.prefetch > 1024)
+      fail("Loader: needs a first_step from 0 up and a prefetch from 0 to 1024, got {} and {}",
+           options_.first_step, options_.prefetch);
+    if (options_.views.empty() || !is_floating(options_.dtype))
+      fail("Loader: needs at least one kind of view, and a floating-point dtype");
+  }
+
+  void start_batch() {
+    const Index step = next_step_++;
+    const Index place = step % steps_per_epoch() * options_.batch;
+    if (place == 0 || !order_.defined())
+      order_ = shuffled(images_.size(), options_.seed, step / steps_per_epoch());
+    const Index* order = array_of(order_).data<Index>() + place;
+    const std::vector<Index> samples(order + rows_.begin, order + rows_.end);
+
+    Pending batch{step, samples, samples, std::vector<std::vector<Unreadable>>(samples.size()),
+                  {},   {}};
+    for (const Kind& kind : kinds_) {
+      batch.crops.push_back(Array::empty(
+          {kind.count * rows_.size(), images_.channels(), kind.size.height, kind.size.width},
+          DType::u8, Device::cpu()));
+    }
+    Pending& added = pending_.emplace_back(std::move(batch));
+    for (Index row = 0; row < rows_.size(); ++row)
+      added.jobs.push_back(workers_.add([this, &added, row] { fill(added, row); }));
+  }
+
+  /// Stand-ins are drawn at the sample's address, so that ranks need not agree on them. If a
+  /// hundred draws fail, the first thousand images are tried.
+  void fill(Pending& batch, Index row) const {
+    constexpr Index draws = 100;
+    const Index count = images_.size();
+    const RandomKey key = RandomKey(
+        options_.seed, Purpose::stand_ins)[batch.step / steps_per_epoch()][batch.samples[row]];
+    for (Index attempt = 0; attempt <= draws + std::min<Index>(count, 1000); ++attempt) {
+      try {
+        return cut_views(batch, row);
+      } catch (const InputError& error) {
+        batch.skipped[row].push_back({batch.used[row], error.what()});
+      }
+      batch.used[row] =
+          attempt < draws ? static_cast<Index>(key.bits(attempt).low % count) : attempt - draws;
+    }
+    fail<InputError>("cannot read {}, nor any image that was tried in its place: {}",
+                     io::printable(images_.name(batch.samples[row])),
+                     batch.skipped[row].front().cause);
+  }
+
+  void cut_views(const Pending& batch, Index row) const {
+    const std::unique_ptr<Decoder> decoder = decoder_of(images_.item(batch.used[row]));
+    const RandomKey key = RandomKey(
+        options_.seed, Purpose::augmentation)[batch.step / steps_per_epoch()][batch.samples[row]];
+    std::vector<Cut> cuts;
+    for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
+      const auto& [recipe, size, count] = kinds_[kind];
+      const Array& crops = batch.crops[kind];
+      for (Index view = 0; view < count; ++view) {
+        cuts.push_back(
+            {draw_crop(recipe, key[cuts.size()], decoder->extent()), size,
+             crops.data<std::uint8_t>() + (view * rows_.size() + row) * crops.strides()[0]});
+      }
+    }
+    cut_out(*decoder, cuts, images_.channels(), 1);
+  }
+
+  Images images_;
+  LoaderOptions options_;
+  dist::Share rows_;
+  Device device_;
+  std::vector<Kind> kinds_;
+  Index next_step_;
+  Tensor order_;  // of the last epoch that was started
+  std::deque<Pending> pending_;
+  Workers workers_;  // last, so that they end first
+};
+
+Loader::Loader(const Images& images, LoaderOptions options, const dist::Group& group)
+    : state_(std::make_unique<State>(images, std::move(options), group)) {}
+Loader::Loader(Loader&& other) noexcept = default;
+Loader& Loader::operator=(Loader&& other) noexcept = default;
+Loader::~Loader() = default;
+
+std::int64_t Loader::steps_per_epoch() const { return state_->steps_per_epoch(); }
+Batch Loader::next() { return state_->next(); }
+
+}  // namespace weft::datasets

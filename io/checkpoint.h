@@ -1,0 +1,40 @@
+// All that a run needs to go on after a stop, in a folder of its last few checkpoints.
+#pragma once
+
+#include <weft/autograd/named_tensors.h>
+
+#include <filesystem>
+#include <optional>
+
+namespace weft::io {
+
+struct Checkpoint {
+  /// The steps that have been taken.
+  std::int64_t step = 0;
+  /// Such as {"model", model.state_dict()}. A name has only letters, digits, '-' and '_'.
+  std::map<std::string, NamedTensors> parts = {};
+  /// Anything else, as JSON.
+  std::string notes = "{}";
+};
+
+struct CheckpointOptions {
+  /// Of this one and those before it, so many stay.
+  std::int64_t keep = 3;
+};
+
+/// Adds a checkpoint to the folder, whole or not at all, and only then removes old ones. Call it on
+/// one rank, with what `state_dict()` gave on all.
+void save_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint,
+                     CheckpointOptions options = {});
+
+/// The steps that the folder has checkpoints of, from the first.
+std::vector<std::int64_t> checkpoint_steps(const std::filesystem::path& folder);
+
+/// With its tensors on the CPU. One that is missing or damaged is an `InputError`.
+Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step);
+
+/// The last one that is whole, or nothing if the folder has none at all. Damaged ones are named on
+/// standard error and passed over. If all are damaged, that is an `InputError`.
+std::optional<Checkpoint> load_last_checkpoint(const std::filesystem::path& folder);
+
+}  // namespace weft::io

@@ -1,0 +1,26 @@
+// Text as people and their editors save it, and names as a terminal can show them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace weft::io {
+
+/// A file's bytes as lines that end in '\n', with no encoding mark. UTF-16 and UTF-32 with a mark
+/// become UTF-8, and other bytes stay. What is not text is an `InputError` that names no file.
+std::string as_text(std::string bytes);
+
+/// Without spaces, tabs and no-break spaces at its ends.
+std::string_view trimmed(std::string_view text);
+/// Only A to Z change.
+std::string lowercase(std::string_view text);
+
+/// As one line of UTF-8: control characters and stray bytes become "\x0a" and the like.
+std::string printable(std::string_view name);
+/// `printable`, and cut short if it is long, for a message that quotes a file's content.
+std::string excerpt(std::string_view text);
+
+/// "1 image", "2 images".
+std::string counted(std::int64_t count, std::string_view noun);
+
+}  // namespace weft::io

@@ -1,0 +1,392 @@
+#include "tools/flags.h"
+
+#include <fmt/format.h>
+#include <weft/tensor/version.h>
+#include <weft/training/method.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "io/text.h"
+#include "tools/config_file.h"
+#include "training/encoders.h"
+
+namespace weft::tools {
+namespace {
+
+/// With those that are still words.
+struct RawFlags : Flags {
+  std::string config;
+  std::vector<std::string> assignments;
+  std::string dtype;
+  std::string labels = "auto";
+};
+
+/// CLI11's own range check prints "not in range" for a word, and lets an overflow through.
+CLI::Validator whole_number(std::uint64_t low, std::uint64_t high) {
+  const auto check = [=](std::string& text) -> std::string {
+    std::uint64_t value = 0;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    if (error != std::errc() || stop != end || value < low || value > high) {
+      return fmt::format("'{}' is not a whole number from {} to {}", text, low, high);
+    }
+    text = std::to_string(value);  // or "010" would be read as octal
+    return "";
+  };
+  return {check, ""};
+}
+
+CLI::Option* add_count(CLI::App& command, const std::string& name, auto& value,
+                       const std::string& help, std::uint64_t high = 1'000'000'000) {
+  return command.add_option(name, value, help)->transform(whole_number(1, high))->option_text("N");
+}
+
+void add_choice(CLI::App& command, const std::string& name, std::string& value,
+                const std::vector<std::string>& choices, const std::string& help) {
+  command
+      .add_option(name, value, value.empty() ? help : fmt::format("{} (default {})", help, value))
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->option_text(CLI::detail::join(choices, "|"));
+}
+
+/// For more choices than fit beside the flag.
+void add_name(CLI::App& command, const std::string& name, std::string& value,
+              const std::vector<std::string>& choices, const std::string& help) {
+  command.add_option(name, value, fmt::format("{}:\n{}", help, fmt::join(choices, " ")))
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->option_text("NAME");
+}
+
+void add_number(CLI::App& command, const std::string& name, auto& value, const std::string& help) {
+  command.add_option(name, value, help)->option_text("X");
+}
+
+void add_path(CLI::App& command, const std::string& name, std::filesystem::path& path,
+              const std::string& text, const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          name, [&path](const std::string& word) { path = word; }, help)
+      ->option_text(text);
+}
+
+/// A flag that turns off what is on by default.
+void add_refusal(CLI::App& command, const std::string& name, bool& wanted,
+                 const std::string& help) {
+  command
+      .add_flag_function(
+          name, [&wanted](std::int64_t given) { wanted = given <= 0; }, help)
+      ->take_last();
+}
+
+void add_levels(CLI::App& command, const std::string& name, std::vector<double>& levels,
+                const std::string& help) {
+  const auto read = [&levels, name](const std::string& text) {
+    levels.clear();
+    for (const std::string& word : CLI::detail::split(text, ',')) {
+      if (!CLI::detail::lexical_cast(CLI::detail::trim_copy(word), levels.emplace_back()))
+        throw CLI::ValidationError(
+            name, fmt::format("'{}' is not a list of numbers, as in 0.5,0.5,0.5", text));
+    }
+  };
+  command.add_option_function<std::string>(name, read, help)->option_text("X[,X,X]");
+}
+
+/// How images reach an encoder.
+void add_input(CLI::App& command, auto& options, const std::string& usual_size) {
+  add_count(command, "--size", options.size,
+            fmt::format("The side of the encoder's input (default: {})", usual_size), 4096);
+  add_levels(command, "--mean", options.mean,
+             "What is taken from pixels in [0, 1] (for colour, ImageNet's)");
+  add_levels(command, "--deviation", options.deviation, "What they are then divided by");
+}
+
+void add_threads(CLI::App& command, RawFlags& flags) {
+  add_count(command, "--threads", flags.threads,
+            "Threads for each rank (default: its share of the cores)", 1024);
+}
+
+void add_device(CLI::App& command, RawFlags& flags) {
+  add_choice(command, "--device", flags.device, {"auto", "cpu", "cuda"}, "Where to compute");
+  command.add_flag("--tf32", flags.tf32, "On a GPU, round the inputs of f32 products to TF32");
+}
+
+void add_learning(CLI::App& command, RawFlags& flags) {
+  training::Settings& settings = flags.run.settings;
+  CLI::Option* epochs = add_count(command, "--epochs", settings.epochs, "Passes over the data");
+  add_count(command, "--steps", settings.steps, "Steps, in place of --epochs")->excludes(epochs);
+  add_count(command, "--batch", settings.batch, "Images a step, on all ranks together");
+  add_choice(command, "--optimizer", settings.optimizer, {"adamw", "sgd", "lars"}, "The optimizer");
+  add_number(command, "--lr", settings.lr, "The peak learning rate");
+  add_number(command, "--weight-decay", settings.weight_decay,
+             "That of parameters with two or more dimensions");
+  add_number(command, "--warmup", settings.warmup,
+             "The share of the steps over which the rate rises");
+  add_number(command, "--clip", settings.clip, "A limit on the gradient's norm");
+  command
+      .add_option("--set", flags.assignments, "An option of the method, such as temperature=0.1")
+      ->take_all()
+      ->allow_extra_args(false)
+      ->option_text("NAME=X");
+  command
+      .add_option("--seed", settings.seed, "Seeds the weights, the order and the views (default 0)")
+      ->transform(whole_number(0, UINT64_MAX))
+      ->option_text("N");
+}
+
+void add_computing(CLI::App& command, RawFlags& flags) {
+  training::Settings& settings = flags.run.settings;
+  add_choice(command, "--dtype", flags.dtype, {"f32", "f64", "bf16"},
+             "The precision (default f32)");
+  add_device(command, flags);
+  add_count(command, "--ranks", flags.ranks, "Processes that share each batch (default 1)",
+            dist::most_ranks);
+  add_threads(command, flags);
+  add_choice(command, "--parallel", settings.parallel, {"replicate", "shard"},
+             "How ranks hold the model");
+  add_count(command, "--micro-batch", settings.micro_batch,
+            "The most images in a rank's encoder at a time");
+  add_choice(command, "--norm", settings.norm, {"batch", "group"},
+             "The norms; group makes micro-batches exact");
+  add_choice(command, "--batch-norm", settings.batch_norm, {"global", "per-chunk"},
+             "Whose statistics they use");
+  add_path(command, "--timeline", flags.run.timeline, "FILE", "Write a Chrome trace of step 10");
+}
+
+void add_no_baselines(CLI::App& command, bool& baselines) {
+  add_refusal(command, "--no-baselines", baselines,
+              "Score neither the untrained encoder nor raw pixels");
+}
+
+void add_folder(CLI::App& command, RawFlags& flags) {
+  training::RunOptions& run = flags.run;
+  add_path(command, "--out", run.out, "DIR",
+           "The run's folder (default: the next free one in runs/)");
+  command.add_flag("--resume", run.resume,
+                   "Go on from that folder's last checkpoint, with its settings");
+  command.add_flag("--overwrite", run.overwrite, "Replace an earlier run in that folder");
+  add_count(command, "--checkpoint-every", run.checkpoint_every,
+            "Steps between checkpoints (default: ten minutes)");
+  add_count(command, "--keep-checkpoints", run.keep_checkpoints, "How many stay (default 3)");
+  command.add_flag("--preview", flags.preview, "Only draw some views, as preview.png");
+}
+
+CLI::App& add_train(CLI::App& app, RawFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("train", "Train an image encoder without labels, and score it");
+  training::Settings& settings = flags.run.settings;
+  command.footer(
+      fmt::format("Each method has defaults of its own. The quick start's are:\n  --method {} "
+                  "--model {} --epochs {} "
+                  "--batch {} --lr {} --weight-decay {} --warmup {}",
+                  settings.method, settings.model, settings.epochs, settings.batch, settings.lr,
+                  settings.weight_decay, settings.warmup));
+  add_name(command, "--method", settings.method, training::method_names(),
+           "The self-supervised method");
+  add_name(command, "--model", settings.model, training::model_names(), "The encoder");
+  command
+      .add_option("--data", flags.run.data,
+                  "A folder of images, a CSV, IDX, CIFAR or .npy (default fashion-mnist)")
+      ->option_text("NAME|PATH");
+  command.add_option("--config", flags.config, "A TOML file of these flags; those given here win")
+      ->option_text("FILE");
+  add_input(command, settings, "the images', up to 224 for files");
+  add_choice(command, "--views", settings.views, {"plain", "photo"},
+             "The usual views (default: photo for colour images)");
+  command.add_option("--init", settings.init, "Weights for the encoder to start from")
+      ->option_text("FILE");
+  add_folder(command, flags);
+  add_learning(command, flags);
+  add_computing(command, flags);
+  add_count(command, "--hold-out", flags.run.hold_out,
+            "Score on N of the training images, and train on the rest");
+  add_count(command, "--knn-every", flags.run.knn_every, "Take the kNN score after every N steps");
+  add_no_baselines(command, flags.run.baselines);
+  add_refusal(command, "--no-eval", flags.run.evaluate, "Skip the scores");
+  add_refusal(command, "--no-report", flags.run.report, "Skip report.html");
+  return command;
+}
+
+CLI::App& add_eval(CLI::App& app, RawFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("eval", "Score a run's encoder with kNN and linear probes");
+  command.add_option("RUN_DIR", flags.folder, "A folder that `weft train` wrote")->required();
+  command.add_option("--data", flags.evaluation.data, "Other data than the run's own")
+      ->option_text("NAME|PATH");
+  add_no_baselines(command, flags.evaluation.baselines);
+  add_device(command, flags);
+  add_count(command, "--ranks", flags.ranks, "Processes that share the images (default 1)",
+            dist::most_ranks);
+  add_threads(command, flags);
+  return command;
+}
+
+void add_embed(CLI::App& app, RawFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("embed", "Write an encoder's output for each image, for NumPy");
+  training::EmbedOptions& options = flags.embed;
+  add_path(command, "--weights", options.weights, "FILE",
+           "A run's folder or encoder, or torchvision's or timm's safetensors");
+  add_name(command, "--model", options.model, training::model_names(),
+           "The encoder, unless a run's says so itself");
+  command.add_option("--data", options.data, "The images, as for `weft train`")
+      ->option_text("NAME|PATH");
+  add_path(command, "--out", options.out, "FILE.npy",
+           "The rows; their images' names go to FILE.paths.txt");
+  for (const char* name : {"--weights", "--data", "--out"}) command.get_option(name)->required();
+  add_input(command, options, "the run's, or 224");
+  add_device(command, flags);
+  add_threads(command, flags);
+}
+
+CLI::App& add_run(CLI::App& app, RawFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("run", "Start a program as several ranks: weft run -n N PROGRAM [ARGS]");
+  add_count(command, "-n,--ranks", flags.ranks, "The number of ranks on this machine",
+            dist::most_ranks)
+      ->required();
+  add_threads(command, flags);
+  add_choice(command, "--labels", flags.labels, {"auto", "all", "none"},
+             "Which lines start with their rank");
+  dist::Launch& launch = flags.launch;
+  add_count(command, "--nodes", launch.nodes, "The number of machines (default 1)",
+            dist::most_ranks);
+  command.add_option("--node-rank", launch.node_rank, "This machine's number, from 0")
+      ->transform(whole_number(0, dist::most_ranks))
+      ->option_text("N");
+  command.add_option("--address", launch.address, "Where node 0 listens for the others")
+      ->option_text("HOST:PORT");
+  command.add_option("--job", launch.job, "What tells this job from others (default: its command)")
+      ->option_text("NAME");
+  add_count(command, "--grace", launch.grace,
+            "Seconds for ranks to end, on SIGTERM or Ctrl-C (default 30)", 86'400);
+  return command;
+}
+
+CLI::App& add_check(CLI::App& app, RawFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("check", "Prove on this machine that every split gives one gradient");
+  add_name(command, "--method", flags.checked_method, training::method_names(),
+           "One method, and not all");
+  add_choice(command, "--device", flags.device, {"auto", "cpu", "cuda"}, "Where to compute");
+  return command;
+}
+
+/// Where the program of `weft run` starts. Nothing from there on is ours to parse.
+std::size_t start_of_program(const std::vector<std::string>& words, const CLI::App& command) {
+  if (words.size() < 2 || words[1] != "run") return words.size();
+  std::size_t place = 2;
+  for (; place < words.size() && words[place].starts_with('-'); ++place) {
+    if (words[place] == "--") return place + 1;
+    const CLI::Option* option = command.get_option_no_throw(words[place]);
+    if (option != nullptr && option->get_items_expected_min() > 0) ++place;
+  }
+  return std::min(place, words.size());
+}
+
+void assign_option(training::Settings& settings, const std::string& text) {
+  const std::size_t sign = text.find('=');
+  const char* end = text.data() + text.size();
+  if (sign != std::string::npos) {
+    const auto [stop, error] =
+        std::from_chars(&text[sign + 1], end, settings.options[text.substr(0, sign)]);
+    if (error == std::errc() && stop == end) return;
+  }
+  throw InputError(
+      fmt::format("--set {} gives no number; use NAME=X, as in temperature=0.1", text));
+}
+
+/// `origin` goes before an error's message.
+void parse(CLI::App& app, const std::vector<std::string>& words, const std::string& origin = "") {
+  try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::Success&) {
+    throw;
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+    throw InputError(
+        fmt::format("{}{}; see `weft {}--help`", origin,
+                    unknown.empty() ? error.what() : "'" + unknown.front() + "' is unknown",
+                    chosen.empty() ? "" : chosen.front()->get_name() + " "));
+  }
+}
+
+/// The config file's words. A length on the command line wins over either kind in the file.
+std::vector<std::string> words_of_config(const CLI::App& command, const std::string& path) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options())
+    names.push_back(option->get_single_name());
+  std::erase_if(names, [](const std::string& name) { return name == "help" || name == "config"; });
+  std::vector<std::string> words = config_words(path, names);
+  if (command.count("--epochs") + command.count("--steps") > 0)
+    std::erase_if(words, [](const std::string& word) {
+      return word.starts_with("--epochs=") || word.starts_with("--steps=");
+    });
+  return words;
+}
+
+/// Parses `weft train` anew, in layers: the method's defaults or the resumed run's settings, the
+/// config file, and then the flags.
+void parse_in_layers(CLI::App& app, const CLI::App& command, RawFlags& flags,
+                     const std::vector<std::string>& words) {
+  std::vector<std::string> all{"train"};
+  if (command.count("--config") > 0) {
+    for (std::string& word : words_of_config(command, flags.config)) all.push_back(std::move(word));
+    parse(app, all, flags.config + ": ");
+  }
+  all.insert(all.end(), words.begin() + 1, words.end());
+  parse(app, all);
+  training::RunOptions& run = flags.run;
+  training::Settings& settings = run.settings;
+  settings = training::defaults_for(settings.method);
+  if (run.resume && !run.out.empty()) run = training::options_of_run(run.out).value_or(run);
+  parse(app, all);
+
+  if (command.count("--epochs") > 0) settings.steps.reset();
+  for (const std::string& text : flags.assignments) assign_option(settings, text);
+  if (!flags.dtype.empty())
+    settings.dtype = flags.dtype == "f64"    ? DType::f64
+                     : flags.dtype == "bf16" ? DType::bf16
+                                             : DType::f32;
+  if (io::lowercase(run.data) == "fashion-mnist" && !std::filesystem::exists(run.data))
+    run.data = "fashion-mnist";
+}
+
+}  // namespace
+
+Flags parse_flags(const std::vector<std::string>& words) {
+  CLI::App app("weft: deep learning in C++, with one gradient however the work is split", "weft");
+  app.set_version_flag("--version", "weft " + version());
+  app.require_subcommand(0, 1);
+  app.option_defaults()->take_last();
+  app.get_formatter()->column_width(28);
+  RawFlags flags;
+  const CLI::App& train = add_train(app, flags);
+  add_eval(app, flags);
+  add_embed(app, flags);
+  const CLI::App& launch = add_run(app, flags);
+  add_check(app, flags);
+  app.add_subcommand("doctor", "Show build options, devices and library versions");
+
+  const auto program = words.begin() + static_cast<std::ptrdiff_t>(start_of_program(words, launch));
+  std::vector<std::string> own(words.begin() + 1, program);
+  if (program != words.end() && own.back() == "--") own.pop_back();
+  try {
+    parse(app, own);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return {};
+  }
+  if (app.get_subcommands().empty())
+    throw InputError("give a command: train, eval, embed, run, check or doctor; see `weft --help`");
+  flags.command = app.get_subcommands().front()->get_name();
+  if (train) parse_in_layers(app, train, flags, own);
+  flags.launch.command = {program, words.end()};
+  flags.launch.labels = flags.labels == "auto"  ? dist::Labels::automatic
+                        : flags.labels == "all" ? dist::Labels::all
+                                                : dist::Labels::none;
+  return static_cast<Flags>(flags);
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,29 @@
+// The command line of `weft`, parsed.
+#pragma once
+
+#include <weft/training/run.h>
+
+#include "dist/launch.h"
+
+namespace weft::tools {
+
+struct Flags {
+  std::string command;  ///< "train", "eval" and so on; empty once help has been printed
+  training::RunOptions run;
+  bool preview = false;
+  training::EmbedOptions embed;
+  training::EvaluationOptions evaluation;
+  std::string folder;  ///< of `weft eval`
+  std::string checked_method;
+  dist::Launch launch;
+
+  std::string device = "auto";
+  bool tf32 = false;
+  int ranks = 1;
+  int threads = 0;
+};
+
+/// `words` starts with the program's name. Wrong usage is an `InputError`.
+Flags parse_flags(const std::vector<std::string>& words);
+
+}  // namespace weft::tools

@@ -1,0 +1,64 @@
+#include "training/resumption.h"
+
+#include <set>
+
+#include "tensor/fail.h"
+
+namespace weft::training {
+namespace {
+
+/// They change no more than rounding.
+const std::set<std::string> free_flags{"data",
+                                       "init",
+                                       "parallel",
+                                       "ranks",
+                                       "threads",
+                                       "evaluate",
+                                       "baselines",
+                                       "report",
+                                       "knn-every",
+                                       "checkpoint-every",
+                                       "keep-checkpoints"};
+
+std::string shown(const std::string& flag, const std::string& value) {
+  return value.empty() ? "no --" + flag
+                       : fmt::format("--{}{}{}", flag, flag.starts_with("set ") ? "=" : " ", value);
+}
+
+}  // namespace
+
+Settings settings_to_resume(const Summary& run, const RunOptions& options, const RunData& data) {
+  // What is left to its default is as it was.
+  const Settings& before = run.options.settings;
+  Summary now{options, {}};
+  Settings& settings = now.options.settings;
+  if (!settings.size) settings.size = before.size;
+  if (settings.views.empty()) settings.views = before.views;
+  if (settings.mean.empty()) settings.mean = before.mean;
+  if (settings.deviation.empty()) settings.deviation = before.deviation;
+  settings.options.insert(before.options.begin(), before.options.end());
+
+  const auto stored = flags_of(run);
+  std::map<std::string, std::string> was(stored.begin(), stored.end());
+  std::vector<std::string> had;
+  std::vector<std::string> has;
+  for (const auto& [flag, value] : flags_of(now)) {
+    const bool is_free =
+        free_flags.contains(flag) || (flag == "micro-batch" && before.batch_norm == "global");
+    if (is_free || was[flag] == value) continue;
+    had.push_back(shown(flag, was[flag]));
+    has.push_back(shown(flag, value));
+  }
+  if (const std::string found = data.fingerprint();
+      had.empty() && !run.fingerprint.empty() && found != run.fingerprint) {
+    had.push_back(fmt::format("the images of {} ({})", run.options.data, run.fingerprint));
+    has.push_back(fmt::format("those of {} ({})", options.data, found));
+  }
+  if (had.empty()) return settings;
+  fail<InputError>(
+      "cannot resume {}: it ran with {}, and would go on with {}; keep to those, or start a new "
+      "run, with --init for its weights",
+      options.out.string(), fmt::join(had, ", "), fmt::join(has, ", "));
+}
+
+}  // namespace weft::training

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "training/summary.h"
+
+namespace weft::training {
+
+/// Throws an `InputError` with both values, if these options or images would compute something else
+/// than the run did. Returns the settings to go on with.
+Settings settings_to_resume(const Summary& run, const RunOptions& options, const RunData& data);
+
+}  // namespace weft::training
