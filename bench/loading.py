@@ -18,7 +18,7 @@ from contenders import BENCH, BUILD, TUNED, Contender, parse
 from PIL import Image
 from skimage import data
 
-COUNT = 512
+COUNT = 1024
 
 
 def write_photos(folder: Path) -> list[Path]:

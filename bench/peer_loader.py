@@ -5,13 +5,14 @@ The argument says what the transforms work on: `pillow` images, or `tensors` of 
 """
 
 import os
+import random
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torchvision.transforms import v2
 
 STYLE = sys.argv[1]
@@ -24,6 +25,11 @@ NORMALIZE = v2.Compose(
 )
 
 
+def blur(image: Any) -> Any:
+    """Pillow's own is much faster than torchvision's."""
+    return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))
+
+
 class Photos(torch.utils.data.Dataset):
     def __init__(self, workload: str) -> None:
         steps = [v2.RandomResizedCrop(224, scale=(0.2, 1)), v2.RandomHorizontalFlip()]
@@ -31,7 +37,7 @@ class Photos(torch.utils.data.Dataset):
             steps += [
                 v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
                 v2.RandomGrayscale(0.2),
-                v2.RandomApply([v2.GaussianBlur(23)], 0.5),
+                v2.RandomApply([v2.GaussianBlur(23) if STYLE == "tensors" else blur], 0.5),
             ]
         steps += [v2.PILToTensor()] + ([] if STYLE == "batched" else [NORMALIZE])
         self.view = v2.Compose(steps)

@@ -17,13 +17,15 @@ class Stream {
   explicit Stream(const std::filesystem::path& path) : file_(gzopen(path.c_str(), "rb"), gzclose) {
     if (!file_) fail("{}", std::strerror(errno));
     gzbuffer(file_.get(), 1 << 17);
+    std::error_code error;
+    likely_bytes_ = 8 * static_cast<std::int64_t>(std::min<std::uintmax_t>(file_size(path, error), 1 << 25));
   }
 
   /// Up to `count` bytes. Memory grows only as data arrives, whatever a header has promised.
   std::vector<std::uint8_t> read(std::int64_t count) {
     constexpr std::int64_t chunk = 1 << 20;
     std::vector<std::uint8_t> bytes;
-    bytes.reserve(std::min(count, 256 * chunk));
+    bytes.reserve(std::min(count, likely_bytes_));
     while (std::ssize(bytes) < count) {
       const std::int64_t held = std::ssize(bytes);
       bytes.resize(std::min(count, held + chunk));
@@ -41,6 +43,7 @@ class Stream {
 
  private:
   std::unique_ptr<gzFile_s, decltype(&gzclose)> file_;
+  std::int64_t likely_bytes_;
 };
 
 Tensor parse(Stream stream) {

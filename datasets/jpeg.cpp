@@ -94,6 +94,7 @@ class Jpeg : public Decoder {
   Patch decode_stored(Box box, float most_shrink) override {
     // Whether a file that lacks its end mark is cut off shows only in its last rows.
     const bool has_end =
+        bytes_.ends_with("\xFF\xD9") ||
         memmem(jpeg_.src->next_input_byte, jpeg_.src->bytes_in_buffer, "\xFF\xD9", 2) != nullptr;
     if (!has_end && jpeg_.arith_code != 0) fail<InputError>("it is cut off");
     if (!has_end) box = {0, 0, static_cast<float>(stored.width), static_cast<float>(stored.height)};

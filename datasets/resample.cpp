@@ -1,5 +1,6 @@
 // A triangular filter, first down the columns and then along the rows.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -14,6 +15,8 @@
 
 namespace weft::datasets {
 namespace {
+
+using Four [[gnu::vector_size(16)]] = float;
 
 /// Along one axis: each result is a weighted sum of `taps` neighbours, from its `first` on.
 struct Filter {
@@ -40,57 +43,68 @@ struct Filter {
   std::vector<float> weights;
 };
 
+/// The sums are in 256ths of a level, since twice as many of those fit in a register.
 WEFT_WIDE_IF_POSSIBLE void blend_rows(const std::uint8_t* row, Index stride, const float* weights,
-                                      int taps, float* __restrict line, Index count) {
-  for (Index i = 0; i < count; ++i) line[i] = weights[0] * static_cast<float>(row[i]);
-  for (int tap = 1; tap < taps; ++tap) {
-    const float weight = weights[tap];
-    row += stride;
-    for (Index i = 0; weight > 0 && i < count; ++i) line[i] += weight * static_cast<float>(row[i]);
+                                      int taps, std::uint16_t* __restrict sums,
+                                      float* __restrict line, Index count) {
+  std::fill_n(sums, count, 0);
+  float total = 0;
+  for (int tap = 0; tap < taps; ++tap, row += stride) {
+    const auto weight = static_cast<std::uint16_t>(weights[tap] * 65535);
+    total += static_cast<float>(weight);
+    for (Index i = 0; weight > 0 && i < count; ++i) {
+      const auto level = static_cast<std::uint16_t>(row[i] << 8);
+      sums[i] += static_cast<std::uint32_t>(level) * weight >> 16;
+    }
   }
+  const float lost = static_cast<float>(taps - 1) / 2;  // on average, by rounding down
+  const float scale = 256 / std::max(total, 1.0F);
+  for (Index i = 0; i < count; ++i) line[i] = (static_cast<float>(sums[i]) + lost) * scale;
 }
 
-/// Four channels at a time, so both lines need room for three values more. `Taps` is 0 for any.
+/// Four channels at a time, so both lines need room for three values more. With `Taps` other than 0
+/// it is for that many, and for colour.
 template <int Taps>
-void blend_columns(const float* line, const Filter& filter, int channels, float* out) {
-  using Four [[gnu::vector_size(16)]] = float;
-  const int taps = Taps > 0 ? Taps : filter.taps;
-  const float* weights = filter.weights.data();
+void blend_columns(const float* line, const Filter& filter, const std::vector<Four>& weights,
+                   Index given_channels, float* out) {
+  const Index taps = Taps > 0 ? Taps : filter.taps;
+  const Index channels = Taps > 0 ? 3 : given_channels;
+  const Four* weight = weights.data();
   const int origin = filter.first.front();
   for (const int first : filter.first) {
-    for (int c = 0; c < channels; c += 4) {
-      const float* from = line + Index{first - origin} * channels + c;
-      Four total{};
-      for (int tap = 0; tap < taps; ++tap) {
+    for (Index c = 0; c < channels; c += 4) {
+      const auto term = [&, from = line + (first - origin) * channels + c](Index tap) {
         Four values;
-        std::memcpy(&values, from + Index{tap} * channels, sizeof values);
-        total += weights[tap] * values;
-      }
+        std::memcpy(&values, from + tap * channels, sizeof values);
+        return weight[tap] * values;
+      };
+      Four total = term(0);
+      for (Index tap = 1; tap < taps; ++tap) total += term(tap);
       std::memcpy(out + c, &total, sizeof total);
     }
-    weights += taps;
+    weight += taps;
     out += channels;
   }
 }
 
-std::uint8_t rounded(float level) {
-  return static_cast<std::uint8_t>(std::min(static_cast<int>(level + 0.5F), 255));
-}  // NOLINT(bugprone-incorrect-roundings): never negative
-
-WEFT_WIDE_IF_POSSIBLE void store_row(const float* line, int from, Index width, int to,
-                                     std::uint8_t* __restrict out, Index plane) {
+WEFT_WIDE_IF_POSSIBLE void store_row(const float* line, std::uint8_t* __restrict levels, int from,
+                                     Index width, int to, std::uint8_t* __restrict out,
+                                     Index plane) {
+  for (Index i = 0; i < width * from; ++i)
+    levels[i] = std::min(static_cast<int>(2 * line[i] + 1) >> 1, 255);
   if (from == 3 && to == 3) {
     for (Index x = 0; x < width; ++x) {
-      out[x] = rounded(line[3 * x]);
-      out[plane + x] = rounded(line[3 * x + 1]);
-      out[2 * plane + x] = rounded(line[3 * x + 2]);
+      out[x] = levels[3 * x];
+      out[plane + x] = levels[3 * x + 1];
+      out[2 * plane + x] = levels[3 * x + 2];
     }
   } else if (from == 3) {
     for (Index x = 0; x < width; ++x)
-      out[x] = rounded(0.299F * line[3 * x] + 0.587F * line[3 * x + 1] + 0.114F * line[3 * x + 2]);
+      out[x] =
+          (299 * levels[3 * x] + 587 * levels[3 * x + 1] + 114 * levels[3 * x + 2] + 500) / 1000;
   } else {
     for (int c = 0; c < to; ++c) {
-      for (Index x = 0; x < width; ++x) out[c * plane + x] = rounded(line[from * x + c % from]);
+      for (Index x = 0; x < width; ++x) out[c * plane + x] = levels[from * x + c % from];
     }
   }
 }
@@ -106,18 +120,22 @@ void resample(const Patch& patch, Box box, Extent size, int channels, std::uint8
                       size.width, picture.width);
   const Index skipped = Index{across.first.front()} * picture.channels;
   const Index count = Index{across.first.back() + across.taps} * picture.channels - skipped;
+  std::vector<std::uint16_t> sums(count);
   std::vector<float> wide(count + 3);
   std::vector<float> narrow(Index{size.width} * picture.channels + 3);
-  const auto blend = across.taps == 2   ? blend_columns<2>
-                     : across.taps == 3 ? blend_columns<3>
-                     : across.taps == 4 ? blend_columns<4>
-                                        : blend_columns<0>;
+  std::vector<std::uint8_t> levels(narrow.size());
+  std::vector<Four> weights(across.weights.size());
+  std::ranges::transform(across.weights, weights.begin(), [](float w) { return Four{w, w, w, w}; });
+  constexpr std::array blends{blend_columns<0>, blend_columns<1>, blend_columns<2>,
+                              blend_columns<3>, blend_columns<4>, blend_columns<5>};
+  const auto blend =
+      blends[picture.channels == 3 && across.taps < std::ssize(blends) ? across.taps : 0];
   for (Index y = 0; y < size.height; ++y) {
     blend_rows(picture.row(down.first[y]) + skipped, Index{picture.width} * picture.channels,
-               &down.weights[y * down.taps], down.taps, wide.data(), count);
-    blend(wide.data(), across, picture.channels, narrow.data());
-    store_row(narrow.data(), picture.channels, size.width, channels, out + y * size.width,
-              Index{size.width} * size.height);
+               &down.weights[y * down.taps], down.taps, sums.data(), wide.data(), count);
+    blend(wide.data(), across, weights, picture.channels, narrow.data());
+    store_row(narrow.data(), levels.data(), picture.channels, size.width, channels,
+              out + y * size.width, Index{size.width} * size.height);
   }
 }
 

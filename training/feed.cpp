@@ -85,12 +85,15 @@ std::unique_ptr<Feed> make_feed(const datasets::Images& images, const Settings& 
                                 dist::Share rows, Device device) {
   if (images.pixels().defined())
     return std::make_unique<FromTensor>(images.pixels(), settings, rows);
-  return std::make_unique<FromLoader>(images, datasets::LoaderOptions{.batch = settings.batch,
-                                                                      .size = *settings.size,
-                                                                      .seed = settings.seed,
-                                                                      .rows = rows,
-                                                                      .dtype = settings.dtype,
-                                                                      .device = device});
+  // Where the same cores decode and train, taking turns is faster than competing for them.
+  return std::make_unique<FromLoader>(images,
+                                      datasets::LoaderOptions{.batch = settings.batch,
+                                                              .size = *settings.size,
+                                                              .seed = settings.seed,
+                                                              .rows = rows,
+                                                              .dtype = settings.dtype,
+                                                              .device = device,
+                                                              .prefetch = device.is_cpu() ? 0 : 2});
 }
 
 }  // namespace weft::training

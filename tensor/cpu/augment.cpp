@@ -61,25 +61,54 @@ class Painter {
   std::vector<T> plane_;
 };
 
+/// `paint_crop` for colour, with no gamma and no erasing, where arithmetic is faster than a table.
+template <class T>
+void paint_plainly(const formulas::ImageView<T> view, const std::uint8_t* crop,
+                   const std::vector<formulas::Levels>& levels, T* __restrict out) {
+  constexpr Index channels = 3;
+  const auto [width, height] = view.size;
+  std::vector<T> means(width * channels);
+  std::vector<T> scales(width * channels);
+  for (Index i = 0; i < width * channels; ++i) {
+    means[i] = T(levels[i % channels].mean);
+    scales[i] = 1 / T(levels[i % channels].deviation);
+  }
+  std::vector<std::uint8_t> bytes(width * channels);
+  std::uint8_t* __restrict line = bytes.data();
+  const Index plane = Index{width} * height;
+  for (int y = 0; y < height; ++y, crop += width, out += width * channels) {
+    for (Index x = 0; !view.flipped && x < width; ++x) {
+      for (Index c = 0; c < channels; ++c) line[x * channels + c] = crop[c * plane + x];
+    }
+    for (Index x = 0; view.flipped && x < width; ++x) {
+      for (Index c = 0; c < channels; ++c) line[x * channels + c] = crop[c * plane + width - 1 - x];
+    }
+    const T factor = T(view.brightness) / 255;
+    for (Index i = 0; i < width * channels; ++i)
+      out[i] = (std::min(line[i] * factor, T(1)) - means[i]) * scales[i];
+  }
+}
+
 /// Draws a view whose crop is given. That has only 256 levels, so their tones come from a table.
 template <class T>
 void paint_crop(const formulas::ImageView<T> view, const std::uint8_t* crop,
                 const std::vector<formulas::Levels>& levels, T* out) {
+  const Index channels = std::ssize(levels);
+  if (channels == 3 && view.gamma == 1 && view.erased.width == 0)
+    return paint_plainly(view, crop, levels, out);
   std::array<T, 256> tones;
   std::iota(tones.begin(), tones.end(), T(0));
   const auto tone = [&](const Lanes<T>& all) { return view.tone(all); };
   map_lanes(tone, tones.data(), 1, tones.data(), std::ssize(tones));
-  const int width = view.size.width;
-  const Index channels = std::ssize(levels);
-  std::vector<T> line(width);
-  for (int y = 0; y < view.size.height; ++y) {
-    for (Index c = 0; c < channels; ++c) {
-      const std::uint8_t* from = crop + (c * view.size.height + y) * width;
-      const T mean = T(levels[c].mean);
-      const T scale = 1 / T(levels[c].deviation);
-      for (int x = 0; x < width; ++x) line[x] = tones[from[view.flipped ? width - 1 - x : x]];
-      for (int x = 0; x < width; ++x) line[x] = view.finish(line[x], x, y, mean, scale);
-      for (int x = 0; x < width; ++x) out[(Index{y} * width + x) * channels + c] = line[x];
+  const auto [width, height] = view.size;
+  for (Index c = 0; c < channels; ++c) {
+    const T mean = T(levels[c].mean);
+    const T scale = 1 / T(levels[c].deviation);
+    for (int y = 0; y < height; ++y, crop += width) {
+      T* to = out + y * channels * width + c;
+      for (int x = 0; x < width; ++x)
+        to[x * channels] =
+            view.finish(tones[crop[view.flipped ? width - 1 - x : x]], x, y, mean, scale);
     }
   }
 }

@@ -28,6 +28,7 @@ th { font-weight: 600; } .bar { display: inline-block; height: 10px; margin-left
 .row { display: grid; grid-template-columns: repeat(10, minmax(0, 1fr)); gap: 6px; margin-bottom: 6px; font-size: 11px; color: var(--soft); }
 .row img, .mosaic img { width: 100%; } .row figure:first-child img { outline: 3px solid var(--accent); outline-offset: -3px; }
 .row figcaption { white-space: nowrap; overflow: hidden; text-overflow: ellipsis; }
+.maps > * { border: 1px solid var(--line); border-radius: 4px; }
 .mosaic { display: grid; grid-template-columns: repeat(12, minmax(0, 1fr)); gap: 1px; align-content: start; } .mosaic > * { aspect-ratio: 1; }
 .legend span { margin-right: 14px; display: inline-block; } .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 5px; border-radius: 5px; }
 .settings { columns: 300px; font-size: 13px; } .settings b { font-weight: 600; }
