@@ -38,6 +38,11 @@ std::vector<std::string> number_classes(Listing& listing) {
         fmt::format("The classes '{}' and '{}' differ only in letter case, and count as two.",
                     io::excerpt(twin[0]), io::excerpt(twin[1])));
   }
+  for (const std::string& name : names) {
+    if (std::set<std::string>{"-1", "na", "n/a", "nan", "null"}.contains(io::lowercase(name)))
+      listing.notes.push_back(
+          fmt::format("'{}' counts as a class; for no label, leave the cell empty.", name));
+  }
   return names;
 }
 
@@ -56,8 +61,9 @@ void choose_test_images(Listing& listing) {
   for (std::size_t i = 0; i < listing.files.size(); ++i) {
     Role& role = listing.roles[i];
     if (role == Role::train) continue;
+    if (role != chosen)
+      others.add(role == Role::unused ? "stray image" : "unused split's image", listing.files[i]);
     role = role == chosen ? Role::test : Role::unused;
-    if (role == Role::unused) others.add("other split's image", listing.files[i]);
   }
   for (std::string& note : others.notes()) listing.notes.push_back(std::move(note));
 }

@@ -1,5 +1,6 @@
 // A folder of images: finding them, and reading splits and classes from their paths.
 #include <algorithm>
+#include <set>
 
 #include "datasets/layouts.h"
 #include "io/text.h"
@@ -37,6 +38,8 @@ struct Walk {
         folders.push_back(entry->path());
       } else if (!entry->is_regular_file(unknown)) {
         left_out.add(entry->is_symlink(unknown) ? "broken link" : "other file", path);
+      } else if (entry->path().filename() == preview_file) {
+        left_out.add("preview", path);
       } else if (left_out.admits(path)) {
         files.push_back(path);
       }
@@ -53,7 +56,12 @@ struct Walk {
     std::error_code error;
     const fs::path target = fs::canonical(link, error);
     bool is_new = !error && !is_inside(roots.front(), target);
-    for (const fs::path& root : roots) is_new = is_new && !is_inside(target, root);
+    for (const fs::path& root : roots) {
+      const fs::path below = target.lexically_relative(root);
+      if (is_inside(target, root) &&
+          (target == root || std::none_of(below.begin(), below.end(), is_hidden)))
+        is_new = false;
+    }
     is_new ? roots.push_back(target) : left_out.add("repeating link", link);
     return is_new;
   }
@@ -69,13 +77,48 @@ std::string_view first_folder(std::string_view path) {
   return path.substr(0, end == std::string_view::npos ? 0 : end);
 }
 
+/// Where the paths from `first` to `last`, which are sorted, leave the last folder that they share.
+std::size_t end_of_shared_folders(std::string_view first, std::string_view last) {
+  return first.substr(0, std::ranges::mismatch(first, last).in1 - first.begin()).rfind('/') + 1;
+}
+
+/// Such as "train", "val2017" or "seg_test".
+std::optional<Role> role_of_folder(std::string_view name) {
+  constexpr std::string_view breaks = "0123456789_-. ";
+  const std::optional<Role> role = role_named(name.substr(0, name.find_first_of(breaks)));
+  return role ? role : role_named(name.substr(name.find_last_of(breaks) + 1));
+}
+
+/// Classes may be called "train" and "test" too, but then there are more of other names.
+bool has_splits(const Listing& listing, std::size_t start) {
+  std::set<std::string_view> folders;
+  for (const std::string_view path : listing.files)
+    folders.insert(first_folder(path.substr(start)));
+  folders.erase("");
+  std::multiset<Role> roles;
+  for (const std::string_view folder : folders) {
+    if (const std::optional<Role> role = role_of_folder(folder)) roles.insert(*role);
+  }
+  return !roles.empty() && *roles.begin() != *roles.rbegin() && 2 * roles.size() >= folders.size();
+}
+
 void place_in_splits(Listing& listing, std::size_t start) {
-  for (const std::string_view path : listing.files) {
-    const std::string_view split = first_folder(path.substr(start));
-    const std::optional<Role> role = role_named(split);
-    const std::string_view name = role ? first_folder(path.substr(start + split.size() + 1)) : "";
-    // As in Tiny ImageNet's val/images/.
-    listing.place(role.value_or(Role::unused), name == "images" ? "" : name);
+  for (auto file = listing.files.begin(); file != listing.files.end();) {
+    const auto split_of = [&](std::string_view path) { return first_folder(path.substr(start)); };
+    const std::string_view split = split_of(*file);
+    const auto end = std::find_if(file, listing.files.end(),
+                                  [&](std::string_view path) { return split_of(path) != split; });
+    const Role role = role_of_folder(split).value_or(Role::unused);
+    // Archives wrap their classes once more, as in train/train/cat and val/images.
+    std::size_t classes = start + split.size() + 1;
+    while (role != Role::unused && classes < end_of_shared_folders(*file, end[-1])) {
+      const std::string_view inner = first_folder(std::string_view(*file).substr(classes));
+      if (inner != "images" && role_of_folder(inner) != role) break;
+      classes += inner.size() + 1;
+    }
+    for (; file != end; ++file)
+      listing.place(
+          role, role == Role::unused ? "" : first_folder(std::string_view(*file).substr(classes)));
   }
 }
 
@@ -107,18 +150,8 @@ Listing list_folder(const fs::path& folder) {
   if (listing.files.empty()) return listing;
   std::ranges::sort(listing.files);
 
-  // The layout starts in the deepest folder that holds them all.
-  const std::string& first = listing.files.front();
-  const std::size_t shared = std::ranges::mismatch(first, listing.files.back()).in1 - first.begin();
-  const std::size_t start = first.substr(0, shared).rfind('/') + 1;
-  const bool has_splits = std::ranges::any_of(listing.files, [&](std::string_view path) {
-    return role_named(first_folder(path.substr(start))) == Role::train;
-  });
-  // A class may be called "train" too, beside "bus" and "car".
-  const bool has_other_split = std::ranges::any_of(listing.files, [&](std::string_view path) {
-    return role_named(first_folder(path.substr(start))).value_or(Role::train) != Role::train;
-  });
-  has_splits&& has_other_split ? place_in_splits(listing, start) : place_in_classes(listing, start);
+  const std::size_t start = end_of_shared_folders(listing.files.front(), listing.files.back());
+  has_splits(listing, start) ? place_in_splits(listing, start) : place_in_classes(listing, start);
   return listing;
 }
 

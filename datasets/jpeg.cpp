@@ -69,6 +69,7 @@ std::pair<JDIMENSION, JDIMENSION> covering(float start, float extent, int shrink
 class Jpeg : public Decoder {
  public:
   explicit Jpeg(std::string bytes) : bytes_(std::move(bytes)) {
+    bytes_.resize(bytes_.find_last_not_of('\0') + 1);  // what a broken download had yet to fill
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes_.data()), bytes_.size());
     for (const int segment : {JPEG_APP0 + 1, JPEG_APP0 + 2})
       jpeg_save_markers(&jpeg_, segment, 0xFFFF);
@@ -105,6 +106,7 @@ class Jpeg : public Decoder {
     if (jpeg_.out_color_space == JCS_UNKNOWN)
       fail<InputError>("it has {} channels", jpeg_.num_components);
     jpeg_start_decompress(&jpeg_);
+    if (!has_end && lacks_scans()) fail<InputError>("it is cut off");
     auto [left, width] = covering(box.left, box.width, shrink, jpeg_.output_width);
     const auto [top, height] = covering(box.top, box.height, shrink, jpeg_.output_height);
     jpeg_crop_scanline(&jpeg_, &left, &width);
@@ -120,6 +122,13 @@ class Jpeg : public Decoder {
     }
     return {in_srgb(std::move(picture), profile_), static_cast<int>(left) * shrink,
             static_cast<int>(top) * shrink, shrink};
+  }
+
+  bool lacks_scans() const {
+    for (int c = 0; jpeg_.progressive_mode != 0 && c < jpeg_.num_components; ++c) {
+      if (std::ranges::count(jpeg_.coef_bits[c], 0) < DCTSIZE2) return true;
+    }
+    return false;
   }
 
   std::string bytes_;

@@ -23,18 +23,25 @@ class Finder {
   /// If there is no such file, the cell may be spelt as Windows allows.
   std::optional<std::string> find(std::string cell) {
     if (cell.empty() || cell.size() > 4096) return std::nullopt;
-    if (is_file(folder_ / cell)) return (folder_ / cell).lexically_normal();
-    if (is_file(cell)) return fs::path(cell).lexically_normal();
+    if (is_file(folder_ / cell)) return tidied(folder_ / cell);
+    if (is_file(cell)) return tidied(cell);
     std::ranges::replace(cell, '\\', '/');
     fs::path path = folder_;
     for (const fs::path& part : fs::path(cell)) path /= spelt_as_stored(path, part);
-    return is_file(path) ? std::optional<std::string>(path.lexically_normal()) : std::nullopt;
+    return is_file(path) ? std::optional(tidied(path)) : std::nullopt;
   }
 
  private:
   static bool is_file(const fs::path& path) {
     std::error_code error;
     return fs::is_regular_file(path, error);
+  }
+
+  /// Through a linked folder, ".." leads elsewhere than it seems to.
+  static std::string tidied(const fs::path& path) {
+    std::error_code error;
+    const fs::path plain = path.lexically_normal();
+    return plain == path || fs::equivalent(plain, path, error) ? plain : path;
   }
 
   std::string spelt_as_stored(const fs::path& folder, const std::string& name) {
@@ -95,6 +102,36 @@ Layout find_layout(std::string_view text, Finder& finder) {
       sampled_rows);
 }
 
+/// The likelier ones first.
+const std::vector<std::string> label_names{"label",     "labels",     "class",    "class_name",
+                                           "classname", "class name", "category", "target",
+                                           "class_id",  "y"};
+const std::vector<std::string> split_names{"split", "subset", "partition", "set"};
+
+std::optional<std::size_t> column_named(const CsvRow& header,
+                                        const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(header.cells, name, io::lowercase);
+    if (found != header.cells.end()) return found - header.cells.begin();
+  }
+  return std::nullopt;
+}
+
+/// Among the rows `above` the first file's, the last that names a column of labels, or else the
+/// last that is as wide as most rows.
+std::optional<CsvRow> find_header(const std::vector<CsvRow>& above, const std::vector<CsvRow>& rows,
+                                  std::size_t paths) {
+  for (auto row = above.rbegin(); row != above.rend(); ++row) {
+    if (row->cells.size() > 1 && column_named(*row, label_names).value_or(paths) != paths)
+      return *row;
+  }
+  for (auto row = above.rbegin(); row != above.rend(); ++row) {
+    const auto fits = [&](const CsvRow& other) { return other.cells.size() <= row->cells.size(); };
+    if (2 * std::ranges::count_if(rows, fits) > std::ssize(rows)) return *row;
+  }
+  return std::nullopt;
+}
+
 struct Columns {
   std::optional<std::size_t> labels;
   std::optional<std::size_t> splits;
@@ -102,33 +139,25 @@ struct Columns {
 
 Columns find_columns(const std::vector<CsvRow>& rows, const std::optional<CsvRow>& header,
                      std::size_t paths) {
-  static const std::vector<std::string> label_names{
-      "label",      "labels",   "class",  "class_name", "classname",
-      "class name", "category", "target", "class_id",   "y"};
-  const auto name_of = [&](std::size_t column) {
-    return header ? io::lowercase(cell_of(*header, column)) : "";
-  };
-  std::map<std::size_t, std::set<std::optional<Role>>> roles;  // of each column that is not empty
+  Columns columns;
+  if (header) columns = {column_named(*header, label_names), column_named(*header, split_names)};
+  std::map<std::size_t, bool> has_only_splits;  // for each other column that is not empty
   for (const CsvRow& row : rows) {
     for (std::size_t column = 0; column < row.cells.size(); ++column) {
-      if (column != paths && !row.cells[column].empty())
-        roles[column].insert(role_named(row.cells[column]));
+      if (column == paths || column == columns.labels || column == columns.splits ||
+          row.cells[column].empty())
+        continue;
+      has_only_splits.try_emplace(column, true).first->second &=
+          role_named(row.cells[column]).has_value();
     }
   }
-
-  Columns columns;
   std::vector<std::size_t> others;
-  auto best_name = label_names.end();
-  for (const auto& [column, found] : roles) {
-    const std::string name = name_of(column);
-    const auto as_label = std::ranges::find(label_names, name);
-    if (as_label < best_name) {
-      best_name = as_label;
-      columns.labels = column;
-    } else if (name == "split" ||
-               (as_label == label_names.end() && !found.contains(std::nullopt))) {
+  for (const auto& [column, is_of_splits] : has_only_splits) {
+    const std::string name = header ? io::lowercase(cell_of(*header, column)) : "?";
+    const bool counts_rows = column < paths && (name.empty() || name == "id" || name == "index");
+    if (is_of_splits && !columns.splits) {
       columns.splits = column;
-    } else if (!header || (!name.empty() && name != "id" && name != "index")) {
+    } else if (!counts_rows) {
       others.push_back(column);
     }
   }
@@ -153,7 +182,7 @@ Entry entry_of(const CsvRow& row, std::string file, const Columns& columns) {
   const std::string& split = cell_of(row, columns.splits);
   const std::optional<Role> role = split.empty() ? Role::train : role_named(split);
   if (!role)
-    fail<InputError>("line {} has the split '{}'; use train, val or test", row.line,
+    fail<InputError>("line {} has the split '{}'; use train, val, test or unlabelled", row.line,
                      io::excerpt(split));
   return {std::move(file), row.line, *role, std::string(io::trimmed(cell_of(row, columns.labels)))};
 }
@@ -202,11 +231,7 @@ Listing read_table(const std::string& text, Finder finder) {
   }
   if (rows.empty()) fail<InputError>("its files have vanished");
 
-  // The header is the last of those above that is as wide as the first row.
-  std::optional<CsvRow> header;
-  for (const CsvRow& row : above) {
-    if (row.cells.size() >= rows.front().cells.size()) header = row;
-  }
+  const std::optional<CsvRow> header = find_header(above, rows, layout.paths);
   for (const CsvRow& row : above) {
     if (!header || row.line != header->line) pass_over("title line", row, 0);
   }
@@ -224,7 +249,11 @@ Listing read_table(const std::string& text, Finder finder) {
     if (left_out.admits(files[i]))
       entries.push_back(entry_of(rows[i], std::move(files[i]), columns));
   }
-  return listing_of(std::move(entries), std::move(left_out));
+  Listing listing = listing_of(std::move(entries), std::move(left_out));
+  if (header && columns.labels && !column_named(*header, label_names))
+    listing.notes.push_back(fmt::format("The column '{}' is taken for the labels.",
+                                        io::excerpt(cell_of(*header, columns.labels))));
+  return listing;
 }
 
 }  // namespace

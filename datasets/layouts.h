@@ -8,7 +8,7 @@
 
 namespace weft::datasets {
 
-enum class Role : std::uint8_t { train, test, validation, unused };
+enum class Role : std::uint8_t { train, unlabelled, test, validation, unused };
 
 /// That of a folder or a cell named "train", "Test", "val" and so on.
 std::optional<Role> role_named(std::string_view name);
@@ -24,7 +24,7 @@ struct Listing {
   /// Why it has no labels, if the layout looks as if it might.
   std::string why_unlabelled = {};
 
-  /// For the next file. An empty class is none.
+  /// For the next file. An empty class is none, and unlabelled images are training images.
   void place(Role role, std::string_view class_name);
 };
 
@@ -52,6 +52,9 @@ std::optional<Collection> idx_collection(const std::filesystem::path& folder, Wa
 std::optional<Collection> cifar_collection(const std::filesystem::path& folder, Wanted wanted);
 /// From a .npy or an IDX file's array.
 Images images_in_array(const Tensor& array, const std::filesystem::path& path);
+
+/// What `weft train --preview` writes, which is no part of a data set.
+constexpr const char* preview_file = "weft-preview.png";
 
 /// Where Debian's package puts it.
 std::filesystem::path fashion_mnist_folder();

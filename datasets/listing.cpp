@@ -18,17 +18,24 @@ std::string ending_of(const std::string& path) {
 }  // namespace
 
 std::optional<Role> role_named(std::string_view name) {
-  static const std::map<std::string, Role> roles{
-      {"train", Role::train},    {"training", Role::train},        {"test", Role::test},
-      {"testing", Role::test},   {"val", Role::validation},        {"valid", Role::validation},
-      {"dev", Role::validation}, {"validation", Role::validation}, {"eval", Role::validation}};
+  static const std::map<std::string, Role> roles{{"train", Role::train},
+                                                 {"training", Role::train},
+                                                 {"test", Role::test},
+                                                 {"testing", Role::test},
+                                                 {"val", Role::validation},
+                                                 {"valid", Role::validation},
+                                                 {"dev", Role::validation},
+                                                 {"validation", Role::validation},
+                                                 {"eval", Role::validation},
+                                                 {"unlabeled", Role::unlabelled},
+                                                 {"unlabelled", Role::unlabelled}};
   const auto found = roles.find(io::lowercase(name));
   return found == roles.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Listing::place(Role role, std::string_view class_name) {
-  roles.push_back(role);
-  if (class_name.empty()) return labels.push_back(-1);
+  roles.push_back(role == Role::unlabelled ? Role::train : role);
+  if (class_name.empty() || role == Role::unlabelled) return labels.push_back(-1);
   auto known = classes.find(class_name);
   if (known == classes.end()) known = classes.emplace(class_name, classes.size()).first;
   labels.push_back(known->second);

@@ -33,7 +33,7 @@ void check(bool succeeded, const char* action) {
 
 /// On a terminal a rank may have left a progress bar open, so this starts a line of its own.
 void say(const std::string& message) {
-  fmt::print(stderr, "{}weft: {}\n", isatty(STDERR_FILENO) != 0 ? "\n" : "", message);
+  std::fprintf(stderr, "%sweft: %s\n", isatty(STDERR_FILENO) != 0 ? "\n" : "", message.c_str());
 }
 
 std::string name_of(const Launch& job) {
@@ -183,6 +183,8 @@ class Launcher {
     while (!running_.empty() && failures_.empty() && stop == 0) stop = wait_a_moment();
     if (stop == 0 && failures_.empty()) return finish();
     if (stop == 0) wait_out_grace();
+    if (stop != 0)
+      std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C has ended a `tee` too, and ranks have yet to save
     for (const auto& [number, rank] : running_) rank.signal(stop == 0 ? SIGTERM : stop);
     if (running_.empty()) relay_.finish(grace);  // so that the ranks' last words come first
     const int status = report(stop);

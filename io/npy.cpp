@@ -101,7 +101,8 @@ Tensor read(const std::filesystem::path& path) {
   std::uint32_t header_bytes = 0;
   std::memcpy(&header_bytes, length.data(), length.size());
   if (header_bytes > longest_header)
-    fail("it claims a header of {} bytes, and the limit is {}", header_bytes, longest_header);
+    fail("it claims a header of {} bytes, past the limit of {}, so it is cut off or damaged",
+         header_bytes, longest_header);
   const Header header(take_text(header_bytes));
 
   const ElementType& type = type_named(header.description());

@@ -7,7 +7,7 @@ endif
 
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
 test_options = {
-  'dependencies': [weft_dep, eigen, json, threads, zlib],
+  'dependencies': [weft_dep, eigen, fmt, jpeg, json, threads, zlib],
   'cpp_args': [
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-DWEFT_COMPILER="@0@ @1@"'.format(' '.join(cpp.cmd_array()), sanitize),
@@ -18,7 +18,7 @@ test_options = {
   'implicit_include_directories': false,
   'build_by_default': false,
 }
-support = static_library('support', 'support/main.cpp', 'support/support.cpp', kwargs: test_options)
+support = static_library('support', 'support/main.cpp', 'support/pictures.cpp', 'support/support.cpp', kwargs: test_options)
 
 suites = {
   'tensor': ['array', 'kernels', 'random'],
@@ -30,10 +30,13 @@ suites = {
   'models': ['models'],
   'losses': ['losses', 'ssl'],
   'optim': ['layerwise', 'optim', 'state'],
-  'io': ['foreign', 'safetensors'],
-  'datasets': ['augmentation', 'dataset'],
-  'training': ['methods', 'training'],
+  'io': ['checkpoint', 'foreign', 'safetensors'],
+  'datasets': ['augmentation', 'dataset', 'loader'],
+  'files': ['collection', 'images'],
+  'fuzz': ['parsers'],
+  'training': ['methods', 'report', 'resume', 'training'],
   'tools': ['docs', 'examples', 'machines', 'methods', 'run', 'train'],
+  'runs': ['images', 'resume'],
 }
 # These reach the kernels, so they also run on those that this machine would not choose.
 kernel_suites = ['tensor', 'ops', 'nn', 'losses', 'optim', 'datasets']
@@ -52,11 +55,12 @@ if has_cuda
   suites += {'cuda': ['device', 'kernels', 'train']}
 endif
 
+folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools'}
 programs = {}
 foreach name, stems : suites
-  test_sources = []
+  test_sources = name == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/config_file.cpp'] : []
   foreach stem : stems
-    test_sources += {'ops': 'autograd', 'splits': 'dist', 'models': 'nn'}.get(name, name) / stem + '_test.cpp'
+    test_sources += folders.get(name, name) / stem + '_test.cpp'
   endforeach
   program = executable('test-' + name, test_sources, link_with: support, kwargs: test_options)
   programs += {name: program}
@@ -71,6 +75,7 @@ foreach name, stems : suites
 endforeach
 
 test_programs = [
+  static_library('fuzzer', 'fuzz/fuzzer.cpp', kwargs: test_options),  # so that it is compiled and linted
   executable('logits', 'pretrained/logits.cpp', dependencies: weft_dep, build_by_default: false),
   executable('overlap', 'machines/overlap.cpp', dependencies: weft_dep, build_by_default: false),
 ]

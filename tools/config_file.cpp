@@ -28,22 +28,31 @@ std::string take_quoted(std::string_view& text) {
       text.remove_prefix(i + 1);
       return value;
     }
+    if (quote == '"' && text.substr(i, 2) == R"(\u)")
+      fail("\\u is not read; write the letter itself");
     if (quote == '"' && (text.substr(i, 2) == R"(\")" || text.substr(i, 2) == R"(\\)")) ++i;
     value += text[i];
   }
   fail("a quote is never closed");
 }
 
+/// A list of numbers keeps its commas, and a list of one string is that string.
 std::string value_of(std::string_view text) {
+  const bool is_list = text.starts_with('[');
+  if (is_list) text = trimmed(text.substr(1));
   if (text.starts_with('"') || text.starts_with('\'')) {
     std::string value = take_quoted(text);
-    if (!is_blank(text)) fail("'{}' follows the value; give one value", io::excerpt(trimmed(text)));
+    text.remove_prefix(std::min(text.find_first_not_of(is_list ? " \t,;]" : " \t,;"), text.size()));
+    if (!is_blank(text)) fail("'{}' follows the value; give one value", io::excerpt(text));
     return value;
   }
-  std::string value(trimmed(text.substr(0, text.find('#'))));
-  if (value.starts_with('[') && value.ends_with(']'))
-    value = trimmed(value.substr(1, value.size() - 2));
-  return value;
+  text = text.substr(0, std::min(text.find('#'), text.find(" ; ")));
+  return std::string(
+      trimmed(text.substr(0, text.find_last_not_of(is_list ? " \t,;]" : " \t,;") + 1)));
+}
+
+bool is_number(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789_.eE+-") == std::string_view::npos;
 }
 
 struct Setting {
@@ -75,15 +84,6 @@ class Reader {
  public:
   explicit Reader(const std::vector<std::string>& flags) : flags_(flags) {}
 
-  /// Words before all settings, the first of which is like no flag.
-  bool is_title(std::string_view line) const {
-    if (!values_.empty() || !table_.empty() || line.starts_with('[') ||
-        line.find_first_of("=:") != std::string_view::npos)
-      return false;
-    const std::string first = flag_of(io::lowercase(line.substr(0, line.find_first_of(";,|. \t"))));
-    return first != "format-version" && training::suggestion(first, flags_).starts_with("use");
-  }
-
   void read(std::string_view line) {
     if (line.starts_with('[')) {
       table_ = io::lowercase(value_of(line));
@@ -97,8 +97,7 @@ class Reader {
     if (value.empty()) fail("'{}' is empty; give a value, or leave it out", io::excerpt(key));
     const std::string flag = flag_of(key);
     const bool is_path = flag == "data" || flag == "out" || flag == "init" || flag == "timeline";
-    if (!is_path && value.find_first_not_of("0123456789_") == std::string::npos)
-      std::erase(value, '_');  // as in 10_000
+    if (!is_path && is_number(value)) std::erase(value, '_');  // as in 10_000
     if (key.starts_with("set.")) {
       std::ranges::replace(key, '-', '_');
       words.push_back(fmt::format("--set={}={}", key.substr(4), value));
@@ -124,35 +123,73 @@ class Reader {
   std::map<std::string, std::string> values_;
 };
 
+struct Line {
+  int number;
+  std::string text;
+};
+
+/// Those that say something. A list that spans several is one.
+std::vector<Line> lines_of(const std::string& text) {
+  std::vector<Line> lines;
+  std::istringstream stream(text);
+  bool is_in_list = false;
+  std::string whole;
+  for (int number = 1; std::getline(stream, whole); ++number) {
+    const std::string_view line = trimmed(whole);
+    if (is_blank(line) || line.starts_with(';') ||
+        line.find_first_not_of(",-") == std::string_view::npos)
+      continue;
+    if (!is_in_list) lines.push_back({number, ""});
+    const std::string_view code = trimmed(line.substr(0, line.find('#')));
+    is_in_list = is_in_list ? !code.ends_with(']') : code.ends_with('[');
+    lines.back().text += is_in_list ? code : line;
+  }
+  return lines;
+}
+
+/// Whether the first line is words, and no setting. Where the other lines have a sign between key
+/// and value, the words may even start with a flag's name.
+bool has_title(const std::vector<Line>& lines, const std::vector<std::string>& flags) {
+  if (lines.empty()) return false;
+  const std::string& line = lines.front().text;
+  if (line.find('=') != std::string::npos || line.find_first_of("[\"'-") == 0) return false;
+  const std::size_t end = std::min(line.find_first_of(":;,| \t#"), line.size());
+  const std::string_view rest = trimmed(
+      std::string_view(line).substr(std::min(line.find_first_not_of(":;,| \t", end), line.size())));
+  if (is_number(rest) || (line[end] == ':' && rest.find(' ') == std::string_view::npos))
+    return false;
+  const bool others_have_signs =
+      lines.size() > 1 && lines[1].text.find_first_of("=:") != std::string::npos;
+  if (others_have_signs && line[end] == ' ' && !is_blank(rest) && !rest.starts_with(':'))
+    return true;
+  const std::string first = flag_of(io::lowercase(line.substr(0, end)));
+  return !first.starts_with("set.") && training::suggestion(first, flags).starts_with("use");
+}
+
 }  // namespace
 
 std::vector<std::string> config_words(const std::string& path,
                                       const std::vector<std::string>& flags) {
-  std::istringstream lines;
+  std::vector<Line> lines;
   try {
-    lines.str(io::as_text(io::read_bytes(path, 1 << 20)));
+    lines = lines_of(io::as_text(io::read_bytes(path, 1 << 20)));
   } catch (const InputError& error) {
     fail<InputError>("cannot read --config {}: {}; give a TOML file such as those in configs/",
                      path, error.what());
   }
+  if (has_title(lines, flags)) {
+    fmt::print(stderr, "weft: {}, line {}: taking '{}' for a title; a # before it says so\n", path,
+               lines[0].number, io::excerpt(lines[0].text));
+    lines.erase(lines.begin());
+  }
   Reader reader(flags);
-  std::string text;
-  bool has_title = false;
-  for (int number = 1; std::getline(lines, text); ++number) {
-    const std::string_view line = trimmed(text);
-    if (is_blank(line) || line.starts_with(';') ||
-        line.find_first_not_of(",-") == std::string_view::npos)
-      continue;
+  for (const Line& line : lines) {
     try {
-      if (!has_title && reader.is_title(line)) {
-        has_title = true;
-        fmt::print(stderr, "weft: {}, line {}: taking '{}' for a title; a # before it says so\n",
-                   path, number, io::excerpt(line));
-      } else {
-        reader.read(line);
-      }
+      reader.read(line.text);
     } catch (const Error& error) {
-      fail<InputError>("{}, line {}: {}", path, number, error.what());
+      const bool may_be_title = &line == lines.data() && line.text.find('=') == std::string::npos;
+      fail<InputError>("{}, line {}: {}{}", path, line.number, error.what(),
+                       may_be_title ? " (before a title, put #)" : "");
     }
   }
   return reader.words;

@@ -168,7 +168,7 @@ void add_folder(CLI::App& command, RawFlags& flags) {
   add_count(command, "--checkpoint-every", run.checkpoint_every,
             "Steps between checkpoints (default: ten minutes)");
   add_count(command, "--keep-checkpoints", run.keep_checkpoints, "How many stay (default 3)");
-  command.add_flag("--preview", flags.preview, "Only draw some views, as preview.png");
+  command.add_flag("--preview", flags.preview, "Only draw some views, as weft-preview.png");
 }
 
 CLI::App& add_train(CLI::App& app, RawFlags& flags) {
@@ -340,7 +340,15 @@ void parse_in_layers(CLI::App& app, const CLI::App& command, RawFlags& flags,
   training::RunOptions& run = flags.run;
   training::Settings& settings = run.settings;
   settings = training::defaults_for(settings.method);
-  if (run.resume && !run.out.empty()) run = training::options_of_run(run.out).value_or(run);
+  if (run.resume && !run.out.empty()) {
+    const std::optional<training::RunOptions> stored = training::options_of_run(run.out);
+    const auto is_given = [&](const char* flag) { return command.count(flag) > 0; };
+    if (!stored &&
+        std::ranges::none_of(std::array{"--data", "--method", "--epochs", "--steps"}, is_given))
+      throw InputError(fmt::format(
+          "{} holds no run to resume; to start one there, give its --data too", run.out.string()));
+    run = stored.value_or(run);
+  }
   parse(app, all);
 
   if (command.count("--epochs") > 0) settings.steps.reset();

@@ -10,6 +10,12 @@
 namespace weft::training {
 namespace {
 
+/// A terminal or a pipe that has gone must not end the run before it is saved.
+template <class... Values>
+void put(std::FILE* out, fmt::format_string<Values...> text, Values&&... values) {
+  std::fputs(fmt::format(text, std::forward<Values>(values)...).c_str(), out);
+}
+
 std::int64_t terminal_columns(std::FILE* out) {
   winsize size{};
   return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
@@ -31,14 +37,14 @@ Progress::~Progress() {
 }
 
 void Progress::say(const std::string& line) {
-  fmt::print(out_, "{}{}\n", std::exchange(line_is_open_, false) ? "\n" : "", line);
+  put(out_, "{}{}\n", std::exchange(line_is_open_, false) ? "\n" : "", line);
   std::fflush(out_);
 }
 
 void Progress::warn(const std::string& line) {
-  if (std::exchange(line_is_open_, false)) fmt::print(out_, "\n");
+  if (std::exchange(line_is_open_, false)) put(out_, "\n");
   std::fflush(out_);
-  fmt::print(stderr, "weft: {}\n", line);
+  put(stderr, "weft: {}\n", line);
 }
 
 void Progress::show(const StepReport& report, double seconds) {
@@ -61,10 +67,10 @@ void Progress::show(const StepReport& report, double seconds) {
     if (width >= 5)
       line =
           fmt::format("[{:.<{}}] {}", std::string(width * report.step / steps_, '#'), width, text);
-    fmt::print(out_, "\r{}\033[K", line.substr(0, columns));
+    put(out_, "\r{}\033[K", line.substr(0, columns));
     line_is_open_ = true;
   } else {
-    fmt::print(out_, "{}\n", text);
+    put(out_, "{}\n", text);
   }
   std::fflush(out_);
 }

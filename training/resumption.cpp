@@ -7,7 +7,7 @@
 namespace weft::training {
 namespace {
 
-/// They change no more than rounding.
+/// They change no more than rounding, unless batch norms use each chunk's statistics.
 const std::set<std::string> free_flags{"data",
                                        "init",
                                        "parallel",
@@ -27,10 +27,12 @@ std::string shown(const std::string& flag, const std::string& value) {
 
 }  // namespace
 
-Settings settings_to_resume(const Summary& run, const RunOptions& options, const RunData& data) {
+Settings settings_to_resume(const Summary& run, const RunOptions& options, const RunData& data,
+                            std::optional<int> ranks) {
   // What is left to its default is as it was.
   const Settings& before = run.options.settings;
   Summary now{options, {}};
+  now.ranks = ranks.value_or(run.ranks);
   Settings& settings = now.options.settings;
   if (!settings.size) settings.size = before.size;
   if (settings.views.empty()) settings.views = before.views;
@@ -43,8 +45,8 @@ Settings settings_to_resume(const Summary& run, const RunOptions& options, const
   std::vector<std::string> had;
   std::vector<std::string> has;
   for (const auto& [flag, value] : flags_of(now)) {
-    const bool is_free =
-        free_flags.contains(flag) || (flag == "micro-batch" && before.batch_norm == "global");
+    const bool cuts_chunks = flag == "micro-batch" || (flag == "ranks" && before.micro_batch);
+    const bool is_free = cuts_chunks ? before.batch_norm == "global" : free_flags.contains(flag);
     if (is_free || was[flag] == value) continue;
     had.push_back(shown(flag, was[flag]));
     has.push_back(shown(flag, value));

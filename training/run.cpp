@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "datasets/layouts.h"
 #include "dist/patience.h"
 #include "tensor/fail.h"
 #include "training/recipe.h"
@@ -40,14 +41,18 @@ RunData data_for(const RunOptions& options) {
 
 /// What is settled before any rank trains or writes.
 struct Setup {
-  explicit Setup(RunOptions given)
+  explicit Setup(RunOptions given, std::optional<int> ranks = {})
       : options(std::move(given)), data(data_for(options)), settings(options.settings) {
     const std::optional<Summary> run = options.resume ? stored_summary(options.out) : std::nullopt;
     if (!run) return;
-    settings = settings_to_resume(*run, options, data);
-    options.settings.init = settings.init = run->options.settings.init;
+    settings = settings_to_resume(*run, options, data, ranks);
+    const std::string& init = run->options.settings.init;
+    if (settings.init.empty()) options.settings.init = settings.init = init;
     is_finished = run->status == "finished";
     if (!io::checkpoint_steps(options.out / checkpoints_folder).empty()) {
+      if (from_root(settings.init) != init)
+        data.notes.emplace_back("The weights come from the checkpoint, and not from --init.");
+      options.settings.init = init;
       settings.init.clear();  // that file may be gone by now
     } else if (!is_finished && fs::exists(options.out / encoder_file)) {
       fail<InputError>(
@@ -126,6 +131,7 @@ class Run {
     trainer_.resume(*last);
     const Summary notes = summary_from(last->notes);
     unreadable_.known = notes.unreadable;
+    std::erase_if(unreadable_.known, [](const auto& entry) { return has_vanished(entry.second); });
     return notes;
   }
 
@@ -194,19 +200,25 @@ class Run {
         save_checkpoint();
         since_checkpoint.lap();
       }
-      if (signal != 0) {
-        fail<Stopped>(
-            "stopped by signal {} ({}) after step {}, which is saved; go on with `weft train "
-            "--resume --out {}`",
-            signal, strsignal(signal), trainer_.steps_done(),
-            (folder_ ? folder_->path() : options_.out).string());
-      }
+      stop_if(signal);
     }
+    const Tensor during_last_save = tensor<std::int64_t>({signals.received()});
+    stop_if(dist::all_reduce(during_last_save, group_, dist::Reduction::max).item<int>());
+  }
+
+  void stop_if(int signal) const {
+    if (signal == 0) return;
+    fail<Stopped>(
+        "stopped by signal {} ({}) after step {}, which is saved; go on with `weft train --resume "
+        "--out {}`",
+        signal, strsignal(signal), trainer_.steps_done(),
+        (folder_ ? folder_->path() : options_.out).string());
   }
 
   void share_unreadable() {
     const std::vector<std::string> warnings = unreadable_.share(group_);
     if (log_) log_->unreadable(warnings, unreadable_);
+    if (!warnings.empty()) unreadable_.check_few_vanished(data_.train.images.size());
   }
 
   void save_checkpoint() {
@@ -270,7 +282,7 @@ void train(const RunOptions& options, const dist::Group& group) {
   const Stopwatch clock;
   std::optional<dist::Patience> patience(group);  // machines may be slow to list their files
   if (group.rank() == 0) RunFolder::check(options);
-  const Setup setup(options);
+  const Setup setup(options, group.size());
   if (setup.is_finished) {
     if (group.rank() == 0) fmt::print("The run in {} has finished already\n", options.out.string());
     return;
@@ -288,9 +300,9 @@ fs::path preview(const RunOptions& options) {
   const fs::path folder = options.out.empty() ? "runs" : options.out;
   std::error_code reported_below;
   fs::create_directories(folder, reported_below);
-  datasets::save_png(folder / "preview.png", sheet);
+  datasets::save_png(folder / datasets::preview_file, sheet);
   for (const std::string& note : setup.data.notes) fmt::print("Note: {}\n", note);
-  return folder / "preview.png";
+  return folder / datasets::preview_file;
 }
 
 }  // namespace weft::training

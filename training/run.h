@@ -40,7 +40,7 @@ struct RunOptions {
 /// Those that the run in the folder was last started with, or nothing if it holds no run.
 std::optional<RunOptions> options_of_run(const std::filesystem::path& folder);
 
-/// SIGTERM or SIGINT came, and a checkpoint has been written. Every rank throws it at once.
+/// SIGTERM, SIGINT or SIGHUP came, and a checkpoint has been written. Every rank throws it at once.
 class Stopped : public Error {
  public:
   using Error::Error;
@@ -50,11 +50,11 @@ class Stopped : public Error {
 void check_run(const RunOptions& options);
 
 /// Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains it catches
-/// SIGTERM and SIGINT, unless the program handles or ignores them.
+/// those three signals, unless the program handles or ignores them.
 void train(const RunOptions& options, const dist::Group& group = {});
 
-/// Draws a few images beside their views, as preview.png in `out` or else in runs/, and returns
-/// that file's path.
+/// Draws a few images beside their views, as weft-preview.png in `out` or else in runs/, and
+/// returns that file's path.
 std::filesystem::path preview(const RunOptions& options);
 
 /// The names are the flags of `weft embed`. The defaults of those after `out` are what a run stored

@@ -5,6 +5,7 @@
 #include <weft/tensor/version.h>
 
 #include <cstring>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "tensor/fail.h"
@@ -37,12 +38,20 @@ fs::path next_free_folder(const fs::path& parent) {
   }
 }
 
+bool is_our_report(const fs::path& path) {
+  std::string start(1024, ' ');
+  if (std::error_code error; fs::is_regular_file(path, error))
+    std::ifstream(path).read(start.data(), std::ssize(start));
+  return start.find("<title>weft: ") != std::string::npos;
+}
+
 /// What a run has written there, from the folder. All else is the user's.
 std::vector<fs::path> files_of_run(const fs::path& folder) {
   std::vector<fs::path> found;
-  for (const char* name : {summary_file, metrics_file, encoder_file, report_file}) {
+  for (const char* name : {summary_file, metrics_file, encoder_file}) {
     if (is_there(folder / name)) found.emplace_back(name);
   }
+  if (is_our_report(folder / report_file)) found.emplace_back(report_file);
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (is_event_file(entry)) found.push_back(entry.path().filename());
@@ -59,12 +68,18 @@ void remove_run(const fs::path& folder) {
   fs::remove(folder / checkpoints_folder, unless_empty);
 }
 
-/// Clears the folder for a new run. A failed run's files never displace a whole run set aside.
+/// 2 for a run with its encoder, 1 for one with checkpoints, and else 0.
+int worth_of(const fs::path& folder) {
+  if (is_there(folder / encoder_file)) return 2;
+  return std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path) ? 1 : 0;
+}
+
+/// Clears the folder for a new run. A failed run's files never displace a better run set aside.
 void set_aside(const fs::path& folder) {
   const fs::path aside = folder / aside_folder;
   const std::vector<fs::path> names = files_of_run(folder);
   if (names.empty()) return;
-  if (!is_there(folder / encoder_file) && is_there(aside / encoder_file)) return remove_run(folder);
+  if (worth_of(folder) < worth_of(aside)) return remove_run(folder);
   remove_run(aside);
   for (const fs::path& name : names) {
     fs::create_directories((aside / name).parent_path());
@@ -102,6 +117,12 @@ fs::path made_folder(const RunOptions& options) try {
 
 void check_contents(const RunOptions& options, const fs::path& folder) {
   if (io::OutputFile::is_locked(folder / metrics_file)) refuse_as_in_use(folder);
+  if (options.report && is_there(folder / report_file) && !is_our_report(folder / report_file))
+    fail<InputError>("{} is not a run's report; move it, or give --no-report",
+                     (folder / report_file).string());
+  if (std::error_code error; is_there(folder / checkpoints_folder) &&
+                             !fs::is_directory(folder / checkpoints_folder, error))
+    fail<InputError>("{} is not a folder; move it", (folder / checkpoints_folder).string());
   const std::vector<fs::path> names = files_of_run(folder);
   if (names.empty() || options.overwrite) return;
   if (!options.resume) {
@@ -182,8 +203,13 @@ void RunFolder::save(io::Checkpoint checkpoint, const Summary& summary) const {
 std::optional<Summary> stored_summary(const fs::path& folder) {
   const fs::path path = folder / summary_file;
   try {
-    if (is_there(path)) return summary_from(io::read_bytes(path, 256 << 20));
-    if (!is_there(folder / checkpoints_folder)) return std::nullopt;
+    const bool has_checkpoints =
+        std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path);
+    if (is_there(path)) {
+      const std::string text = io::read_bytes(path, 256 << 20);
+      if (!has_checkpoints || Json::accept(text)) return summary_from(text);
+    }
+    if (!has_checkpoints) return std::nullopt;
     const std::optional<io::Checkpoint> last =
         io::load_last_checkpoint(folder / checkpoints_folder);
     return last ? std::optional(summary_from(last->notes)) : std::nullopt;

@@ -17,6 +17,7 @@ void on_signal(int number) {
   if (first_signal == 0) {
     first_time = Clock::now();
     first_signal = number;
+    std::signal(SIGPIPE, SIG_IGN);  // it may have ended a `tee` too
   } else if (number == SIGINT && Clock::now() - first_time.load() >= std::chrono::seconds(1)) {
     std::signal(SIGINT, SIG_DFL);
     std::raise(SIGINT);
@@ -27,7 +28,7 @@ void on_signal(int number) {
 
 StopSignals::StopSignals() {
   first_signal = 0;
-  for (const int number : {SIGINT, SIGTERM}) {
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
     struct sigaction action {};
     sigaction(number, nullptr, &action);
     if (action.sa_handler != SIG_DFL) continue;

@@ -4,8 +4,8 @@
 
 namespace weft::training {
 
-/// While one lives, SIGTERM and SIGINT only ask the process to stop, where they would have ended
-/// it. A second Ctrl-C, a second or more after the first, still does.
+/// While one lives, SIGTERM, SIGINT and SIGHUP only ask the process to stop, where they would have
+/// ended it. A second Ctrl-C, a second or more after the first, still does.
 class StopSignals {
  public:
   StopSignals();

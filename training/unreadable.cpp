@@ -4,12 +4,29 @@
 #include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 
+#include <cstring>
 #include <sstream>
 #include <utility>
 
 #include "io/text.h"
+#include "tensor/fail.h"
 
 namespace weft::training {
+
+bool has_vanished(const std::string& cause) {
+  return std::ranges::any_of(std::array{ENOENT, EIO, ESTALE, ENOTCONN},
+                             [&](int code) { return cause == std::strerror(code); });
+}
+
+void UnreadableImages::check_few_vanished(std::int64_t count) const {
+  const auto is_gone = [](const auto& entry) { return has_vanished(entry.second); };
+  const std::int64_t gone = std::ranges::count_if(known, is_gone);
+  if (gone <= std::max<std::int64_t>(3, count / 100)) return;
+  const auto& [name, cause] = *std::ranges::find_if(known, is_gone);
+  fail<InputError>(
+      "{} images have gone since the run started, such as {} ({}); bring them back, and --resume",
+      gone, name, cause);
+}
 
 void UnreadableImages::add(const datasets::Images& images,
                            const std::vector<datasets::Unreadable>& found) {

@@ -7,6 +7,9 @@
 
 namespace weft::training {
 
+/// Whether that cause lies with the storage, and not with the file.
+bool has_vanished(const std::string& cause);
+
 /// The images that a run could not read, whichever rank met them.
 class UnreadableImages {
  public:
@@ -14,6 +17,10 @@ class UnreadableImages {
   bool has_news() const { return !news_.empty(); }
   /// A collective. Returns a warning for each that no rank knew of before.
   std::vector<std::string> share(const dist::Group& group);
+
+  /// Throws an `InputError` if a disk or a folder seems to have gone, so that a run does not go on
+  /// with what is left of its `count` images.
+  void check_few_vanished(std::int64_t count) const;
 
   /// Each one's name and cause.
   std::map<std::string, std::string> known;

@@ -60,7 +60,9 @@ std::string some_of(const char* what, std::vector<std::string> names) {
 
 std::filesystem::path Weights::file_in(const std::filesystem::path& path) {
   std::error_code error;
-  return std::filesystem::is_directory(path, error) ? path / "encoder.safetensors" : path;
+  if (!std::filesystem::is_directory(path, error)) return path;
+  const std::filesystem::path from_hub = path / "model.safetensors";
+  return std::filesystem::exists(from_hub, error) ? from_hub : path / "encoder.safetensors";
 }
 
 Weights::Weights(const std::filesystem::path& path)
@@ -114,8 +116,8 @@ void Weights::load_into(nn::Module& encoder, const std::string& model) const {
                              some_of("unexpected", differences.unexpected) +
                              some_of("misshapen", differences.misshapen);
   if (!faults.empty())
-    fail<InputError>("the weights in {} are not those of --model {}{}", path_.string(), model,
-                     faults);
+    fail<InputError>("the weights in {} are not those of --model {}{}{}", path_.string(), model,
+                     model == "small" ? " at this --size" : "", faults);
   for (const auto& [name, value] : given) {
     if (!std::isfinite(sum(value).item<double>()))
       fail<InputError>("in {}, {}{} is not finite; give sound weights", path_.string(),

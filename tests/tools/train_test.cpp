@@ -116,7 +116,9 @@ TEST_CASE("an earlier run is replaced only when asked, and never one that is sti
   here.succeeds("echo mine > run/notes && " + train + "--seed 1 --overwrite");
   CHECK(gap(here.encoder("run"), first) > 0);
   CHECK(here.metric("run", "step").size() == 6);
-  CHECK(here.succeeds("ls run").out == "encoder.safetensors\nmetrics.jsonl\nnotes\nsummary.json\n");
+  CHECK(here.succeeds("ls run | sed s/.out.tfevents.*//").out ==
+        "checkpoints\nencoder.safetensors\nevents\nmetrics.jsonl\nnotes\nreport.html\nsummary."
+        "json\n");
 }
 
 TEST_CASE("known fault 35: a run stops when it diverges, and destroys nothing") {
@@ -141,7 +143,7 @@ TEST_CASE("unusable flags give status 2, and one line with the flag and the way 
   const Workspace here;
   CHECK(refusal(here, "weft train --epoch 3") == has("'--epoch'", "weft train --help"));
   CHECK(refusal(here, "weft trian") == has("'trian'", "weft --help"));
-  CHECK(refusal(here, "weft") == has("train, eval, run, check or doctor"));
+  CHECK(refusal(here, "weft") == has("train, eval, embed, run, check or doctor"));
   CHECK(refusal(here, "weft train --epochs 1 --steps 1") == has("--epochs", "--steps"));
   CHECK(refusal(here, "weft train --dtype f16") == has("--dtype", "f32"));
   CHECK(refusal(here, "weft train --device cuda") == has("--device cuda", "use the cpu"));

@@ -1,0 +1,184 @@
+#include <sys/stat.h>
+
+#include "tests/support/pictures.h"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+struct Tree : TemporaryFolder {
+  explicit Tree(const Names& files) {
+    for (const std::string& file : files) {
+      fs::create_directories(fs::path(*this / file).parent_path());
+      write_file(*this / file, file.ends_with("nameless") ? "\xFF\xD8\xFF\xE0" : "");
+    }
+  }
+
+  /// "train: a.jpg=cat b.jpg; test: ...", and then the notes.
+  std::string found(const std::string& inside = "",
+                    datasets::Wanted wanted = datasets::Wanted::labelled) const {
+    const datasets::Collection data = datasets::discover(*this / inside, wanted);
+    std::string text;
+    for (const auto& [images, labels] : {data.train, data.test}) {
+      for (std::int64_t i = 0; i < images.size(); ++i) {
+        const auto label = labels.defined() ? labels.to_vector<std::int64_t>()[i] : -1;
+        text += images.name(i).substr(path().size() + 1) +
+                (label < 0 ? "" : "=" + data.classes.at(label)) + " ";
+      }
+      text += "| ";
+    }
+    for (const std::string& note : data.notes) text += note;
+    return text;
+  }
+
+  std::string table(const std::string& text) const {
+    write_file(*this / "labels.csv", text);
+    try {
+      return found("labels.csv");
+    } catch (const InputError& error) {
+      return std::string("refused: ") + error.what();
+    }
+  }
+};
+
+std::string replaced(std::string text, const std::string& from, const std::string& to) {
+  for (std::size_t at = text.find(from); at != std::string::npos;
+       at = text.find(from, at + to.size()))
+    text.replace(at, from.size(), to);
+  return text;
+}
+
+}  // namespace
+
+TEST_CASE("a folder is flat, nested, of classes or of splits") {
+  CHECK(Tree({"b.PNG", "a.JPeG", "nameless"}).found() == "a.JPeG b.PNG nameless | | ");
+  CHECK(Tree({"2024/05/a.jpg", "2025/b.jpg"}).found() ==
+        has("2024/05/a.jpg 2025/b.jpg | | The folders are not taken for classes"));
+  CHECK(Tree({"x/train/a.jpg", "x/bus/a.jpg"}).found() ==
+        "x/bus/a.jpg=bus x/train/a.jpg=train | | ");
+  CHECK(Tree({"Train/a/1.jpg", "Train/b/more/2.jpg", "VAL/b/3.jpg"}).found() ==
+        "Train/a/1.jpg=a Train/b/more/2.jpg=b | VAL/b/3.jpg=b | ");
+  CHECK(Tree({"seg_train/seg_train/a/1.jpg", "seg_train/seg_train/train/2.jpg",
+              "val2017/images/a/3.jpg", "unlabeled/x/4.jpg"})
+            .found() ==
+        "seg_train/seg_train/a/1.jpg=a seg_train/seg_train/train/2.jpg=train unlabeled/x/4.jpg | "
+        "val2017/images/a/3.jpg=a | ");
+  CHECK(Tree({"a/1.jpg", "b/1.jpg", "c/1.jpg", "test/1.jpg", "train/1.jpg", "weft-preview.png"})
+            .found() == has("test/1.jpg=test train/1.jpg=train | |"));
+  const Tree contest({"train/a/1.jpg", "train/b/2.jpg", "val/c/3.jpg", "test/4.jpg"});
+  CHECK(contest.found() ==
+        has("| val/c/3.jpg=c |", "test/4.jpg", "1 class with no training image, such as 'c'"));
+  CHECK(contest.found("", datasets::Wanted::all_images) ==
+        "test/4.jpg train/a/1.jpg train/b/2.jpg val/c/3.jpg | | ");
+}
+
+TEST_CASE("whatever a folder holds beside images is counted and named") {
+  const Tree tree(
+      {"a.jpg", "b.HEIC", "c.heic", "d.webp", "._a.jpg", ".thumbnails/a.jpg", "README"});
+  const Tree elsewhere({"e.jpg"});
+  fs::create_directory_symlink(".", tree / "loop");
+  fs::create_directory_symlink(elsewhere.path(), tree / "linked");
+  fs::create_symlink("gone", tree / "f.jpg");
+  mkfifo((tree / "pipe.jpg").c_str(), 0600);
+  CHECK(tree.found() == has("a.jpg linked/e.jpg | |", "2 .heic files (such as", "b.HEIC",
+                            "1 .webp file", "1 hidden file", "1 hidden folder", "1 broken link",
+                            "1 repeating link", "2 other files"));
+  CHECK(error_of<InputError>([] { Tree({"a.heic"}).found(); }) ==
+        has("no JPEG or PNG", "1 .heic file"));
+  std::string deep;
+  for (int i = 0; i < 101; ++i) deep += "d/";
+  CHECK(error_of<InputError>([&] { Tree({deep + "a.jpg"}).found(); }) == has("100 folders deep"));
+}
+
+TEST_CASE("a label file means the same however it was saved") {
+  const Tree tree({"in/a.jpg", "in/b c.jpg", "in/d.png"});
+  const std::string rows = "in/b c.jpg,dog,train\nin/a.jpg,cat,train\nin/d.png,dog,test\n";
+  const std::string plain = "path,label,split\n" + rows;
+  const std::string expected = "in/a.jpg=cat in/b c.jpg=dog | in/d.png=dog | ";
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : replaced(plain, ",", "\t")) utf16 += std::string{letter, 0};
+  for (const std::string& text :
+       {plain, rows, utf16, "\xEF\xBB\xBF" + rows, replaced(plain, ",", ";"),
+        replaced(rows, ",", "|"), replaced(plain, ",", " , "), replaced(plain, "\n", "\r\n"),
+        replaced(plain, "\n", "\r"), replaced(plain, "\n", ",\n\n,,\n"),
+        replaced(plain, "in/", "IN\\"), "FILE,Class,SPLIT\n" + replaced(rows, "train", "Train"),
+        replaced(plain, "in/", tree / "in/"), replaced(plain, "dog", "\"dog\""),
+        ",width,path,label,split\n" + replaced(rows, "in/", "7,640,in/"),
+        plain.substr(0, plain.size() - 1)}) {
+    CAPTURE(text);
+    CHECK(tree.table(text) == expected);
+  }
+  for (const std::string& text : {"My pets, by kind\n\n" + plain, "My pets,,\n" + rows,
+                                  "sep=;\n" + replaced(plain, ",", ";")})
+    CHECK(tree.table(text) == has(expected + "Left out 1 title line (line 1: "));
+  CHECK(tree.table("in/a.jpg 3\nin/d.png   4\n") == "in/a.jpg=3 in/d.png=4 | | ");
+  CHECK(tree.table("in/a.jpg,\"a, \"\"b\"\"\"\nin/d.png,\n") == "in/a.jpg=a, \"b\" in/d.png | | ");
+  CHECK(tree.table("in/b c.jpg\nin/a.jpg\n") == "in/a.jpg in/b c.jpg | | ");
+}
+
+TEST_CASE("what is doubtful in a label file is named") {
+  const Tree tree({"a.jpg", "b.jpg", "c.gif"});
+  CHECK(tree.table("gone.jpg,x\na.jpg,x\na.jpg,x\nb.jpg,X\nc.gif,y\n") ==
+        has("a.jpg=x b.jpg=X | |", "1 missing file (line 1: gone.jpg)", "1 repeated row",
+            "1 .gif file", "only in letter case"));
+  CHECK(tree.table("a.jpg,x\na.jpg,y\n") == has("refused", "labels.csv", "lines 1 and 2"));
+  CHECK(tree.table("file,breed,colour\na.jpg,x,y\n") ==
+        has("refused", "'breed'", "'colour'", "name one 'label'"));
+  CHECK(tree.table("file,label\na.jpg,x\nb.jpg,x,y\n") == has("refused", "line 3 has 3 cells"));
+  CHECK(tree.table("a.jpg,x\nb.jpg,\"y\n") == has("refused", "line 2", "quote"));
+  CHECK(tree.table("file,label,split\na.jpg,x,holdout\n") == has("refused", "line 2", "'holdout'"));
+  CHECK(tree.table("file,label,split,origin\na.jpg,x,train,train\nb.jpg,-1,test,train\n") ==
+        has("a.jpg=x | b.jpg=-1 |", "'-1' counts as a class"));
+  CHECK(tree.table("file,label,width\ngone.webp,,1\na.jpg,,640\n") == has("a.jpg | |"));
+  CHECK(tree.table("file,ID\na.jpg,7\n") == has("a.jpg=7 | |", "'ID' is taken for the labels"));
+  CHECK(tree.table("id,label\n1,x\n") == has("refused", "path of a file"));
+  CHECK(tree.table(std::string{'a', 0, '.', 0}) == has("refused", "UTF-16"));
+}
+
+TEST_CASE("CIFAR's binaries are read, with the fine labels of CIFAR-100") {
+  const Tensor image = scene(1, 32, 32);
+  const auto planes = image.to_vector<std::uint8_t>();
+  const std::string pixels(planes.begin(), planes.end());
+  const Tree ten({"cifar-10-batches-bin/readme.html"});
+  const std::string folder = ten / "cifar-10-batches-bin/";
+  for (const char batch : {'1', '2', '3', '4', '5'})
+    write_file(folder + "data_batch_" + batch + ".bin", char(batch - '0') + pixels);
+  write_file(folder + "test_batch.bin", "\x09" + pixels);
+  write_file(folder + "batches.meta.txt", "airplane\r\nautomobile\r\n");
+  const datasets::Collection data = datasets::discover(ten.path());
+  CHECK(values(data.train.labels) == Values{1, 2, 3, 4, 5});
+  CHECK(gap(data.test.images.pixels(), unsqueeze(image, 0)) == 0);
+  CHECK(data.classes[1] == "automobile");
+  write_file(folder + "test_batch.bin", pixels);
+  CHECK(error_of<InputError>([&] { datasets::discover(folder); }) ==
+        has("test_batch.bin", "3072 bytes"));
+
+  const TemporaryFolder hundred;
+  write_file(hundred / "train.bin", "\x13\x63" + pixels);
+  CHECK(values(datasets::discover(hundred.path()).train.labels) == Values{99});
+  CHECK(gap(datasets::discover(hundred.path()).train.images.pixels(), unsqueeze(image, 0)) == 0);
+}
+
+TEST_CASE("an array's channels may be first, last or absent, and its white 1 or 255") {
+  const TemporaryFolder folder;
+  const auto read = [&](const Tensor& array) {
+    io::save_npy(folder / "x.npy", array);
+    return datasets::discover(folder / "x.npy").train.images.pixels();
+  };
+  const Tensor images = stack({scene(0, 6, 5), scene(1, 6, 5)});
+  const Tensor last = permute(images, {0, 2, 3, 1});
+  const Tensor opaque = cat({last, full({2, 6, 5, 1}, 255, {DType::u8})}, 3);
+  for (const Tensor& array : {images, last, opaque, last.to(DType::i64), last.to(DType::f32),
+                              images.to(DType::f64) / 255})
+    CHECK(gap(read(array), images) == 0);
+  CHECK(gap(read(select(images, 1, 0)), slice(images, 1, 0, 1)) == 0);
+  CHECK(error_of<InputError>([&] { read(images.to(DType::f32) - 128); }) ==
+        has("x.npy", "from 0 to 255"));
+  CHECK(error_of<InputError>([&] { read(images.to(DType::f32) * NAN); }) == has("x.npy", "nan"));
+  CHECK(error_of<InputError>([&] { read(zeros({2, 3, 5, 3})); }) == has("first or last"));
+  CHECK(error_of<InputError>([&] { read(zeros({2, 784})); }) == has("[2, 784]"));
+}
+
+}  // namespace weft::test

@@ -1,0 +1,95 @@
+"""Checks that other tools read what a run writes, and that `weft embed` computes what they do.
+
+Usage: outputs.py WEFT. It downloads 45 MB; `tools/test --long outputs` runs it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from skimage import data
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torchvision import transforms
+
+WEFT = str(Path(sys.argv[1]).resolve())
+# Pillow rounds between its two passes, so a resized pixel may be a level off.
+TOLERANCE = 0.02
+
+
+def weft(words):
+    subprocess.run([WEFT, *words.split()], check=True, stdout=subprocess.DEVNULL)
+
+
+def check_embeddings(label, flags, model, size):
+    weft(f"embed --data photos --out rows.npy {flags}")
+    paths = Path("rows.paths.txt").read_text().splitlines()
+    assert paths == sorted(str(path) for path in Path("photos").iterdir())
+    prepare = transforms.Compose(
+        [
+            transforms.Resize(size),
+            transforms.CenterCrop(size),
+            transforms.ToTensor(),
+            transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        ]
+    )
+    theirs = model.eval()(torch.stack([prepare(Image.open(path)) for path in paths])).numpy()
+    ours = np.load("rows.npy")
+    gap = (np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max()
+    print(f"{label}: rows differ by up to {gap:.1e} of their length", flush=True)
+    assert ours.dtype == np.float32 and gap < TOLERANCE
+
+
+def check_events():
+    lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    events = EventAccumulator("run", purge_orphaned_data=False).Reload()
+    for key in ["loss", "lr", "grad_norm", "spread"]:
+        expected = [(line["step"], np.float32(line[key])) for line in lines if key in line]
+        assert [(event.step, event.value) for event in events.Scalars(key)] == expected
+    print(f"TensorBoard reads {len(lines)} steps of a resumed run, each once", flush=True)
+
+
+def main():
+    Path("photos").mkdir()
+    for name in ["astronaut", "chelsea", "coffee", "rocket"]:
+        image = Image.fromarray(getattr(data, name)())
+        image.save(f"photos/{name}.jpg", quality=90)
+        image.transpose(Image.Transpose.ROTATE_90).save(f"photos/{name}.png")
+
+    weft("train --data photos --model resnet18 --size 64 --batch 8 --steps 12 --checkpoint-every 5 --out run")
+    subprocess.run("rm -r run/checkpoints/*12 run/summary.json", shell=True, check=True)
+    weft("train --resume --out run")
+    check_events()
+
+    model = torchvision.models.resnet18()
+    model.fc = torch.nn.Identity()
+    model.load_state_dict(load_file("run/encoder.safetensors"), strict=True)
+    check_embeddings("a run's encoder in torchvision", "--weights run", model, 64)
+
+    name = "timm/resnet18.a1_in1k"
+    flags = f"--model resnet18 --weights {hf_hub_download(name, 'model.safetensors')}"
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0)
+    check_embeddings(name, flags, model, 224)
+
+    torch.manual_seed(0)
+    model = timm.create_model("vit_tiny_patch16_224", dynamic_img_size=True)
+    torch.nn.init.normal_(model.pos_embed)
+    save_file(model.state_dict(), "vit.safetensors")
+    model.reset_classifier(0)
+    flags = "--model vit_tiny --weights vit.safetensors --size 96"
+    check_embeddings("timm's ViT at another size", flags, model, 96)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        os.chdir(folder)
+        main()
