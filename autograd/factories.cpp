@@ -23,11 +23,6 @@ RandomKey next_key() {
   return RandomKey(sequence.seed, Purpose::tensors)[sequence.drawn++];
 }
 
-RandomSequence replace_sequence(RandomSequence next) {
-  const std::lock_guard lock(sequence_mutex);
-  return std::exchange(sequence, next);
-}
-
 Tensor random(const char* op, Distribution distribution, const Shape& shape,
               TensorOptions options) {
   const Array out = Array::empty(shape, computed(options.dtype), options.device);
@@ -82,6 +77,16 @@ Tensor linspace(double first, double last, std::int64_t count, TensorOptions opt
         static_cast<double>(i) / static_cast<double>(std::max<std::int64_t>(count - 1, 1)));
   }
   return constant(out.to(options.dtype).to(options.device));
+}
+
+RandomSequence random_sequence() {
+  const std::lock_guard lock(sequence_mutex);
+  return sequence;
+}
+
+RandomSequence replace_sequence(RandomSequence next) {
+  const std::lock_guard lock(sequence_mutex);
+  return std::exchange(sequence, next);
 }
 
 void manual_seed(std::uint64_t seed) { replace_sequence({seed, 0}); }

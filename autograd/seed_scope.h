@@ -10,6 +10,10 @@ struct RandomSequence {
   std::uint64_t drawn = 0;
 };
 
+RandomSequence random_sequence();
+/// Returns the one before.
+RandomSequence replace_sequence(RandomSequence next);
+
 /// `manual_seed` for as long as it lives. The program's own sequence then goes on where it was.
 class SeedScope {
  public:

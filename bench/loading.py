@@ -52,7 +52,9 @@ def compare_loaders(folder: Path, rounds: int, epochs: int) -> None:
                 for contender in contenders:
                     contender.seconds.append(contender.run(workload, epochs))
             for contender in contenders:
-                ratios = [a / b for a, b in zip(contender.seconds, contenders[0].seconds, strict=True)]
+                ratios = [
+                    a / b for a, b in zip(contender.seconds, contenders[0].seconds, strict=True)
+                ]
                 print(
                     f"{workload:<7}{contender.name:<9}"
                     f"{COUNT / statistics.median(contender.seconds):6.0f} images/s, "

@@ -1,4 +1,4 @@
-"""The peer's side of loading.py: a DataLoader with a worker on each core, which decodes with Pillow.
+"""The peer's side of loading.py: a DataLoader that decodes with Pillow, in a worker on each core.
 
 The argument says what the transforms work on: `pillow` images, or `tensors` of bytes. With
 `batched`, Pillow's results travel as bytes and are normalised a batch at a time.
@@ -25,7 +25,7 @@ NORMALIZE = v2.Compose(
 )
 
 
-def blur(image: Any) -> Any:
+def blur(image: Image.Image) -> Image.Image:
     """Pillow's own is much faster than torchvision's."""
     return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))
 

@@ -29,8 +29,8 @@ nn::ViTOptions vit_options(Plan& plan, const std::optional<Weights>& weights) {
   const std::int64_t patch = plan.count("patch", std::max<std::int64_t>(usual, 1));
   if (images[2] % patch != 0 || images[3] % patch != 0) {
     fail<InputError>(
-        "patches of side {} do not tile images of {} by {}; give a --size that they do, or --set "
-        "patch",
+        "patches of side {} do not tile images of {} by {}; give a --size that they do, or train "
+        "with --set patch",
         patch, images[2], images[3]);
   }
   return {.classes = 0,

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "autograd/layouts.h"
+#include "autograd/seed_scope.h"
 #include "tensor/fail.h"
 #include "training/collapse.h"
 #include "training/feed.h"
@@ -170,17 +171,24 @@ void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
   }
 }
 
-// The schedule, the order of the images and all randomness follow from the step's number.
+// The schedule, the order of the images and weft's own randomness follow from the step's number. A
+// program's method may also call `rand`.
 io::Checkpoint Trainer::checkpoint() const {
   if (!started_.empty())
     fail("Trainer: a step is under way; take a checkpoint between calls of run");
-  io::Checkpoint checkpoint{
-      step_,
-      {{"method", method_->state_dict()},
-       {"optimizer", optimizer_->state_dict()},
-       {"trainer", {{"skips_in_a_row", tensor<std::int64_t>({skips_in_a_row_}, {})}}}}};
-  check_finite("method", checkpoint.parts.at("method"));
-  return checkpoint;
+  const NamedTensors state = method_->state_dict();
+  NamedTensors weights;
+  for (const auto& [name, parameter] : method_->named_parameters())
+    weights.add(name, state.at(name));
+  check_finite("method", weights);
+  const auto number = [](auto value) {
+    return tensor<std::int64_t>({static_cast<std::int64_t>(value)}, {});
+  };
+  const auto [seed, drawn] = random_sequence();
+  const NamedTensors own{{"skips_in_a_row", number(skips_in_a_row_)},
+                         {"random_seed", number(seed)},
+                         {"random_drawn", number(drawn)}};
+  return {step_, {{"method", state}, {"optimizer", optimizer_->state_dict()}, {"trainer", own}}};
 }
 
 void Trainer::resume(const io::Checkpoint& checkpoint) {
@@ -191,11 +199,17 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
   if (checkpoint.step < 0 || checkpoint.step > steps_)
     fail<InputError>("Trainer: the checkpoint is of step {}, and this run has {}", checkpoint.step,
                      steps_);
-  const auto skips = checkpoint.parts.at("trainer").at("skips_in_a_row").item<std::int64_t>();
+  const auto number = [&](const char* name) {
+    return checkpoint.parts.at("trainer").at(name).item<std::int64_t>();
+  };
+  const std::int64_t skips = number("skips_in_a_row");
+  const RandomSequence random{static_cast<std::uint64_t>(number("random_seed")),
+                              static_cast<std::uint64_t>(number("random_drawn"))};
   Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
   optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
   method_->load_state_dict(checkpoint.parts.at("method"));
   skips_in_a_row_ = skips;
+  replace_sequence(random);
   step_ = checkpoint.step;
   started_.clear();
   assign(clock_, tensor<double>({static_cast<double>(step_)}, {}));

@@ -65,7 +65,8 @@ def main():
         image.save(f"photos/{name}.jpg", quality=90)
         image.transpose(Image.Transpose.ROTATE_90).save(f"photos/{name}.png")
 
-    weft("train --data photos --model resnet18 --size 64 --batch 8 --steps 12 --checkpoint-every 5 --out run")
+    flags = "--model resnet18 --size 64 --batch 8 --steps 12 --checkpoint-every 5"
+    weft(f"train --data photos --out run {flags}")
     subprocess.run("rm -r run/checkpoints/*12 run/summary.json", shell=True, check=True)
     weft("train --resume --out run")
     check_events()

@@ -68,4 +68,16 @@ TEST_CASE("a run in bf16 starts as one in f32, keeps f32 weights, and stops if i
   CHECK(outcome.errors == has("diverged at step"));
 }
 
+TEST_CASE("the example with its own data learns, and goes on after a stop on other ranks") {
+  const TemporaryFolder here;
+  const std::string example = "'" WEFT_COMMAND_FOLDER "/../examples/own_data' ";
+  const std::string unbroken = shell(here, example + "a 8").out;
+  REQUIRE(unbroken == has("step 8"));
+  CHECK(std::stod(unbroken.substr(unbroken.rfind(' '))) < 0.2);
+  const std::string resumed = shell(here, example + "b 3 && weft run -n 2 " + example + "b 8").out;
+  CHECK(std::ranges::count(resumed, '\n') == 8);
+  CHECK(std::abs(std::stod(resumed.substr(resumed.rfind(' '))) -
+                 std::stod(unbroken.substr(unbroken.rfind(' ')))) < 0.002);
+}
+
 }  // namespace weft::test

@@ -99,7 +99,8 @@ TEST_CASE("every published config takes a step, with a smaller model") {
     if (entry.path().extension() != ".toml") continue;
     const std::string text = read_file(entry.path());
     std::string command =
-        "weft train --data square --batch 2 --steps 1 --no-eval --model vit_mini --config '";
+        "weft train --data square --batch 2 --steps 1 --no-eval --model vit_mini --size 16 "
+        "--config '";
     command.append(entry.path()).append("'");
     if (text.find("\nhidden") != std::string::npos) command += " --set hidden=16 --set width=8";
     if (text.find("\ndecoder_depth") != std::string::npos) command += " --set decoder_depth=1";

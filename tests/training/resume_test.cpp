@@ -31,12 +31,14 @@ TEST_CASE("a trainer that resumes takes the steps of an unbroken one, to the bit
       const TemporaryFolder folder;
       io::save_checkpoint(folder.path(), unbroken.checkpoint());
       unbroken.run(3, {});
+      const Tensor noise = rand({2});
 
       training::Trainer resumed(images, brief(method));
       resumed.resume(*io::load_last_checkpoint(folder.path()));
       CHECK(resumed.step().step == 3);
       resumed.run(2, {});
       CHECK(gap(resumed.method().state_dict(), unbroken.method().state_dict()) == 0);
+      CHECK(gap(rand({2}), noise) == 0);
     }
   }
 }
