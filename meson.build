@@ -25,6 +25,7 @@ onednn = cpp.find_library('dnnl', has_headers: ['oneapi/dnnl/dnnl.hpp'], require
 # A folder includes only from those before it; tools/check-layers holds it to that.
 public_headers = ['weft.h']
 sources = []
+light_sources = []  # these loop over no pixels or weights
 subdir('tensor')
 subdir('autograd')
 subdir('dist')
@@ -56,12 +57,19 @@ config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib 
   jpeg.version(), png.version(), lcms.version()))
 configure_file(output: 'config.h', configuration: config)
 
+library_options = {
+  'include_directories': includes,
+  'implicit_include_directories': false,
+  'cpp_args': '-fno-semantic-interposition',
+  'dependencies': [dl, eigen, fmt, gloo, jpeg, json, lcms, png, threads, zlib],
+}
+# Optimising these fully would only slow the build.
+light = static_library('weft-light', light_sources, pic: true, build_by_default: false, kwargs: library_options,
+                       override_options: get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
 libweft = shared_library(
   'weft', sources,
-  include_directories: includes,
-  implicit_include_directories: false,
-  cpp_args: '-fno-semantic-interposition',
-  dependencies: [dl, eigen, fmt, gloo, jpeg, json, lcms, png, threads, zlib],
+  objects: light.extract_all_objects(recursive: false),
+  kwargs: library_options,
   version: meson.project_version(),
   soversion: '0.4',  # classes change size between releases, so programs must be linked again
   install: true,

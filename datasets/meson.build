@@ -8,15 +8,20 @@ public_headers += [
 ]
 
 sources += files(
-  'array_file.cpp',
   'augmentation.cpp',
+  'colour.cpp',
+  'cutting.cpp',
+  'decoder.cpp',
+  'png.cpp',
+  'resample.cpp',
+)
+
+light_sources += files(
+  'array_file.cpp',
   'centre_crops.cpp',
   'cifar.cpp',
   'collection.cpp',
-  'colour.cpp',
-  'cutting.cpp',
   'dataset.cpp',
-  'decoder.cpp',
   'folder.cpp',
   'idx.cpp',
   'images.cpp',
@@ -24,7 +29,5 @@ sources += files(
   'label_file.cpp',
   'listing.cpp',
   'loader.cpp',
-  'png.cpp',
-  'resample.cpp',
   'workers.cpp',
 )

@@ -6,9 +6,12 @@ public_headers += [
 ]
 
 sources += files(
+  'elements.cpp',
+)
+
+light_sources += files(
   'checkpoint.cpp',
   'csv.cpp',
-  'elements.cpp',
   'events.cpp',
   'files.cpp',
   'npy.cpp',

@@ -11,8 +11,10 @@
 #include "io/text.h"
 #include "tensor/backend.h"
 #include "training/encoders.h"
+#include "training/progress.h"
 #include "training/recipe.h"
 #include "training/scores.h"
+#include "training/stopwatch.h"
 #include "training/weights.h"
 
 namespace weft::training {
@@ -91,8 +93,18 @@ void write_embeddings(const EmbedOptions& options) {
   for (const std::string& note : data.notes) fmt::print("Note: {}\n", note);
   std::fflush(stdout);
   encoder.to(device);
+  const Stopwatch whole;
+  Stopwatch silence;
+  const auto progress = [&](std::int64_t done) {
+    if (silence.seconds() < 10) return;
+    silence.lap();
+    fmt::print("{}/{} images, {} left\n", done, images.size(),
+               clock_time(whole.seconds() * static_cast<double>(images.size() - done) /
+                          static_cast<double>(done)));
+    std::fflush(stdout);
+  };
   const Embedded found =
-      embed_images(encoder, images, shape, {settings.mean, settings.deviation}, device);
+      embed_images(encoder, images, shape, {settings.mean, settings.deviation}, device, progress);
   if (found.samples.size() == 0) {
     fail<InputError>("none of the images can be read, such as {}: {}",
                      io::printable(images.name(0)), found.unreadable.front().cause);

@@ -8,11 +8,15 @@ public_headers += [
 ]
 
 sources += files(
+  'evaluation.cpp',
+  'report/geometry.cpp',
+)
+
+light_sources += files(
   'collapse.cpp',
   'embeddings.cpp',
   'encoders.cpp',
   'eval_run.cpp',
-  'evaluation.cpp',
   'feed.cpp',
   'method.cpp',
   'methods/barlow.cpp',
@@ -27,12 +31,12 @@ sources += files(
   'methods/vicreg.cpp',
   'metrics.cpp',
   'plan.cpp',
+  'preview.cpp',
   'progress.cpp',
   'proof.cpp',
   'recipe.cpp',
   'registry.cpp',
   'report/gallery.cpp',
-  'report/geometry.cpp',
   'report/markup.cpp',
   'report/page.cpp',
   'resumption.cpp',
@@ -41,6 +45,7 @@ sources += files(
   'run_folder.cpp',
   'run_log.cpp',
   'scores.cpp',
+  'setup.cpp',
   'spelling.cpp',
   'stop_signals.cpp',
   'summary.cpp',

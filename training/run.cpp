@@ -7,65 +7,18 @@
 
 #include <cstring>
 
-#include "datasets/layouts.h"
 #include "dist/patience.h"
 #include "tensor/fail.h"
 #include "training/recipe.h"
 #include "training/report/report.h"
-#include "training/resumption.h"
 #include "training/run_log.h"
+#include "training/setup.h"
 #include "training/stop_signals.h"
 
 namespace weft::training {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string from_root(const std::string& path) {
-  return path.empty() || path == "fashion-mnist" ? path : fs::absolute(path).string();
-}
-
-RunData data_for(const RunOptions& options) {
-  if (options.knn_every < 0)
-    fail<InputError>("--knn-every is {}; give 1 or more", options.knn_every);
-  if (options.checkpoint_every < 0)
-    fail<InputError>("--checkpoint-every is {}; give 1 or more", options.checkpoint_every);
-  if (options.keep_checkpoints < 1)
-    fail<InputError>("--keep-checkpoints is {}; give 1 or more", options.keep_checkpoints);
-  const bool needs_labels = options.evaluate || options.knn_every > 0;
-  RunData data(options.data, needs_labels, options.hold_out);
-  if (needs_labels && !data.has_labels())
-    data.notes.emplace_back("There are no labels, so evaluation is skipped.");
-  return data;
-}
-
-/// What is settled before any rank trains or writes.
-struct Setup {
-  explicit Setup(RunOptions given, std::optional<int> ranks = {})
-      : options(std::move(given)), data(data_for(options)), settings(options.settings) {
-    const std::optional<Summary> run = options.resume ? stored_summary(options.out) : std::nullopt;
-    if (!run) return;
-    settings = settings_to_resume(*run, options, data, ranks);
-    const std::string& init = run->options.settings.init;
-    if (settings.init.empty()) options.settings.init = settings.init = init;
-    is_finished = run->status == "finished";
-    if (!io::checkpoint_steps(options.out / checkpoints_folder).empty()) {
-      if (from_root(settings.init) != init)
-        data.notes.emplace_back("The weights come from the checkpoint, and not from --init.");
-      options.settings.init = init;
-      settings.init.clear();  // that file may be gone by now
-    } else if (!is_finished && fs::exists(options.out / encoder_file)) {
-      fail<InputError>(
-          "{} has its encoder, and no checkpoint to resume from; score it with `weft eval`",
-          options.out.string());
-    }
-  }
-
-  RunOptions options;
-  RunData data;
-  Settings settings;
-  bool is_finished = false;
-};
 
 /// One rank's part in a run. Only rank 0 has the folder and the log.
 class Run {
@@ -258,13 +211,6 @@ class Run {
   std::optional<RunLog> log_;
 };
 
-/// The method's views, by way of all the checks that training makes.
-std::vector<datasets::Views> checked_views(const Setup& setup) {
-  Settings alone = settled(setup.settings, setup.data.train.images);
-  alone.parallel = "replicate";
-  return start_of(alone, shape_of(alone, setup.data.train.images), Device::cpu()).method->views;
-}
-
 }  // namespace
 
 std::optional<RunOptions> options_of_run(const fs::path& folder) {
@@ -275,7 +221,7 @@ std::optional<RunOptions> options_of_run(const fs::path& folder) {
 
 void check_run(const RunOptions& options) {
   RunFolder::check(options);
-  if (const Setup setup(options); !setup.is_finished) checked_views(setup);
+  if (const Setup setup(options); !setup.is_finished) setup.checked_views();
 }
 
 void train(const RunOptions& options, const dist::Group& group) {
@@ -290,19 +236,6 @@ void train(const RunOptions& options, const dist::Group& group) {
   Run run(setup, group, clock);
   patience.reset();
   run.to_the_end();
-}
-
-fs::path preview(const RunOptions& options) {
-  Setup setup(options);
-  const datasets::Images& images = setup.data.train.images;
-  setup.settings.batch = std::max<std::int64_t>(2, std::min(setup.settings.batch, images.size()));
-  const Tensor sheet = sheet_of_views(images, checked_views(setup), setup.settings.seed);
-  const fs::path folder = options.out.empty() ? "runs" : options.out;
-  std::error_code reported_below;
-  fs::create_directories(folder, reported_below);
-  datasets::save_png(folder / datasets::preview_file, sheet);
-  for (const std::string& note : setup.data.notes) fmt::print("Note: {}\n", note);
-  return folder / datasets::preview_file;
 }
 
 }  // namespace weft::training

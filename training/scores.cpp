@@ -40,7 +40,8 @@ const char* Score::title() const {
 }
 
 Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const Shape& shape,
-                      const datasets::PixelStatistics& statistics, Device device) {
+                      const datasets::PixelStatistics& statistics, Device device,
+                      const std::function<void(std::int64_t)>& progress) {
   const std::int64_t width =
       embed(encoder, zeros({0, shape[1], shape[2], shape[3]}, {DType::u8, device}), statistics)
           .shape()[1];
@@ -54,6 +55,7 @@ Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const
     copy_into(array_of(embed(encoder, crops.pixels.to(device), statistics)),
               features.slice(0, first, std::ssize(samples)));
     unreadable.insert(unreadable.end(), crops.skipped.begin(), crops.skipped.end());
+    if (progress) progress(std::ssize(samples) + std::ssize(unreadable));
   });
   return {constant(features.slice(0, 0, std::ssize(samples))), tensor(samples), unreadable};
 }

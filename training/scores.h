@@ -28,8 +28,10 @@ struct Embedded {
 };
 
 /// What the encoder makes of the images, read at the size of `shape`. This is no collective.
+/// `progress` gets the number of images so far, after each batch.
 Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const Shape& shape,
-                      const datasets::PixelStatistics& statistics, Device device);
+                      const datasets::PixelStatistics& statistics, Device device,
+                      const std::function<void(std::int64_t)>& progress = {});
 
 struct Scoring {
   const RunData& data;
