@@ -119,15 +119,15 @@ std::optional<std::size_t> column_named(const CsvRow& header,
 
 /// Among the rows `above` the first file's, the last that names a column of labels, or else the
 /// last that is as wide as most rows.
-std::optional<CsvRow> find_header(const std::vector<CsvRow>& above, const std::vector<CsvRow>& rows,
+std::optional<CsvRow> find_header(std::vector<CsvRow> above, const std::vector<CsvRow>& rows,
                                   std::size_t paths) {
-  for (auto row = above.rbegin(); row != above.rend(); ++row) {
-    if (row->cells.size() > 1 && column_named(*row, label_names).value_or(paths) != paths)
-      return *row;
+  std::ranges::reverse(above);
+  for (const CsvRow& row : above) {
+    if (row.cells.size() > 1 && column_named(row, label_names).value_or(paths) != paths) return row;
   }
-  for (auto row = above.rbegin(); row != above.rend(); ++row) {
-    const auto fits = [&](const CsvRow& other) { return other.cells.size() <= row->cells.size(); };
-    if (2 * std::ranges::count_if(rows, fits) > std::ssize(rows)) return *row;
+  for (const CsvRow& row : above) {
+    const auto fits = [&](const CsvRow& other) { return other.cells.size() <= row.cells.size(); };
+    if (2 * std::ranges::count_if(rows, fits) > std::ssize(rows)) return row;
   }
   return std::nullopt;
 }

@@ -105,21 +105,24 @@ class Loader::State {
       added.jobs.push_back(workers_.add([this, &added, row] { fill(added, row); }));
   }
 
+  RandomKey key_of(Purpose purpose, const Pending& batch, Index row) const {
+    return RandomKey(options_.seed, purpose)[batch.step / steps_per_epoch()][batch.samples[row]];
+  }
+
   /// Stand-ins are drawn at the sample's address, so that ranks need not agree on them. If a
   /// hundred draws fail, the first thousand images are tried.
   void fill(Pending& batch, Index row) const {
     constexpr Index draws = 100;
     const Index count = images_.size();
-    const RandomKey key = RandomKey(
-        options_.seed, Purpose::stand_ins)[batch.step / steps_per_epoch()][batch.samples[row]];
+
     for (Index attempt = 0; attempt <= draws + std::min<Index>(count, 1000); ++attempt) {
       try {
         return cut_views(batch, row);
       } catch (const InputError& error) {
         batch.skipped[row].push_back({batch.used[row], error.what()});
       }
-      batch.used[row] =
-          attempt < draws ? static_cast<Index>(key.bits(attempt).low % count) : attempt - draws;
+      const Bits128 random = key_of(Purpose::stand_ins, batch, row).bits(attempt);
+      batch.used[row] = attempt < draws ? static_cast<Index>(random.low % count) : attempt - draws;
     }
     fail<InputError>("cannot read {}, nor any image that was tried in its place: {}",
                      io::printable(images_.name(batch.samples[row])),
@@ -128,8 +131,7 @@ class Loader::State {
 
   void cut_views(const Pending& batch, Index row) const {
     const std::unique_ptr<Decoder> decoder = decoder_of(images_.item(batch.used[row]));
-    const RandomKey key = RandomKey(
-        options_.seed, Purpose::augmentation)[batch.step / steps_per_epoch()][batch.samples[row]];
+    const RandomKey key = key_of(Purpose::augmentation, batch, row);
     std::vector<Cut> cuts;
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
       const auto& [recipe, size, count] = kinds_[kind];

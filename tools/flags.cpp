@@ -64,9 +64,8 @@ void add_number(CLI::App& command, const std::string& name, auto& value, const s
 
 void add_path(CLI::App& command, const std::string& name, std::filesystem::path& path,
               const std::string& text, const std::string& help) {
-  command
-      .add_option_function<std::string>(
-          name, [&path](const std::string& word) { path = word; }, help)
+  command.add_option(name, help)
+      ->each([&path](const std::string& word) { path = word; })
       ->option_text(text);
 }
 
@@ -81,15 +80,15 @@ void add_refusal(CLI::App& command, const std::string& name, bool& wanted,
 
 void add_levels(CLI::App& command, const std::string& name, std::vector<double>& levels,
                 const std::string& help) {
-  const auto read = [&levels, name](const std::string& text) {
+  const auto read = [&levels](const std::string& text) {
     levels.clear();
     for (const std::string& word : CLI::detail::split(text, ',')) {
       if (!CLI::detail::lexical_cast(CLI::detail::trim_copy(word), levels.emplace_back()))
         throw CLI::ValidationError(
-            name, fmt::format("'{}' is not a list of numbers, as in 0.5,0.5,0.5", text));
+            fmt::format("'{}' is not a list of numbers, as in 0.5,0.5,0.5", text));
     }
   };
-  command.add_option_function<std::string>(name, read, help)->option_text("X[,X,X]");
+  command.add_option(name, help)->each(read)->option_text("X[,X,X]");
 }
 
 /// How images reach an encoder.
