@@ -20,10 +20,11 @@ from safetensors.torch import load_file, save_file
 from skimage import data
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torchvision import transforms
+from torchvision.transforms.functional import normalize, pil_to_tensor
 
 WEFT = str(Path(sys.argv[1]).resolve())
-# Pillow rounds between its two passes, so a resized pixel may be a level off.
-TOLERANCE = 0.02
+# A resized pixel that lies about halfway between two levels may round either way.
+TOLERANCE = 0.01
 
 
 def weft(words):
@@ -34,19 +35,25 @@ def check_embeddings(label, flags, model, size):
     weft(f"embed --data photos --out rows.npy {flags}")
     paths = Path("rows.paths.txt").read_text().splitlines()
     assert paths == sorted(str(path) for path in Path("photos").iterdir())
-    prepare = transforms.Compose(
-        [
-            transforms.Resize(size),
-            transforms.CenterCrop(size),
-            transforms.ToTensor(),
-            transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-        ]
-    )
-    theirs = model.eval()(torch.stack([prepare(Image.open(path)) for path in paths])).numpy()
+    resize = transforms.Compose([transforms.Resize(size), transforms.CenterCrop(size)])
+
+    def rows(prepare):
+        pixels = torch.stack([prepare(Image.open(path)) for path in paths]) / 255
+        return model.eval()(normalize(pixels, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])).numpy()
+
+    def gap(a, b):
+        return (np.linalg.norm(a - b, axis=1) / np.linalg.norm(b, axis=1)).max()
+
     ours = np.load("rows.npy")
-    gap = (np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max()
-    print(f"{label}: rows differ by up to {gap:.1e} of their length", flush=True)
-    assert ours.dtype == np.float32 and gap < TOLERANCE
+    theirs = rows(lambda image: resize(pil_to_tensor(image).float()).round())
+    # Pillow also rounds between its two passes.
+    pillows = rows(lambda image: pil_to_tensor(resize(image)))
+    print(
+        f"{label}: rows differ by up to {gap(ours, theirs):.1e} of their length; "
+        f"with Pillow's resizing, torchvision's own differ by {gap(pillows, theirs):.1e}",
+        flush=True,
+    )
+    assert ours.dtype == np.float32 and gap(ours, theirs) < TOLERANCE
 
 
 def check_events():
