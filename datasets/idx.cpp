@@ -18,7 +18,8 @@ class Stream {
     if (!file_) fail("{}", std::strerror(errno));
     gzbuffer(file_.get(), 1 << 17);
     std::error_code error;
-    likely_bytes_ = 8 * static_cast<std::int64_t>(std::min<std::uintmax_t>(file_size(path, error), 1 << 25));
+    likely_bytes_ =
+        8 * static_cast<std::int64_t>(std::min<std::uintmax_t>(file_size(path, error), 1 << 25));
   }
 
   /// Up to `count` bytes. Memory grows only as data arrives, whatever a header has promised.

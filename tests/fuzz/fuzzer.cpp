@@ -19,7 +19,8 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
     if (name != nullptr && parser.name == name) chosen = parser;
   }
   if (!chosen.read) throw weft::Error("WEFT_FUZZ names no parser");
-  for (std::size_t i = 0; i < chosen.seeds.size(); ++i) std::ofstream("corpus/" + std::to_string(i)) << chosen.seeds[i];
+  for (std::size_t i = 0; i < chosen.seeds.size(); ++i)
+    std::ofstream("corpus/" + std::to_string(i)) << chosen.seeds[i];
   return 0;
 }
 

@@ -32,7 +32,8 @@ std::string contents(const fs::path& path) { return io::read_bytes(path, 1 << 20
 
 std::vector<std::string> files_in(const char* folder, const std::string& ending) {
   std::vector<std::string> all;
-  for (const fs::directory_entry& entry : fs::directory_iterator(fs::path(WEFT_SOURCE_ROOT) / folder)) {
+  for (const fs::directory_entry& entry :
+       fs::directory_iterator(fs::path(WEFT_SOURCE_ROOT) / folder)) {
     if (entry.path().string().ends_with(ending)) all.push_back(contents(entry));
   }
   std::ranges::sort(all);
@@ -52,10 +53,13 @@ void check_collection(const datasets::Collection& data) {
 void read_image(const std::string& bytes) {
   const std::unique_ptr<datasets::Decoder> decoder = datasets::decoder_for(bytes);
   const RandomKey key(io::checksum(bytes), Purpose::augmentation);
-  const datasets::Extent size{1 + static_cast<int>(bytes.size() % 19), 1 + static_cast<int>(bytes.size() % 7)};
+  const datasets::Extent size{1 + static_cast<int>(bytes.size() % 19),
+                              1 + static_cast<int>(bytes.size() % 7)};
   const datasets::Extent image = decoder->extent();
   std::vector<std::uint8_t> out(std::size_t{3} * size.width * size.height);
-  const datasets::Cut cut{formulas::draw_box(key, {0.01, 1.5}, {0.2, 5}, image.width, image.height, datasets::centre_box(image, size)), size, out.data()};
+  const datasets::Cut cut{formulas::draw_box(key, {0.01, 1.5}, {0.2, 5}, image.width, image.height,
+                                             datasets::centre_box(image, size)),
+                          size, out.data()};
   datasets::cut_out(*decoder, {&cut, 1}, bytes.size() % 2 == 0 ? 3 : 1, 1);
 }
 
@@ -71,12 +75,15 @@ void read_labels(const std::string& bytes) {
   const datasets::Collection data = datasets::discover(put("labels.csv", bytes));
   check_collection(data);
   for (std::int64_t i = 1; i < data.train.images.size(); ++i)
-    require(data.train.images.name(i - 1) < data.train.images.name(i), "files are sorted, and come once");
+    require(data.train.images.name(i - 1) < data.train.images.name(i),
+            "files are sorted, and come once");
 }
 
 void read_config(const std::string& bytes) {
-  for (const std::string& word : tools::config_words(put("config.toml", bytes), {"lr", "data", "method", "mean", "no-eval", "set"}))
-    require(word.starts_with("--") && word.find('=') != std::string::npos, "each word is a flag with its value");
+  for (const std::string& word : tools::config_words(
+           put("config.toml", bytes), {"lr", "data", "method", "mean", "no-eval", "set"}))
+    require(word.starts_with("--") && word.find('=') != std::string::npos,
+            "each word is a flag with its value");
 }
 
 void read_npy(const std::string& bytes) {
@@ -92,7 +99,8 @@ void read_safetensors(const std::string& bytes) {
 
 /// The same bytes as each of a run's three kinds of JSON.
 void read_run(const std::string& bytes) {
-  const std::int64_t kept = training::read_metrics(put("run/metrics.jsonl", bytes), 2, [](const training::Metrics&) {});
+  const std::int64_t kept =
+      training::read_metrics(put("run/metrics.jsonl", bytes), 2, [](const training::Metrics&) {});
   require(kept == 0 || bytes.at(kept - 1) == '\n', "whole lines are kept");
   put("run/checkpoints/step-000000002/checkpoint.json", bytes);
   put("run/summary.json", bytes);
@@ -101,12 +109,16 @@ void read_run(const std::string& bytes) {
     require(io::load_checkpoint("run/checkpoints", 2).step == 2, "the step is the folder's");
   } catch (const InputError&) {
     const training::Summary summary = *training::stored_summary("run");
-    require(training::flags_of(training::summary_from(to_json(summary))) == training::flags_of(summary), "settings survive being stored");
+    require(
+        training::flags_of(training::summary_from(to_json(summary))) == training::flags_of(summary),
+        "settings survive being stored");
   }
 }
 
 std::vector<std::string> run_seeds() {
-  training::Summary summary{{.settings = {.options = {{"lambda", 0.5}}, .size = 8, .mean = {0.5}, .deviation = {0.25}}}, {4, 1, 8, 8}};
+  training::Summary summary{
+      {.settings = {.options = {{"lambda", 0.5}}, .size = 8, .mean = {0.5}, .deviation = {0.25}}},
+      {4, 1, 8, 8}};
   summary.embeddings = {0.5, 3};
   summary.unreadable = {{"a.jpg", "it is cut off"}};
   io::save_checkpoint("run/checkpoints", {2, {{"model", {{"w", zeros({2})}}}}, R"({"a": [1]})"});
@@ -116,7 +128,8 @@ std::vector<std::string> run_seeds() {
 
 std::vector<std::string> npy_seeds() {
   std::vector<std::string> seeds;
-  for (const Tensor& array : {zeros({2, 5, 2, 4}, {DType::u8}), linspace(0, 1, 20), ones({2, 2, 2}, {DType::boolean})}) {
+  for (const Tensor& array :
+       {zeros({2, 5, 2, 4}, {DType::u8}), linspace(0, 1, 20), ones({2, 2, 2}, {DType::boolean})}) {
     io::save_npy("array.npy", array.ndim() == 1 ? reshape(array, {2, 1, 2, 5}) : array);
     seeds.push_back(contents("array.npy"));
   }
@@ -128,28 +141,36 @@ std::vector<std::string> npy_seeds() {
 std::vector<Parser> parsers() {
   for (const char* name : {"a.jpg", "b c.png", "sub/D.JPG", "e.gif", "f"}) put(name, "");
   const std::string record = "\x03\x02" + std::string(3072, 'x');
-  return {
-      {"image", files_in("tests/fixtures/images", "g"), read_image},
-      {"labels",
-       {"\xEF\xBB\xBFMy pictures\r\n,path,label,split\r\n0,a.jpg,\"c,\"\"at\",train\r\n1,b c.png,dog,train\r\n2,sub\\d.jpg,dog,test\r\n",
-        "a.jpg 1\ne.gif 2\nf 1\ngone.png 3\n", "\xFF\xFE" "a\0.\0j\0p\0g\0;\0x\0\n\0"s},
-       read_labels},
-      {"config",
-       {"format_version = 1\nLR: 1_0 # fast\ndata = \"a \\\"b\"\nmean = [0.5, 1]\nno_eval\n[set]\n'width' = 3\n", "My run\r\nmethod\tdino\r\n"},
-       read_config},
-      {"npy", npy_seeds(), read_npy},
-      {"safetensors", files_in("tests/fixtures/files", ".safetensors"), read_safetensors},
-      {"idx",
-       {"\0\0\x08\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02wxyz"s},
-       [](const std::string& bytes) { check_collection(datasets::discover(put("images-ubyte", bytes))); }},
-      {"cifar",
-       {record.substr(1), record + record},
-       [](const std::string& bytes) {
-         const bool is_ten = bytes.size() % 3073 == 0;
-         put(is_ten ? "ten/batches.meta.txt" : "hundred/fine_label_names.txt", bytes);
-         check_collection(datasets::discover(fs::path(put(is_ten ? "ten/data_batch_1.bin" : "hundred/train.bin", bytes)).parent_path()));
-       }},
-      {"run", run_seeds(), read_run}};
+  return {{"image", files_in("tests/fixtures/images", "g"), read_image},
+          {"labels",
+           {"\xEF\xBB\xBFMy pictures\r\n,path,label,split\r\n0,a.jpg,\"c,\"\"at\",train\r\n1,b "
+            "c.png,dog,train\r\n2,sub\\d.jpg,dog,test\r\n",
+            "a.jpg 1\ne.gif 2\nf 1\ngone.png 3\n",
+            "\xFF\xFE"
+            "a\0.\0j\0p\0g\0;\0x\0\n\0"s},
+           read_labels},
+          {"config",
+           {"format_version = 1\nLR: 1_0 # fast\ndata = \"a \\\"b\"\nmean = [0.5, "
+            "1]\nno_eval\n[set]\n'width' = 3\n",
+            "My run\r\nmethod\tdino\r\n"},
+           read_config},
+          {"npy", npy_seeds(), read_npy},
+          {"safetensors", files_in("tests/fixtures/files", ".safetensors"), read_safetensors},
+          {"idx",
+           {"\0\0\x08\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02wxyz"s},
+           [](const std::string& bytes) {
+             check_collection(datasets::discover(put("images-ubyte", bytes)));
+           }},
+          {"cifar",
+           {record.substr(1), record + record},
+           [](const std::string& bytes) {
+             const bool is_ten = bytes.size() % 3073 == 0;
+             put(is_ten ? "ten/batches.meta.txt" : "hundred/fine_label_names.txt", bytes);
+             check_collection(datasets::discover(
+                 fs::path(put(is_ten ? "ten/data_batch_1.bin" : "hundred/train.bin", bytes))
+                     .parent_path()));
+           }},
+          {"run", run_seeds(), read_run}};
 }
 
 }  // namespace weft::test

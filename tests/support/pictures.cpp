@@ -27,7 +27,8 @@ std::string jpeg_bytes(const Tensor& image, char orientation) {
   jpeg_start_compress(&jpeg, TRUE);
   std::string exif("Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0?\0\0\0\0\0\0\0", 32);
   exif[24] = orientation;
-  jpeg_write_marker(&jpeg, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(exif.data()), exif.size());
+  jpeg_write_marker(&jpeg, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(exif.data()),
+                    exif.size());
   auto pixels = permute(image, {1, 2, 0}).to_vector<std::uint8_t>();
   while (jpeg.next_scanline < jpeg.image_height) {
     JSAMPROW row = &pixels[std::size_t{jpeg.next_scanline} * jpeg.image_width * 3];
@@ -43,13 +44,15 @@ std::string jpeg_bytes(const Tensor& image, char orientation) {
 void write_photos(const std::string& folder, int count, int first_scene) {
   std::filesystem::create_directories(folder);
   for (int i = 0; i < count; ++i) {
-    write_file(folder + "/" + std::to_string(100 + i) + ".jpg", jpeg_bytes(scene(first_scene + i, 48 + i % 3 * 9, 48 + i % 4 * 13)));
+    write_file(folder + "/" + std::to_string(100 + i) + ".jpg",
+               jpeg_bytes(scene(first_scene + i, 48 + i % 3 * 9, 48 + i % 4 * 13)));
   }
 }
 
 double levels_apart(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) return INFINITY;
-  return max(abs(a.to(Device::cpu()).to(DType::f64) - b.to(Device::cpu()).to(DType::f64))).item<double>();
+  return max(abs(a.to(Device::cpu()).to(DType::f64) - b.to(Device::cpu()).to(DType::f64)))
+      .item<double>();
 }
 
 }  // namespace weft::test
