@@ -134,6 +134,8 @@ class Run {
     constexpr double seconds_between_checkpoints = 600;
     const StopSignals signals;
     Stopwatch since_checkpoint;
+    if (trainer_.is_done())
+      save_checkpoint();  // the last save may have been cut off as it tidied up
     for (std::int64_t stride = 1; !trainer_.is_done();) {
       const double seconds = take(steps_ahead(stride));
       // Signals, clocks and files differ between ranks, so they agree on what to do next. That

@@ -177,9 +177,10 @@ TEST_CASE("neither a failed overwrite, a lost pipe nor a lost folder costs a run
   write_photos(here / "photos", 12);
   const std::string train =
       "weft train --data photos --size 12 --batch 4 --steps 1000000 --out run ";
-  shell(here, "mkfifo pipe; cat pipe & reader=$!; " + train +
-                  "--ranks 2 > pipe 2>&1 & until [ -s run/metrics.jsonl ]; do kill -0 $! || exit; "
-                  "sleep 0.01; done; kill $reader; wait $reader; kill $!; wait");
+  shell(here, "mkfifo pipe; cat pipe > seen & reader=$!; " + train +
+                  "--ranks 2 > pipe 2>&1 & until grep -q images/s seen; do kill -0 $! || exit; "
+                  "sleep 0.01; done; "
+                  "kill $reader; wait $reader; kill $!; wait");
   const std::vector<std::int64_t> saved = io::checkpoint_steps(here / "run/checkpoints");
   REQUIRE(saved.size() == 1);
 
