@@ -158,6 +158,7 @@ bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float
   const auto step = [](const Matrix<float>& m) {
     return m.is_row_major() ? m.row_step : m.column_step;
   };
+  const SignalsWait signals;
   omp_set_num_threads(threads());
   return dnnl::sgemm(flag(a), flag(b), out.rows, out.columns, a.columns, 1, a.data, step(a), b.data,
                      step(b), 0, out.data, out.row_step) == dnnl::status::success;
@@ -170,6 +171,7 @@ bool has_bf16() {
 }
 
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out) try {
+  const SignalsWait signals;
   omp_set_num_threads(threads());
   const auto wrap = [](const Array& x) {
     const Matrix<BFloat16> m = matrix_of<BFloat16>(x, 0);
@@ -203,6 +205,7 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
 }
 
 bool convolve(const Convolution& convolution, Part unknown) {
+  const SignalsWait signals;
   omp_set_num_threads(threads());
   try {
     const std::optional<Plan>& plan = cached_plan(convolution, unknown);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tensor/cpu/signals.h"
 #include "tensor/index.h"
 
 namespace weft::cpu {
@@ -25,8 +26,12 @@ void parallel_tasks(Index count, Index work, const auto& task) {
     return;
   }
   // Always the whole team: OpenMP runtimes end and restart threads when a team's size changes.
-#pragma omp parallel for num_threads(threads()) schedule(guided)
-  for (Index i = 0; i < count; ++i) task(i);
+#pragma omp parallel num_threads(threads())
+  {
+    block_signals_in_helper();
+#pragma omp for schedule(guided) nowait
+    for (Index i = 0; i < count; ++i) task(i);
+  }
 }
 
 /// Splits [0, count) evenly over the threads, and runs `body(begin, end)` on each range.
@@ -35,8 +40,13 @@ void parallel_ranges(Index count, Index work_per_item, const auto& body) {
   if (parts == 1) return body(Index{0}, count);
   if (parts == 0) return;
     // A fixed range for each thread, so that it finds its own last results in its cache.
-#pragma omp parallel for num_threads(threads()) schedule(static)
-  for (Index part = 0; part < parts; ++part) body(count * part / parts, count * (part + 1) / parts);
+#pragma omp parallel num_threads(threads())
+  {
+    block_signals_in_helper();
+#pragma omp for schedule(static) nowait
+    for (Index part = 0; part < parts; ++part)
+      body(count * part / parts, count * (part + 1) / parts);
+  }
 }
 
 }  // namespace weft::cpu

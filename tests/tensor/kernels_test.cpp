@@ -1,6 +1,11 @@
 // The kernels at sizes that reach their vector loops, their tails and their threads.
+#include <unistd.h>
+
+#include <atomic>
 #include <cmath>
+#include <csignal>
 #include <limits>
+#include <thread>
 #include <utility>
 
 #include "tests/support/support.h"
@@ -223,6 +228,40 @@ TEST_CASE("convolutions and their gradients match the definition") {
 TEST_CASE("the kernels are those that this run of the tests is meant for") {
   const char* expected = std::getenv("WEFT_EXPECT_KERNELS");
   CHECK(describe(device()) == has(expected != nullptr ? expected : "; "));
+}
+
+TEST_CASE("no signal's handler runs outside its thread's stack, whichever product it interrupts" *
+          cpu_only()) {
+  static std::atomic<int> handled = 0;
+  static std::atomic<int> astray = 0;
+  static const char* top = nullptr;
+  const Threads two(2);
+  const Tensor a = randn({16, 2048});
+  const Tensor b = randn({256, 2048});
+  const auto work = [&] { return matmul(exp(a / 8), transpose(b, 0, 1)); };
+  const Tensor expected = work();
+
+  top = static_cast<const char*>(__builtin_frame_address(0));
+  const auto before = std::signal(SIGUSR1, [](int) {
+    ++handled;
+    if (std::abs(top - static_cast<const char*>(__builtin_frame_address(0))) > 1 << 20) ++astray;
+  });
+  std::thread sender([] {
+    sigset_t own;
+    sigfillset(&own);
+    pthread_sigmask(SIG_BLOCK, &own, nullptr);
+    while (handled < 200) {
+      kill(getpid(), SIGUSR1);
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  });
+  Tensor found;
+  do found = work();
+  while (handled < 200);
+  sender.join();
+  std::signal(SIGUSR1, before);
+  CHECK(astray == 0);
+  CHECK(gap(found, expected) == 0);
 }
 
 }  // namespace weft::test

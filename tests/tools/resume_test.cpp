@@ -32,7 +32,7 @@ void check_kills(const Workspace& here, const std::string& train, int wanted) {
   while ((kills < wanted || in_saves < wanted / 10) && kills < 20 * wanted) {
     fs::remove_all(here / "run");
     for (double most = whole.count() / 4;; most *= 1.05) {
-      std::string command = "timeout --foreground -s KILL " +
+      std::string command = "timeout --foreground --preserve-status -s KILL " +
                             std::to_string(std::uniform_real_distribution(0.001, most)(random));
       const Outcome outcome =
           shell(here, command.append(" ").append(train).append(" --out run --resume"));
