@@ -24,6 +24,7 @@
 #include <weft/dist/group.h>
 #include <weft/dist/placements.h>
 #include <weft/dist/timeline.h>
+#include <weft/dist/workers.h>
 #include <weft/io/checkpoint.h>
 #include <weft/io/events.h>
 #include <weft/io/npy.h>
@@ -51,6 +52,7 @@
 #include <weft/nn/weight_norm.h>
 #include <weft/optim/clipping.h>
 #include <weft/optim/layerwise.h>
+#include <weft/optim/local_sgd.h>
 #include <weft/optim/moving_average.h>
 #include <weft/optim/optimizer.h>
 #include <weft/optim/schedules.h>

@@ -71,6 +71,7 @@ Communicator::~Communicator() {
 // Order and failure.
 
 void Communicator::run(const Call& call, const std::function<void()>& collective) {
+  if (has_lost_peer_) throw PeerLost(failure_);
   if (!failure_.empty()) throw Error(failure_);
   const Span span(call.what, Lane::communication);
   deadline_ = Clock::now() + timeout_.load();
@@ -78,6 +79,7 @@ void Communicator::run(const Call& call, const std::function<void()>& collective
     collective();
   } catch (const PeerLost& lost) {
     failure_ = fmt::format("{}, on rank {}: {}", call.name(), job_ranks()[rank_], lost.what());
+    has_lost_peer_ = true;
     if (link_) link_->abort(lost.what());
     throw PeerLost(failure_);
   } catch (const std::exception& error) {

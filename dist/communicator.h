@@ -136,6 +136,7 @@ class Communicator {
   std::uint64_t compared_ = 0;
   std::vector<Bytes> inboxes_;
   std::string failure_;
+  bool has_lost_peer_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -46,8 +46,7 @@ Group Group::split(std::int64_t colour, Source where) const {
     ++rank;
   }
   next_channel = channel + 1;
-  Group part;
-  part.local_rank_ = local_rank_;
+  Group part = Reducer::alone(local_rank_);
   if (members.size() > 1) {
     part.state_ = std::make_shared<Reducer>(communicator.mesh().among(members, channel),
                                             state_->options(), local_rank_);
@@ -61,19 +60,17 @@ void Group::leave(Source where) const {
 
 Group init(InitOptions options) {
   using std::chrono::milliseconds;
-  constexpr double longest = 1e7;
-  const double seconds = number_from("WEFT_TIMEOUT", 1e-3, longest).value_or(300);
-  const milliseconds timeout =
-      options.timeout.value_or(milliseconds(static_cast<std::int64_t>(seconds * 1e3)));
-  if (timeout <= milliseconds(0) || timeout > std::chrono::duration<double>(longest)) {
-    fail("dist::init: the timeout must be from 1 ms to {} s, got {} ms", longest, timeout.count());
+  const milliseconds timeout = options.timeout.value_or(usual_timeout());
+  if (timeout <= milliseconds(0) || timeout > std::chrono::duration<double>(longest_timeout)) {
+    fail("dist::init: the timeout must be from 1 ms to {} s, got {} ms", longest_timeout,
+         timeout.count());
   }
 
   if (options.bucket_bytes < 1)
     fail("dist::init: bucket_bytes must be positive, got {}", options.bucket_bytes);
 
   const Job job = Job::from_environment();
-  if (job.size == 1) return {};
+  if (job.size == 1) return Reducer::alone(job.local_rank);
   if (job.is_on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   static std::atomic<std::uint64_t> meetings = 0;
   std::shared_ptr<Reducer> reducer;

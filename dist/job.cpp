@@ -20,7 +20,7 @@ struct Launcher {
 // An inner launcher comes first, since srun may start any of the others. A batch script has most of
 // Slurm's variables too, but not those of a step.
 constexpr std::array<Launcher, 5> launchers{{
-    {size_variable, rank_variable, local_rank_variable, "", {job_variable, "WEFT_RENDEZVOUS"}},
+    {size_variable, rank_variable, local_rank_variable, "", {job_variable, meeting_variable}},
     {"WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", {"TORCHELASTIC_RUN_ID", ""}},
     {"OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_RANK",
@@ -38,11 +38,6 @@ constexpr std::array<Launcher, 5> launchers{{
      "SLURM_STEP_TASKS_PER_NODE",
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }};
-
-std::string text_of(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
-}
 
 /// The first host of a list such as "gpu[03-05,9],login".
 std::string first_host(const std::string& list) {
@@ -78,7 +73,9 @@ Job job_under(const Launcher& launcher, int rank, int size) {
   const auto chosen = [&](const char* Launcher::*part) {
     return is_slurms && text_of(launcher.*part).empty() ? slurm.*part : launcher.*part;
   };
-  Job job{rank, size, number_from(chosen(&Launcher::local_rank), 0, size - 1).value_or(rank)};
+  Job job{rank, size,
+          number_from(chosen(&Launcher::local_rank), 0, is_wefts ? most_ranks : size - 1)
+              .value_or(rank)};
   job.name = text_of(job_variable);
   for (const char* part : is_slurms ? slurm.job : launcher.job) {
     const std::string text = text_of(part);
@@ -109,6 +106,16 @@ Job job_under(const Launcher& launcher, int rank, int size) {
 
 }  // namespace
 
+std::string text_of(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
+std::chrono::milliseconds usual_timeout() {
+  const double seconds = number_from("WEFT_TIMEOUT", 1e-3, longest_timeout).value_or(300);
+  return std::chrono::milliseconds(static_cast<std::int64_t>(seconds * 1e3));
+}
+
 Address Address::parse(std::string_view source, const std::string& text) {
   std::smatch parts;
   if (text.size() > 300 ||
@@ -131,6 +138,8 @@ Job Job::from_environment() {
     // Images and scripts often set WORLD_SIZE for other ends.
     const bool may_be_stray =
         std::string_view(launcher.size) == "WORLD_SIZE" && text_of(launcher.job[0]).empty();
+    if (*size == 1 && &launcher == launchers.data())  // an elastic worker has a GPU of its own too
+      return {.local_rank = number_from(local_rank_variable, 0, most_ranks).value_or(0)};
     if (*size == 1 && !may_be_stray) return {};
     if (*size == 1) continue;
     if (const std::optional<int> rank = number_from(launcher.rank, 0, *size - 1))
@@ -143,6 +152,8 @@ Job Job::from_environment() {
       "alone",
       incomplete->size, text_of(incomplete->size), incomplete->rank);
 }
+
+bool is_launched() { return !text_of(rank_variable).empty() || Job::from_environment().size > 1; }
 
 std::string name_for(const std::vector<std::string>& command) {
   std::vector<std::string> words = command;

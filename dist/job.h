@@ -2,6 +2,7 @@
 #pragma once
 
 #include <charconv>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -16,8 +17,13 @@ namespace weft::dist {
 constexpr const char* rank_variable = "WEFT_RANK";
 constexpr const char* size_variable = "WEFT_WORLD_SIZE";
 constexpr const char* local_rank_variable = "WEFT_LOCAL_RANK";
+constexpr const char* meeting_variable = "WEFT_RENDEZVOUS";  // tells groups of one job apart
 constexpr const char* job_variable = "WEFT_JOB";
 constexpr const char* address_variable = "WEFT_ADDRESS";
+
+// What a launcher of elastic workers sets too.
+constexpr const char* coordinator_variable = "WEFT_COORDINATOR";  // HOST:PORT, or @ and a name
+constexpr const char* worker_variable = "WEFT_WORKER";            // the same after a restart
 
 /// All the connections' addresses go to every rank, which is too much for more.
 constexpr int most_ranks = 256;
@@ -46,6 +52,17 @@ struct Job {
   /// A job of one, if no launcher started this process.
   static Job from_environment();
 };
+
+/// Whether `weft run` started this process, or another launcher as one of several.
+bool is_launched();
+
+/// An environment variable's, which is empty if that is not set.
+std::string text_of(const char* name);
+
+/// In seconds.
+constexpr double longest_timeout = 1e7;
+/// `WEFT_TIMEOUT` seconds, or 300.
+std::chrono::milliseconds usual_timeout();
 
 /// The value of an environment variable, if it is set. Throws unless it is in [low, high].
 template <class T>

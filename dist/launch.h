@@ -15,6 +15,18 @@ enum class Labels {
   all,
 };
 
+/// For workers that come and go.
+struct Elastic {
+  int worker_ranks = 1;
+  int min_workers = 1;
+  /// Of each worker. The count starts anew once it has run for ten minutes.
+  int restarts = 3;
+  /// The seconds of silence after which a worker counts as lost.
+  double worker_timeout = 10;
+  /// HOST:PORT of another machine's coordinator, unless this one has it.
+  std::string join = {};
+};
+
 struct Launch {
   std::vector<std::string> command;
   int ranks = 1;  ///< on this machine
@@ -31,6 +43,7 @@ struct Launch {
 
   /// The seconds that ranks get to save their work when the launcher is told to stop.
   int grace = 30;
+  Elastic elastic = {};  ///< for `launch_elastic`
 };
 
 /// Runs the ranks to their end. When one fails, it names that rank and ends the others. No rank,
@@ -38,5 +51,9 @@ struct Launch {
 ///
 /// Returns 0 if all succeed, 2 if the first to fail exited with 2, and else 1.
 int launch(const Launch& job);
+
+/// Runs the ranks as elastic workers, and unless they join another machine's, their coordinator.
+/// Returns 0 if some have finished the job, and none of those has failed after that.
+int launch_elastic(const Launch& job);
 
 }  // namespace weft::dist

@@ -138,6 +138,11 @@ Mesh::Mesh(const Job& job, Meeting& meeting, std::uint32_t channel, milliseconds
   }
 }
 
+Mesh::Mesh(std::shared_ptr<Wires> wires, int rank, int size)
+    : wires_(std::move(wires)), rank_(rank), job_ranks_(size), channel_(0), timeout_(0) {
+  std::iota(job_ranks_.begin(), job_ranks_.end(), 0);
+}
+
 std::string Mesh::connect(const Job& job, Meeting& meeting, const std::string& host,
                           milliseconds patience) {
   connections_ = std::make_shared<Connections>();
@@ -193,6 +198,10 @@ void Mesh::hurry(bool on) const {
 
 void Mesh::exchange(const std::vector<std::span<const std::byte>>& out,
                     const std::vector<std::span<std::byte>>& in, Clock::time_point deadline) {
+  for (int peer = 0; peer < std::ssize(out); ++peer)
+    bytes_sent_ += peer == rank_ ? 0 : std::ssize(out[peer]);
+  if (wires_) return wires_->exchange(out, in);
+
   std::unique_lock lock(connections_->mutex);
   const std::shared_ptr<gloo::Context> context = connections_->context;
   if (!context) throw PeerLost(connections_->loss);

@@ -15,11 +15,21 @@ class PeerLost : public Error {
   using Error::Error;
 };
 
+/// Other connections than Gloo's, for a group whose ranks may be lost and replaced.
+class Wires {
+ public:
+  virtual ~Wires() = default;
+  /// As `Mesh::exchange`, with a patience of its own.
+  virtual void exchange(const std::vector<std::span<const std::byte>>& out,
+                        const std::vector<std::span<std::byte>>& in) = 0;
+};
+
 /// One group's use of the connections. Its `channel` keeps its messages apart from other groups'.
 class Mesh {
  public:
   /// Connects all of the job's ranks.
   Mesh(const Job& job, Meeting& meeting, std::uint32_t channel, std::chrono::milliseconds timeout);
+  Mesh(std::shared_ptr<Wires> wires, int rank, int size);
   /// Some of the ranks, this one among them, over the same connections.
   Mesh among(const std::vector<int>& ranks, std::uint32_t channel) const;
 
@@ -27,6 +37,7 @@ class Mesh {
   const std::vector<int>& job_ranks() const { return job_ranks_; }
   std::uint32_t channel() const { return channel_; }
   std::chrono::milliseconds timeout() const { return timeout_; }
+  std::int64_t bytes_sent() const { return bytes_sent_; }
 
   /// Sends `out[r]` to every other rank r, and receives from it into `in[r]`. A message may be
   /// shorter than its buffer; where one end is empty the other must be too. If this throws, the
@@ -40,8 +51,8 @@ class Mesh {
   /// For a thread that only waits for messages, and so is woken by one that holds Gloo's locks.
   static void interrupt_no_other_thread();
 
-  /// Whether this is a subgroup's, and another group will keep the connections open.
-  bool is_borrowed() const { return is_subgroup_ && connections_.use_count() > 1; }
+  /// Whether no goodbye is owed: another group will keep the connections open, or they are wires.
+  bool is_borrowed() const { return wires_ || (is_subgroup_ && connections_.use_count() > 1); }
   /// The connections close when the last group lets go of them.
   void close() { connections_ = nullptr; }
 
@@ -53,11 +64,13 @@ class Mesh {
                       std::chrono::milliseconds patience);
 
   std::shared_ptr<Connections> connections_;
+  std::shared_ptr<Wires> wires_;  // in their place
   int rank_;
   std::vector<int> job_ranks_;
   std::uint32_t channel_;
   std::chrono::milliseconds timeout_;
   std::uint32_t round_ = 0;
+  std::int64_t bytes_sent_ = 0;
   bool is_subgroup_ = false;
 };
 

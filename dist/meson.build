@@ -3,6 +3,7 @@ public_headers += [
   'dist/group.h',
   'dist/placements.h',
   'dist/timeline.h',
+  'dist/workers.h',
 ]
 
 sources += files(
@@ -13,13 +14,29 @@ sources += files(
   'communicator.cpp',
   'group.cpp',
   'job.cpp',
-  'launch.cpp',
   'meeting.cpp',
   'mesh.cpp',
   'placements.cpp',
   'reducer.cpp',
-  'relay.cpp',
   'socket.cpp',
   'timeline.cpp',
   'transfers.cpp',
+)
+
+light_sources += files(
+  'channel.cpp',
+  'coordinator.cpp',
+  'crew.cpp',
+  'elastic.cpp',
+  'lane.cpp',
+  'launch.cpp',
+  'line.cpp',
+  'member.cpp',
+  'message.cpp',
+  'process.cpp',
+  'reception.cpp',
+  'relay.cpp',
+  'rounds.cpp',
+  'stop_signals.cpp',
+  'workers.cpp',
 )

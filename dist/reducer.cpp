@@ -15,6 +15,12 @@ Group Reducer::group(const std::shared_ptr<Peers>& peers) {
   return group;
 }
 
+Group Reducer::alone(int local_rank) {
+  Group group;
+  group.local_rank_ = local_rank;
+  return group;
+}
+
 void Reducer::add(const std::shared_ptr<Record>& leaf) {
   leaf->variable->placement = {shared_from_this(), std::ssize(slots_)};
   slots_.push_back(leaf);
@@ -33,7 +39,7 @@ std::unique_ptr<Exchange> Reducer::open(const Plan& plan) {
           "has destroyed",
           to_string(plan.where), slot, communicator_.rank());
     }
-    if (leaf->output.dtype() == DType::bf16)
+    if (leaf->output.dtype() == DType::bf16 && leaf->variable->trainable)
       fail(
           "backward at {}: the replicated variable of shape {} is bf16, too coarse for a sum over "
           "ranks; keep it in f32, and compute under MixedPrecision",

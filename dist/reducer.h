@@ -18,6 +18,7 @@ class Reducer final : public Peers, public std::enable_shared_from_this<Reducer>
 
   /// The group with this state, which for null is a group of one.
   static Group group(const std::shared_ptr<Peers>& peers);
+  static Group alone(int local_rank);
   /// Null for a group of one.
   static const std::shared_ptr<Reducer>& of(const Group& group) { return group.state_; }
 
@@ -27,6 +28,8 @@ class Reducer final : public Peers, public std::enable_shared_from_this<Reducer>
 
   /// Gives a variable the next slot. Every rank adds the same ones, in the same order.
   void add(const std::shared_ptr<Record>& leaf);
+  /// Once all those variables are gone.
+  void forget_slots() { slots_.clear(); }
 
   std::unique_ptr<Exchange> open(const Plan& plan) override;
   std::uint64_t age() const override { return age_; }

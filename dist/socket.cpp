@@ -91,9 +91,8 @@ Socket Socket::listen(const Endpoint& endpoint) {
   turn_on(socket, SOL_SOCKET, SO_REUSEADDR);
   if (bind(socket.number(), raw.get(), raw.size) != 0 ||
       ::listen(socket.number(), SOMAXCONN) != 0) {
-    fail(
-        "cannot listen on {}: {}; it must be an address of rank 0's machine that no other job uses",
-        endpoint.text(), std::strerror(errno));
+    fail("cannot listen on {}: {}; it must be an address of this machine that no other job uses",
+         endpoint.text(), std::strerror(errno));
   }
   return socket;
 }
@@ -179,6 +178,12 @@ bool Socket::has_closed() const { return wait_for(POLLRDHUP, Clock::now()); }
 std::string Socket::own_host() const {
   Raw raw;
   return getsockname(number(), raw.get(), &raw.size) == 0 ? raw.host() : "";
+}
+
+int Socket::own_port() const {
+  Raw raw;
+  getsockname(number(), raw.get(), &raw.size);
+  return ntohs(reinterpret_cast<sockaddr_in*>(raw.get())->sin_port);  // IPv6 has it there too
 }
 
 std::string Socket::other_host() const {

@@ -57,6 +57,7 @@ class Socket : public Descriptor {
   /// The numeric addresses of the two ends, or empty for one on loopback.
   std::string own_host() const;
   std::string other_host() const;
+  int own_port() const;
 
  private:
   bool wait_for(short event, Clock::time_point deadline) const;
@@ -65,5 +66,9 @@ class Socket : public Descriptor {
 
 /// The whole milliseconds that reach the deadline, or 0 once it has passed.
 std::chrono::milliseconds time_until(Clock::time_point deadline);
+
+inline double seconds_in(Clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
 
 }  // namespace weft::dist

@@ -18,10 +18,10 @@ std::span<std::byte> bytes_of(const Array& x) {
 /// out = the sum of `terms`, in their order. `out` may be one of them. It uses no threads, since it
 /// also runs beside a backward pass that has the cores.
 void add_up(const std::vector<const std::byte*>& terms, const Array& out) {
-  with_number_type(out.dtype(), [&]<class T>(T) {
+  const auto add = [&]<class T>(T) {
     // Signed integers add as unsigned ones, which wrap.
     using Number = std::conditional_t<std::is_same_v<T, std::int64_t>, std::uint64_t, T>;
-    std::array<Number, 1024> block;
+    std::array<Computed<Number>, 1024> block;
     for (std::int64_t begin = 0; begin < out.size(); begin += std::ssize(block)) {
       const std::int64_t count = std::min(std::ssize(block), out.size() - begin);
       std::copy_n(reinterpret_cast<const Number*>(terms.front()) + begin, count, block.data());
@@ -31,7 +31,8 @@ void add_up(const std::vector<const std::byte*>& terms, const Array& out) {
       }
       std::copy_n(block.data(), count, out.data<Number>() + begin);
     }
-  });
+  };
+  out.dtype() == DType::bf16 ? add(BFloat16{}) : with_number_type(out.dtype(), add);
 }
 
 /// A row-major copy on the host, which a collective may write.

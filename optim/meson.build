@@ -1,6 +1,7 @@
 public_headers += [
   'optim/clipping.h',
   'optim/layerwise.h',
+  'optim/local_sgd.h',
   'optim/moving_average.h',
   'optim/optimizer.h',
   'optim/schedules.h',
@@ -14,4 +15,11 @@ sources += files(
   'optimizer.cpp',
   'schedules.cpp',
   'state.cpp',
+)
+
+light_sources += files(
+  'anchor.cpp',
+  'local_sgd.cpp',
+  'rounds.cpp',
+  'rounds_state.cpp',
 )

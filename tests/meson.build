@@ -30,6 +30,7 @@ suites = {
   'models': ['models'],
   'losses': ['losses', 'ssl'],
   'optim': ['layerwise', 'optim', 'state'],
+  'rounds': ['rounds'],
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'datasets': ['augmentation', 'dataset', 'loader'],
   'files': ['collection', 'images'],
@@ -37,6 +38,7 @@ suites = {
   'training': ['methods', 'report', 'resume', 'training'],
   'tools': ['docs', 'examples', 'machines', 'methods', 'run', 'train'],
   'runs': ['images', 'resume'],
+  'workers': ['command', 'faults'],
 }
 # These reach the kernels, so they also run on those that this machine would not choose.
 kernel_suites = ['tensor', 'ops', 'nn', 'losses', 'optim', 'datasets']
@@ -55,7 +57,8 @@ if has_cuda
   suites += {'cuda': ['device', 'kernels', 'train']}
 endif
 
-folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools'}
+folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools', 'rounds': 'optim'}
+victim = executable('victim', 'workers/victim.cpp', export_dynamic: true, kwargs: test_options)
 programs = {}
 foreach name, stems : suites
   test_sources = name == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/config_file.cpp'] : []
@@ -66,7 +69,7 @@ foreach name, stems : suites
   programs += {name: program}
   if name != 'cuda'
     test(name, program, env: on_cpu, suite: name in kernel_suites ? 'kernels' : 'others',
-         depends: [kernels, weft_command, examples], timeout: 900)
+         depends: [kernels, weft_command, examples, victim], timeout: 900)
   endif
   foreach label, settings : name in kernel_suites ? other_kernels : {}
     test(name + '-' + label, program, env: on_cpu + settings, suite: 'other-kernels',
@@ -75,6 +78,7 @@ foreach name, stems : suites
 endforeach
 
 test_programs = [
+  victim,
   static_library('fuzzer', 'fuzz/fuzzer.cpp', kwargs: test_options),  # so that it is compiled and linted
   executable('logits', 'pretrained/logits.cpp', dependencies: weft_dep, build_by_default: false),
   executable('overlap', 'machines/overlap.cpp', dependencies: weft_dep, build_by_default: false),
@@ -84,7 +88,7 @@ foreach name, program : programs
 endforeach
 
 # What a GPU must pass, real or emulated. tools/gpu-check runs the same.
-gpu_suites = ['cuda', 'tensor', 'autograd', 'ops', 'dist', 'splits', 'nn', 'models', 'losses', 'optim', 'datasets', 'training']
+gpu_suites = ['cuda', 'tensor', 'autograd', 'ops', 'dist', 'splits', 'nn', 'models', 'losses', 'optim', 'rounds', 'datasets', 'training']
 on_gpu = waiting + {'WEFT_TEST_DEVICE': 'cuda'}
 if has_cuda
   cards = find_program('nvidia-smi', required: false)

@@ -10,6 +10,7 @@
 #include "io/text.h"
 #include "tools/config_file.h"
 #include "training/encoders.h"
+#include "training/run_folder.h"
 
 namespace weft::tools {
 namespace {
@@ -141,8 +142,8 @@ void add_computing(CLI::App& command, RawFlags& flags) {
   add_count(command, "--ranks", flags.ranks, "Processes that share each batch (default 1)",
             dist::most_ranks);
   add_threads(command, flags);
-  add_choice(command, "--parallel", settings.parallel, {"replicate", "shard"},
-             "How ranks hold the model");
+  add_choice(command, "--parallel", settings.parallel, {"replicate", "shard", "diloco"},
+             "How ranks work together");
   add_count(command, "--micro-batch", settings.micro_batch,
             "The most images in a rank's encoder at a time");
   add_choice(command, "--norm", settings.norm, {"batch", "group"},
@@ -150,6 +151,68 @@ void add_computing(CLI::App& command, RawFlags& flags) {
   add_choice(command, "--batch-norm", settings.batch_norm, {"global", "per-chunk"},
              "Whose statistics they use");
   add_path(command, "--timeline", flags.run.timeline, "FILE", "Write a Chrome trace of step 10");
+}
+
+constexpr const char* rounds_group = "With --parallel diloco";
+constexpr const char* elastic_group = "With --elastic";
+
+void add_meeting_place(CLI::App& command, dist::Launch& launch, const std::string& whose) {
+  command
+      .add_option("--address", launch.address,
+                  fmt::format("Where {} listens for other machines", whose))
+      ->option_text("HOST:PORT");
+  command.add_option("--job", launch.job, "What tells this job from others")->option_text("NAME");
+}
+
+void add_elastic(CLI::App& command, dist::Elastic& elastic) {
+  command
+      .add_option("--join", elastic.join, "Add this machine's workers to the job at that --address")
+      ->option_text("HOST:PORT");
+  add_count(command, "--worker-ranks", elastic.worker_ranks, "The ranks of each worker (default 1)",
+            dist::most_ranks);
+  add_count(command, "--min-workers", elastic.min_workers,
+            "With fewer, the rest wait for more (default 1)", dist::most_ranks);
+  add_number(command, "--worker-timeout", elastic.worker_timeout,
+             "Seconds of silence until a worker counts as lost (default 10)");
+  command
+      .add_option("--restarts", elastic.restarts,
+                  "How often a failed worker is started again (default 3)")
+      ->transform(whole_number(0, 1'000'000))
+      ->option_text("N");
+}
+
+void add_rounds(CLI::App& command, RawFlags& flags) {
+  training::Settings& settings = flags.run.settings;
+  command.option_defaults()->group(rounds_group);
+  add_count(command, "--sync-every", settings.sync_every,
+            fmt::format("The steps between the workers' rounds (default {})", settings.sync_every));
+  add_number(command, "--outer-lr", settings.outer_lr,
+             fmt::format("The outer step's rate (default {})", settings.outer_lr));
+  add_number(command, "--outer-momentum", settings.outer_momentum,
+             fmt::format("Its Nesterov momentum (default {})", settings.outer_momentum));
+  add_count(command, "--fragments", settings.fragments,
+            "Parts of the model whose rounds take turns (default 1)");
+  command
+      .add_option("--sync-delay", settings.sync_delay,
+                  "Steps taken while a round is under way (default 0)")
+      ->transform(whole_number(0, 1'000'000'000))
+      ->option_text("N");
+  add_number(command, "--blend", settings.blend,
+             "The share of its weights that a worker keeps (0.5 with a delay)");
+  command.add_flag("--sync-bf16", settings.sync_bf16, "Send pseudo-gradients as bf16");
+  command.add_flag("--anchor-on-host", settings.anchor_on_host,
+                   "Keep the anchor and the outer state off the GPU");
+  add_choice(command, "--worker-parallel", settings.worker_parallel, {"replicate", "shard"},
+             "How a worker's ranks hold the model");
+  add_meeting_place(command, flags.launch, "the coordinator");
+  add_elastic(command, flags.launch.elastic);
+}
+
+void refuse_group(const CLI::App& command, const std::string& group, const char* needed) {
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_group() == group && option->count() > 0)
+      throw InputError(fmt::format("{} has no effect without {}", option->get_name(), needed));
+  }
 }
 
 void add_no_baselines(CLI::App& command, bool& baselines) {
@@ -203,6 +266,7 @@ CLI::App& add_train(CLI::App& app, RawFlags& flags) {
   add_no_baselines(command, flags.run.baselines);
   add_refusal(command, "--no-eval", flags.run.evaluate, "Skip the scores");
   add_refusal(command, "--no-report", flags.run.report, "Skip report.html");
+  add_rounds(command, flags);
   return command;
 }
 
@@ -253,12 +317,12 @@ CLI::App& add_run(CLI::App& app, RawFlags& flags) {
   command.add_option("--node-rank", launch.node_rank, "This machine's number, from 0")
       ->transform(whole_number(0, dist::most_ranks))
       ->option_text("N");
-  command.add_option("--address", launch.address, "Where node 0 listens for the others")
-      ->option_text("HOST:PORT");
-  command.add_option("--job", launch.job, "What tells this job from others (default: its command)")
-      ->option_text("NAME");
+  add_meeting_place(command, launch, "node 0");
   add_count(command, "--grace", launch.grace,
             "Seconds for ranks to end, on SIGTERM or Ctrl-C (default 30)", 86'400);
+  command.add_flag("--elastic", flags.elastic, "Start DiLoCo's workers, which may come and go");
+  command.option_defaults()->group(elastic_group);
+  add_elastic(command, launch.elastic);
   return command;
 }
 
@@ -347,9 +411,18 @@ void parse_in_layers(CLI::App& app, const CLI::App& command, RawFlags& flags,
       throw InputError(fmt::format(
           "{} holds no run to resume; to start one there, give its --data too", run.out.string()));
     run = stored.value_or(run);
+    if (stored && settings.parallel == "diloco" && !dist::is_launched()) {
+      flags.ranks = training::stored_summary(run.out).value().ranks;
+      flags.launch.elastic.worker_ranks = settings.worker_ranks.value_or(1);
+    }
   }
   parse(app, all);
 
+  if (command.count("--join") > 0) settings.parallel = "diloco";
+  if (settings.parallel != "diloco") refuse_group(command, rounds_group, "--parallel diloco");
+  if (command.count("--worker-ranks") > 0)
+    settings.worker_ranks = flags.launch.elastic.worker_ranks;
+  flags.names_data = command.count("--data") > 0;
   if (command.count("--epochs") > 0) settings.steps.reset();
   for (const std::string& text : flags.assignments) assign_option(settings, text);
   if (!flags.dtype.empty())
@@ -389,6 +462,7 @@ Flags parse_flags(const std::vector<std::string>& words) {
     throw InputError("give a command: train, eval, embed, run, check or doctor; see `weft --help`");
   flags.command = app.get_subcommands().front()->get_name();
   if (train) parse_in_layers(app, train, flags, own);
+  if (!flags.elastic) refuse_group(launch, elastic_group, "--elastic");
   flags.launch.command = {program, words.end()};
   flags.launch.labels = flags.labels == "auto"  ? dist::Labels::automatic
                         : flags.labels == "all" ? dist::Labels::all

@@ -16,6 +16,8 @@ struct Flags {
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
   dist::Launch launch;
+  bool elastic = false;
+  bool names_data = false;  ///< whether `weft train` was given --data
 
   std::string device = "auto";
   bool tf32 = false;

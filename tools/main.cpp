@@ -6,6 +6,7 @@
 
 #include "tools/doctor.h"
 #include "tools/flags.h"
+#include "training/elastic.h"
 #include "training/run_folder.h"
 
 namespace {
@@ -26,11 +27,16 @@ std::optional<Device> device_from(const Flags& flags) {
   return Device::cpu();
 }
 
+/// Without /proc, the name that started this process will do.
+std::string own_program(const std::vector<std::string>& words) {
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  return error ? words[0] : self.string();
+}
+
 /// Starts this very command as several ranks.
 int as_ranks(std::vector<std::string> words, int ranks, int threads) {
-  std::error_code error;  // without /proc, the name that started this process will do
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
-  if (!error) words[0] = self;
+  words[0] = own_program(words);
   return dist::launch({.command = words, .ranks = ranks, .threads = threads, .grace = 3600});
 }
 
@@ -76,7 +82,24 @@ int launch(Flags flags) {
     throw InputError("there is no program to start; use `weft run -n N PROGRAM [ARGS]`");
   flags.launch.ranks = flags.ranks;
   flags.launch.threads = flags.threads;
-  return dist::launch(flags.launch);
+  return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
+}
+
+/// The launcher of DiLoCo's workers, which learn all else from their coordinator.
+int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
+  dist::Launch job = flags.launch;
+  job.command = {own_program(words), "train", "--parallel", "diloco", "--device", flags.device};
+  if (flags.tf32) job.command.emplace_back("--tf32");
+  job.ranks = flags.ranks;
+  job.threads = flags.threads;
+  job.labels = dist::Labels::none;
+  if (job.job.empty() && dist::text_of(dist::job_variable).empty()) job.job = "weft train";
+  if (job.elastic.join.empty()) {
+    training::train_elastic(flags.run, job);
+    return 0;
+  }
+  if (flags.names_data) job.command.insert(job.command.end(), {"--data", flags.run.data});
+  return dist::launch_elastic(job);
 }
 
 int train(Flags flags, const std::vector<std::string>& words) {
@@ -86,6 +109,15 @@ int train(Flags flags, const std::vector<std::string>& words) {
     return 0;
   }
   options.settings.device = device_from(flags);
+  if (options.settings.parallel == "diloco" && !dist::is_launched())
+    return train_elastic(flags, words);
+  if (!dist::text_of(dist::coordinator_variable).empty()) {
+    training::work_for_coordinator(flags.names_data ? options.data : "", options.settings.device);
+    return 0;
+  }
+  if (!flags.launch.address.empty() || !flags.launch.elastic.join.empty())
+    throw InputError(
+        "a launcher's ranks are fixed; for --address or --join, start `weft train` itself");
   if (flags.ranks > 1 && !is_a_rank()) {
     set_threads(1);  // a second thread could take the signals that are meant for the launcher
     training::check_run(options);

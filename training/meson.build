@@ -14,10 +14,13 @@ sources += files(
 
 light_sources += files(
   'collapse.cpp',
+  'elastic_run.cpp',
+  'elastic_worker.cpp',
   'embeddings.cpp',
   'encoders.cpp',
   'eval_run.cpp',
   'feed.cpp',
+  'ledger.cpp',
   'method.cpp',
   'methods/barlow.cpp',
   'methods/byol.cpp',
@@ -47,9 +50,10 @@ light_sources += files(
   'scores.cpp',
   'setup.cpp',
   'spelling.cpp',
-  'stop_signals.cpp',
+  'stages.cpp',
   'summary.cpp',
   'trainer.cpp',
   'unreadable.cpp',
   'weights.cpp',
+  'worker_states.cpp',
 )

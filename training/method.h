@@ -69,6 +69,9 @@ class Method : public nn::Module {
   /// Runs once after each step of the optimizer, without gradients, however the batch was split.
   virtual void after_step(const Step& /*step*/) {}
 
+  /// Buffers that DiLoCo's workers must not average, such as a queue of samples.
+  virtual std::vector<Tensor> kept_by_each_worker() const { return {}; }
+
   Tensor forward(const Tensor& x) final { return encoder({x, caller()}); }
 
   /// The trainer gives them the images' statistics.

@@ -1,7 +1,6 @@
 #include "training/metrics.h"
 
 #include <unistd.h>
-#include <weft/training/trainer.h>
 
 #include <chrono>
 #include <fstream>
@@ -74,8 +73,8 @@ void MetricsLog::add_event(Metrics line) {
   events_.add(step, line, time ? std::optional(time.mapped()) : std::nullopt);
 }
 
-void MetricsLog::add(const StepReport& report, double images_per_second,
-                     std::optional<double> knn) {
+void MetricsLog::add(const StepReport& report, double images_per_second, std::optional<double> knn,
+                     const std::vector<optim::Round>& rounds) {
   const auto now = std::chrono::duration_cast<std::chrono::milliseconds>(
       std::chrono::system_clock::now().time_since_epoch());
   nlohmann::ordered_json line{{"step", report.step},
@@ -92,6 +91,13 @@ void MetricsLog::add(const StepReport& report, double images_per_second,
     line["effective_rank"] = report.embeddings->effective_rank;
   }
   if (knn) line["knn"] = *knn;
+  for (const optim::Round& round : rounds) {  // a run's last step may end two
+    line["round"] = round.number;
+    line["members"] = round.members.size();
+    line["left_out"] = round.left_out.size();
+    line["bytes_sent"] = line.value("bytes_sent", std::int64_t{0}) + round.bytes_sent;
+    line["seconds_waited"] = line.value("seconds_waited", 0.0) + round.seconds_waited;
+  }
   lines_.write(line.dump() + "\n");
   add_event(numbers_in(line));
 }

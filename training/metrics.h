@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/io/events.h>
+#include <weft/training/trainer.h>
 
 #include <functional>
 
@@ -18,14 +19,13 @@ std::int64_t read_metrics(const std::filesystem::path& path, std::int64_t last_s
 
 bool is_event_file(const std::filesystem::path& path);
 
-struct StepReport;
-
 class MetricsLog {
  public:
   /// Goes on after that step: later lines go, and the events are written anew from those that stay.
   MetricsLog(const std::filesystem::path& path, std::int64_t steps_done);
 
-  void add(const StepReport& report, double images_per_second, std::optional<double> knn);
+  void add(const StepReport& report, double images_per_second, std::optional<double> knn,
+           const std::vector<optim::Round>& rounds);
 
  private:
   void add_event(Metrics line);

@@ -41,6 +41,11 @@ void Progress::say(const std::string& line) {
   std::fflush(out_);
 }
 
+void Progress::mention(const std::string& line) {
+  if (std::exchange(line_is_open_, false)) put(out_, "\r\033[K");
+  say(line);
+}
+
 void Progress::warn(const std::string& line) {
   if (std::exchange(line_is_open_, false)) put(out_, "\n");
   std::fflush(out_);

@@ -18,7 +18,9 @@ class Progress {
   void show(const StepReport& report, double seconds);
   /// Prints a line of its own.
   void say(const std::string& line);
-  /// The same, to standard error.
+  /// The same, but on a terminal it takes the bar's place.
+  void mention(const std::string& line);
+  /// As `say`, to standard error.
   void warn(const std::string& line);
 
  private:

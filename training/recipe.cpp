@@ -20,9 +20,33 @@
 namespace weft::training {
 namespace {
 
+void check_round_settings(const Settings& settings) {
+  const auto check = [](const char* flag, auto value, decltype(value) low, decltype(value) high,
+                        const char* why = "") {
+    if (!(value >= low && value <= high))
+      fail<InputError>("--{} is {}; give from {} to {}{}", flag, value, low, high, why);
+  };
+  check("sync-every", settings.sync_every, 1, 1'000'000'000);
+  check("fragments", settings.fragments, 1, settings.sync_every, ", which is --sync-every");
+  check("sync-delay", settings.sync_delay, 0, settings.sync_every / settings.fragments,
+        ", the steps from one round to the next");
+  check("blend", settings.blend.value_or(0), 0, 1);
+  check("outer-lr", settings.outer_lr, 1e-6, 1000);
+  check("outer-momentum", settings.outer_momentum, 0, 0.999);
+  if (settings.worker_parallel != "replicate" && settings.worker_parallel != "shard")
+    fail<InputError>("--worker-parallel '{}' is unknown; use replicate or shard",
+                     settings.worker_parallel);
+  if (!settings.shares.empty())
+    fail<InputError>("DiLoCo's workers share a batch evenly; give no shares");
+}
+
 void check_split_settings(const Settings& settings) {
-  if (settings.parallel != "replicate" && settings.parallel != "shard")
-    fail<InputError>("--parallel '{}' is unknown; use replicate or shard", settings.parallel);
+  if (settings.parallel == "diloco") {
+    check_round_settings(settings);
+  } else if (settings.parallel != "replicate" && settings.parallel != "shard") {
+    fail<InputError>("--parallel '{}' is unknown; use replicate, shard or diloco",
+                     settings.parallel);
+  }
   if (settings.norm != "batch" && settings.norm != "group")
     fail<InputError>("--norm '{}' is unknown; use batch or group", settings.norm);
   if (settings.batch_norm != "global" && settings.batch_norm != "per-chunk")
@@ -173,6 +197,13 @@ Settings settled(Settings settings, const datasets::Images& images) {
   return settings;
 }
 
+void check_batch_for(const Settings& settings, int workers) {
+  if (settings.batch / 2 >= workers) return;
+  fail<InputError>(
+      "--batch {} leaves some of {} workers fewer than two images to compare; give {} or more",
+      settings.batch, workers, 2 * workers);
+}
+
 std::int64_t steps_of(const Settings& settings, std::int64_t images) {
   return settings.steps.value_or(settings.epochs * (images / settings.batch));
 }
@@ -180,6 +211,10 @@ std::int64_t steps_of(const Settings& settings, std::int64_t images) {
 Shape shape_of(const Settings& settings, const datasets::Images& images) {
   if (!settings.size) return images.pixels().shape();
   return {images.size(), images.channels(), *settings.size, *settings.size};
+}
+
+bool is_sharded(const Settings& settings) {
+  return (settings.parallel == "diloco" ? settings.worker_parallel : settings.parallel) == "shard";
 }
 
 dist::Share rows_for(const Settings& settings, const dist::Group& group) {
@@ -206,7 +241,7 @@ Start start_of(const Settings& settings, const Shape& images, Device device,
   if (method->views.empty()) fail("Trainer: the method '{}' has no views", settings.method);
   method->to(computed(settings.dtype));
   method->to(device);
-  settings.parallel == "shard" ? method->shard(group) : method->replicate(group);
+  is_sharded(settings) ? method->shard(group) : method->replicate(group);
 
   std::vector<Tensor> parameters = method->parameters();
   std::unique_ptr<optim::Optimizer> optimizer = optimizer_for(plan, parameters);

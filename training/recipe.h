@@ -12,12 +12,16 @@ Settings settled(Settings settings, const datasets::Images& images);
 /// Only the `size`, `mean` and `deviation` are checked.
 void check_input(const Settings& settings, std::int64_t channels);
 
+/// Throws an `InputError` unless each of so many workers gets two images of a batch.
+void check_batch_for(const Settings& settings, int workers);
+
 // These take settled settings.
 
 std::int64_t steps_of(const Settings& settings, std::int64_t images);
 /// The images as the encoder sees them: [n, channels, height, width].
 Shape shape_of(const Settings& settings, const datasets::Images& images);
 
+bool is_sharded(const Settings& settings);
 /// This rank's rows of each batch.
 dist::Share rows_for(const Settings& settings, const dist::Group& group);
 

@@ -18,7 +18,10 @@ const std::set<std::string> free_flags{"data",
                                        "report",
                                        "knn-every",
                                        "checkpoint-every",
-                                       "keep-checkpoints"};
+                                       "keep-checkpoints",
+                                       "anchor-on-host",
+                                       "worker-ranks",
+                                       "worker-parallel"};
 
 std::string shown(const std::string& flag, const std::string& value) {
   return value.empty() ? "no --" + flag
@@ -40,6 +43,13 @@ Settings settings_to_resume(const Summary& run, const RunOptions& options, const
   if (settings.deviation.empty()) settings.deviation = before.deviation;
   settings.options.insert(before.options.begin(), before.options.end());
 
+  if ((before.parallel == "diloco") != (settings.parallel == "diloco")) {
+    fail<InputError>(
+        "cannot resume {}: it ran with --parallel {}, and {} is other mathematics; keep to that, "
+        "or "
+        "start a new run, with --init for its weights",
+        options.out.string(), before.parallel, settings.parallel);
+  }
   const auto stored = flags_of(run);
   std::map<std::string, std::string> was(stored.begin(), stored.end());
   std::vector<std::string> had;

@@ -2,18 +2,13 @@
 #include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 #include <weft/dist/timeline.h>
-#include <weft/tensor/threads.h>
 #include <weft/training/run.h>
 
-#include <cstring>
-
 #include "dist/patience.h"
+#include "dist/stop_signals.h"
 #include "tensor/fail.h"
 #include "training/recipe.h"
-#include "training/report/report.h"
-#include "training/run_log.h"
-#include "training/setup.h"
-#include "training/stop_signals.h"
+#include "training/stages.h"
 
 namespace weft::training {
 namespace {
@@ -27,14 +22,19 @@ class Run {
       : options_(setup.options),
         data_(setup.data),
         group_(group),
-        trainer_(data_.train.images, setup.settings, group),
+        workers_(setup.settings.parallel == "diloco"
+                     ? std::optional(dist::Workers(group, setup.settings.worker_ranks))
+                     : std::nullopt),
+        trainer_(workers_ ? Trainer(*workers_, data_.train.images, setup.settings)
+                          : Trainer(data_.train.images, setup.settings, group)),
         scoring_{data_,
                  trainer_.settings(),
                  shape_of(trainer_.settings(), data_.train.images),
                  options_.settings.device ? *options_.settings.device : group.device(),
                  group_,
                  unreadable_} {
-    const Summary summary = first_summary();
+    const Summary summary =
+        first_summary(setup, trainer_.settings(), scoring_.device, group.size());
     check_all_see(summary.fingerprint, "images; give each machine the same data");
     if (group.rank() == 0) folder_.emplace(options_);
     const std::optional<Summary> notes = options_.resume ? resume() : std::nullopt;
@@ -44,27 +44,14 @@ class Run {
 
   void to_the_end() try {
     take_steps();
-    finish();
+    finish_run(trainer_, scoring_, options_, log());
   } catch (const std::exception& error) {
-    if (log_)
-      log_->ended(dynamic_cast<const Stopped*>(&error) != nullptr ? "stopped" : "failed", error);
+    if (log_) log_->ended(error);
     throw;
   }
 
  private:
-  Summary first_summary() const {
-    Summary summary{options_,
-                    scoring_.shape,
-                    data_.fingerprint(),
-                    group_.size(),
-                    threads(),
-                    fmt::format("{} ({})", scoring_.device, describe(scoring_.device)),
-                    data_.notes};
-    summary.options.settings = trainer_.settings();
-    summary.options.settings.init = from_root(options_.settings.init);
-    summary.options.data = from_root(options_.data);
-    return summary;
-  }
+  RunLog* log() { return log_ ? &*log_ : nullptr; }
 
   void check_all_see(const std::string& text, const char* what) const {
     const auto all = dist::all_gather(tensor<std::int64_t>({io::checksum(text)}), group_)
@@ -83,8 +70,7 @@ class Run {
     if (!last) return std::nullopt;
     trainer_.resume(*last);
     const Summary notes = summary_from(last->notes);
-    unreadable_.known = notes.unreadable;
-    std::erase_if(unreadable_.known, [](const auto& entry) { return has_vanished(entry.second); });
+    unreadable_ = unreadable_in(notes);
     return notes;
   }
 
@@ -100,7 +86,8 @@ class Run {
     for (const std::int64_t every : {knn_every(), options_.checkpoint_every}) {
       if (every > 0) most = std::min(most, every - done % every);
     }
-    for (const std::int64_t step : {timed_step() - 1, timed_step(), trainer_.steps()}) {
+    for (const std::int64_t step :
+         {timed_step() - 1, timed_step(), done + trainer_.steps_alone()}) {
       if (step > done) most = std::min(most, step - done);
     }
     return most;
@@ -119,25 +106,30 @@ class Run {
       seconds = log_ ? log_->lap() : 0;
       if (log_ && report.step < end) log_->step(report, seconds);
     });
+    if (log_ && workers_) seconds += log_->lap();
     if (timeline) timeline->save(options_.timeline);
     std::optional<double> knn;
     if (is_at(knn_every())) {
       const dist::Patience patience(group_);
-      knn = scoring_.knn(trainer_.encoder());
+      knn = workers_ ? knn_of_worker(trainer_, {data_, scoring_.settings, scoring_.shape,
+                                                scoring_.device, workers_->group(), unreadable_})
+                     : scoring_.knn(trainer_.encoder());
+      if (workers_) dist::barrier(group_);
       if (log_) log_->spent("scores");
     }
-    if (log_) log_->step(last, seconds, knn);
+    if (log_) log_->step(last, seconds, knn, trainer_.rounds());
     return seconds;
   }
 
   void take_steps() {
-    constexpr double seconds_between_checkpoints = 600;
-    const StopSignals signals;
+    const dist::StopSignals signals;
     Stopwatch since_checkpoint;
     if (trainer_.is_done())
       save_checkpoint();  // the last save may have been cut off as it tidied up
     for (std::int64_t stride = 1; !trainer_.is_done();) {
       const double seconds = take(steps_ahead(stride));
+      const bool must_save = is_at(options_.checkpoint_every) || trainer_.is_done();
+      if (workers_ && !must_save && !is_at(trainer_.settings().sync_every)) continue;
       // Signals, clocks and files differ between ranks, so they agree on what to do next. That
       // leaves a GPU idle, so there it happens only about twice a second.
       const bool is_due = options_.checkpoint_every == 0 &&
@@ -150,8 +142,8 @@ class Run {
       const auto signal = static_cast<int>(all[0]);
       stride = static_cast<std::int64_t>(all[3]);
 
-      if (all[2] > 0) share_unreadable();
-      if (signal != 0 || all[1] > 0 || is_at(options_.checkpoint_every) || trainer_.is_done()) {
+      if (all[2] > 0) share_unreadable(scoring_, log());
+      if (signal != 0 || all[1] > 0 || must_save) {
         save_checkpoint();
         since_checkpoint.lap();
       }
@@ -162,18 +154,8 @@ class Run {
   }
 
   void stop_if(int signal) const {
-    if (signal == 0) return;
-    fail<Stopped>(
-        "stopped by signal {} ({}) after step {}, which is saved; go on with `weft train --resume "
-        "--out {}`",
-        signal, strsignal(signal), trainer_.steps_done(),
-        (folder_ ? folder_->path() : options_.out).string());
-  }
-
-  void share_unreadable() {
-    const std::vector<std::string> warnings = unreadable_.share(group_);
-    if (log_) log_->unreadable(warnings, unreadable_);
-    if (!warnings.empty()) unreadable_.check_few_vanished(data_.train.images.size());
+    if (signal != 0)
+      fail_as_stopped(signal, trainer_.steps_done(), folder_ ? folder_->path() : options_.out);
   }
 
   void save_checkpoint() {
@@ -184,28 +166,10 @@ class Run {
     if (log_) log_->spent("checkpoints");
   }
 
-  void finish() {
-    if (log_) log_->trained();
-    const dist::Patience patience(group_);
-    nn::Sequential encoder = trainer_.encoder();
-    if (log_) log_->save(encoder);
-    if (options_.evaluate && data_.has_labels()) {
-      std::vector<Score> scores = scoring_.table(encoder, options_.baselines);
-      if (log_) log_->scored(std::move(scores));
-    }
-    std::optional<Gallery> gallery;
-    if (log_ && options_.report) gallery = gallery_of(encoder, trainer_.method().views, scoring_);
-    share_unreadable();
-    if (gallery)
-      io::write_whole(folder_->path() / report_file,
-                      report_page(log_->summary(), folder_->path(), *gallery));
-    if (log_) log_->finished();
-    dist::barrier(group_);  // so that every rank returns to a finished folder
-  }
-
   const RunOptions& options_;
   const RunData& data_;
   const dist::Group& group_;
+  std::optional<dist::Workers> workers_;
   Trainer trainer_;
   UnreadableImages unreadable_;
   Scoring scoring_;

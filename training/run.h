@@ -50,7 +50,8 @@ class Stopped : public Error {
 void check_run(const RunOptions& options);
 
 /// Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains it catches
-/// those three signals, unless the program handles or ignores them.
+/// those three signals, unless the program handles or ignores them. DiLoCo's workers are here fixed
+/// parts of the group, and the log has the first one's numbers.
 void train(const RunOptions& options, const dist::Group& group = {});
 
 /// Draws a few images beside their views, as weft-preview.png in `out` or else in runs/, and

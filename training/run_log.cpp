@@ -50,6 +50,9 @@ RunLog::RunLog(const RunFolder& folder, Summary summary, const std::optional<Sum
   fmt::print("{} of {} images at {} × {} in {}, on {} of {}\n", counted(steps, "step"),
              settings.batch, summary_.images[3], summary_.images[2], settings.dtype,
              counted(summary_.ranks, "rank"), counted(summary_.threads, "thread"));
+  if (settings.parallel == "diloco")
+    fmt::print("DiLoCo: workers meet every {}, with outer rate {} and momentum {}\n",
+               counted(settings.sync_every, "step"), settings.outer_lr, settings.outer_momentum);
   fmt::print("Device: {}\nFolder: {}\n", summary_.device, folder_.path().string());
   for (const std::string& note : summary_.notes) fmt::print("Note: {}\n", note);
   if (notes) {
@@ -61,9 +64,12 @@ RunLog::RunLog(const RunFolder& folder, Summary summary, const std::optional<Sum
   spent("start");
 }
 
-void RunLog::step(const StepReport& report, double seconds, std::optional<double> knn) {
-  metrics_->add(report, static_cast<double>(summary_.options.settings.batch) / seconds, knn);
+void RunLog::step(const StepReport& report, double seconds, std::optional<double> knn,
+                  const std::vector<optim::Round>& rounds) {
+  metrics_->add(report, static_cast<double>(summary_.options.settings.batch) / seconds, knn,
+                rounds);
   progress_.show(report, seconds);
+  say(rounds);
   summary_.steps_done = report.step;
   summary_.steps_skipped += report.skipped ? 1 : 0;
   summary_.final_loss = report.loss;
@@ -72,6 +78,7 @@ void RunLog::step(const StepReport& report, double seconds, std::optional<double
   summary_.seconds["forward"] += report.times.forward;
   summary_.seconds["backward"] += report.times.backward;
   summary_.seconds["update"] += report.times.update;
+  for (const optim::Round& round : rounds) summary_.seconds["rounds"] += round.seconds_waited;
   if (report.embeddings) summary_.embeddings = report.embeddings;
   if (knn) progress_.say(fmt::format("kNN after step {}: {:.2f}%", report.step, 100 * *knn));
   if (const std::optional<std::string> warning = watch_.note(report)) {
@@ -79,6 +86,24 @@ void RunLog::step(const StepReport& report, double seconds, std::optional<double
     summary_.warnings.push_back(*warning);
     folder_.save(summary_);
   }
+}
+
+void RunLog::say(const std::vector<optim::Round>& rounds) {
+  for (const optim::Round& round : rounds) {
+    progress_.mention(fmt::format(
+        "round {} after step {}: {} ({}), {:.2f} MB sent by each, waited {:.2f} s{}", round.number,
+        round.step, counted(std::ssize(round.members), "member"), fmt::join(round.members, " "),
+        static_cast<double>(round.bytes_sent) / 1e6, round.seconds_waited,
+        round.left_out.empty()
+            ? ""
+            : fmt::format("; not finite, and left out: {}", fmt::join(round.left_out, " "))));
+  }
+}
+
+void RunLog::go_back(const Summary& notes) {
+  summary_ = going_on(std::move(summary_), notes);
+  folder_.save(summary_);
+  metrics_.emplace(folder_.path() / metrics_file, summary_.steps_done);
 }
 
 void RunLog::unreadable(const std::vector<std::string>& warnings, const UnreadableImages& all) {
@@ -133,8 +158,8 @@ void RunLog::finished() {
     fmt::print("The report is in {}\n", (folder_.path() / report_file).string());
 }
 
-void RunLog::ended(const char* status, const std::exception& error) {
-  summary_.status = status;
+void RunLog::ended(const std::exception& error) {
+  summary_.status = dynamic_cast<const Stopped*>(&error) != nullptr ? "stopped" : "failed";
   summary_.error = error.what();
   try {
     folder_.save(summary_);

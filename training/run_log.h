@@ -17,21 +17,26 @@ class RunLog {
          std::int64_t steps, Stopwatch clock);
 
   const Summary& summary() const { return summary_; }
+  const std::filesystem::path& folder() const { return folder_.path(); }
 
   /// The time since the last call of this or `spent`.
   double lap() { return clock_.lap(); }
   /// Books that time.
   void spent(const char* on) { summary_.seconds[on] += lap(); }
 
-  void step(const StepReport& report, double seconds, std::optional<double> knn = {});
+  void step(const StepReport& report, double seconds, std::optional<double> knn = {},
+            const std::vector<optim::Round>& rounds = {});
+  void say(const std::vector<optim::Round>& rounds);
+  void warn(const std::string& line) { progress_.warn(line); }
+  /// Forgets the steps after a checkpoint with these notes.
+  void go_back(const Summary& notes);
   void unreadable(const std::vector<std::string>& warnings, const UnreadableImages& all);
   void save(const io::Checkpoint& checkpoint);
   void trained();
   void save(nn::Sequential& encoder);
   void scored(std::vector<Score> scores);
   void finished();
-  /// `status` is "stopped" or "failed".
-  void ended(const char* status, const std::exception& error);
+  void ended(const std::exception& error);
 
  private:
   const RunFolder& folder_;

@@ -26,7 +26,7 @@ struct Settings {
   DType dtype = DType::f32;
   /// By default, the group's.
   std::optional<Device> device = {};
-  /// Or "shard".
+  /// Or "shard", or "diloco" for workers that meet only now and then.
   std::string parallel = "replicate";
   /// The most images that a rank takes through the encoder at a time.
   std::optional<std::int64_t> micro_batch = {};
@@ -58,6 +58,22 @@ struct Settings {
   std::vector<double> deviation = {};
   /// Unless empty, a safetensors file of weights that the encoder starts from.
   std::string init = {};
+
+  // For "diloco". The workers share each batch. `optim::RoundOptions` explains the rounds.
+
+  std::int64_t sync_every = 50;
+  std::int64_t fragments = 1;
+  std::int64_t sync_delay = 0;
+  std::optional<double> blend = {};
+  bool sync_bf16 = false;
+  bool anchor_on_host = false;
+  /// Those of Nesterov's SGD. These suit the quick start; the paper's are 0.7 and 0.9.
+  double outer_lr = 1;
+  double outer_momentum = 0;
+  /// By default 1, or what the launcher of elastic workers says.
+  std::optional<int> worker_ranks = {};
+  /// How a worker's ranks hold the model: "replicate" or "shard".
+  std::string worker_parallel = "replicate";
 };
 
 }  // namespace weft::training

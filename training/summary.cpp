@@ -41,6 +41,17 @@ void for_each_setting(auto& options, const auto& visit) {
   visit("knn_every", options.knn_every);
   visit("checkpoint_every", options.checkpoint_every);
   visit("keep_checkpoints", options.keep_checkpoints);
+  if (settings.parallel != "diloco") return;
+  visit("sync_every", settings.sync_every);
+  visit("fragments", settings.fragments);
+  visit("sync_delay", settings.sync_delay);
+  visit("blend", settings.blend);
+  visit("sync_bf16", settings.sync_bf16);
+  visit("anchor_on_host", settings.anchor_on_host);
+  visit("outer_lr", settings.outer_lr);
+  visit("outer_momentum", settings.outer_momentum);
+  visit("worker_ranks", settings.worker_ranks);
+  visit("worker_parallel", settings.worker_parallel);
 }
 
 Json stored(const auto& value) { return value; }

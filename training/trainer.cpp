@@ -10,11 +10,14 @@
 
 #include "autograd/layouts.h"
 #include "autograd/seed_scope.h"
+#include "dist/assembly.h"
+#include "dist/reducer.h"
 #include "tensor/fail.h"
 #include "training/collapse.h"
 #include "training/feed.h"
 #include "training/recipe.h"
 #include "training/stopwatch.h"
+#include "training/worker_states.h"
 
 namespace weft::training {
 namespace {
@@ -33,6 +36,23 @@ Device home_of(const Settings& settings, const datasets::Images& images, const d
   return images.pixels().defined() ? images.pixels().device() : group.device();
 }
 
+std::optional<dist::Workers> workers_among(const dist::Group& group, const Settings& settings) {
+  if (settings.parallel != "diloco") return std::nullopt;
+  return dist::Workers(group, settings.worker_ranks);
+}
+
+optim::RoundOptions round_options(const Settings& settings, std::int64_t steps,
+                                  const Method& method) {
+  return {.sync_every = settings.sync_every,
+          .steps = steps,
+          .fragments = settings.fragments,
+          .delay = settings.sync_delay,
+          .blend = settings.blend,
+          .send_bf16 = settings.sync_bf16,
+          .anchor_on_host = settings.anchor_on_host,
+          .except = method.kept_by_each_worker()};
+}
+
 }  // namespace
 
 Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
@@ -40,10 +60,19 @@ Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
 }
 
 Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group)
+    : Trainer(images, settings, group, workers_among(group, settings)) {}
+
+Trainer::Trainer(const dist::Workers& workers, const datasets::Images& images, Settings settings)
+    : Trainer(images, std::move(settings), workers.group(), workers) {}
+
+Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group,
+                 std::optional<dist::Workers> workers)
     : settings_(settled(std::move(settings), images)),
-      group_(std::move(group)),
+      workers_(std::move(workers)),
+      group_(workers_ ? workers_->group() : std::move(group)),
       steps_(steps_of(settings_, images.size())),
       rows_(rows_for(settings_, group_)),
+      batch_(settings_.batch),
       home_(home_of(settings_, images, group_)),
       device_(settings_.device ? *settings_.device : group_.device()),
       images_(images.pixels().defined() ? datasets::Images(images.pixels().to(device_)) : images),
@@ -58,6 +87,14 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
   method_ = std::move(start.method);
   optimizer_ = std::move(start.optimizer);
   settings_.options = std::move(start.options);
+  if (!workers_) return;
+  if (settings_.parallel != "diloco")
+    fail<InputError>("Trainer: workers are for \"diloco\", and `parallel` is '{}'",
+                     settings_.parallel);
+  settings_.worker_ranks = settings_.worker_ranks.value_or(group_.size());
+  diloco_.emplace(*method_, *optimizer_, *workers_, round_options(settings_, steps_, *method_),
+                  optim::nesterov(settings_.outer_lr, settings_.outer_momentum));
+  follow_workers();
 }
 
 Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
@@ -113,7 +150,8 @@ Trainer::Started Trainer::queue_step() {
   method_->after_step(step);
   const bool is_measured = step.number % 10 == 0 || step.number + 1 == steps_;
   if (is_measured && loss.embeddings.defined())
-    numbers = cat({numbers, measure_embeddings(loss.embeddings, rows_, group_)});
+    numbers = cat({numbers, measure_embeddings(loss.embeddings,
+                                               workers_ ? group_.share(batch_) : rows_, group_)});
   times.update = watch.lap();
   return {Readback(numbers), times, std::move(unreadable)};
 }
@@ -124,16 +162,20 @@ StepReport Trainer::finish_step() {
   constexpr std::int64_t most_skips_in_a_row = 100;
   const bool is_sound = std::isfinite(numbers[1]);
   StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], schedule_(step_), !is_sound};
-  if (numbers.size() > 2) report.embeddings = health_from(numbers[2], numbers[3], settings_.batch);
+  if (numbers.size() > 2) report.embeddings = health_from(numbers[2], numbers[3], batch_);
   skips_in_a_row_ = is_sound ? 0 : skips_in_a_row_ + 1;
   const bool goes_on =
       settings_.dtype == DType::bf16 ? skips_in_a_row_ < most_skips_in_a_row : is_sound;
-  if (!std::isfinite(report.loss) || !goes_on) {
+  const bool has_diverged = !std::isfinite(report.loss) || !goes_on;
+  if (has_diverged && !diloco_) {
     fail<Diverged>(
         "training diverged at step {}: the loss is {} and the gradient's norm is {}; try a --lr "
         "below {}",
         report.step, report.loss, report.grad_norm, settings_.lr);
   }
+  if (has_diverged && diloco_) diloco_->leave_out();
+  is_stalled_ |= has_diverged;
+  report.skipped |= is_stalled_;
   report.times = started_.front().times;
   report.unreadable = std::move(started_.front().unreadable);
   started_.pop_front();
@@ -142,16 +184,54 @@ StepReport Trainer::finish_step() {
   return report;
 }
 
+/// Returns whether this worker goes on from its own step.
+bool Trainer::meet_workers() try {
+  if (!diloco_ || diloco_->steps_done() == step_) return true;
+  const bool meets = diloco_->steps_alone() == 1;
+  for (optim::Round& round : diloco_->advance(static_cast<double>(rows_.size())))
+    rounds_.push_back(std::move(round));
+  const std::int64_t own = step_;
+  if (meets) follow_workers();
+  return step_ == own;
+} catch (const optim::AllDiverged& error) {
+  fail<Diverged>("training diverged: {}; try a --lr below {}", error.what(), settings_.lr);
+}
+
+/// A round may change the number of workers, and so this rank's rows.
+void Trainer::follow_workers() {
+  if (!workers_ || !diloco_) return;
+  check_batch_for(settings_, workers_->count());
+  const dist::Share rows = workers_->share(settings_.batch);
+  if (rows.begin != rows_.begin || rows.end != rows_.end)
+    feed_ = make_feed(images_, settings_, rows, device_);
+  rows_ = rows;
+  batch_ = dist::even_shares(settings_.batch, workers_->count())[workers_->place()];
+  if (std::exchange(is_stalled_, false)) skips_in_a_row_ = 0;
+  go_on_from(diloco_->steps_done());
+}
+
+void Trainer::go_on_from(std::int64_t step) {
+  step_ = step;
+  started_.clear();
+  assign(clock_, tensor<double>({static_cast<double>(step_)}, {}));
+  whole_.reset();
+  if (is_done() && is_sharded(settings_)) whole_ = method_->encoder.clone();
+}
+
+std::int64_t Trainer::steps_alone() const {
+  return diloco_ ? diloco_->steps_alone() : steps_ - step_;
+}
+
 void Trainer::run(std::int64_t steps, const std::function<void(const StepReport&)>& report) {
   if (is_done() && steps > 0) fail("Trainer: all {} steps are done", steps_);
   if (steps < 0 || steps > steps_ - step_)
     fail("Trainer: cannot take {} steps, with {} left", steps, steps_ - step_);
   // The lead is fixed, so that all ranks have made the same calls when they learn of a divergence.
   const std::int64_t lead = device_.is_cpu() ? 0 : 2;
-  for (const std::int64_t end = step_ + steps; step_ < end;) {
-    for (std::int64_t next = step_ + std::ssize(started_); next < end && next <= step_ + lead;
-         ++next)
-      started_.push_back(queue_step());
+  rounds_.clear();
+  for (const std::int64_t end = step_ + steps; meet_workers() && step_ < end;) {
+    const std::int64_t last = std::min({end, step_ + steps_alone(), step_ + lead + 1});
+    while (step_ + std::ssize(started_) < last) started_.push_back(queue_step());
     const StepReport finished = finish_step();
     if (report) report(finished);
   }
@@ -176,11 +256,6 @@ void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
 io::Checkpoint Trainer::checkpoint() const {
   if (!started_.empty())
     fail("Trainer: a step is under way; take a checkpoint between calls of run");
-  const NamedTensors state = method_->state_dict();
-  NamedTensors weights;
-  for (const auto& [name, parameter] : method_->named_parameters())
-    weights.add(name, state.at(name));
-  check_finite("method", weights);
   const auto number = [](auto value) {
     return tensor<std::int64_t>({static_cast<std::int64_t>(value)}, {});
   };
@@ -188,33 +263,51 @@ io::Checkpoint Trainer::checkpoint() const {
   const NamedTensors own{{"skips_in_a_row", number(skips_in_a_row_)},
                          {"random_seed", number(seed)},
                          {"random_drawn", number(drawn)}};
+  if (workers_ && diloco_) {
+    std::vector<NamedTensors> states;
+    for (auto& [place, state] : dist::Assembly::of(*workers_).collect(diloco_->state_dict()))
+      states.push_back(std::move(state));
+    io::Checkpoint checkpoint = checkpoint_of(states);
+    checkpoint.parts["trainer"] = own;
+    return checkpoint;
+  }
+  const NamedTensors state = method_->state_dict();
+  NamedTensors weights;
+  for (const auto& [name, parameter] : method_->named_parameters())
+    weights.add(name, state.at(name));
+  check_finite("method", weights);
   return {step_, {{"method", state}, {"optimizer", optimizer_->state_dict()}, {"trainer", own}}};
 }
 
 void Trainer::resume(const io::Checkpoint& checkpoint) {
   for (const char* part : {"method", "optimizer", "trainer"}) {
-    if (!checkpoint.parts.contains(part))
-      fail<InputError>("Trainer: the checkpoint has no part '{}', so no trainer made it", part);
+    if (!diloco_ && !checkpoint.parts.contains(part))
+      fail<InputError>("Trainer: the checkpoint has no part '{}', so no trainer {}made it", part,
+                       checkpoint.parts.contains("outer") ? "without DiLoCo " : "");
   }
   if (checkpoint.step < 0 || checkpoint.step > steps_)
     fail<InputError>("Trainer: the checkpoint is of step {}, and this run has {}", checkpoint.step,
                      steps_);
-  const auto number = [&](const char* name) {
-    return checkpoint.parts.at("trainer").at(name).item<std::int64_t>();
-  };
-  const std::int64_t skips = number("skips_in_a_row");
-  const RandomSequence random{static_cast<std::uint64_t>(number("random_seed")),
-                              static_cast<std::uint64_t>(number("random_drawn"))};
-  Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
-  optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
-  method_->load_state_dict(checkpoint.parts.at("method"));
+  std::int64_t skips = 0;
+  RandomSequence random = random_sequence();
+  if (const auto own = checkpoint.parts.find("trainer"); own != checkpoint.parts.end()) {
+    const auto number = [&](const char* name) { return own->second.at(name).item<std::int64_t>(); };
+    skips = number("skips_in_a_row");
+    random = {static_cast<std::uint64_t>(number("random_seed")),
+              static_cast<std::uint64_t>(number("random_drawn"))};
+  }
+  if (workers_ && diloco_) {
+    const std::vector<NamedTensors> states = states_in(checkpoint);
+    diloco_->load_state_dict(states[workers_->place() % states.size()]);
+    follow_workers();
+  } else {
+    Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
+    optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
+    method_->load_state_dict(checkpoint.parts.at("method"));
+    go_on_from(checkpoint.step);
+  }
   skips_in_a_row_ = skips;
   replace_sequence(random);
-  step_ = checkpoint.step;
-  started_.clear();
-  assign(clock_, tensor<double>({static_cast<double>(step_)}, {}));
-  whole_.reset();
-  if (is_done() && settings_.parallel == "shard") whole_ = method_->encoder.clone();
 }
 
 nn::Sequential Trainer::encoder() const {

@@ -3,7 +3,7 @@
 #include <weft/autograd/readback.h>
 #include <weft/datasets/images.h>
 #include <weft/io/checkpoint.h>
-#include <weft/optim/optimizer.h>
+#include <weft/optim/local_sgd.h>
 #include <weft/optim/schedules.h>
 #include <weft/tensor/error.h>
 #include <weft/training/method.h>
@@ -29,14 +29,15 @@ struct StepTimes {
   double update = 0;
 };
 
-/// One step's numbers. All but the last two are the same on every rank.
+/// One step's numbers. All but the last two are the same on every rank, or under DiLoCo on a
+/// worker's.
 struct StepReport {
   std::int64_t step;   ///< from 1
   std::int64_t epoch;  ///< from 1
   double loss;
   double grad_norm;
   double lr;
-  /// In bf16: the gradient was not finite, so no weight has changed.
+  /// In bf16 or under DiLoCo: the gradient was not finite, so no weight has changed.
   bool skipped = false;
   /// At steps 1, 11, 21 and so on, and at the last, of up to 256 images.
   std::optional<EmbeddingHealth> embeddings = {};
@@ -52,7 +53,8 @@ class Diverged : public Error {
 };
 
 /// Self-supervised training of an image encoder, a step at a time. It is given no labels.
-/// However many ranks share the batch, it follows the path of a single process.
+/// However many ranks share the batch, it follows the path of a single process, unless its
+/// settings ask for DiLoCo.
 class Trainer {
  public:
   /// Every rank passes all the images. Those of a tensor are kept on the device, and others are
@@ -61,6 +63,8 @@ class Trainer {
   /// For u8 [n, channels, height, width]. Here colour images too have, by default, plain views and
   /// their own statistics.
   Trainer(const Tensor& images, Settings settings, dist::Group group = {});
+  /// For DiLoCo, among workers that the program has made itself.
+  Trainer(const dist::Workers& workers, const datasets::Images& images, Settings settings);
 
   std::int64_t steps() const { return steps_; }
   std::int64_t steps_done() const { return step_; }
@@ -75,6 +79,16 @@ class Trainer {
   /// outside bf16 whose gradient is not, change no weight. Inside `report` the weights may already
   /// be those of a later step, so take `encoder` between calls.
   void run(std::int64_t steps, const std::function<void(const StepReport&)>& report);
+
+  // Under DiLoCo a worker that is not finite skips its steps until the next round, and `Diverged`
+  // comes once all are. An elastic worker that has had to catch up returns from `run` at once, with
+  // the others' `steps_done`.
+
+  /// The steps up to and including the next after which the workers meet, or else all that are
+  /// left.
+  std::int64_t steps_alone() const;
+  /// Those that have ended in the last call of `run`.
+  const std::vector<optim::Round>& rounds() const { return rounds_; }
 
   /// The method, the optimizer, and the place in the schedule and the data. It is a collective, to
   /// be called between calls of `run`. Throws `Diverged` rather than hold a weight that is not
@@ -104,15 +118,23 @@ class Trainer {
     std::vector<datasets::Unreadable> unreadable;
   };
 
+  Trainer(const datasets::Images& images, Settings settings, dist::Group group,
+          std::optional<dist::Workers> workers);
+
   Step next_step(std::vector<datasets::Unreadable>& unreadable);
   Started queue_step();
   StepReport finish_step();
+  bool meet_workers();
+  void follow_workers();
+  void go_on_from(std::int64_t step);
   void check_finite(const char* owner, const NamedTensors& state) const;
 
   Settings settings_;
-  dist::Group group_;
+  std::optional<dist::Workers> workers_;
+  dist::Group group_;  // under DiLoCo, this worker's
   std::int64_t steps_;
   dist::Share rows_;
+  std::int64_t batch_;           // the group's
   std::int64_t step_ = 0;        // the steps that have been reported
   std::deque<Started> started_;  // those after them
   std::int64_t skips_in_a_row_ = 0;
@@ -122,6 +144,9 @@ class Trainer {
   datasets::PixelStatistics statistics_;
   std::unique_ptr<Method> method_;
   std::unique_ptr<optim::Optimizer> optimizer_;
+  std::optional<optim::DiLoCo> diloco_;
+  std::vector<optim::Round> rounds_;
+  bool is_stalled_ = false;              // until the next round
   std::optional<nn::Sequential> whole_;  // the encoder, once a sharded run is done
   optim::WarmupCosine schedule_;
   std::shared_ptr<class Feed> feed_;

@@ -32,6 +32,8 @@ class Moco : public Method {
     assign(queue_, losses::enqueued(queue_, losses::unit_rows(keys_), step.group));
   }
 
+  std::vector<Tensor> kept_by_each_worker() const override { return {queue_}; }
+
  private:
   void declare_parts(nn::Members& members) override {
     members.child("projector", projector_);

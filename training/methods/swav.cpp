@@ -45,6 +45,8 @@ class Swav : public Method {
       assign(queues_[view], losses::enqueued(queues_[view], embeddings_[view], step.group));
   }
 
+  std::vector<Tensor> kept_by_each_worker() const override { return queues_; }
+
  private:
   void declare_parts(nn::Members& members) override {
     members.child("projector", projector_);

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-namespace weft::training {
+namespace weft::dist {
 
 /// While one lives, SIGTERM, SIGINT and SIGHUP only ask the process to stop, where they would have
 /// ended it. A second Ctrl-C, a second or more after the first, still does.
@@ -20,4 +20,4 @@ class StopSignals {
   std::vector<int> caught_;
 };
 
-}  // namespace weft::training
+}  // namespace weft::dist

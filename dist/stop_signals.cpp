@@ -1,10 +1,10 @@
-#include "training/stop_signals.h"
+#include "dist/stop_signals.h"
 
 #include <atomic>
 #include <chrono>
 #include <csignal>
 
-namespace weft::training {
+namespace weft::dist {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -45,4 +45,4 @@ StopSignals::~StopSignals() {
 
 int StopSignals::received() const { return first_signal; }
 
-}  // namespace weft::training
+}  // namespace weft::dist

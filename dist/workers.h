@@ -1,0 +1,43 @@
+#pragma once
+
+#include <weft/dist/group.h>
+#include <weft/tensor/error.h>
+
+namespace weft::dist {
+
+/// Workers that each train a copy of a model, and meet only for the rounds of `optim::DiLoCo` or
+/// `optim::LocalSGD`. A worker is one rank, or a group of them. Copies are the same workers.
+///
+/// Under `weft run --elastic`, workers come and go. Under any other launcher they are fixed, and
+/// one that is lost is an error on all.
+class Workers {
+ public:
+  /// This process alone.
+  Workers();
+  /// A collective: every `ranks_each` neighbouring ranks of `world` are a worker. Under `weft run
+  /// --elastic`, `init` gives only one worker's ranks, and the launcher says how many those are.
+  explicit Workers(const Group& world, std::optional<int> ranks_each = {},
+                   Source where = Source::current());
+
+  /// This worker's ranks, to replicate or shard the model over.
+  const Group& group() const;
+
+  /// The number of workers, and this one's place among them. Elastic workers learn both when their
+  /// optimizer is made, and anew with each round.
+  int count() const;
+  int place() const;
+  /// This rank's part of `items`, which are split over the workers, and then over each one's ranks.
+  Share share(std::int64_t items) const;
+
+ private:
+  friend class Assembly;
+  std::shared_ptr<class Assembly> assembly_;
+};
+
+/// The coordinator has ended the job while this worker was still in it, or waiting to be.
+class JobEnded : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace weft::dist
