@@ -4,56 +4,17 @@ Usage, as root and through tools/peers: check.py BUILD_FOLDER
 """
 
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
+
+from network import FIRST, limit_rate, machines, on_nodes
 
 BUILD = Path(sys.argv[1]).resolve()
 WEFT = f"{BUILD}/tools/weft"
 TRAIN = f"{WEFT} train --device cpu --dtype f64 --batch 37 --steps 10 --no-eval --threads 1"
-SPACES = [f"weft-{os.getpid()}-{node}" for node in range(2)]
-FIRST = "10.0.0.1"
 GRADIENT_BITS = 24 * (512 * 512 + 512) * 32
-
-
-def run(command):
-    subprocess.run(command.split(), check=True, timeout=300)
-
-
-def join_namespaces(stack):
-    for space in SPACES:
-        run(f"ip netns add {space}")
-        stack.callback(run, f"ip netns delete {space}")
-    run(f"ip link add wire netns {SPACES[0]} type veth peer name wire netns {SPACES[1]}")
-    for node, space in enumerate(SPACES):
-        run(f"ip -n {space} address add 10.0.0.{node + 1}/24 dev wire")
-        run(f"ip -n {space} link set wire up")
-        run(f"ip -n {space} link set lo up")
-
-
-def on_nodes(command, nodes=2):
-    """Runs the command in each namespace at once, with the node's number in the place of NODE."""
-    started = [
-        subprocess.Popen(
-            [
-                "ip",
-                "netns",
-                "exec",
-                space,
-                "timeout",
-                "200",
-                *command.replace("NODE", str(node)).split(),
-            ],
-            stdout=subprocess.DEVNULL,
-        )
-        for node, space in enumerate(SPACES[:nodes])
-    ]
-    statuses = [process.wait() for process in started]
-    assert not any(statuses), f"{command} ended with {statuses}"
 
 
 def steps_of(folder):
@@ -103,9 +64,7 @@ def times(path, rank):
 
 def measure(work, rate):
     """The medians of `times`, for the slower rank, with the reduction after and beside backward."""
-    for space in SPACES:
-        shaper = f"tbf rate {rate:.0f} burst 128kb latency 100ms"
-        run(f"tc -n {space} qdisc replace dev wire root {shaper}")
+    limit_rate(rate)
     launcher = f"{WEFT} run -n 1 --threads 1 --nodes 2 --node-rank NODE --address {FIRST}:29400"
     on_nodes(f"taskset -c NODE {launcher} {BUILD}/tests/overlap {work}")
 
@@ -137,8 +96,6 @@ def check_overlap(work):
     assert hidden >= 0.7
 
 
-with ExitStack() as cleanup:
-    scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-    join_namespaces(cleanup)
-    check_launchers(scratch)
-    check_overlap(scratch)
+with tempfile.TemporaryDirectory() as scratch, machines():
+    check_launchers(Path(scratch))
+    check_overlap(Path(scratch))
