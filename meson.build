@@ -33,6 +33,7 @@ subdir('nn')
 subdir('losses')
 subdir('optim')
 subdir('io')
+subdir('inspect')
 subdir('datasets')
 subdir('training')
 
@@ -122,6 +123,7 @@ import('pkgconfig').generate(
 
 subdir('tools')
 subdir('examples')
+subdir('lessons')
 subdir('bench')
 subdir('tests')
 

@@ -25,6 +25,7 @@
 #include <weft/dist/placements.h>
 #include <weft/dist/timeline.h>
 #include <weft/dist/workers.h>
+#include <weft/inspect/tape.h>
 #include <weft/io/checkpoint.h>
 #include <weft/io/events.h>
 #include <weft/io/npy.h>

@@ -9,6 +9,7 @@
 #include "autograd/anomaly.h"
 #include "autograd/gradient_table.h"
 #include "autograd/loan.h"
+#include "autograd/observer.h"
 #include "autograd/recomputation.h"
 #include "autograd/variable.h"
 #include "tensor/compute.h"
@@ -21,7 +22,8 @@ std::atomic<std::uint64_t> next_pass = 0;
 
 class Pass {
  public:
-  Pass(const Operand& output, const VjpOptions& options) : options_(options) {
+  Pass(const Operand& output, const VjpOptions& options)
+      : options_(options), observer_(Cell::of(output).record, options.differentiable) {
     find_records(Cell::of(output).record);
     keep_what_leads_to_a_target();
     agree_with_peers(output.where());
@@ -43,6 +45,7 @@ class Pass {
       result_.is_mixed |= exchange->is_mixed;
       for (GradientEntry& entry : exchange->finish()) result_.put(std::move(entry));
     }
+    if (observer_) observer_->finished(result_);
     return GradientTable::make(std::move(result_));
   }
 
@@ -122,8 +125,7 @@ class Pass {
       if (options_.differentiable) {
         fail(
             "vjp: a differentiable gradient of a replicated variable cannot be reduced, nor a "
-            "sharded one's; name only "
-            "other tensors in with_respect_to");
+            "sharded one's; name only other tensors in with_respect_to");
       }
       Plan& plan = plans[placement->peers];
       plan.gradients.push_back({placement->slot, std::ssize(plan.collectives)});
@@ -162,6 +164,7 @@ class Pass {
     const auto following =
         std::find_if(loans_.begin() + static_cast<std::ptrdiff_t>(redeemed_), loans_.end(),
                      [&](const auto& later) { return later->peers() == loan->peers(); });
+    if (observer_) observer_->gathers(*loan->peers());
     loan->redeem(following == loans_.end() ? nullptr : following->get());
     exchanges_.at(loan->peers())->passed_collective();
   }
@@ -171,6 +174,7 @@ class Pass {
     while (redeemed_ < node.loans) redeem_next_loan();
     const Span span(record.op);
     if (record.recomputation) record.recomputation->run_again();
+    if (observer_) observer_->rule_begins(record, node.gradient);
     std::vector<bool> wanted;
     wanted.reserve(record.edges.size());
     for (const Edge& edge : record.edges) wanted.push_back(node_behind(edge) != nullptr);
@@ -193,10 +197,12 @@ class Pass {
   void deliver(Node& node, const Tensor& contribution, const Record* from) {
     node.gradient = node.gradient.defined() ? node.gradient + contribution : contribution;
     if (checks_anomalies_ && from != nullptr) check_contribution(*from, node.gradient);
-    if (--node.awaited > 0 || !node.is_target) return;
+    --node.awaited;
+    if (observer_) observer_->delivered({*node.record, contribution, node.gradient, node.awaited});
+    if (node.awaited > 0 || !node.is_target) return;
+    // From the gradient of the sum of the ranks' losses, to that of their mean.
     if (const Cut* cut = cut_of(*node.record); cut != nullptr && !is_sharded(*node.record))
-      node.gradient =
-          node.gradient / cut->peers->size();  // from the sum of the losses to their mean
+      node.gradient = node.gradient / cut->peers->size();
     if (const Placement* placement = reduced_placement(node)) {
       exchanges_.at(placement->peers)->offer(placement->slot, array_of(node.gradient));
       node.gradient = {};
@@ -206,6 +212,7 @@ class Pass {
   }
 
   const VjpOptions& options_;
+  ObservedPass observer_;
   bool checks_anomalies_ = AnomalyCheck::is_on();
   std::unordered_map<const Record*, Node> nodes_;
   std::vector<Node*> order_;                  // newest first, once the pass is planned

@@ -4,6 +4,7 @@
 
 #include "autograd/anomaly.h"
 #include "autograd/loan.h"
+#include "autograd/observer.h"
 #include "autograd/recomputation.h"
 #include "autograd/variable.h"
 #include "tensor/fail.h"
@@ -52,6 +53,7 @@ Tensor record(const char* op, Source where, Array value, const std::vector<Tenso
     if (saved && entry->loan) edge.claim = Loan::claim(edge.value);
   }
   Recomputation::note(entry);
+  if (Observer* observer = Observer::current()) observer->recorded(entry, value, inputs);
   return Cell::make(std::move(value), std::move(entry));
 }
 

@@ -84,6 +84,8 @@ struct Record {
   /// For a collective: the ranks that must run its rule together, and its number among them.
   std::shared_ptr<Peers> peers;
   std::uint64_t ticket = 0;
+  const char* collective =
+      nullptr;  ///< which one, where `op` is the loss or the like that called it
 };
 
 /// What a `Tensor` points to.

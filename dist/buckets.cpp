@@ -1,5 +1,6 @@
 #include "dist/buckets.h"
 
+#include "autograd/observer.h"
 #include "autograd/variable.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
@@ -79,6 +80,11 @@ void Buckets::start(Bucket& bucket) {
     if (!bucket.kind.is_sharded) continue;
     member.reduced = Array::empty_like(cut_of(*member.leaf)->part_of(place));
     sharded.push_back(parted(member.reduced, place, reducer_.size()));
+  }
+  if (Observer* observer = Observer::current()) {
+    std::vector<std::shared_ptr<Record>> leaves(bucket.slots.size());
+    for (std::size_t i = 0; i < leaves.size(); ++i) leaves[i] = members_.at(bucket.slots[i]).leaf;
+    observer->bucket_starts(reducer_, leaves, bucket.bytes());
   }
   const Array buffer = std::exchange(bucket.buffer, {});
   Call call = call_on(fmt::format("reduce {}gradients {} to {} ", sharded.empty() ? "" : "sharded ",

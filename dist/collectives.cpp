@@ -79,15 +79,17 @@ Call call_for(const Name& name, const Operand& x, bool any_rows = false) {
 Communicator& ranks_of(const Group& group) { return Reducer::of(group)->communicator(); }
 
 /// Records a collective whose rule is `adjoint(gradient)`.
-Tensor record_with(const char* op, const Operand& x, const Array& value, const Group& group,
-                   const auto& adjoint) {
+Tensor record_with(const char* collective, const char* op, const Operand& x, const Array& value,
+                   const Group& group, const auto& adjoint) {
   const auto rule = [adjoint, where = x.where()](const Pullback& p) {
     return Contributions{adjoint(tracked_alike(p, where))};
   };
-  return as_collective(record(op, x.where(), value, {x}, Save::nothing, rule), group);
+  const Tensor result = record(op, x.where(), value, {x}, Save::nothing, rule);
+  if (result.is_tracked()) Cell::of(result).record->collective = collective;
+  return as_collective(result, group);
 }
 
-// dx = all_gather(g)
+// Rule of reduce_scatter: dx = all_gather(g)
 Tensor sum_and_deal(const Name& name, const Operand& x, const Rows& rows, const Group& group) {
   check_numbers(name.op, x);
   if (group.size() == 1) return reshape(x, x.shape());
@@ -95,11 +97,11 @@ Tensor sum_and_deal(const Name& name, const Operand& x, const Rows& rows, const 
   const Array part = Recomputation::once([&] {
     return ranks_of(group).reduce_scatter(call, widened(array_of(x)), rows).to(x.dtype());
   });
-  return record_with(name.op, x, part, group,
+  return record_with("reduce_scatter", name.op, x, part, group,
                      [group](const Operand& g) { return all_gather(g, group); });
 }
 
-// dx = reduce_scatter(g)
+// Rule of all_gather: dx = reduce_scatter(g), which is this rank's rows of Σ g
 PlacedRows place_rows(const Name& name, const Operand& x, const Group& group) {
   check_rows(name.op, x);
   if (group.size() == 1) return {reshape(x, x.shape()), {0, x.shape()[0]}};
@@ -111,20 +113,21 @@ PlacedRows place_rows(const Name& name, const Operand& x, const Group& group) {
   const auto adjoint = [group, rows](const Operand& g) {
     return sum_and_deal("reduce_scatter", g, rows, group);
   };
-  return {record_with(name.op, x, joined.value, group, adjoint), {begin, begin + x.shape()[0]}};
+  return {record_with("all_gather", name.op, x, joined.value, group, adjoint),
+          {begin, begin + x.shape()[0]}};
 }
 
 Tensor join_rows(const Name& name, const Operand& x, const Group& group) {
   return place_rows(name, x, group).all;
 }
 
-// dx = all_to_all(g), with each row going back to where it came from
+// Rule of all_to_all: dx = all_to_all(g), back the way it came
 Tensor send_rows(const Name& name, const Operand& x, const Rows& rows, const Group& group) {
   if (group.size() == 1) return reshape(x, x.shape());
   const Call call = call_for(name, x, /*any_rows=*/true);
   const Communicator::Result arrived =
       Recomputation::once([&] { return ranks_of(group).all_to_all(call, array_of(x), rows); });
-  return record_with(name.op, x, arrived.value, group,
+  return record_with("all_to_all", name.op, x, arrived.value, group,
                      [group, back = arrived.counts](const Operand& g) {
                        return send_rows("all_to_all", g, back, group);
                      });
@@ -134,7 +137,7 @@ Operand as_row(const Operand& x) { return {unsqueeze(x, 0), x.where()}; }
 
 }  // namespace
 
-// dx = all_reduce(g)
+// Rule of all_reduce: dx = all_reduce(g), which is the sum of every rank's g
 CountedSum all_reduce_counted(const char* op, const Operand& x, std::int64_t count,
                               const Group& group) {
   check_numbers(op, x);
@@ -143,7 +146,7 @@ CountedSum all_reduce_counted(const char* op, const Operand& x, std::int64_t cou
   call.count = count;
   const auto [total, counts] =
       Recomputation::once([&] { return ranks_of(group).all_reduce(call, widened(array_of(x))); });
-  return {record_with(op, x, total.to(x.dtype()), group,
+  return {record_with("all_reduce", op, x, total.to(x.dtype()), group,
                       [group](const Operand& g) { return all_reduce(g, group); }),
           std::reduce(counts.begin(), counts.end())};
 }

@@ -16,5 +16,6 @@ light_sources += files(
   'files.cpp',
   'npy.cpp',
   'safetensors.cpp',
+  'spelling.cpp',
   'text.cpp',
 )

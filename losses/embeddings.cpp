@@ -7,7 +7,8 @@
 namespace weft::losses {
 namespace {
 
-// This rank's rows of x·xᵀ. Alone, one product serves both factors: dx = (g + gᵀ) · x
+// This rank's rows of x·xᵀ. Alone, one product serves both factors.
+// Rule of gram: dx = (g + gᵀ) · x
 Tensor gram(const Operand& x, const dist::Group& group) {
   if (group.size() > 1) return linear(x, dist::all_gather(x, group));
   return record(

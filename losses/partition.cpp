@@ -47,6 +47,7 @@ Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& l
   for_each_tile(queries, keys, left_out, [&](const Tensor&, const Tensor& scores, std::int64_t) {
     parts.push_back(logsumexp(scores, 1));
   });
+  // Rule of log_partition: with p = softmax(a·bᵀ): da = g·(p·b), db = pᵀ·(g·a)
   const auto rule = [left_out](const Pullback& p) {
     if (Recording::is_on()) {
       return p.through([&](const std::vector<Tensor>& in) {

@@ -13,7 +13,7 @@ Tensor plain_wave_sums(const Tensor& x, formulas::Waves waves) {
   return cat({sum(cos(angles), 1), sum(sin(angles), 1)}, 1);
 }
 
-// dx = Σ t · (g_sin · cos(t·x) - g_cos · sin(t·x))
+// Rule of wave_sums: dx = Σ t · (g_sin · cos(t·x) - g_cos · sin(t·x))
 Tensor wave_sums(const Operand& x, formulas::Waves waves) {
   const Array input = array_of(x).contiguous();
   const Array out =

@@ -5,9 +5,11 @@
 
 #include "autograd/layouts.h"
 #include "autograd/loan.h"
+#include "autograd/observer.h"
 #include "autograd/seed_scope.h"
 #include "autograd/variable.h"
 #include "tensor/fail.h"
+#include "tensor/on_exit.h"
 
 namespace weft::nn {
 namespace {
@@ -68,6 +70,10 @@ Tensor Module::operator()(const Operand& x) {
     ~Restore() { innermost_caller = outer; }
   } const restore{std::exchange(innermost_caller, x.where())};
   const Span span(restore.outer.line() == 0 ? "forward" : barrier_ != 0 ? "block" : "");
+  if (Observer* observer = Observer::current()) observer->entered(described(x.where()));
+  const OnExit leave([] {
+    if (Observer* observer = Observer::current()) observer->left();
+  });
   return unit_ ? Loan::during(*unit_, x.where(), [&] { return forward(x); }) : forward(x);
 }
 

@@ -7,6 +7,7 @@
 
 namespace weft {
 struct Cell;
+struct ModuleCall;
 struct UnitOfSharding;
 }  // namespace weft
 
@@ -134,6 +135,7 @@ class Module {
   std::map<const Cell*, std::size_t> mark_barriers(const Members& all);
   virtual std::unique_ptr<Module> make_blank() const;
   Members members() const;
+  ModuleCall described(Source where) const;
   void convert(const std::function<Tensor(const Tensor&)>& conversion);
 
   bool is_training_ = true;

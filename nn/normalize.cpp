@@ -83,6 +83,7 @@ Statistics measure(const char* op, const Operand& x, const dist::Group& group) {
 
 }  // namespace
 
+// Rule of channels_last: dx = g, since only the order in memory changes
 Operand with_channels_last(const Operand& x) {
   const Dims order = channels_last(x.ndim());
   if (array_of(x).is_laid_out(order)) return x;
@@ -96,8 +97,8 @@ Statistics batch_statistics(const char* op, const Operand& x, const dist::Group&
   return Recomputation::once([&] { return measure(op, x, group); });
 }
 
-// With r = 1/√(variance + eps), x̂ = (x - mean) · r, and g taken back through the ReLU:
-//   dbias = Σ g,   dweight = Σ g·x̂,   dx = weight · r · (g - E[g] - x̂ · E[g·x̂])
+// Rule of batch_norm: with â = (a - mean)/σ: da = b·(g - E[g] - â·E[g·â])/σ, db = Σ g·â, dc = Σ g
+// The weight is b, the bias c, σ is √(variance + eps), and g is first taken back through the ReLU.
 // Σ is over this rank's rows. E is the mean over all ranks' rows, or 0 for fixed statistics.
 Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
                  const Statistics& statistics, double eps, bool relu) {

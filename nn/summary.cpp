@@ -1,11 +1,11 @@
-// A module as a table.
+// A module in words: as a table, and for whoever watches the tape.
 #include <cxxabi.h>
 #include <weft/nn/module.h>
 
 #include <ostream>
 #include <set>
 
-#include "autograd/tape.h"
+#include "autograd/observer.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -66,6 +66,19 @@ std::string Module::summary() const {
   }
   return text + fmt::format("{} parameters, of which {} are trainable", with_commas(total),
                             with_commas(total - frozen));
+}
+
+ModuleCall Module::described(Source where) const {
+  const Members all = members();
+  ModuleCall call{this, class_of(*this), where, barrier_ != 0, {}, {}};
+  for (std::size_t i = 1; i < all.modules_.size(); ++i) {
+    const Members::Place& place = all.places_[i];
+    const std::string outer =
+        place.parent == 0 ? "" : call.modules[all.modules_[place.parent]] + ".";
+    call.modules.emplace(all.modules_[i], outer + place.name);
+  }
+  for (const Members::Entry& entry : all.entries_) call.variables.add(entry.name, *entry.variable);
+  return call;
 }
 
 std::ostream& operator<<(std::ostream& out, const Module& module) {

@@ -45,7 +45,7 @@ void* Allocator::allocate(std::int64_t bytes) {
 void* Allocator::allocate_new(std::int64_t capacity) {
   // Sizes that never come back would otherwise pile up without bound.
   constexpr std::int64_t slack = 64 << 20;
-  if (use_.cached > 2 * use_.peak + slack) release_blocks();
+  if (use_.cached > 2 * std::max(use_.peak, earlier_peak_) + slack) release_blocks();
 
   constexpr std::int64_t beyond_any_machine = std::int64_t{1} << 46;
   const bool possible = capacity > 0 && capacity < beyond_any_machine;
@@ -83,6 +83,12 @@ void Allocator::release_blocks() {
     blocks.clear();
   }
   use_.cached = 0;
+}
+
+void Allocator::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  earlier_peak_ = std::max(earlier_peak_, use_.peak);
+  use_.peak = use_.in_use;
 }
 
 MemoryUse Allocator::use() {

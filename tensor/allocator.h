@@ -26,6 +26,7 @@ class Allocator {
   void free(void* block, std::int64_t bytes);
   void release_cached();
   MemoryUse use();
+  void reset_peak();
 
  private:
   std::int64_t capacity_for(std::int64_t bytes) const;
@@ -38,6 +39,7 @@ class Allocator {
   std::mutex mutex_;
   std::unordered_map<std::int64_t, std::vector<void*>> cached_;  // by capacity
   MemoryUse use_;
+  std::int64_t earlier_peak_ = 0;
 };
 
 Allocator& allocator(Device device);

@@ -59,6 +59,10 @@ Array Array::from_host(const void* values, const Shape& shape, DType dtype, Devi
 
 void Array::to_host(void* values) const { backend(device_).download(contiguous(), values); }
 
+std::pair<std::weak_ptr<const void>, std::int64_t> Array::watch_memory() const {
+  return {storage_, storage_ ? storage_->bytes : 0};
+}
+
 Array Array::outline() const {
   Array array = *this;
   array.storage_ = nullptr;

@@ -52,6 +52,8 @@ class Array {
   bool shares_memory_with(const Array& other) const {
     return storage_ && storage_ == other.storage_;
   }
+  /// The whole block that this array lies in, with no hold on it, and its bytes.
+  std::pair<std::weak_ptr<const void>, std::int64_t> watch_memory() const;
   /// This outline as a view of `owner`'s memory, from so many bytes after its first element.
   Array in_memory_of(const Array& owner, std::ptrdiff_t offset) const;
 

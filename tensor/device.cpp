@@ -27,6 +27,8 @@ bool tf32() { return allows_tf32; }
 
 MemoryUse memory_use(Device device) { return allocator(device).use(); }
 
+void reset_peak_memory(Device device) { allocator(device).reset_peak(); }
+
 void release_cached_memory(Device device) { allocator(device).release_cached(); }
 
 }  // namespace weft

@@ -46,12 +46,15 @@ bool tf32();
 /// The bytes that tensors take on a device.
 struct MemoryUse {
   std::int64_t in_use = 0;       ///< held by live tensors
-  std::int64_t peak = 0;         ///< the most that `in_use` has been
+  std::int64_t peak = 0;         ///< the most that `in_use` has been, since `reset_peak_memory`
   std::int64_t cached = 0;       ///< freed, and kept for reuse
   std::int64_t allocations = 0;  ///< the number of requests that the cache could not serve
 };
 
 MemoryUse memory_use(Device device = {});
+
+/// Sets the peak to what is in use now, to measure that of the work that follows.
+void reset_peak_memory(Device device = {});
 
 /// Hands cached memory back to the system.
 void release_cached_memory(Device device = {});

@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "io/files.h"
+#include "io/spelling.h"
 #include "io/text.h"
 #include "tensor/fail.h"
-#include "training/spelling.h"
 
 namespace weft::tools {
 namespace {
@@ -107,7 +107,7 @@ class Reader {
     } else if (std::ranges::find(flags_, flag) != flags_.end()) {
       words.push_back(fmt::format("--{}={}", flag, value));
     } else {
-      fail("'{}' is unknown; {}", io::excerpt(key), training::suggestion(flag, flags_));
+      fail("'{}' is unknown; {}", io::excerpt(key), io::suggestion(flag, flags_));
     }
     if (const std::string& first = values_.emplace(flag, value).first->second;
         first != value && flag != "set")
@@ -163,7 +163,7 @@ bool has_title(const std::vector<Line>& lines, const std::vector<std::string>& f
   if (others_have_signs && line[end] == ' ' && !is_blank(rest) && !rest.starts_with(':'))
     return true;
   const std::string first = flag_of(io::lowercase(line.substr(0, end)));
-  return !first.starts_with("set.") && training::suggestion(first, flags).starts_with("use");
+  return !first.starts_with("set.") && io::suggestion(first, flags).starts_with("use");
 }
 
 }  // namespace

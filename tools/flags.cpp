@@ -347,6 +347,40 @@ std::size_t start_of_program(const std::vector<std::string>& words, const CLI::A
   return std::min(place, words.size());
 }
 
+/// Takes the expression and the values out of the words of `weft explain`. CLI11 would take `-x*x`
+/// for a flag, and `[1,2]` for two words.
+void take_question(std::vector<std::string>& words, inspect::Question& question) {
+  std::vector<std::string> flags;
+  std::vector<std::string> rest;
+  bool is_value_due = true;  // the first word is the command
+  for (std::string& word : words) {
+    const bool is_flag = word == "-h" || (word.starts_with("--") && word.size() > 2);
+    const bool is_ours = !is_flag && !is_value_due;
+    is_value_due = is_flag && word.find('=') == std::string::npos;
+    if (word != "--") (is_ours ? rest : flags).push_back(std::move(word));
+  }
+  words = std::move(flags);
+  if (rest.empty()) return;
+  question.expression = rest.front();
+  question.values = {rest.begin() + 1, rest.end()};
+}
+
+void add_explain(CLI::App& app, RawFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("explain", "Show an expression's tape and its backward pass");
+  command.footer(
+      fmt::format("Give an expression, and a value for each of its variables:\n"
+                  "  weft explain 'x*x*x + x*y' x=2 y=3\n"
+                  "  weft explain 'sum(tanh(A @ v))' A=[[1,2],[3,4]] v=[0.5,-1]\n"
+                  "  weft explain 'all_reduce(w*x)^2' w=1 x=1,3 --ranks 2\n"
+                  "There are + - * / ^ and @, and: {}",
+                  fmt::join(inspect::function_names(), " ")));
+  add_count(command, "--order", flags.question.order, "2 for second derivatives too", 2);
+  add_count(command, "--ranks", flags.ranks, "Processes, each with its own values (default 1)", 8);
+  command.add_option("--html", flags.question.html, "Write a page that steps through backward")
+      ->option_text("FILE");
+}
+
 void assign_option(training::Settings& settings, const std::string& text) {
   const std::size_t sign = text.find('=');
   const char* end = text.data() + text.size();
@@ -447,11 +481,13 @@ Flags parse_flags(const std::vector<std::string>& words) {
   add_embed(app, flags);
   const CLI::App& launch = add_run(app, flags);
   add_check(app, flags);
+  add_explain(app, flags);
   app.add_subcommand("doctor", "Show build options, devices and library versions");
 
   const auto program = words.begin() + static_cast<std::ptrdiff_t>(start_of_program(words, launch));
   std::vector<std::string> own(words.begin() + 1, program);
   if (program != words.end() && own.back() == "--") own.pop_back();
+  if (!own.empty() && own.front() == "explain") take_question(own, flags.question);
   try {
     parse(app, own);
   } catch (const CLI::Success& request) {
@@ -459,7 +495,8 @@ Flags parse_flags(const std::vector<std::string>& words) {
     return {};
   }
   if (app.get_subcommands().empty())
-    throw InputError("give a command: train, eval, embed, run, check or doctor; see `weft --help`");
+    throw InputError(
+        "give a command: train, eval, embed, run, check, explain or doctor; see `weft --help`");
   flags.command = app.get_subcommands().front()->get_name();
   if (train) parse_in_layers(app, train, flags, own);
   if (!flags.elastic) refuse_group(launch, elastic_group, "--elastic");

@@ -4,6 +4,7 @@
 #include <weft/training/run.h>
 
 #include "dist/launch.h"
+#include "inspect/explain.h"
 
 namespace weft::tools {
 
@@ -15,6 +16,7 @@ struct Flags {
   training::EvaluationOptions evaluation;
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
+  inspect::Question question;
   dist::Launch launch;
   bool elastic = false;
   bool names_data = false;  ///< whether `weft train` was given --data

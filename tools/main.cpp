@@ -71,6 +71,14 @@ int evaluate(const Flags& flags, const std::vector<std::string>& words) {
   return 0;
 }
 
+int explain(const Flags& flags, const std::vector<std::string>& words) {
+  if (flags.ranks > 1 && !is_a_rank()) {
+    inspect::check_question(flags.question, flags.ranks);  // so that its error comes once
+    return as_ranks(words, flags.ranks, 1);
+  }
+  return inspect::explain(flags.question, join_ranks(flags)) ? 0 : 1;
+}
+
 int embed(Flags flags) {
   flags.embed.device = device_from(flags);
   training::write_embeddings(flags.embed);
@@ -147,6 +155,7 @@ int run_command(const std::vector<std::string>& words) {
   if (flags.command == "eval") return evaluate(flags, words);
   if (flags.command == "embed") return embed(flags);
   if (flags.command == "check") return check(flags, words);
+  if (flags.command == "explain") return explain(flags, words);
   return flags.command == "doctor" ? tools::doctor() : 0;
 }
 

@@ -49,7 +49,6 @@ light_sources += files(
   'run_log.cpp',
   'scores.cpp',
   'setup.cpp',
-  'spelling.cpp',
   'stages.cpp',
   'summary.cpp',
   'trainer.cpp',

@@ -10,12 +10,12 @@
 
 #include "autograd/seed_scope.h"
 #include "datasets/cutting.h"
+#include "io/spelling.h"
 #include "io/text.h"
 #include "tensor/bfloat16.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"
 #include "training/registry.h"
-#include "training/spelling.h"
 
 namespace weft::training {
 namespace {
@@ -101,7 +101,7 @@ void refuse_unknown_options(const Plan& plan) {
     if (plan.options().contains(name)) continue;
     fail<InputError>("--set {} is unknown to '{}' with '{}' and {}; {}", name,
                      plan.settings().method, plan.settings().model, plan.settings().optimizer,
-                     suggestion(name, known));
+                     io::suggestion(name, known));
   }
 }
 

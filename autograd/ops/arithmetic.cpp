@@ -29,7 +29,7 @@ Operand number(const char* op, double value, const Operand& x) {
   return {constant(Array::number(value, x.dtype())), x.where()};
 }
 
-// da = g, db = g
+// Rule of add: da = g, db = g
 Tensor operator+(const Operand& a, const Operand& b) {
   return binary("add", formulas::Add{}, a, b, Save::nothing, [](const Pullback& p) {
     return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
@@ -37,7 +37,7 @@ Tensor operator+(const Operand& a, const Operand& b) {
   });
 }
 
-// da = g, db = -g
+// Rule of subtract: da = g, db = -g
 Tensor operator-(const Operand& a, const Operand& b) {
   return binary("subtract", formulas::Subtract{}, a, b, Save::nothing, [](const Pullback& p) {
     return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
@@ -45,7 +45,7 @@ Tensor operator-(const Operand& a, const Operand& b) {
   });
 }
 
-// da = g·b, db = g·a
+// Rule of multiply: da = g·b, db = g·a
 Tensor operator*(const Operand& a, const Operand& b) {
   return binary("multiply", formulas::Multiply{}, a, b, Save::factors, [](const Pullback& p) {
     return p.each([&] { return sum_to(p.gradient() * p.input(1), p.shape(0)); },
@@ -53,7 +53,7 @@ Tensor operator*(const Operand& a, const Operand& b) {
   });
 }
 
-// da = g/b, db = -(g/b)·(a/b)
+// Rule of divide: da = g/b, db = -(g/b)·(a/b)
 Tensor operator/(const Operand& a, const Operand& b) {
   const Save save = b.is_tracked() ? Save::inputs : Save::factors;
   return binary("divide", formulas::Divide{}, a, b, save, [](const Pullback& p) {
@@ -63,13 +63,13 @@ Tensor operator/(const Operand& a, const Operand& b) {
   });
 }
 
-// dx = -g
+// Rule of negate: dx = -g
 Tensor operator-(const Operand& x) {
   return record("negate", x.where(), map("negate", formulas::Negate{}, array_of(x)), {x},
                 Save::nothing, [](const Pullback& p) { return Contributions{-p.gradient()}; });
 }
 
-// the larger gets g
+// Rule of maximum: the larger gets g
 Tensor maximum(const Operand& a, const Operand& b) {
   return binary("maximum", formulas::Maximum{}, a, b, Save::inputs, [](const Pullback& p) {
     return p.each([&] { return share_of_extreme(p, 0, p.input(0) < p.input(1)); },
@@ -77,7 +77,7 @@ Tensor maximum(const Operand& a, const Operand& b) {
   });
 }
 
-// the smaller gets g
+// Rule of minimum: the smaller gets g
 Tensor minimum(const Operand& a, const Operand& b) {
   return binary("minimum", formulas::Minimum{}, a, b, Save::inputs, [](const Pullback& p) {
     return p.each([&] { return share_of_extreme(p, 0, p.input(0) > p.input(1)); },
@@ -85,8 +85,8 @@ Tensor minimum(const Operand& a, const Operand& b) {
   });
 }
 
-// da = g·b·a^(b-1), db = g·a^b·log(a). Where those are 0 times infinity, a base of 1 stands in and
-// gives 0.
+// Rule of pow: da = g·b·a^(b-1), db = g·a^b·log(a)
+// Where those are 0 times infinity, a base of 1 stands in and gives 0.
 Tensor pow(const Operand& base, const Operand& exponent) {
   return binary("pow", formulas::Power{}, base, exponent, Save::inputs, [](const Pullback& p) {
     const Tensor a = p.input(0);
@@ -104,7 +104,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   });
 }
 
-// dx = g·n·x^(n-1)
+// Rule of pow: dx = g·n·x^(n-1)
 Tensor pow(const Operand& base, double exponent) {
   check_floating("pow", array_of(base));
   const Array power =
@@ -119,7 +119,7 @@ Tensor pow(double base, const Operand& exponent) {
   return pow({full({}, base, like(exponent)), exponent.where()}, exponent);
 }
 
-// every term gets g
+// Rule of add_all: every term gets g
 Tensor add_all(const std::vector<Tensor>& terms, Source where) {
   if (terms.empty()) fail("add_all: needs at least one tensor");
   if (must_raise(terms)) return add_all(raised(terms, where), where);

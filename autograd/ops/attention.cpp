@@ -87,6 +87,7 @@ Tensor attention(const Operand& q, const Tensor& k, const Tensor& v,
       const NoGrad no_grad;
       return array_of(of_block(inputs));
     }();
+    // Rule of attention: softmax(a·bᵀ)·c is computed again from simple ops, whose rules take over
     parts.push_back(record("attention", q.where(), value, inputs, Save::inputs,
                            [of_block](const Pullback& p) { return p.through(of_block); }));
   }

@@ -30,7 +30,8 @@ Array compute(Part unknown, const Shape& shape, const Parts& parts, ConvolutionO
 }
 
 // Solves for the part that `parts` leaves undefined.
-// The gradient of a known part = solve for it, with g in the place of the unknown one
+// Rule of conv2d: da = g spread back through the filters b, db = the images a correlated with g
+// That is, a known part gets the same relation solved for it, with g in the place of the unknown.
 Tensor solve(Part unknown, const Shape& shape, const Parts& parts, ConvolutionOptions options,
              Source where) {
   return record("conv2d", where, compute(unknown, shape, parts, options), parts, Save::factors,

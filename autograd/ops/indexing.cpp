@@ -8,14 +8,15 @@ namespace {
 
 Tensor take(const char* op, const Operand& x, int dim, const Array& index);
 
-// dx = g at the indices
+// Rule of scatter_add: dx = g at the indices
 Tensor put(const char* op, const Operand& x, int dim, const Array& index, std::int64_t size) {
   return record(
       "scatter_add", x.where(), scatter_add(op, array_of(x), dim, index, size), {x}, Save::nothing,
       [=](const Pullback& p) { return Contributions{take(op, p.gradient(), dim, index)}; });
 }
 
-// dx = g added into zeros at the indices
+// Rule of gather, index_select, sort, topk, Embedding: dx = g added into zeros at the indices
+// Rule of max_pool2d, adaptive_max_pool2d, cross_entropy: dx = g where x was picked, else 0
 Tensor take(const char* op, const Operand& x, int dim, const Array& index) {
   return record(op, x.where(), gather(op, array_of(x), dim, index), {x}, Save::nothing,
                 [=](const Pullback& p) {

@@ -30,7 +30,7 @@ Tensor combine(const char* op, const formulas::Binary& formula, const Tensor& a,
   return constant(array_of(compare(op, formula, a, b)).retyped(DType::boolean));
 }
 
-// da = g where the mask is true, db = g where it is false
+// Rule of where, masked_fill, tril, triu: da = g where the mask is true, db = g where it is false
 Tensor choose(const char* op, const Operand& mask, const Tensor& a, const Tensor& b) {
   if (must_raise(a, b)) return choose(op, mask, raised(a), raised(b));
   return record(op, mask.where(), choose(op, array_of(mask), array_of(a), array_of(b)), {a, b},

@@ -15,7 +15,8 @@ bool is_by_columns(const Tensor& x) {
   return array_of(x).strides()[-1] > array_of(x).strides()[-2];
 }
 
-// da = g·bᵀ, db = aᵀ·g, each summed over the batches that it was broadcast to; dbias = Σ g
+// Rule of matmul: da = g·bᵀ, db = aᵀ·g
+// Each is summed over the batches that it was broadcast to, and a bias gets Σ g.
 Tensor matmul_of_matrices(const Operand& a, const Operand& b, const Tensor& bias = {}) {
   const Array out =
       matrix_product(array_of(a), array_of(b), bias.defined() ? array_of(bias) : Array());

@@ -10,7 +10,8 @@ Tensor plain_standardize(const Tensor& rows, formulas::RowNorm norm) {
   return centred * rsqrt(mean(square(centred), 1, {.keepdims = true}) + norm.eps);
 }
 
-// With r = 1/√(variance + eps) and x̂ = (x - mean)·r:  dx = r·(g - E[g] - x̂·E[g·x̂])
+// Rule of layer_norm, group_norm: dx = (g - E[g] - y·E[g·y])/√(variance + eps)
+// Rule of rms_norm: dx = (g - y·E[g·y])/√(E[x²] + eps)
 Tensor standardize(const char* op, const Operand& rows, formulas::RowNorm norm) {
   const Array x = array_of(rows).contiguous();
   const Array y = Array::empty(x.shape(), x.dtype(), x.device());

@@ -4,7 +4,7 @@
 namespace weft {
 namespace {
 
-// dx = the running sum of g, from the other end
+// Rule of cumsum: dx = the running sum of g, from the other end
 Tensor running(const Operand& x, int dim, bool backwards) {
   const Array wide = array_of(x).to(is_floating(x.dtype()) ? x.dtype() : DType::i64);
   return record(

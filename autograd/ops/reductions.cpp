@@ -26,7 +26,7 @@ double count_of(const char* op, const Tensor& x, const Dims& dims) {
 /// True where `x` is the `extreme` that it was reduced to.
 Tensor attains(const Tensor& x, const Tensor& extreme) { return equal(x, extreme) | is_nan(x); }
 
-// dx = g, shared evenly among the places that attain the extreme
+// Rule of max, min: dx = g, shared evenly among the places that attain the extreme
 Tensor extreme(const char* op, const formulas::Reduction& formula, const Operand& x,
                const Dims& dims, bool keepdims) {
   if (count_of(op, x, dims) == 0)
@@ -68,7 +68,7 @@ Tensor root(const Operand& x, double p) {
 
 }  // namespace
 
-// dx = g, repeated along the summed dimensions
+// Rule of sum: dx = g, repeated along the summed dimensions
 Tensor sum(const Operand& x, const Dims& dims, ReduceOptions options) {
   const Operand wide = raised(x);
   const DType dtype = is_floating(wide.dtype()) ? wide.dtype() : DType::i64;
@@ -174,7 +174,7 @@ Tensor stddev(const Operand& x) { return stddev(x, row_major(x.ndim())); }
 Tensor norm(const Operand& x) { return norm(x, row_major(x.ndim())); }
 Tensor logsumexp(const Operand& x) { return logsumexp(x, row_major(x.ndim())); }
 
-// dx = y·(g - Σ g·y), where y is the output
+// Rule of softmax: dx = y·(g - Σ g·y), where y is the output
 Tensor softmax(const Operand& x, std::int64_t dim) {
   const Operand wide = raised(x);
   check_floating("softmax", array_of(wide));
@@ -186,7 +186,7 @@ Tensor softmax(const Operand& x, std::int64_t dim) {
   });
 }
 
-// dx = g - exp(y) · Σ g
+// Rule of log_softmax: dx = g - exp(y) · Σ g
 Tensor log_softmax(const Operand& x, std::int64_t dim) {
   const Operand wide = raised(x);
   check_floating("log_softmax", array_of(wide));

@@ -51,7 +51,8 @@ class Taps {
   std::vector<double> weights_;
 };
 
-// y = T·x along `dim`, dx = Tᵀ·g
+// Along `dim`.
+// Rule of avg_pool2d, adaptive_avg_pool2d, resize: y = T·x, dx = Tᵀ·g
 Tensor weighted(const char* op, const Operand& x, int dim, const Taps& taps) {
   return record(op, x.where(), window_sums(taps.on(x.device()), array_of(x), dim), {x},
                 Save::nothing, [=](const Pullback& p) {

@@ -1,5 +1,6 @@
 // What the files of ops share. In each of them a forward stands beside its rule, and the line above
-// gives the rule as mathematics, with g for the gradient at the output.
+// gives the rule as mathematics: y is the output and g the gradient there, and the inputs are x, or
+// a, b and c. The build collects the lines that start with "Rule of", for inspect/ to show.
 #pragma once
 
 #include <weft/autograd/ops.h>

@@ -15,7 +15,7 @@ std::int64_t stand_in(Padding mode, std::int64_t at, std::int64_t size) {
   return phase < size ? phase : period - phase;
 }
 
-// dx = g, reversed too
+// Rule of flip: dx = g, reversed too
 Tensor reverse(const Operand& x, int dim) {
   const std::int64_t size = x.shape()[dim];
   const Tensor places = static_cast<double>(size - 1) - arange(size, x.device());

@@ -20,7 +20,8 @@ Shape completed(Shape shape, const Shape& from) {
   return shape;
 }
 
-// Places x among zeros, `begin` places into `dim`. dx = that slice of g
+// Places x among zeros, `begin` places into `dim`.
+// Rule of embed: dx = that slice of g
 Tensor embed(const Operand& x, int dim, std::int64_t begin, const Shape& shape) {
   const std::int64_t end = begin + x.shape()[dim];
   const Array out = Array::full(shape, 0, x.dtype(), x.device());
@@ -30,7 +31,8 @@ Tensor embed(const Operand& x, int dim, std::int64_t begin, const Shape& shape) 
   });
 }
 
-// Places x on a diagonal among zeros. dx = that diagonal of g
+// Places x on a diagonal among zeros.
+// Rule of diag_embed: dx = that diagonal of g
 Tensor embed_diagonal(const Operand& x, std::int64_t offset, const Shape& shape) {
   const Array out = Array::full(shape, 0, x.dtype(), x.device());
   copy_into(array_of(x), out.diagonal(offset));
@@ -41,7 +43,7 @@ Tensor embed_diagonal(const Operand& x, std::int64_t offset, const Shape& shape)
 
 }  // namespace
 
-// dx = g, in the shape of x
+// Rule of reshape: dx = g, in the shape of x
 Tensor reshape(const Operand& x, const Shape& shape) {
   return record("reshape", x.where(), array_of(x).reshape(completed(shape, x.shape())), {x},
                 Save::nothing,
@@ -57,7 +59,7 @@ Tensor flatten(const Operand& x, std::int64_t first) {
   return reshape(x, shape);
 }
 
-// dx = g, permuted back
+// Rule of permute: dx = g, permuted back
 Tensor permute(const Operand& x, const Dims& order) {
   Dims checked;
   for (const std::int64_t dim : order) checked.push_back(checked_dim("permute", dim, x.shape()));
@@ -78,13 +80,13 @@ Tensor transpose(const Operand& x, std::int64_t first, std::int64_t second) {
   return permute(x, order);
 }
 
-// dx = g, summed over the copies
+// Rule of broadcast_to: dx = g, summed over the copies
 Tensor broadcast_to(const Operand& x, const Shape& shape) {
   return record("broadcast_to", x.where(), array_of(x).broadcast_to(shape), {x}, Save::nothing,
                 [](const Pullback& p) { return Contributions{sum_to(p.gradient(), p.shape(0))}; });
 }
 
-// dx = g, with zeros around it
+// Rule of slice: dx = g, with zeros around it
 Tensor slice(const Operand& x, std::int64_t dim, std::int64_t begin, std::int64_t end) {
   const int axis = checked_dim("slice", dim, x.shape());
   const std::int64_t size = x.shape()[axis];
@@ -99,7 +101,7 @@ Tensor slice(const Operand& x, std::int64_t dim, std::int64_t begin, std::int64_
                 });
 }
 
-// dx = g on that diagonal, with zeros around it
+// Rule of diagonal: dx = g on that diagonal, with zeros around it
 Tensor diagonal(const Operand& x, std::int64_t offset) {
   if (x.ndim() < 2) fail("diagonal: needs at least two dimensions, got shape {}", x.shape());
   return record("diagonal", x.where(), array_of(x).diagonal(offset), {x}, Save::nothing,
@@ -114,7 +116,7 @@ Tensor diag_embed(const Operand& x) {
   return embed_diagonal(x, 0, shape);
 }
 
-// each part gets its slice of g
+// Rule of cat: each part gets its slice of g
 Tensor cat(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   if (parts.empty()) fail("cat: needs at least one tensor");
   if (must_raise(parts)) return cat(raised(parts, where), dim, where);
@@ -147,7 +149,8 @@ Tensor cat(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   });
 }
 
-// dx = g, in the dtype of x. A conversion to an integer has no rule.
+// Rule of to: dx = g, in the dtype and on the device of x
+// A conversion to an integer has no rule.
 Tensor Tensor::to(DType dtype, Source where) const {
   const Rule rule = [from = this->dtype()](const Pullback& p) {
     return Contributions{p.gradient().to(from)};
@@ -157,7 +160,6 @@ Tensor Tensor::to(DType dtype, Source where) const {
                 is_floating(dtype) ? rule : nullptr);
 }
 
-// dx = g, on the device of x
 Tensor Tensor::to(Device device, Source where) const {
   return record(
       "to", where, array_of(*this).to(device), {*this}, Save::nothing,

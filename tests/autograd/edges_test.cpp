@@ -125,13 +125,13 @@ TEST_CASE("attention over many blocks is its plain twin, to the second order") {
 
 TEST_CASE("attention's memory is linear in the sequence" * cpu_only()) {
   const Tensor x = variable(randn({4'096, 4}));
+  reset_peak_memory();
   const MemoryUse before = memory_use();
   const Tensor loss = sum(attention(x, x, x));
   constexpr std::int64_t all_scores = 4L * 4'096 * 4'096;
   CHECK(memory_use().in_use - before.in_use < all_scores / 100);
   backward(loss);
-  CHECK(memory_use().peak <= std::max(before.peak, before.in_use + all_scores / 2));
-  CHECK(before.peak < all_scores / 2);  // or the last check would say nothing
+  CHECK(memory_use().peak <= before.in_use + all_scores / 2);
 }
 
 TEST_CASE("a query that sees no key gets zeros, and passes on no NaN") {

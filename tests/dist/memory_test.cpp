@@ -18,10 +18,9 @@ nn::Sequential blocks(int count, bool with_barriers = true) {
   return model;
 }
 
-/// The most that tensors take during `work`, beyond what they took before. The allocator's peak
-/// never falls, so ballast first brings the present use up to it.
+/// The most that tensors take during `work`, beyond what they took before.
 std::int64_t peak_of(const std::function<void()>& work) {
-  const Tensor ballast = zeros({memory_use().peak - memory_use().in_use}, {.dtype = DType::u8});
+  reset_peak_memory();
   const std::int64_t before = memory_use().in_use;
   work();
   return memory_use().peak - before;

@@ -1,4 +1,4 @@
-#include "training/spelling.h"
+#include "io/spelling.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-namespace weft::training {
+namespace weft::io {
 namespace {
 
 /// Levenshtein's.
@@ -34,4 +34,4 @@ std::string suggestion(const std::string& word, const std::vector<std::string>& 
   return fmt::format("use {}", fmt::join(known, ", "));
 }
 
-}  // namespace weft::training
+}  // namespace weft::io

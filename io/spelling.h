@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-namespace weft::training {
+namespace weft::io {
 
 /// For a `word` that is not among the `known` ones: "did you mean 'epochs'?", or "use a, b, c".
 std::string suggestion(const std::string& word, const std::vector<std::string>& known);
 
-}  // namespace weft::training
+}  // namespace weft::io

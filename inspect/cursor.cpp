@@ -1,0 +1,57 @@
+#include "inspect/cursor.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "io/text.h"
+#include "tensor/fail.h"
+
+namespace weft::inspect {
+namespace {
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+bool is_space(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; }
+
+}  // namespace
+
+void fail_at(const std::string& text, std::size_t place, const std::string& cause) {
+  std::string line = text;
+  std::ranges::replace_if(line, is_space, ' ');
+  // Whatever comes before a mistake has been understood, so it is ASCII.
+  weft::fail<InputError>("{}\n  {}\n  {:{}}^", cause, io::printable(line), "", place);
+}
+
+std::size_t Cursor::place() {
+  while (next_ < text_.size() && is_space(text_[next_])) ++next_;
+  return next_;
+}
+
+bool Cursor::take(std::string_view sign) {
+  if (text_.compare(place(), sign.size(), sign) != 0) return false;
+  next_ += sign.size();
+  return true;
+}
+
+std::optional<double> Cursor::take_number() {
+  const char* first = text_.data() + place();
+  if (!is_digit(*first) && (*first != '.' || !is_digit(first[1]))) return std::nullopt;
+  double number = 0;
+  const auto [end, error] = std::from_chars(first, text_.data() + text_.size(), number);
+  if (error != std::errc()) fail(next_, "this number is beyond the range of f64");
+  next_ += end - first;
+  return number;
+}
+
+std::optional<std::string> Cursor::take_name() {
+  const std::size_t first = place();
+  if (!is_letter(text_[first])) return std::nullopt;
+  while (is_letter(text_[next_]) || is_digit(text_[next_])) ++next_;
+  return text_.substr(first, next_ - first);
+}
+
+void Cursor::expected(const std::string& what) {
+  fail(place(), fmt::format("expected {}{}", what, is_at_end() ? ", but the text ends" : ""));
+}
+
+}  // namespace weft::inspect
