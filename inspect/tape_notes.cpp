@@ -23,16 +23,11 @@ std::string constant_text(const Array& x) {
 
 /// From the comments "Rule of OP: ..." above the ops. It calls a sole input x, and several a, b, c.
 std::string rule_of(const Record& record) {
-  static const std::multimap<std::string_view, std::string_view> rules{
+  static const std::map<std::string_view, std::string_view> rules{
 #include "inspect/rules.h"
   };
-  std::string_view best;
-  const char* op = record.collective != nullptr ? record.collective : record.op;
-  for (auto [rule, end] = rules.equal_range(op); rule != end; ++rule) {
-    const bool is_unary = rule->second.find("dx") != std::string_view::npos;
-    if (best.empty() || is_unary == (record.edges.size() == 1)) best = rule->second;
-  }
-  return std::string(best);
+  const auto found = rules.find(record.collective != nullptr ? record.collective : record.op);
+  return found == rules.end() ? "" : std::string(found->second);
 }
 
 const char* note_on(const Record& record) {

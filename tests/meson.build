@@ -32,6 +32,7 @@ suites = {
   'optim': ['layerwise', 'optim', 'state'],
   'rounds': ['rounds'],
   'io': ['checkpoint', 'foreign', 'safetensors'],
+  'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'dataset', 'loader'],
   'files': ['collection', 'images'],
   'fuzz': ['parsers'],
@@ -69,7 +70,7 @@ foreach name, stems : suites
   programs += {name: program}
   if name != 'cuda'
     test(name, program, env: on_cpu, suite: name in kernel_suites ? 'kernels' : 'others',
-         depends: [kernels, weft_command, examples, victim], timeout: 900)
+         depends: [kernels, weft_command, examples, lessons, victim], timeout: 900)
   endif
   foreach label, settings : name in kernel_suites ? other_kernels : {}
     test(name + '-' + label, program, env: on_cpu + settings, suite: 'other-kernels',

@@ -104,12 +104,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   });
 }
 
-// Rule of pow: dx = g·n·x^(n-1)
 Tensor pow(const Operand& base, double exponent) {
   check_floating("pow", array_of(base));
-  const Array power =
-      map("pow", formulas::Power{}, array_of(base), Array::number(exponent, base.dtype()));
-  return record("pow", base.where(), power, {base}, Save::inputs, [exponent](const Pullback& p) {
+  const Operand n = number("pow", exponent, base);
+  return binary("pow", formulas::Power{}, base, n, Save::inputs, [exponent](const Pullback& p) {
     if (exponent == 0) return Contributions{zeros_like(p.gradient())};
     return Contributions{p.gradient() * (exponent * pow(p.input(0), exponent - 1))};
   });

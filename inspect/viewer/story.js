@@ -37,7 +37,7 @@ function some(shares, drawOne) {
 /** What the rule's letters stand for. */
 function legend(lane, node) {
   const inputs = givenInputs(node);
-  return inputs.slice(0, 3).map((input, i) => {
+  return "In the rule, " + inputs.slice(0, 3).map((input, i) => {
     const value = input.node < 0 ? input.constant
       : [label(lane, input.node), lane.nodes[input.node].value].filter(Boolean).join(" = ");
     return `${inputs.length === 1 ? "x" : "abc"[i]} is ${value}; `;

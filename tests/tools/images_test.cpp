@@ -1,6 +1,6 @@
 // `weft train` and `weft embed` on a user's own pictures.
 #include "tests/support/pictures.h"
-#include "tests/tools/workspace.h"
+#include "tests/tools/browser.h"
 
 namespace weft::test {
 namespace {
@@ -164,12 +164,9 @@ TEST_CASE("in Chromium, offline, the report shows its pictures and charts, and n
   here.succeeds(
       "weft train --data pets --size 16 --batch 4 --steps 12 --knn-every 6 --out run && mv "
       "run/report.html .");
-  write_file(here / "look.html",
-             R"js(<iframe src="report.html" width="1200"></iframe><pre></pre><script>
-    onload = () => {
-      const page = frames[0].document, all = (query) => [...page.querySelectorAll(query)];
+  const Json seen = seen_in(here, "report.html", R"js(
       const line = page.querySelector("#curves polyline");
-      document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify({
+      return {
         sections: all("section").map((section) => section.id).join(" "),
         pictures: all("img").length,
         broken: all("img").filter((image) => !image.naturalWidth || !image.src.startsWith("data:")).length,
@@ -179,19 +176,7 @@ TEST_CASE("in Chromium, offline, the report shows its pictures and charts, and n
         knn: page.querySelector(".trained .number").textContent,
         losses: line.points.length, width: line.getBoundingClientRect().width,
         charts: all(".chart").length, dots: all("#map circle").length,
-        overflows: page.documentElement.scrollWidth > 1200}));
-    }</script>)js");
-  const std::string dom = here.succeeds(
-                                  "HOME=$PWD chromium --headless --no-sandbox --disable-gpu "
-                                  "--disable-background-networking --no-proxy-server "
-                                  "--host-resolver-rules='MAP * ~NOTFOUND' "
-                                  "--allow-file-access-from-files --dump-dom look.html")
-                              .out;
-  std::string text;
-  for (std::size_t i = dom.find("<pre>") + 5; dom.at(i) != '<'; i += dom[i] == '%' ? 3 : 1)
-    text +=
-        dom[i] == '%' ? static_cast<char>(std::stoi(dom.substr(i + 1, 2), nullptr, 16)) : dom[i];
-  const Json seen = Json::parse(text);
+        overflows: page.documentElement.scrollWidth > 1200};)js");
   CHECK(seen["sections"] == "scores curves neighbours map views spectrum time unreadable settings");
   CHECK(seen["pictures"] > 80);
   CHECK(seen["broken"] == 0);

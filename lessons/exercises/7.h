@@ -1,0 +1,16 @@
+// Exercise 7. Build, and check it with: weft run -n 2 ./check 7
+#pragma once
+
+#include "lesson.h"
+
+/// Takes this rank's gradients of two variables. Returns their means over the ranks, scaled down if
+/// need be so that the norm of both together is at most `limit`.
+inline std::vector<Tensor> reduced_and_clipped(const Tensor& first, const Tensor& second,
+                                               double limit, const dist::Group& world) {
+  const auto averaged = [&](const Tensor& g) { return dist::all_reduce(g, world) / world.size(); };
+  const auto factor = [&](const Tensor& a, const Tensor& b) {
+    return limit / std::max(limit, sqrt(sum(square(a)) + sum(square(b))).item<double>());
+  };
+  const double scale = factor(first, second);  // TO DO
+  return {averaged(first * scale), averaged(second * scale)};
+}

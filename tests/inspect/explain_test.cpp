@@ -1,0 +1,80 @@
+#include <random>
+
+#include "inspect/expression.h"
+#include "tests/tools/workspace.h"
+
+namespace weft::test {
+namespace {
+
+/// The table that sets the tape beside finite differences, with single spaces.
+std::string check_of(const std::string& arguments) {
+  return Workspace()
+      .succeeds("weft explain " + arguments + " >out && sed -n '/^The check/,$p' out | tr -s ' '")
+      .out;
+}
+
+}  // namespace
+
+TEST_CASE("weft explain gives the derivatives of calculus") {
+  const std::string second = check_of("'x*x*x + x*y' x=2 y=3 --order 2");
+  for (const char* row : {" x 15 15\n", " y 2 2\n", " x, then x 12 12\n", " x, then y 1 1\n",
+                          " y, then y 0 0\n", "They agree."})
+    CHECK(second == has(row));
+  const std::string product = check_of("'A @ v' A=[[1,2],[3,4]] v=[5,6]");
+  CHECK(product == has(" A [[5, 6], [5, 6]] "));
+  CHECK(product == has(" v [4, 6] "));
+  CHECK(check_of("'-x^2^3' x=1") == has(" x -8 "));
+}
+
+TEST_CASE("weft explain takes gradients across ranks") {
+  const std::string reduced = check_of("'(all_reduce(w*x)/2)^2' w=1 x=1,3 --ranks 2 --order 2");
+  CHECK(reduced == has(" w 8 8\n"));
+  CHECK(reduced == has(" w, then w 8 8\n"));
+  const std::string gathered = check_of("'all_gather(x)^2' x=[1],[2,3] --ranks 2");
+  CHECK(gathered == has(" x on rank 1 [8, 12] "));
+}
+
+TEST_CASE("weft explain says where differences disagree") {
+  const Outcome outcome = shell(TemporaryFolder(), "weft explain 'relu(x)' x=0");
+  CHECK(outcome.status == 1);
+  CHECK(outcome.out == has("they differ"));
+}
+
+TEST_CASE("a typing mistake gives status 2, and a caret under its place") {
+  const TemporaryFolder here;
+  const std::vector<std::tuple<std::string, std::string, std::string, int>> mistakes{
+      {"x * * x", "x=1", "x * * x", 4},       {"x + z", "x=1", "x + z", 4},
+      {"1 + tan(x)", "x=1", "1 + tan(x)", 4}, {"x)", "x=1", "x)", 1},
+      {"x", "x=[1,o]", "x=[1,o]", 5},         {"x + y", "x=[1,2] y=[1,2,3]", "x + y", 2},
+      {"x ? 1", "x=1 --ranks 2", "x ? 1", 2}};
+  for (const auto& [expression, arguments, quoted, place] : mistakes) {
+    std::string command = "weft explain '" + expression;
+    const Outcome outcome = shell(here, command.append("' ").append(arguments));
+    INFO(outcome.errors);
+    CHECK(outcome.status == 2);
+    CHECK(outcome.errors.ends_with("\n  " + quoted + "\n  " + std::string(place, ' ') + "^\n"));
+  }
+  CHECK(refusal(here, "weft explain") == has("give an expression"));
+  CHECK(refusal(here, "weft explain x x=1 --order 3") == has("--order"));
+}
+
+TEST_CASE("any text is an expression or an InputError") {
+  const std::vector<std::string> pieces{"x", "x", "2", ".5e", "+", "-",    "*",    "^", "@",   "(",
+                                        ")", ",", " ", "[",   "]", "sum(", "pow(", "=", "\xff"};
+  std::mt19937 random(1);
+  int evaluated = 0;
+  for (int draw = 0; draw < 20'000; ++draw) {
+    std::string text;
+    for (auto count = random() % 7; count > 0; --count) text += pieces[random() % pieces.size()];
+    try {
+      const inspect::Assignment x("x=" + (draw % 4 == 0 ? text : "[1,2]"), 1);
+      inspect::Expression(text).evaluate({{{"x", x.values.front()}}}, {});
+      ++evaluated;
+    } catch (const InputError& error) {
+      REQUIRE(std::string(error.what()).ends_with("^"));
+    }
+  }
+  CHECK(evaluated > 300);
+}
+
+}  // namespace weft::test
