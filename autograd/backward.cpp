@@ -172,8 +172,8 @@ class Pass {
   void replay(Node& node) {
     Record& record = *node.record;
     while (redeemed_ < node.loans) redeem_next_loan();
-    const Span span(record.op);
     if (record.recomputation) record.recomputation->run_again();
+    const Span span(record.op, Work::rule);
     if (observer_) observer_->rule_begins(record, node.gradient);
     std::vector<bool> wanted;
     wanted.reserve(record.edges.size());

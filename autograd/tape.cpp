@@ -6,6 +6,7 @@
 #include "autograd/loan.h"
 #include "autograd/observer.h"
 #include "autograd/recomputation.h"
+#include "autograd/trace.h"
 #include "autograd/variable.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
@@ -29,6 +30,7 @@ bool is_recorded(const Tensor& x) { return recording && x.is_tracked(); }
 
 Tensor record(const char* op, Source where, Array value, const std::vector<Tensor>& inputs,
               Save save, Rule rule) {
+  if (Trace::is_on()) Trace::op_ended(op, value.device());
   if (AnomalyCheck::is_on()) {
     where = line_in_program(where);
     check_result(op, where, value, inputs);

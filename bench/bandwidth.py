@@ -48,8 +48,8 @@ def main() -> None:
                 flush=True,
             )
     finally:
-        weft.process.kill()
-        peer.process.kill()
+        weft.close()
+        peer.close()
 
 
 if __name__ == "__main__":

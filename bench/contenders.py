@@ -5,9 +5,11 @@ meanwhile, so that their threads, which spin, take no core from it.
 """
 
 import argparse
+import contextlib
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -27,36 +29,66 @@ class FailedError(Exception):
     """A contender has ended, or taken too long."""
 
 
+def ranks_of(count: int) -> list[dict[str, str]]:
+    """The variables of so many ranks on loopback, with a core each."""
+    if count == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+    shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "OMP_NUM_THREADS": "1"}
+    return [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
+
+
 class Contender:
-    def __init__(self, name: str, command: list[str], settings: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, command: list[str], settings: dict[str, str], ranks: int = 1
+    ) -> None:
         self.name = name
         self.seconds: list[float] = []  # of one turn of the workload, in each round
         self.result = 0.0
-        self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | settings,
-        )
+        self.processes = [
+            subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env=os.environ | settings | rank,
+                process_group=0,  # so that a loader's workers stop with it
+            )
+            for rank in ranks_of(ranks)
+        ]
+
+    def send(self, number: signal.Signals) -> None:
+        for process in self.processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
 
     def run(self, workload: str, count: int, limit: float | None = None) -> float:
         """Returns the seconds that one of the turns took."""
-        assert self.process.stdin and self.process.stdout
-        self.process.send_signal(signal.SIGCONT)
-        print(workload, count, file=self.process.stdin, flush=True)
-        if not select.select([self.process.stdout], [], [], limit)[0]:
-            raise FailedError(f"{self.name} took more than {limit} s")
-        answer = self.process.stdout.readline().split()
-        if not answer:
-            raise FailedError(f"{self.name} ended with status {self.process.wait()}")
-        self.process.send_signal(signal.SIGSTOP)
+        self.send(signal.SIGCONT)
+        for process in self.processes:
+            print(workload, count, file=process.stdin, flush=True)
+        for process in reversed(self.processes):
+            assert process.stdout
+            if not select.select([process.stdout], [], [], limit)[0]:
+                raise FailedError(f"{self.name} took more than {limit} s")
+            answer = process.stdout.readline().split()
+            if not answer:
+                raise FailedError(f"{self.name} ended with status {process.wait()}")
+        self.send(signal.SIGSTOP)
         self.result = float(answer[1])
-        return float(answer[0]) / count
+        return float(answer[0]) / max(count, 1)
 
-    def peak_megabytes(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    def megabytes(self, field: str = "VmHWM") -> float:
+        """The first rank's resident memory: by default its peak, or with VmRSS that of now."""
+        status = Path(f"/proc/{self.processes[0].pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+    def close(self) -> None:
+        self.send(signal.SIGKILL)
+        for process in self.processes:
+            process.wait()
 
 
 def parse(parser: argparse.ArgumentParser, rounds: int, steps: int) -> argparse.Namespace:

@@ -64,8 +64,7 @@ def compare_loaders(folder: Path, rounds: int, epochs: int) -> None:
                 )
     finally:
         for contender in contenders:
-            subprocess.run(["pkill", "-KILL", "-P", str(contender.process.pid)], check=False)
-            contender.process.kill()
+            contender.close()
 
 
 def time_start(folder: Path, photos: list[Path], count: int) -> None:

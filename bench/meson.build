@@ -1,3 +1,5 @@
-foreach name : ['kernels', 'loader', 'step']
+foreach name : ['kernels', 'loader', 'workloads']
   executable(name, name + '.cpp', dependencies: weft_dep)
 endforeach
+executable('peak', 'peak.cpp', dependencies: [weft_dep, openmp], override_options: ['optimization=3'],
+           cpp_args: cpp.get_supported_arguments('-march=native', '-ffp-contract=fast'))

@@ -2,19 +2,18 @@
 
 It augments whole batches as tensors, stays channels-last, flattens in memory order and uses fused
 AdamW. On a GPU it also keeps the data there, lets cuDNN time its algorithms, takes TF32, and reads
-only the last loss of a block. It speaks the protocol of `bench/serve.h`.
+only the last loss of a block.
 """
 
-import argparse
 import gzip
 import math
 import os
-import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
+from peer_ranks import Gathered, replicated
+from peer_workload import Setting, Tensors, Workload, with_gradients
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -112,29 +111,37 @@ def captured(take_step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor
     return replay
 
 
-def losses(mode: str, device: str) -> Iterator[Tensor]:
-    """Trains for ever, and yields each step's loss."""
+def training_images() -> Tensor:
     pixels = bytearray(gzip.decompress(IMAGES.read_bytes())[16:])
-    images = torch.frombuffer(pixels, dtype=torch.uint8).view(-1, 1, SIDE, SIDE).to(device)
-    model = make_model().to(device)
+    return torch.frombuffer(pixels, dtype=torch.uint8).view(-1, 1, SIDE, SIDE)
+
+
+def make_optimizer(model: nn.Module, device: str, captures: bool) -> torch.optim.Optimizer:
     parameters = list(model.parameters())
     groups = [
         {"params": [p for p in parameters if p.dim() > 1], "weight_decay": 0.2},
         {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0},
     ]
-    captures = mode == "captured"
-    rate = torch.zeros((), device=device) if captures else 0.0  # a graph reads it from the device
-    optimizer = torch.optim.AdamW(groups, lr=rate, fused=True, capturable=captures)
+    rate = torch.zeros((), device=device) if captures else 3e-4  # a graph reads it from the device
+    return torch.optim.AdamW(groups, lr=rate, fused=True, capturable=captures)
 
-    def objective(views: Tensor) -> Tensor:
-        return barlow_twins(*model(views).chunk(2))
+
+def losses(
+    objective: Callable[[Tensor], Tensor], model: nn.Module, setting: Setting
+) -> Iterator[Tensor]:
+    """Trains for ever, and yields each step's loss."""
+    device = setting.device
+    images = training_images().to(device)
+    captures, compiles = setting.mode == "captured", setting.mode == "compiled"
+    optimizer = make_optimizer(model, device, captures)
 
     # On a GPU the augmentation is compiled too, so that it joins the model's CUDA graph.
-    compiles = mode == "compiled"
     forward = torch.compile(objective) if compiles and device == "cpu" else objective
 
     def loss_of(rows: Tensor) -> Tensor:
-        return forward(augment(images[rows.repeat(2)]))
+        views = augment(images[rows.repeat(2)])
+        with setting.precision():
+            return forward(views)
 
     whole = (
         torch.compile(loss_of, mode="reduce-overhead") if compiles and device != "cpu" else loss_of
@@ -155,24 +162,33 @@ def losses(mode: str, device: str) -> Iterator[Tensor]:
             lr = 6e-3 * ((step + 1) / warmup if step < warmup else cosine)
             for group in optimizer.param_groups:
                 group["lr"] = group["lr"].fill_(lr) if captures else lr
-            yield run(rows)
+            yield run(rows.chunk(setting.ranks)[setting.rank])
             step += 1
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mode", choices=["eager", "compiled", "captured"], default="eager")
-    parser.add_argument("--device", default="cpu")
-    arguments = parser.parse_args()
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cuda.matmul.allow_tf32 = True  # for convolutions that is the default
-    training = losses(arguments.mode, arguments.device)
-    for line in sys.stdin:
-        start = time.perf_counter()
-        loss = [next(training) for _ in range(int(line.split()[1]))][-1].item()
-        print(time.perf_counter() - start, loss, flush=True)
+def comparison(
+    model: nn.Module, objective: Callable[[Tensor], Tensor], setting: Setting
+) -> Callable[[Tensors], Tensors]:
+    """weft flattens an activation channel by channel, so one matrix has its columns reordered."""
+
+    def check(given: Tensors) -> Tensors:
+        for name in ("10.weight", "expected.10.weight"):
+            given[name] = given[name].view(256, 128, 16).transpose(1, 2).flatten(1)
+        views = given["views"].chunk(setting.ranks, 1)[setting.rank].flatten(0, 1)
+        return with_gradients(dict(model.named_parameters()), given, lambda: objective(views))
+
+    return check
 
 
-if __name__ == "__main__":
-    main()
+def quick_start(setting: Setting) -> Workload:
+    model = make_model().to(setting.device)
+    network = replicated(model) if setting.ranks > 1 else model
+
+    def objective(views: Tensor) -> Tensor:
+        z = network(views).float()
+        if setting.ranks > 1:
+            z = Gathered.apply(z.unflatten(0, (2, -1))).flatten(0, 1)
+        return barlow_twins(*z.chunk(2))
+
+    training = losses(objective, model, setting)
+    return Workload(lambda: next(training), comparison(model, objective, setting))

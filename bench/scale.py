@@ -1,6 +1,6 @@
 """A cost model of a training step across ranks. Run it to print the tables of docs/scale.md.
 
-Each plan returns the seconds of a step. `tools/test --long slow_link` checks them against real runs.
+Each plan returns the seconds of a step. `tools/test --long slow_link` checks them on real runs.
 """
 
 import math

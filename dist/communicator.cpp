@@ -73,7 +73,7 @@ Communicator::~Communicator() {
 void Communicator::run(const Call& call, const std::function<void()>& collective) {
   if (has_lost_peer_) throw PeerLost(failure_);
   if (!failure_.empty()) throw Error(failure_);
-  const Span span(call.what, Lane::communication);
+  const Span span(call.what, Work::phase, Lane::communication);
   deadline_ = Clock::now() + timeout_.load();
   try {
     collective();
@@ -95,7 +95,7 @@ void Communicator::wait_for_queue() {
 
 void Communicator::run_after_queue(const Call& call, const std::function<void()>& collective) {
   ++calls_;
-  const Span span("wait");
+  const Span span("wait", Work::wait);
   wait_for_queue();
   run(call, collective);
 }

@@ -63,10 +63,13 @@ void Coordinator::hear(Worker& worker, const Message& message) try {
 
 void Coordinator::drop_the_silent() {
   for (Worker& worker : workers_) {
-    // Nothing is gained by giving up on the only worker that there is.
-    const Clock::duration limit =
-        worker.stage == Stage::member && counted().size() + waiting().size() == 1 ? rules_.timeout
-                                                                                  : rules_.patience;
+    // Nothing is gained by giving up on the only worker that there is, or that has trained.
+    const auto could_go_on = [&](const Worker* other) {
+      return rules_.host_has_states || !has_progressed_ || other->party.entry()->rounds > 0;
+    };
+    const bool is_needed = worker.stage == Stage::member && counted().size() == 1 &&
+                           std::ranges::none_of(waiting(), could_go_on);
+    const Clock::duration limit = is_needed ? rules_.timeout : rules_.patience;
     if (!worker.party.is_open()) {
       drop(worker, finishers_.contains(worker.number) ? "" : "is gone");
     } else if (now_ - std::max(worker.party.last_heard(), awake_since_) > limit) {
@@ -168,6 +171,10 @@ void Coordinator::start(int alive) {
   if (states.empty()) {
     Worker& furthest = **std::ranges::max_element(
         all, {}, [](const Worker* worker) { return worker->party.entry()->rounds; });
+    if (has_progressed_)
+      host_.say(
+          fmt::format("all workers were lost, so the job goes on from round {}, where worker {} is",
+                      furthest.party.entry()->rounds, furthest.number));
     furthest.is_donor = true;
     admit(furthest, "", false);
   }

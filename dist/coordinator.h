@@ -108,6 +108,7 @@ class Coordinator {
   std::optional<std::string> terms_;
   Json order_;
   bool has_started_ = false;
+  bool has_progressed_ = false;  // by a round
   bool is_pausing_ = false;
   bool has_paused_ = false;
 

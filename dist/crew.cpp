@@ -100,7 +100,8 @@ void Crew::tend(Host& host, bool may_restart) {
     worker.ranks.clear();
     if (Clock::now() - worker.started > 10min) worker.restarts = 0;
     const int status = failure->si_code == CLD_EXITED ? failure->si_status : -1;
-    const bool restarts = may_restart && status != 2 && worker.restarts++ < job_.elastic.restarts;
+    const bool restarts = may_restart && status != 2 && status != status_of_failed_job &&
+                          worker.restarts++ < job_.elastic.restarts;
     host.say(fmt::format("{}worker {} {}{}", job_.elastic.join.empty() ? "" : "this machine's ",
                          number, ending(*failure), restarts ? "; starting it again" : ""));
     if (restarts) {

@@ -9,7 +9,8 @@ void Coordinator::hold_round(const Some& members, int alive) {
   const bool has_donor = std::ranges::any_of(members, is_sound);
 
   if (std::ssize(members) < rules_.min_workers) {
-    if (!has_donor || (has_paused_ && waiting().empty()))
+    if (!has_donor) return drop(*members.front(), "is not finite, and has nobody to be mended by");
+    if (has_paused_ && waiting().empty())
       return wait_for_more(static_cast<int>(members.size()), alive);
     is_pausing_ = !has_paused_;
     return decide("postpone", members, /*may_give=*/true);
@@ -30,6 +31,7 @@ void Coordinator::hold_round(const Some& members, int alive) {
 
   const bool is_last = members.front()->party.ballot()->is_last;
   failures_ = 0;
+  has_progressed_ = true;
   finishers_.clear();
   for (const Worker* member : members) {
     strikes_.erase(member->number);

@@ -2,6 +2,7 @@
 #include <weft/dist/timeline.h>
 
 #include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "dist/reducer.h"
@@ -30,32 +31,97 @@ Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock:
                {"tid", event.lane},
                {"ts", Microseconds(event.begin - start).count()}};
     if (counts) {
-      entry["args"] = {{"bytes", event.value}};
+      entry["args"] = {{"bytes", event.bytes}};
     } else {
       entry["dur"] = Microseconds(event.end - event.begin).count();
+      entry["args"] = {{"allocated", event.bytes}};
     }
     all.push_back(std::move(entry));
+    if (event.bytes_in_use == 0) continue;
+    all.push_back({{"ph", "C"},
+                   {"name", "memory"},
+                   {"pid", rank},
+                   {"tid", Lane::counter},
+                   {"ts", Microseconds(event.end - start).count()},
+                   {"args", {{"bytes", event.bytes_in_use}}}});
   }
   return all;
 }
 
+/// What the events of one name have taken, less what the events within them have.
+struct Cost {
+  std::string name;
+  std::int64_t calls = 0;
+  Clock::duration time = {};
+  std::int64_t allocated = 0;
+  std::int64_t most_in_use = 0;
+};
+
+std::vector<Cost> costs_of(const std::vector<Trace::Event>& events) {
+  std::map<std::string, Cost> by_name;
+  std::vector<const Trace::Event*> outermost;
+  for (const Trace::Event& event : events) {
+    if (event.lane != Lane::compute) continue;
+    const std::string name = event.name + (event.work == Work::rule    ? ", backward"
+                                           : event.work == Work::phase ? ", between ops"
+                                                                       : "");
+    Cost& cost = by_name.try_emplace(name, Cost{name}).first->second;
+    ++cost.calls;
+    cost.time += event.end - event.begin;
+    cost.allocated += event.bytes;
+    cost.most_in_use = std::max(cost.most_in_use, event.bytes_in_use);
+    for (; !outermost.empty() && outermost.back()->begin >= event.begin; outermost.pop_back()) {
+      cost.time -= outermost.back()->end - outermost.back()->begin;
+      cost.allocated -= outermost.back()->bytes;
+    }
+    outermost.push_back(&event);
+  }
+  std::vector<Cost> costs;
+  costs.reserve(by_name.size());
+  for (const auto& [name, cost] : by_name) costs.push_back(cost);
+  std::ranges::stable_sort(costs, std::greater(), &Cost::time);
+  return costs;
+}
+
 }  // namespace
 
-Timeline::Timeline(Group group, Source where) : group_(std::move(group)) {
+Timeline::Timeline(Group group, Source where)
+    : Timeline(std::move(group), TimelineOptions{}, where) {}
+
+Timeline::Timeline(Group group, TimelineOptions options, Source where) : group_(std::move(group)) {
   barrier(group_, where);  // its end is time 0 on every rank, whatever their clocks say
   start_ = Clock::now();
-  Trace::start();
+  Trace::start(options.wait_for_gpu);
 }
 
 Timeline::~Timeline() {
-  if (is_recording_) Trace::stop();
+  if (!saved_table_) Trace::stop();
+}
+
+std::string Timeline::table() const {
+  if (saved_table_) return *saved_table_;
+  using Milliseconds = std::chrono::duration<double, std::milli>;
+  constexpr double mebibyte = 1 << 20;
+  const std::vector<Cost> costs = costs_of(Trace::events());
+  Milliseconds total{};
+  for (const Cost& cost : costs) total += cost.time;
+  std::string text = fmt::format("{:32} {:>6} {:>9} {:>6} {:>14} {:>11}\n", "Op", "Calls", "ms",
+                                 "Share", "MiB allocated", "MiB in use");
+  for (const Cost& cost : costs) {
+    text += fmt::format("{:32} {:6} {:9.3f} {:5.1f}% {:14.2f} {:11.2f}\n", cost.name, cost.calls,
+                        Milliseconds(cost.time).count(), 100 * cost.time / total,
+                        cost.allocated / mebibyte, cost.most_in_use / mebibyte);
+  }
+  return text + fmt::format("{:39} {:9.3f}\n", "In all", total.count());
 }
 
 void Timeline::save(const std::filesystem::path& path, Source where) {
-  if (!is_recording_) fail("Timeline: it has been saved already; make another");
+  if (saved_table_) fail("Timeline: it has been saved already; make another");
+  std::string own_table = table();
   barrier(group_, where);  // which follows all that is in flight
-  is_recording_ = false;
-  Json events = in_chromes_format(Trace::stop(), group_.rank(), start_);
+  Trace::stop();
+  saved_table_ = std::move(own_table);
+  Json events = in_chromes_format(Trace::events(), group_.rank(), start_);
   if (group_.size() > 1) {
     const std::vector<std::uint8_t> own = Json::to_cbor(events);
     const auto all = Reducer::of(group_)->communicator().all_gather_bytes(

@@ -6,14 +6,24 @@
 
 namespace weft::dist {
 
-/// Records what each rank computes, sends and waits for, from now until `save`. Making one is a
-/// collective. Times are the host's, so on a GPU they show when work was queued.
+struct TimelineOptions {
+  /// Times are the host's, so on a GPU they show when work was queued. This waits for the GPU after
+  /// each op, so that they show how long it ran.
+  bool wait_for_gpu = false;
+};
+
+/// A profile: what each rank computes, allocates, sends and waits for, from now until `save`.
+/// Making one is a collective.
 class Timeline {
  public:
-  explicit Timeline(Group group, Source where = Source::current());
+  explicit Timeline(Group group = {}, Source where = Source::current());
+  Timeline(Group group, TimelineOptions options, Source where = Source::current());
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline();
+
+  /// This rank's time and memory so far, by op, the slowest first.
+  std::string table() const;
 
   /// A collective. Rank 0 writes a Chrome trace, which Perfetto and chrome://tracing open.
   void save(const std::filesystem::path& path, Source where = Source::current());
@@ -21,7 +31,7 @@ class Timeline {
  private:
   Group group_;
   std::chrono::steady_clock::time_point start_;
-  bool is_recording_ = true;
+  std::optional<std::string> saved_table_;
 };
 
 }  // namespace weft::dist

@@ -113,30 +113,35 @@ class Comparison {
     const double size = max(maximum(abs(exact), abs(estimate.value))).item<double>();
     const double gap = max(abs(exact - estimate.value)).item<double>();
     const bool agrees = std::isfinite(size) && gap <= 1e-5 * size + estimate.rounding + 1e-7;
-    all_agree &= agrees;
+    const bool is_lost = gap > 1e-3 * size + 1e-7 && size > 1e-3 && agrees;
+    all_agree &= agrees && !is_lost;
+    if (is_lost) verdict_ = "The result is so large that rounding hides a small change in it.";
+    if (!std::isfinite(size))
+      verdict_ = "The function is not finite at these values, or just beside them.";
     // Digits that are only rounding would differ from machine to machine.
     const Tensor shown = where(abs(estimate.value) <= estimate.rounding, 0, estimate.value);
-    rows_.push_back(
-        {label, value_text(exact, 64), value_text(shown, 64, digits), agrees ? "" : "they differ"});
+    rows_.push_back({label, value_text(exact, 64), value_text(shown, 64, digits),
+                     agrees && !is_lost ? "" : "they differ"});
   }
 
   std::string text() const {
-    return in_columns(rows_) +
-           (all_agree ? "They agree.\n"
-                      : "The function has a kink, an edge or very fine detail at these values.\n");
+    return in_columns(rows_) + (all_agree ? "They agree." : verdict_) + '\n';
   }
 
   bool all_agree = true;
 
  private:
   std::vector<std::vector<std::string>> rows_{{"For", "From the tape", "From differences", ""}};
+  std::string verdict_ = "The function has a kink, an edge or very fine detail at these values.";
 };
 
 void print_passes(const Run& run) {
   const Transcript& transcript = run.transcript;
   fmt::print("Forward, the tape:\n{}\n", table_text(transcript, 0, 0));
-  fmt::print("Backward, newest record first. g is the gradient at a record's output.\n{}",
-             steps_text(transcript, 1));
+  fmt::print(
+      "Backward, newest record first. In a rule, x is the only input, or a and b the first and\n"
+      "second; y is the output, g the gradient there, and da the contribution to a.\n{}",
+      steps_text(transcript, 1));
   if (run.second_passes.empty()) return;
   fmt::print("\nThe rules are made of ops, so that pass was recorded too:\n{}",
              table_text(transcript, 0, 1));

@@ -67,7 +67,7 @@ class Parser {
     sum();
     const std::size_t place = cursor_.place();
     if (cursor_.take(")")) cursor_.fail(place, "this closes no parenthesis");
-    if (!cursor_.is_at_end()) cursor_.expected("one of + - * / ^ @");
+    if (!cursor_.is_at_end()) cursor_.expected("one of + - * / ^ @, as in 2*x, x^2 or sin(x)*y");
   }
 
   std::vector<Term> terms;
@@ -157,6 +157,8 @@ Tensor leaf(const Term& term, const Bindings& values) {
   if (term.name.empty()) return tensor<double>({term.number}, {});
   if (values.contains(term.name)) return values.at(term.name);
   if (functions().contains(term.name)) fail("{0} is a function; write {0}(x)", term.name);
+  if (term.name == "pi") fail("pi has no value; give pi=3.141592653589793");
+  if (term.name == "e") fail("e has no value; give one, or for e^x write exp(x)");
   fail("{0} has no value; give one, as in {0}=1", term.name);
 }
 
@@ -165,6 +167,8 @@ Tensor read_value(Cursor& cursor, int depth) {
   if (!cursor.take("[")) {
     const double sign = cursor.take("-") ? -1 : 1;
     const std::optional<double> number = cursor.take_number();
+    if (!number && depth > 0 && cursor.is_at_end())
+      cursor.fail(start, "the value ends early; write it without spaces, or in quotes");
     if (!number) cursor.expected("a number or a [");
     return tensor<double>({sign * number.value_or(0)}, {});
   }

@@ -27,7 +27,15 @@ std::string rule_of(const Record& record) {
 #include "inspect/rules.h"
   };
   const auto found = rules.find(record.collective != nullptr ? record.collective : record.op);
-  return found == rules.end() ? "" : std::string(found->second);
+  if (found == rules.end()) return "";
+  static const std::set<std::string_view> broadcasting{"add", "subtract", "multiply", "divide",
+                                                       "pow", "maximum",  "minimum"};
+  const auto is_repeated = [&](const Edge& edge) {
+    return edge.source && edge.value.size() < record.output.size();
+  };
+  const bool sums =
+      broadcasting.contains(found->first) && std::ranges::any_of(record.edges, is_repeated);
+  return fmt::format("{}{}", found->second, sums ? ", summed over an input's copies" : "");
 }
 
 const char* note_on(const Record& record) {

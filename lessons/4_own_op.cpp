@@ -28,9 +28,9 @@ Tensor careless_cube(const Tensors& inputs) {
 const char* verdict(const GradientCheck& check) { return check.passed ? "passes\n" : "fails\n"; }
 
 int main() {
-  const Tensor x = variable(number(2));
-  show("cube'(2)", backward(cube({x}))[x]);
-  show("FAULTY: careless_cube'(2)", backward(careless_cube({x}))[x]);
+  const Tensor x = variable(number(5));
+  show("cube'(5)", backward(cube({x}))[x]);
+  show("FAULTY: careless_cube'(5)", backward(careless_cube({x}))[x]);
 
   const Tensor points = numbers({-1, 0.5, 2});
   std::cout << "cube " << verdict(check_gradients(cube, {points}));
@@ -39,6 +39,6 @@ int main() {
   inspect::Recorder recorder;
   recorder.name(x, "x");
   const Tensor slope = vjp(cube({x}), number(1), {.differentiable = true})[x];
-  show("cube''(2)", backward(slope)[x]);
+  show("cube''(5)", backward(slope)[x]);
   draw(recorder.finish(), "4_own_op");
 }

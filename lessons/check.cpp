@@ -54,9 +54,13 @@ bool check_hypotenuse() {
   if (!same("The contributions at (3, 4), for g = 10", stack({first[a], first[b]}),
             numbers({6, 8})))
     return false;
-  const Gradients second = first[a].is_tracked() ? backward(first[a]) : Gradients();
-  return same("The derivative of the first by a", second.contains(a) ? second[a] : number(0),
-              number(1.28));
+  const auto second = [&](const Tensor& x) {
+    if (!first[x].is_tracked()) return number(0);
+    const Gradients gradients = backward(first[x], {.keep_tape = true});
+    return gradients.contains(x) ? gradients[x] : number(0);
+  };
+  return same("Their own derivatives, by a and by b", stack({second(a), second(b)}),
+              numbers({1.28, 0.72}));
 }
 
 bool check_memory() {
@@ -86,8 +90,8 @@ bool check_clipping() {
   const dist::Group world = two_ranks();
   const Tensor first = number(world.rank() == 0 ? 6 : 0);
   const Tensor second = number(world.rank() == 0 ? -2 : 10);
-  return same("For the gradients 6, -2 and 0, 10, with limit 1",
-              stack(reduced_and_clipped(first, second, 1, world)), numbers({0.6, 0.8}), world) &&
+  return same("For the gradients 6, -2 and 0, 10, with limit 2",
+              stack(reduced_and_clipped(first, second, 2, world)), numbers({1.2, 1.6}), world) &&
          same("With limit 7", stack(reduced_and_clipped(first, second, 7, world)), numbers({3, 4}),
               world);
 }
@@ -96,8 +100,8 @@ bool check_anchor() {
   const dist::Group world = two_ranks();
   const double samples = world.rank() == 0 ? 30 : 10;
   const Tensor weights = number(world.rank() == 0 ? 8 : 6);
-  return same("From 10, with workers at 8 (30 samples) and 6 (10 samples), at rate 0.5",
-              next_anchor(number(10), weights, samples, 0.5, world), number(8.75), world);
+  return same("From 10, with workers at 8 (30 samples) and 6 (10 samples), at rate 0.2",
+              next_anchor(number(10), weights, samples, 0.2, world), number(9.5), world);
 }
 
 }  // namespace
@@ -111,7 +115,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   const bool is_right = checks.at(lesson[0] - '1')();
-  const char* rank = std::getenv("RANK");
+  const char* rank = std::getenv("WEFT_RANK");
   if (rank != nullptr && std::string(rank) != "0") return 0;  // the first speaks for all
   std::cout << (is_right ? "Right.\n" : "Not yet.\n");
   return is_right ? 0 : 1;

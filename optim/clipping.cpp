@@ -4,6 +4,7 @@
 
 #include "autograd/gradient_table.h"
 #include "autograd/parts.h"
+#include "autograd/trace.h"
 #include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -67,6 +68,7 @@ Tensor sum_of_squares(const Entries& entries, Device device) {
 }  // namespace
 
 Tensor global_norm(const Gradients& gradients, Source where) {
+  const Span span("global_norm", Work::task);
   const Gradients reduced = reduce(gradients, where);
   const Entries entries = in_shared_order(GradientTable::of(reduced));
   const Device device = entries.empty() ? Device::cpu() : entries.front()->value.device();
@@ -86,6 +88,7 @@ Tensor global_norm(const Gradients& gradients, Source where) {
 
 Gradients clip_by_norm(const Gradients& gradients, double limit, Source where) {
   if (!(limit > 0)) fail("clip_by_norm: the limit must be positive, got {}", limit);
+  const Span span("clip_by_norm", Work::task);
   const Gradients reduced = reduce(gradients, where);
   // The factor stays on the device, so the host need not wait to learn whether it is 1.
   const Tensor excess = global_norm(reduced, where) / limit;

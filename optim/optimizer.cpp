@@ -190,7 +190,7 @@ std::int64_t Optimizer::skipped_steps() const {
 }
 
 void Optimizer::step(const Gradients& gradients, Source where) {
-  const Span span("step");
+  const Span span("step", Work::task);
   std::vector<Tensor> parameters;
   parameters.reserve(slots_.size());
   for (const Slot& slot : slots_) parameters.push_back(slot.parameter);

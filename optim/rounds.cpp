@@ -151,7 +151,7 @@ void Rounds::settle() {
 // The transaction.
 
 void Rounds::take_off() {
-  const Span span("pseudo-gradients");
+  const Span span("pseudo-gradients", Work::task);
   const auto start = dist::Clock::now();
   dist::Ballot ballot{.rounds = rounds_, .step = step_, .is_last = step_ == options_.steps};
   const std::int64_t due = fragment_due(step_).value_or(options_.fragments - 1);
@@ -184,7 +184,7 @@ void Rounds::fly() {
 }
 
 void Rounds::land() {
-  const Span span("round");
+  const Span span("round", Work::task);
   const auto start = dist::Clock::now();
   std::unique_ptr<Flight> flight = std::move(flight_);
   Outcome outcome = flight->outcome.get();
@@ -227,12 +227,18 @@ void Rounds::heal() {
   is_spoilt_ = false;
   const NamedTensors state = inner_.state_dict();
   if (are_finite(state)) return;
-  NamedTensors blank;
+  // A rate of NaN only stops the optimizer. Moments that start again need their steps counted anew.
+  const bool starts_again = std::ranges::any_of(state, [](const NamedTensors::Entry& entry) {
+    return entry.first != "lr" && !are_finite({entry});
+  });
+  NamedTensors mended;
   for (const auto& [name, value] : state) {
-    const bool is_kept = name == "lr" ? are_finite({{name, value}}) : !is_floating(value.dtype());
-    blank.add(name, is_kept ? value : zeros(value.shape(), like(value)));
+    const bool is_zeroed = name == "lr"
+                               ? !are_finite({{name, value}})
+                               : starts_again && (is_floating(value.dtype()) || name == "steps");
+    mended.add(name, is_zeroed ? zeros(value.shape(), like(value)) : value);
   }
-  inner_.load_state_dict(blank);
+  inner_.load_state_dict(mended);
 }
 
 void Rounds::enter() {

@@ -9,6 +9,10 @@
 
 namespace weft {
 
+namespace {
+thread_local std::int64_t allocated = 0;
+}  // namespace
+
 Allocator::Allocator(Backend& backend, bool is_host) : backend_(backend), is_host_(is_host) {
   const char* setting = std::getenv("WEFT_MEMORY_CACHE");
   is_caching_ = setting == nullptr || std::string_view(setting) != "0";
@@ -22,8 +26,11 @@ std::int64_t Allocator::capacity_for(std::int64_t bytes) const {
   return static_cast<std::int64_t>((size + step - 1) / step * step);
 }
 
+std::int64_t Allocator::allocated_by_this_thread() { return allocated; }
+
 void* Allocator::allocate(std::int64_t bytes) {
   const std::int64_t capacity = capacity_for(bytes);
+  allocated += capacity;
   const std::lock_guard lock(mutex_);
   void* block = nullptr;
   if (std::vector<void*>& blocks = cached_[capacity]; blocks.empty()) {

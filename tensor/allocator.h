@@ -27,6 +27,8 @@ class Allocator {
   void release_cached();
   MemoryUse use();
   void reset_peak();
+  /// The bytes of all its blocks so far, on any device.
+  static std::int64_t allocated_by_this_thread();
 
  private:
   std::int64_t capacity_for(std::int64_t bytes) const;

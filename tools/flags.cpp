@@ -208,6 +208,17 @@ void add_rounds(CLI::App& command, RawFlags& flags) {
   add_elastic(command, flags.launch.elastic);
 }
 
+void refuse_what_the_job_sets(const CLI::App& command) {
+  const std::set<std::string> own{"--join",     "--job",          "--config",  "--data",
+                                  "--device",   "--tf32",         "--ranks",   "--threads",
+                                  "--parallel", "--worker-ranks", "--restarts"};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() > 0 && !own.contains(option->get_name()))
+      throw InputError(fmt::format("{} has no effect with --join, which takes the job's settings",
+                                   option->get_name()));
+  }
+}
+
 void refuse_group(const CLI::App& command, const std::string& group, const char* needed) {
   for (const CLI::Option* option : command.get_options()) {
     if (option->get_group() == group && option->count() > 0)
@@ -373,7 +384,7 @@ void add_explain(CLI::App& app, RawFlags& flags) {
                   "  weft explain 'x*x*x + x*y' x=2 y=3\n"
                   "  weft explain 'sum(tanh(A @ v))' A=[[1,2],[3,4]] v=[0.5,-1]\n"
                   "  weft explain 'all_reduce(w*x)^2' w=1 x=1,3 --ranks 2\n"
-                  "There are + - * / ^ and @, and: {}",
+                  "There are + - * / ^, @ for the matrix product, and: {}",
                   fmt::join(inspect::function_names(), " ")));
   add_count(command, "--order", flags.question.order, "2 for second derivatives too", 2);
   add_count(command, "--ranks", flags.ranks, "Processes, each with its own values (default 1)", 8);
@@ -452,7 +463,10 @@ void parse_in_layers(CLI::App& app, const CLI::App& command, RawFlags& flags,
   }
   parse(app, all);
 
-  if (command.count("--join") > 0) settings.parallel = "diloco";
+  if (command.count("--join") > 0) {
+    refuse_what_the_job_sets(command);
+    settings.parallel = "diloco";
+  }
   if (settings.parallel != "diloco") refuse_group(command, rounds_group, "--parallel diloco");
   if (command.count("--worker-ranks") > 0)
     settings.worker_ranks = flags.launch.elastic.worker_ranks;

@@ -120,8 +120,8 @@ int train(Flags flags, const std::vector<std::string>& words) {
   if (options.settings.parallel == "diloco" && !dist::is_launched())
     return train_elastic(flags, words);
   if (!dist::text_of(dist::coordinator_variable).empty()) {
-    training::work_for_coordinator(flags.names_data ? options.data : "", options.settings.device);
-    return 0;
+    return training::work_for_coordinator(flags.names_data ? options.data : "",
+                                          options.settings.device);
   }
   if (!flags.launch.address.empty() || !flags.launch.elastic.join.empty())
     throw InputError(

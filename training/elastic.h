@@ -13,6 +13,7 @@ void train_elastic(const RunOptions& options, const dist::Launch& job);
 
 /// One rank of a worker, until the run ends. Its settings are the coordinator's, and so is its data
 /// unless `data` names a copy.
-void work_for_coordinator(const std::string& data, std::optional<Device> device);
+/// Returns the exit status.
+int work_for_coordinator(const std::string& data, std::optional<Device> device);
 
 }  // namespace weft::training

@@ -160,7 +160,7 @@ class ElasticRun final : public dist::Host {
       say(fmt::format("all workers were lost, so the run goes back to step {}", step));
       go_back(last);
     }
-    ledger_ = {};
+    ledger_ = Ledger(setup_.options.checkpoint_every);
     ordered_step_ = 0;
     std::vector<std::string> states;
     for (const NamedTensors& state :

@@ -127,7 +127,7 @@ class Worker {
 
 }  // namespace
 
-void work_for_coordinator(const std::string& data, std::optional<Device> device) {
+int work_for_coordinator(const std::string& data, std::optional<Device> device) {
   const dist::Workers workers(dist::init());
   auto& member = dynamic_cast<dist::Member&>(dist::Assembly::of(workers));
   if (member.briefing().empty()) {
@@ -157,7 +157,9 @@ void work_for_coordinator(const std::string& data, std::optional<Device> device)
   } catch (const dist::JobEnded& end) {
     if (*end.what() != '\0' && workers.group().rank() == 0)
       fmt::print(stderr, "weft: the run has ended: {}\n", end.what());
+    if (*end.what() == '\0') return 0;
   }
+  return dist::status_of_failed_job;
 }
 
 }  // namespace weft::training

@@ -128,7 +128,9 @@ std::optional<Account> Ledger::take(std::int64_t last, const std::vector<int>& m
   const auto owes_state = [&](int member) {
     return entry.reports.contains(member) && entry.sequels[member].state.empty();
   };
-  if (std::ranges::any_of(members, owes_state)) return account;
+  // Where none is needed, one that has sent nothing has been started again since that step.
+  const bool needs_order = checkpoint_every_ == 0 || account.step % checkpoint_every_ != 0;
+  if (needs_order && std::ranges::any_of(members, owes_state)) return account;
   for (auto& [worker, sequel] : entry.sequels) {
     if (!sequel.state.empty()) account.states.push_back(dist::unpack(std::move(sequel.state)));
   }

@@ -28,12 +28,14 @@ struct Account {
   double seconds = 0;
   std::vector<optim::Round> rounds = {};
   std::optional<double> knn = {};
-  /// Empty unless every member that took the step has sent one.
+  /// Empty if a member that took the step had no order to send one yet.
   std::vector<NamedTensors> states = {};
 };
 
 class Ledger {
  public:
+  /// Workers send their states unasked every so many steps, or with 0 never.
+  explicit Ledger(std::int64_t checkpoint_every = 0) : checkpoint_every_(checkpoint_every) {}
   void add(int worker, const dist::Message& note);
   /// The last step that any worker has told of.
   std::int64_t furthest() const { return furthest_; }
@@ -50,6 +52,7 @@ class Ledger {
     std::map<int, Sequel> sequels;
   };
 
+  std::int64_t checkpoint_every_;
   std::map<std::int64_t, Entry> entries_;
   std::map<int, std::int64_t> settled_;
   std::int64_t furthest_ = 0;

@@ -97,7 +97,7 @@ class Run {
   double take(std::int64_t steps) {
     const std::int64_t end = trainer_.steps_done() + steps;
     std::optional<dist::Timeline> timeline;
-    if (end == timed_step()) timeline.emplace(group_);
+    if (end == timed_step()) timeline.emplace(group_, dist::TimelineOptions{.wait_for_gpu = true});
     StepReport last{};
     double seconds = 0;
     trainer_.run(steps, [&](const StepReport& report) {
@@ -108,6 +108,7 @@ class Run {
     });
     if (log_ && workers_) seconds += log_->lap();
     if (timeline) timeline->save(options_.timeline);
+    if (timeline && log_) log_->say(fmt::format("Step {}, by op:\n{}", end, timeline->table()));
     std::optional<double> knn;
     if (is_at(knn_every())) {
       const dist::Patience patience(group_);

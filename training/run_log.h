@@ -27,6 +27,7 @@ class RunLog {
   void step(const StepReport& report, double seconds, std::optional<double> knn = {},
             const std::vector<optim::Round>& rounds = {});
   void say(const std::vector<optim::Round>& rounds);
+  void say(const std::string& text) { progress_.say(text); }
   void warn(const std::string& line) { progress_.warn(line); }
   /// Forgets the steps after a checkpoint with these notes.
   void go_back(const Summary& notes);

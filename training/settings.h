@@ -69,7 +69,7 @@ struct Settings {
   bool anchor_on_host = false;
   /// Those of Nesterov's SGD. These suit the quick start; the paper's are 0.7 and 0.9.
   double outer_lr = 1;
-  double outer_momentum = 0;
+  double outer_momentum = 0.5;
   /// By default 1, or what the launcher of elastic workers says.
   std::optional<int> worker_ranks = {};
   /// How a worker's ranks hold the model: "replicate" or "shard".

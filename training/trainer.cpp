@@ -10,6 +10,7 @@
 
 #include "autograd/layouts.h"
 #include "autograd/seed_scope.h"
+#include "autograd/trace.h"
 #include "dist/assembly.h"
 #include "dist/reducer.h"
 #include "tensor/fail.h"
@@ -98,6 +99,7 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
 }
 
 Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
+  const Span span("views", Work::task);
   Step step;
   step.group = group_;
   step.seed = settings_.seed;
@@ -298,7 +300,14 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
   }
   if (workers_ && diloco_) {
     const std::vector<NamedTensors> states = states_in(checkpoint);
-    diloco_->load_state_dict(states[workers_->place() % states.size()]);
+    NamedTensors own;
+    for (const auto& [name, value] : states[workers_->place() % states.size()]) {
+      // A worker that starts from a copy has seen none of its samples.
+      const bool is_others =
+          workers_->place() >= std::ssize(states) && (name == "samples" || name == "round.samples");
+      own.add(name, is_others ? zeros_like(value) : value);
+    }
+    diloco_->load_state_dict(own);
     follow_workers();
   } else {
     Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");

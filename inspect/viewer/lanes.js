@@ -55,7 +55,7 @@ function wordsOf(lane, row) {
   const collectives = row.nodes.filter((each) => lane.nodes[each].joint).length;
   return {
     what: [node ? "▸ " : "▾ ", number, call.name && `${call.name}: `, call.type,
-      badge(call.is_barrier && "backward barrier", "barrier"),
+      badge(call.is_barrier && "barrier", "barrier"),
       badge(collectives && counted(collectives, "collective"))],
     facts: [node && counted(row.nodes.length, "record"), node?.shape, lineOf(call)],
   };

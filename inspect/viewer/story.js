@@ -39,7 +39,7 @@ function legend(lane, node) {
   const inputs = givenInputs(node);
   return "In the rule, " + inputs.slice(0, 3).map((input, i) => {
     const value = input.node < 0 ? input.constant
-      : [label(lane, input.node), lane.nodes[input.node].value].filter(Boolean).join(" = ");
+      : label(lane, input.node) + (lane.nodes[input.node].value && ` (${lane.nodes[input.node].value})`);
     return `${inputs.length === 1 ? "x" : "abc"[i]} is ${value}; `;
   }).join("") + (node.value ? `the output is ${node.value}.` : "");
 }
@@ -54,7 +54,7 @@ const tellers = {
     lineOf(node) && remark(node.line),
     node.rule && [drawRule(node.rule), remark(legend(lane, node))],
     step.joint && remark(`A collective: ${among(step)} run this rule together.`),
-    make("p", "incoming", "The gradient at its output is g = ", code(step.gradient.text),
+    make("p", "incoming", "g, at its output, is ", code(step.gradient.text),
       bufferChip(step, step.gradient)),
     some(step.shares, (share) => drawShare(lane, step, share))],
   recompute: (lane, step) => ["The forward runs again",

@@ -5,6 +5,7 @@
 
 /// sin(x), on the tiny tape.
 inline tiny::Number sine(tiny::Number x) {
-  const tiny::Rule rule = [=](double g) { return std::vector{g}; };  // TO DO: this is the rule of x
+  // TO DO: this is the rule of y = x. Write that of y = sin(x).
+  const tiny::Rule rule = [=](double g) { return std::vector{g}; };
   return tiny::record(std::sin(x.value), {x.place}, rule);
 }

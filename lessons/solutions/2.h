@@ -3,7 +3,8 @@
 
 #include "tiny_tape.h"
 
-/// For each place on the tape, the number of contributions that it must wait for.
+/// For each place on the tape, the number of contributions that it must wait for. The loss itself
+/// waits for none.
 inline std::vector<int> awaited(tiny::Number loss) {
   std::vector<int> counts(tiny::tape.size(), 0);
   for (std::size_t place = loss.place + 1; place-- > 0;) {

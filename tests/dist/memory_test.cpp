@@ -91,6 +91,26 @@ TEST_CASE("known fault 4: barriers hold the sync buffers to two blocks, or to on
   });
 }
 
+TEST_CASE("a timeline's table has each op's calls and memory, forward and backward") {
+  const Tensor x = variable(ones({512, 512}));  // 1 MiB
+  const TemporaryFolder here;
+  dist::Timeline timeline({}, {.wait_for_gpu = true});
+  backward(sum(exp(exp(transpose(x, 0, 1)))));
+  timeline.save(here / "trace.json");
+  const auto row = [table = timeline.table()](const std::string& name) {
+    std::istringstream cells(table.substr(table.find("\n" + name + "  ") + name.size() + 1));
+    Values numbers(4);
+    char percent = 0;
+    cells >> numbers[0] >> numbers[1] >> numbers[2] >> percent >> numbers[3];
+    return Values{numbers[0], numbers[3]};
+  };
+  CHECK(row("exp") == Values{2, 2});
+  CHECK(row("exp, backward") == Values{2, 2});
+  CHECK(row("permute") == Values{1, 0});
+  CHECK(read_file(here / "trace.json") ==
+        has(R"("args":{"allocated":1048576})", R"("name":"memory")"));
+}
+
 TEST_CASE("the timeline shows each rank's ops, and a bucket for each barrier" * cpu_only()) {
   on_ranks({2}, [](const dist::Group& world) {
     nn::Sequential model = blocks(3, false);

@@ -23,6 +23,8 @@ TEST_CASE("weft explain gives the derivatives of calculus") {
   const std::string product = check_of("'A @ v' A=[[1,2],[3,4]] v=[5,6]");
   CHECK(product == has(" A [[5, 6], [5, 6]] "));
   CHECK(product == has(" v [4, 6] "));
+  CHECK(Workspace().succeeds("weft explain v+x v=[1,2] x=1").out ==
+        has("summed over an input's copies"));
   CHECK(check_of("'-x^2^3' x=1") == has(" x -8 "));
 }
 
@@ -38,6 +40,8 @@ TEST_CASE("weft explain says where differences disagree") {
   const Outcome outcome = shell(TemporaryFolder(), "weft explain 'relu(x)' x=0");
   CHECK(outcome.status == 1);
   CHECK(outcome.out == has("they differ"));
+  CHECK(shell(TemporaryFolder(), "weft explain 'x+y' x=1e12 y=1").out == has("rounding hides"));
+  CHECK(shell(TemporaryFolder(), "weft explain 'log(x)' x=-1").out == has("not finite"));
 }
 
 TEST_CASE("a typing mistake gives status 2, and a caret under its place") {

@@ -120,7 +120,7 @@ TEST_CASE("a ResNet-18 opens folded, unfolds, and frees its memory") {
   CHECK(seen["convolutions"] == 20);
   CHECK(seen["folded"] == 2);
   CHECK(seen["memory"][0].get<std::string>() == has("MiB"));
-  CHECK(seen["memory"][1] == "0 B saved");
+  CHECK(seen["memory"][1] == "96.0 KiB saved");  // the images, which the caller still held
 }
 
 }  // namespace weft::test

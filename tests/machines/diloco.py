@@ -63,7 +63,9 @@ def score():
         with machines():
             scores = train(f"--epochs 3 {flags}")[0]["scores"]["trained"]
             sent = bytes_on_the_wire()
-        print(f"{name}: kNN {scores['knn']:.2%}, linear {scores['linear']:.2%}, {sent / 1e6:.1f} MB")
+        print(
+            f"{name}: kNN {scores['knn']:.2%}, linear {scores['linear']:.2%}, {sent / 1e6:.1f} MB"
+        )
         results.append((scores["knn"], sent))
     (their_knn, their_bytes), (knn, sent), _ = results
     print(f"DiLoCo sends {their_bytes / sent:.1f} times fewer bytes")

@@ -39,7 +39,9 @@ def add_tunnel(stack, delay):
     for space in SPACES:
         ends.append(os.open("/dev/net/tun", os.O_RDWR))
         stack.callback(os.close, ends[-1])
-        fcntl.ioctl(ends[-1], set_interface, struct.pack("16sH22x", space.encode(), bare_ip_packets))
+        fcntl.ioctl(
+            ends[-1], set_interface, struct.pack("16sH22x", space.encode(), bare_ip_packets)
+        )
         run(f"ip link set {space} netns {space}")
         run(f"ip -n {space} link set {space} name wire txqueuelen 10000")
     stop = threading.Event()

@@ -292,6 +292,22 @@ TEST_CASE(
   });
 }
 
+TEST_CASE("a worker that is mended keeps finite moments, and counts anew for those that it loses") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const std::vector w{variable(full({4}, 10, f64))};
+    optim::AdamW inner(w);
+    optim::LocalSGD local(w, inner, dist::Workers(world), {.sync_every = 1});
+    local.step(push(w, 1));
+    if (world.rank() == 1) inner.set_device_lr(full({}, NAN, f64));
+    if (world.rank() == 1) local.leave_out();
+    local.step(push(w, 1));
+    CHECK(values(inner.state_dict().at("0.state0"))[0] != 0);
+    inner.set_lr(1e-3);
+    local.step(push(w, world.rank() == 1 ? NAN : 1));
+    CHECK(scalar(inner.state_dict().at("steps")) == (world.rank() == 1 ? 0 : 3));
+  });
+}
+
 TEST_CASE("in bf16 a round sends half the bytes, and all workers get the same bits") {
   on_ranks({3}, [](const dist::Group& world) {
     const dist::Workers workers(world);

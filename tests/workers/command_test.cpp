@@ -176,6 +176,7 @@ TEST_CASE("workers join by address, and those of another job or with other image
   const std::string join = "weft train --threads 1 --device cpu --join " + address;
   for (const auto& [flags, cause] : std::map<std::string, std::string>{
            {" --job other", "another job"},
+           {" --lr 1", "--lr has no effect with --join"},
            {" --data other", "are not the run's"},
            {" --ranks 2 --worker-ranks 2", "give --worker-ranks 1"}}) {
     const Outcome outcome = shell(here, join + flags);
@@ -186,6 +187,17 @@ TEST_CASE("workers join by address, and those of another job or with other image
   CHECK(launcher->status(60s) == 0);
   here.succeeds(train + "--steps 20 --out local --ranks 3");
   CHECK(gap(here.encoder("run"), here.encoder("local")) == 0);
+}
+
+TEST_CASE("a worker that has joined a run that fails ends with status 1") {
+  const Site here;
+  const std::string address = free_address();
+  const auto launcher = background(
+      here, "log", endless + "--lr 1e30 --warmup 0 --min-workers 2 --address " + address);
+  const Outcome joined = shell(here, "weft train --threads 1 --device cpu --join " + address);
+  CHECK(joined.status == 1);
+  CHECK(joined.errors.find("starting it again") == std::string::npos);
+  CHECK(launcher->status(60s) == 1);
 }
 
 TEST_CASE(
