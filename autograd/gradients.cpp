@@ -39,6 +39,11 @@ void add_share(GradientTable& total, const GradientTable& part, double share) {
 
 }  // namespace
 
+Tensor GradientEntry::wait() const {
+  if (arrival.valid()) await(arrival);
+  return factor.defined() ? detach(value) * factor : value;
+}
+
 const Placement* placement_of(const Record& target) {
   return target.variable && target.variable->placement.peers ? &target.variable->placement
                                                              : nullptr;

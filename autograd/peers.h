@@ -23,11 +23,11 @@ struct GradientEntry {
   bool is_local = false;
   /// While valid and not ready, the value is in flight.
   std::shared_future<void> arrival;
+  /// If defined, a scalar that the value is multiplied by whenever it is read. So an optimizer
+  /// finds each clipped gradient in the cache, and no second copy of them all is ever stored.
+  Tensor factor = {};
 
-  const Tensor& wait() const {
-    if (arrival.valid()) await(arrival);
-    return value;
-  }
+  Tensor wait() const;
 };
 
 /// What one rank is about to do in a backward pass, as far as its peers are concerned.

@@ -66,5 +66,5 @@ def replicated(model: nn.Module) -> nn.Module:
         if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
             norm.forward = lambda x, norm=norm: Normalized.apply(x, norm.weight, norm.bias, norm)
     return nn.parallel.DistributedDataParallel(
-        model, broadcast_buffers=False, gradient_as_bucket_view=True
+        model, forward_sync_buffers=False, gradient_as_bucket_view=True
     )

@@ -1,6 +1,7 @@
 // Usage: workloads NAME cpu|cuda [tf32] [bf16]
 // weft's side of a row of table.py. Asked to "check", it writes its inputs and its results to
-// $WEFT_BENCH_FILE, for the peer to compare with its own.
+// $WEFT_BENCH_FILE, for the peer to compare with its own. Asked to "profile", it prints its steps
+// by op.
 #include "bench/serve.h"
 
 namespace {
@@ -182,7 +183,13 @@ int main(int argc, char** argv) {
         workload_named(argc > 1 ? argv[1] : "",
                        {device.is_cpu() ? device : world.device(), words.contains("bf16"), world});
     return [workload, world](const std::string& request, int count) {
-      if (request != "check") return workload.steps(count);
+      if (request == "step") return workload.steps(count);
+      if (request == "profile") {
+        const dist::Timeline timeline(world, {.wait_for_gpu = true});
+        const double result = workload.steps(count);
+        if (world.rank() == 0) std::cerr << timeline.table();
+        return result;
+      }
       const bool had_tf32 = tf32();
       set_tf32(false);
       const NamedTensors numbers = workload.check();

@@ -12,10 +12,17 @@ Tensor barlow_twins(const Operand& a, const Tensor& b, const dist::Group& group,
   const Source where = a.where();
   const std::int64_t features = x.shape()[1];
 
-  // Side by side, the two views share one collective for their statistics.
-  const Tensor both = nn::standardize({cat({x, y}, 1), where}, group, options.eps);
-  const Operand u(slice(both, 1, 0, features), where);
-  const Operand v(slice(both, 1, features, 2 * features), where);
+  // Side by side, the two views share one collective for their statistics. Alone, that is only a
+  // copy.
+  const Tensor both =
+      group.size() > 1 ? nn::standardize({cat({x, y}, 1), where}, group, options.eps) : Tensor();
+  const auto standardized = [&](const Operand& view, std::int64_t first) -> Operand {
+    return {both.defined() ? slice(both, 1, first, first + features)
+                           : nn::standardize(view, group, options.eps),
+            where};
+  };
+  const Operand u = standardized(x, 0);
+  const Operand v = standardized(y, features);
   const auto [products, batch] =
       dist::all_reduce_counted("barlow_twins", {sum(u * v, 0), where}, x.shape()[0], group);
 

@@ -49,7 +49,7 @@ Tensor sum_of_squares(const Entries& entries, Device device) {
           "global_norm: has no gradient, but is given differentiable gradients; compute their norm "
           "with ops, or call it under NoGrad");
     }
-    const Array& gradient = array_of(entry->wait());
+    const Array gradient = array_of(entry->wait());
     const Array row =
         gradient.permute(gradient.memory_order()).contiguous().reshape({1, gradient.size(), 1});
     const Array own = squares.slice(0, place, place + 1);
@@ -98,9 +98,9 @@ Gradients clip_by_norm(const Gradients& gradients, double limit, Source where) {
   GradientTable clipped = GradientTable::of(reduced);
   const Tensor narrow = factor.to(DType::f32);
   for (auto& [number, entry] : clipped.entries) {
-    entry.value =
-        entry.wait() * (entry.value.dtype() == DType::f64 ? factor : narrow.to(entry.value.dtype()))
-                           .to(entry.value.device());
+    entry.value = entry.wait();
+    entry.factor = (entry.value.dtype() == DType::f64 ? factor : narrow.to(entry.value.dtype()))
+                       .to(entry.value.device());
   }
   return GradientTable::make(std::move(clipped));
 }
@@ -111,6 +111,7 @@ Gradients clip_by_value(const Gradients& gradients, double limit, Source where) 
   for (auto& [number, entry] : clipped.entries) {
     const Operand whole(entry.wait(), where);
     entry.value = clamp(whole, -limit, limit);
+    entry.factor = {};
     if (clipped.is_mixed) entry.value = entry.value + 0 * whole;
   }
   return GradientTable::make(std::move(clipped));

@@ -136,7 +136,8 @@ void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
 void Optimizer::step_all(const Arrived& arrived) {
   if (arrived.empty()) return;
   count_step(arrived);
-  for (const auto& [slot, gradient] : arrived) {
+  for (const auto& [slot, gradients] : arrived) {
+    const Tensor gradient = (*gradients)[slot->parameter];
     prepare_state(*slot);
     ++slot->steps;
     is_sharded(slot->parameter) ? update_sharded(*slot, gradient)
@@ -205,7 +206,11 @@ void Optimizer::step(const Gradients& gradients, Source where) {
           "in f32, and compute under MixedPrecision",
           slot.parameter.shape());
     }
-    arrived.emplace_back(&slot, reduced[slot.parameter]);
+    // A reduction that fails must do so before any weight has changed.
+    const GradientEntry& entry =
+        GradientTable::of(reduced).entries.at(Cell::of(slot.parameter).record->number);
+    if (entry.arrival.valid()) await(entry.arrival);
+    arrived.emplace_back(&slot, &reduced);
   }
   if (arrived.empty()) return;
 

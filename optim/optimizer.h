@@ -76,7 +76,7 @@ class Optimizer {
  private:
   friend struct FusedStep;
 
-  using Arrived = std::vector<std::pair<Slot*, Tensor>>;
+  using Arrived = std::vector<std::pair<Slot*, const Gradients*>>;
 
   void step_unless_overflowed(const Gradients& reduced, const Arrived& arrived, Source where);
   void step_if(const Tensor& is_sound, const Arrived& arrived);

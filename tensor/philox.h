@@ -61,28 +61,29 @@ class RandomKey {
     return fraction(bits(place).low);
   }
   /// Of mean 0 and variance 1, by Box and Muller's transform.
-  WEFT_PORTABLE double normal(std::uint64_t place) const {
+  WEFT_PORTABLE double normal(std::uint64_t place) const { return normal_from(bits(place)); }
+
+  WEFT_PORTABLE static double normal_from(Bits128 random) {
     constexpr double turn = 6.283185307179586;
-    const Bits128 random = bits(place);
     return std::sqrt(-2 * std::log(1 - fraction(random.low))) *
            std::cos(turn * fraction(random.high));
   }
 
- private:
   WEFT_PORTABLE static constexpr double fraction(std::uint64_t random) {
     return static_cast<double>(random >> 11) * 0x1p-53;
   }
 
+ private:
   std::uint64_t key_;
 };
 
 enum class Distribution : std::uint8_t { uniform, normal };
 
-/// The element at `place` of a random tensor: the f64 draw, rounded to `T`.
+/// An element of a random tensor, from the bits at its place: the f64 draw, rounded to `T`.
 template <class T>
-WEFT_PORTABLE T draw(Distribution distribution, RandomKey key, std::uint64_t place) {
-  if (distribution == Distribution::normal) return static_cast<T>(key.normal(place));
-  const auto value = static_cast<T>(key.uniform(place));
+WEFT_PORTABLE T draw(Distribution distribution, Bits128 bits) {
+  if (distribution == Distribution::normal) return static_cast<T>(RandomKey::normal_from(bits));
+  const auto value = static_cast<T>(RandomKey::fraction(bits.low));
   return value < 1 ? value : static_cast<T>(1 - 0x1p-24);  // f32 can round up to 1
 }
 

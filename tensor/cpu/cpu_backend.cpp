@@ -41,9 +41,6 @@ std::string processor_name() {
 
 template <class T>
 void multiply(Engine engine, const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out) {
-  if constexpr (has_tiles && std::is_same_v<T, float>) {
-    if (engine == Engine::tiles && tiles::multiply(a, b, out)) return;
-  }
   if constexpr (has_onednn && std::is_same_v<T, float>) {
     if (engine != Engine::eigen && onednn::multiply(a, b, out)) return;
   }
@@ -100,6 +97,10 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
     return copy(matrix_product(widened(a), widened(b), bias.defined() ? widened(bias) : bias), out);
   }
 
+  if constexpr (has_tiles) {
+    if (engine_ == Engine::tiles && a.dtype() == DType::f32 && tiles::multiply(a, b, bias, out))
+      return;
+  }
   with_floating_type(a.dtype(), [&]<class T>(T) {
     for (Index i = 0; i < out.shape()[0]; ++i) {
       multiply(engine_, matrix_of<T>(a, i), matrix_of<T>(b, i), matrix_of<T>(out, i));

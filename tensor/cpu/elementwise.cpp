@@ -139,7 +139,18 @@ void CpuBackend::random(Distribution distribution, RandomKey key, std::int64_t f
                         const Array& out) {
   with_floating_type(out.dtype(), [&]<class T>(T) {
     parallel_ranges(out.size(), 32, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) out.data<T>()[i] = draw<T>(distribution, key, first + i);
+      constexpr Index block = 64;
+      std::array<Bits128, block> bits;  // in a loop of their own, they are made in vectors
+      for (; begin < end; begin += block) {
+#pragma omp simd
+        for (Index i = 0; i < block; ++i) {
+          const auto [low, high] = key.bits(first + begin + i);
+          bits[i].low = low;
+          bits[i].high = high;
+        }
+        for (Index i = 0; i < std::min(block, end - begin); ++i)
+          out.data<T>()[begin + i] = draw<T>(distribution, bits[i]);
+      }
     });
   });
 }

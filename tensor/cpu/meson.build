@@ -23,7 +23,7 @@ if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma']
   instruction_sets = {
     'baseline': {},
-    'avx2': {'flags': avx2, 'sources': files('tiles_convolve.cpp', 'tiles_multiply.cpp')},
+    'avx2': {'flags': avx2, 'sources': files('tiles_convolve.cpp', 'tiles_multiply.cpp', 'tiles_winograd.cpp')},
     'avx512': {
       'flags': avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'] +
         # GCC 12 warns of the undefined vectors in its own AVX-512 headers.

@@ -41,7 +41,8 @@ bool convolve(const Convolution& convolution, Convolution::Part unknown);
 }  // namespace onednn
 
 namespace tiles {
-bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out);
+/// Of whole batches, as `Backend::matmul` takes them.
+bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
 bool convolve(const Convolution& convolution, Convolution::Part unknown);
 }  // namespace tiles
 

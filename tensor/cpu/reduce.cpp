@@ -3,7 +3,8 @@
 #include "tensor/bfloat16.h"
 #include "tensor/compute.h"
 #include "tensor/cpu/cpu_backend.h"
-#include "tensor/cpu/parallel.h"
+#include "tensor/cpu/lanes.h"
+#include "tensor/dispatch.h"
 
 namespace weft::cpu {
 namespace {
@@ -87,6 +88,22 @@ void reduce_as(const Array& x, const Array& out) {
   });
 }
 
+/// A row at a time, so that it is read from memory only once.
+template <class T>
+void softmax_of_rows(const Array& input, const Array& out) {
+  const Index size = input.shape()[1];
+  parallel_ranges(input.shape()[0], 4 * size, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      const T* x = input.data<T>() + row * size;
+      T* y = out.data<T>() + row * size;
+      const T largest = fold_row<formulas::Max, T>(x, size);
+      map_lanes([=](const Lanes<T>& lanes) { return exp(lanes + -largest); }, x, 1, y, size);
+      const auto total = static_cast<T>(fold_row<formulas::Sum, formulas::Wide<T>>(y, size));
+      for (Index i = 0; i < size; ++i) y[i] /= total;
+    }
+  });
+}
+
 }  // namespace
 
 void CpuBackend::reduce(const formulas::Reduction& formula, const Array& x, const Array& out) {
@@ -107,6 +124,8 @@ void CpuBackend::softmax(const Array& x, bool logarithm, const Array& out) {
     softmax(wide, logarithm, wide);
     return copy(wide, out);
   }
+  if (x.shape()[2] == 1 && !logarithm)
+    return with_floating_type(x.dtype(), [&]<class T>(T) { softmax_of_rows<T>(x, out); });
   const Array totals = Array::empty({x.shape()[0], x.shape()[2]}, x.dtype(), x.device());
   const Array spread = totals.reshape({x.shape()[0], 1, x.shape()[2]}).broadcast_to(x.shape());
   const Array powers = logarithm ? Array::empty_like(out) : out;

@@ -26,15 +26,18 @@ struct Tile {
   const float* b;  ///< a panel: rows of `tile_columns` numbers, one after the other
   float* out;
   Index out_row_step;
-  bool add;  ///< to what `out` holds
+  bool add;                     ///< to what `out` holds
+  const float* bias = nullptr;  ///< or else to this row
 };
 
 template <Index Rows>
 [[gnu::noinline]] void compute_rows(const Tile& tile, std::span<const Term> terms) {
-  using Vector [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+  using Vector [[gnu::vector_size(32), gnu::may_alias]] = float;
   Vector sums[Rows][2] = {};  // NOLINT(*-avoid-c-arrays): a template would drop the attributes
   const Index row_step = tile.a_row_step;
   const Index depth_step = tile.a_depth_step;
+#pragma GCC unroll 6
+  for (Index row = 0; row < Rows; ++row) __builtin_prefetch(tile.out + row * tile.out_row_step, 1);
   for (const Term& term : terms) {
     const float* a = tile.a + term.a;
     const auto* b = reinterpret_cast<const Vector*>(tile.b + term.b);
@@ -49,9 +52,15 @@ template <Index Rows>
   }
 #pragma GCC unroll 6
   for (Index row = 0; row < Rows; ++row) {
-    auto* out = reinterpret_cast<Vector*>(tile.out + row * tile.out_row_step);
-    out[0] = tile.add ? out[0] + sums[row][0] : sums[row][0];
-    out[1] = tile.add ? out[1] + sums[row][1] : sums[row][1];
+    float* out = tile.out + row * tile.out_row_step;
+    const float* before = tile.add ? out : tile.bias;
+#pragma GCC unroll 2
+    for (Index half = 0; half < 2; ++half) {  // a row need not be aligned
+      Vector sum = {};
+      if (before != nullptr) std::memcpy(&sum, before + 8 * half, sizeof sum);
+      sum += sums[row][half];
+      std::memcpy(out + 8 * half, &sum, sizeof sum);
+    }
   }
 }
 
@@ -67,8 +76,15 @@ inline void compute(const Tile& tile, Index rows, std::span<const Term> terms) {
   }
 }
 
-/// Copies `m`, whose columns fill whole panels, into panels that are `panel_step` apart.
+/// Copies `m` into panels that are `panel_step` apart. Zeros fill the last one up.
 void pack(const Matrix<float>& m, float* panels, Index panel_step);
+
+/// The weight as [panels, taps, depth, 16]. Forward, the depth is the channels, and else the
+/// filters.
+Array packed_taps(const Convolution& convolution, bool forward);
+
+/// Takes channels and filters that fill whole panels. Returns false where it is not the faster way.
+bool convolve_by_winograd(const Convolution& convolution, Convolution::Part unknown);
 
 inline Array scratch(const Shape& shape) { return Array::empty(shape, DType::f32, Device::cpu()); }
 

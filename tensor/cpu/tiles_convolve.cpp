@@ -44,13 +44,7 @@ void convolve_pixels(const Convolution& c, Part unknown) {
   const Index target_step = target.size() / g.images;
 
   const Index panel_step = g.taps() * depth * tile_columns;
-  const Array panels = scratch({width / tile_columns, panel_step});
-  parallel_tasks(g.taps(), c.weight.size(), [&](Index tap) {
-    const Matrix<float> matrix{c.weight.data<float>() + tap * g.channels, g.filters, g.channels,
-                               g.taps() * g.channels, 1};
-    pack(forward ? matrix.transposed() : matrix, panels.data<float>() + tap * depth * tile_columns,
-         panel_step);
-  });
+  const Array panels = packed_taps(c, forward);
 
   std::vector<Terms> terms(target_step / width);
   for_each_link(g, [&](Index input, Index tap, Index output) {
@@ -173,12 +167,26 @@ void convolve_weight(const Convolution& c) {
 
 }  // namespace
 
+Array packed_taps(const Convolution& convolution, bool forward) {
+  const Geometry g(convolution);
+  const Index depth = forward ? g.channels : g.filters;
+  const Index width = forward ? g.filters : g.channels;
+  Array panels = scratch({width / tile_columns, g.taps(), depth, tile_columns});
+  parallel_tasks(g.taps(), panels.size(), [&](Index tap) {
+    const Matrix<float> matrix{convolution.weight.data<float>() + tap * g.channels, g.filters,
+                               g.channels, g.taps() * g.channels, 1};
+    pack(forward ? matrix.transposed() : matrix, panels.data<float>() + tap * depth * tile_columns,
+         g.taps() * depth * tile_columns);
+  });
+  return panels;
+}
+
 bool convolve(const Convolution& convolution, Part unknown) {
   const Geometry g(convolution);
   if (convolution.groups > 1 || g.y.dilation > 1 || g.x.dilation > 1) return false;
-  if (g.channels % tile_columns != 0 || g.filters % tile_columns != 0 || g.images < 2 * tile_rows) {
-    return false;
-  }
+  if (g.channels % tile_columns != 0 || g.filters % tile_columns != 0) return false;
+  if (convolve_by_winograd(convolution, unknown)) return true;
+  if (g.images < 2 * tile_rows) return false;
   unknown == Part::weight ? convolve_weight(convolution) : convolve_pixels(convolution, unknown);
   return true;
 }

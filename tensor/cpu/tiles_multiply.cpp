@@ -1,7 +1,7 @@
-// A matrix product from tiles: B is packed into panels a block at a time, and A is read in place.
+// A matrix product from tiles: B is packed into panels a block at a time. A is read in place if it
+// is row-major.
 #include <Eigen/Core>
 #include <array>
-#include <numeric>
 
 #include "tensor/cpu/tile.h"
 
@@ -10,52 +10,85 @@ namespace {
 
 // A block of B stays in the second-level cache, and six rows of A's block in the first.
 constexpr Index block_depth = 256;
-constexpr Index block_columns = 128;
+constexpr Index block_columns = 256;
+constexpr Index block_rows = 8 * tile_rows;  // three whole cache lines of a transposed A
+constexpr Index strip_width = 8;             // a tile's six rows, in a whole vector
 
-void multiply_block(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out,
-                    float* panels) {
-  for (Index k = 0; k < a.columns; k += block_depth) {
-    const Term term{0, 0, std::min(block_depth, a.columns - k)};
-    pack(b.row_range(k, k + term.depth), panels, term.depth * tile_columns);
-    for (Index row = 0; row < out.rows; row += tile_rows) {
-      const Index rows = std::min(tile_rows, out.rows - row);
-      Tile tile{a.at(row, k),   a.row_step,   a.column_step, panels,
-                out.at(row, 0), out.row_step, k > 0};
-      std::array<float, block_depth * 8> strip;
-      if (!a.is_row_major()) {  // in place, each step in depth would be a cache line of its own
-        const bool whole_vector = a.rows - row >= 8;
-        for (Index i = 0; i < term.depth; ++i) {
-          if (whole_vector) {
-            std::memcpy(&strip[i * 8], a.at(row, k + i), 8 * sizeof(float));
-          } else {
-            std::copy_n(a.at(row, k + i), rows, &strip[i * 8]);
+/// The size of the even parts that `size` needs so that none is over `most`: a multiple of `unit`.
+Index even_part(Index size, Index most, Index unit) {
+  return divide_up(divide_up(size, divide_up(size, most)), unit) * unit;
+}
+
+/// Copies each tile's rows of a transposed `a` into a strip. In place, each step in depth would be
+/// a cache line of its own.
+void pack_strips(const Matrix<float>& a, float* strips) {
+  for (Index k = 0; k < a.columns; ++k) {
+    const float* from = a.at(0, k);
+    __builtin_prefetch(from + 8 * a.column_step);
+    __builtin_prefetch(from + 8 * a.column_step + 16);
+    __builtin_prefetch(from + 8 * a.column_step + 32);
+    float* to = strips + k * strip_width;
+    Index row = 0;
+    for (; row + tile_rows <= a.rows; row += tile_rows, to += block_depth * strip_width)
+      std::memcpy(to, from + row, tile_rows * sizeof(float));
+    for (Index i = 0; row + i < a.rows; ++i) to[i] = from[row + i];
+  }
+}
+
+/// The tiles of up to six rows. The last may be narrow, and then goes by way of a whole one.
+void compute_across(Tile tile, Index rows, Index columns, Index depth) {
+  const Term term{0, 0, depth};
+  for (; columns >= tile_columns; columns -= tile_columns) {
+    compute(tile, rows, {&term, 1});
+    tile.b += depth * tile_columns;
+    tile.out += tile_columns;
+    if (tile.bias != nullptr) tile.bias += tile_columns;
+  }
+  if (columns == 0) return;
+  std::array<float, tile_rows * tile_columns> whole;
+  compute({tile.a, tile.a_row_step, tile.a_depth_step, tile.b, whole.data(), tile_columns, false},
+          rows, {&term, 1});
+  for (Index row = 0; row < rows; ++row) {
+    float* out = tile.out + row * tile.out_row_step;
+    for (Index j = 0; j < columns; ++j) {
+      const float before = tile.add ? out[j] : tile.bias != nullptr ? tile.bias[j] : 0;
+      out[j] = before + whole[row * tile_columns + j];
+    }
+  }
+}
+
+/// One thread's part.
+void multiply_part(const Matrix<float>& a, const Matrix<float>& b, const float* bias,
+                   const Matrix<float>& out, float* panels) {
+  alignas(64) std::array<float, block_rows / tile_rows * block_depth * strip_width> strips;
+  const Index width = even_part(out.columns, block_columns, tile_columns);
+  const Index most_depth = even_part(a.columns, block_depth, 1);
+  for (Index left = 0; left < out.columns; left += width) {
+    const Index columns = std::min(width, out.columns - left);
+    for (Index k = 0; k < a.columns; k += most_depth) {
+      const Index depth = std::min(most_depth, a.columns - k);
+      pack(b.row_range(k, k + depth).column_range(left, left + columns), panels,
+           depth * tile_columns);
+      for (Index row = 0; row < out.rows; row += tile_rows) {
+        Tile tile{a.at(row, k),      a.row_step,   1,     panels,
+                  out.at(row, left), out.row_step, k > 0, bias == nullptr ? nullptr : bias + left};
+        if (!a.is_row_major()) {
+          if (row % block_rows == 0) {
+            pack_strips(
+                a.row_range(row, std::min(row + block_rows, a.rows)).column_range(k, k + depth),
+                strips.data());
           }
+          tile.a = &strips[row % block_rows / tile_rows * block_depth * strip_width];
+          tile.a_row_step = 1;
+          tile.a_depth_step = strip_width;
         }
-        tile.a = strip.data();
-        tile.a_row_step = 1;
-        tile.a_depth_step = 8;
-      }
-      for (Index column = 0; column < out.columns; column += tile_columns) {
-        compute(tile, rows, {&term, 1});
-        tile.b += term.depth * tile_columns;
-        tile.out += tile_columns;
+        compute_across(tile, std::min(tile_rows, out.rows - row), columns, depth);
       }
     }
   }
 }
 
-}  // namespace
-
-void pack(const Matrix<float>& m, float* panels, Index panel_step) {
-  if (m.column_step == 1) {
-    for (Index k = 0; k < m.rows; ++k) {
-      for (Index panel = 0; panel < m.columns / tile_columns; ++panel) {
-        std::memcpy(panels + panel * panel_step + k * tile_columns, m.at(k, panel * tile_columns),
-                    tile_columns * sizeof(float));
-      }
-    }
-    return;
-  }
+void pack_transposed(const Matrix<float>& m, float* panels, Index panel_step) {
   using Square = Eigen::Matrix<float, 8, 8>;
   using Strided = Eigen::Map<Square, Eigen::Unaligned, Eigen::OuterStride<>>;
   for (Index column = 0; column < m.columns; column += 8) {
@@ -72,26 +105,58 @@ void pack(const Matrix<float>& m, float* panels, Index panel_step) {
   }
 }
 
-bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out) {
-  if (out.columns % tile_columns != 0 || out.rows < 4 * tile_rows) return false;
-  const Index work = out.rows * out.columns * a.columns / multiplications_per_element;
-  const Index workers = threads_for(work);
-  // Threads split the columns first, since those that split the rows each pack the same B.
-  const Index column_blocks = divide_up(out.columns, block_columns);
-  const Index row_blocks =
-      column_blocks >= 4 * workers ? 1 : workers / std::gcd(workers, column_blocks);
-  const Index rows = divide_up(out.rows, row_blocks * tile_rows) * tile_rows;
-  const Array panels = scratch({threads(), block_depth * block_columns});
+}  // namespace
 
-  parallel_tasks(column_blocks * divide_up(out.rows, rows), work, [&](Index task) {
-    const Index left = task % column_blocks * block_columns;
-    const Index right = std::min(left + block_columns, out.columns);
-    const Index top = task / column_blocks * rows;
-    const Index bottom = std::min(top + rows, out.rows);
-    multiply_block(
-        a.row_range(top, bottom), b.column_range(left, right),
-        out.row_range(top, bottom).column_range(left, right),
-        panels.data<float>() + (workers == 1 ? 0 : omp_get_thread_num()) * panels.shape()[1]);
+void pack(const Matrix<float>& m, float* panels, Index panel_step) {
+  const Index whole = m.columns / tile_columns;
+  if (m.column_step != 1)
+    pack_transposed(m.column_range(0, whole * tile_columns), panels, panel_step);
+  for (Index k = 0; k < m.rows && m.column_step == 1; ++k) {
+    for (Index panel = 0; panel < whole; ++panel) {
+      std::memcpy(panels + panel * panel_step + k * tile_columns, m.at(k, panel * tile_columns),
+                  tile_columns * sizeof(float));
+    }
+  }
+  for (Index k = 0; k < m.rows && m.columns % tile_columns != 0; ++k) {
+    float* to = panels + whole * panel_step + k * tile_columns;
+    std::fill_n(to, tile_columns, 0.0F);
+    for (Index j = 0; j < m.columns % tile_columns; ++j) to[j] = *m.at(k, whole * tile_columns + j);
+  }
+}
+
+bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out) {
+  const Index batch = out.shape()[0];
+  const Index rows = out.shape()[1];
+  const Index columns = out.shape()[2];
+  const Index depth = a.shape()[2];
+  if (columns < tile_columns || rows < 4 * tile_rows || depth == 0) return false;
+  const Index work = out.size() * depth / multiplications_per_element;
+
+  // Each product is cut in as many parts as its share of the threads. Parts that are cut along the
+  // rows each pack all of B, and those along the columns each read all of A.
+  const Index parts = batch >= 4 * threads_for(work) ? 1 : threads_for(work);
+  Index row_parts = 1;
+  for (Index count = 2; count <= parts; ++count) {
+    if (parts % count == 0 && count * count * columns <= 2 * parts * rows) row_parts = count;
+  }
+  const Index column_parts = parts / row_parts;
+  const Index height = divide_up(rows, row_parts * tile_rows) * tile_rows;
+  const Index width = divide_up(columns, column_parts * tile_columns) * tile_columns;
+
+  const Array panels = scratch({threads(), block_depth * block_columns});
+  const bool is_alone = threads_for(work) == 1 || batch * parts == 1;
+  parallel_tasks(batch * parts, work, [&](Index task) {
+    const Index item = task / parts;
+    const Index top = task % parts / column_parts * height;
+    const Index left = task % column_parts * width;
+    if (top >= rows || left >= columns) return;
+    const Index bottom = std::min(top + height, rows);
+    const Index right = std::min(left + width, columns);
+    multiply_part(matrix_of<float>(a, item).row_range(top, bottom),
+                  matrix_of<float>(b, item).column_range(left, right),
+                  bias.defined() ? bias.data<float>() + left : nullptr,
+                  matrix_of<float>(out, item).row_range(top, bottom).column_range(left, right),
+                  panels.data<float>() + (is_alone ? 0 : omp_get_thread_num()) * panels.shape()[1]);
   });
   return true;
 }

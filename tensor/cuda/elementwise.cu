@@ -16,7 +16,7 @@ template <class T>
 WEFT_KERNEL void random_kernel(Distribution distribution, RandomKey key, Index first, Index size,
                                T* out) {
   for (Index i = first_item(); i < size; i += item_step())
-    out[i] = draw<T>(distribution, key, first + i);
+    out[i] = draw<T>(distribution, key.bits(first + i));
 }
 
 template <class T>

@@ -304,7 +304,7 @@ TEST_CASE("a worker that is mended keeps finite moments, and counts anew for tho
     CHECK(values(inner.state_dict().at("0.state0"))[0] != 0);
     inner.set_lr(1e-3);
     local.step(push(w, world.rank() == 1 ? NAN : 1));
-    CHECK(scalar(inner.state_dict().at("steps")) == (world.rank() == 1 ? 0 : 3));
+    CHECK(inner.state_dict().at("steps").item<int>() == (world.rank() == 1 ? 0 : 3));
   });
 }
 
