@@ -2,7 +2,9 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -45,12 +47,16 @@ struct Lanes {
 
   /// Eigen's erf, exp and log clamp their arguments, so lanes outside [low, high] take `exact`.
   Lanes mend(Lanes result, T low, T high, const auto& exact) const {
-    const auto is_outside = [&](Index i) { return !(values[i] >= low && values[i] <= high); };
-    int outside = 0;
-#pragma omp simd reduction(| : outside)
-    for (Index i = 0; i < count; ++i) outside |= static_cast<int>(is_outside(i));
-    for (Index i = 0; outside != 0 && i < count; ++i) {
-      if (is_outside(i)) result.values[i] = exact(values[i]);
+    using Vector [[gnu::vector_size(32)]] = T;
+    Vector x;
+    std::memcpy(&x, values.data(), sizeof x);
+    const auto is_inside = x >= low && x <= high;
+    std::array<std::uint64_t, 4> words;
+    std::memcpy(words.data(), &is_inside, sizeof words);
+    if (~(words[0] & words[1] & words[2] & words[3]) == 0) [[likely]]
+      return result;
+    for (Index i = 0; i < count; ++i) {
+      if (is_inside[i] == 0) result.values[i] = exact(values[i]);
     }
     return result;
   }

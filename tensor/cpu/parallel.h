@@ -29,7 +29,7 @@ void parallel_tasks(Index count, Index work, const auto& task) {
 #pragma omp parallel num_threads(threads())
   {
     block_signals_in_helper();
-#pragma omp for schedule(guided) nowait
+#pragma omp for schedule(dynamic, divide_up(count, 16 * threads())) nowait
     for (Index i = 0; i < count; ++i) task(i);
   }
 }

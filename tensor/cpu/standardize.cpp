@@ -1,4 +1,6 @@
 // Standardising each row of [rows, size]. A row is read several times, but only once from memory.
+#include <array>
+
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/parallel.h"
 #include "tensor/dispatch.h"
@@ -7,9 +9,16 @@ namespace weft::cpu {
 namespace {
 
 double mean_of(Index size, const auto& term) {
+  constexpr Index width = 16;  // several vectors, so that no sum waits for the last
+  std::array<double, width> lanes{};
+  Index i = 0;
+  for (; i + width <= size; i += width) {
+#pragma omp simd
+    for (Index j = 0; j < width; ++j) lanes[j] += term(i + j);
+  }
   double total = 0;
-#pragma omp simd reduction(+ : total)
-  for (Index i = 0; i < size; ++i) total += term(i);
+  for (; i < size; ++i) total += term(i);
+  for (const double lane : lanes) total += lane;
   return total / static_cast<double>(size);
 }
 
@@ -34,8 +43,10 @@ void CpuBackend::standardize_rows(const formulas::RowNorm& norm, const Array& x,
   with_floating_type(x.dtype(), [&]<class T>(T) {
     for_each_normalizer<T>(norm, x,
                            [&](Index offset, Index size, const formulas::Normalizer<T> at) {
-                             std::transform(x.data<T>() + offset, x.data<T>() + offset + size,
-                                            out.data<T>() + offset, at);
+                             const T* from = x.data<T>() + offset;
+                             T* to = out.data<T>() + offset;
+#pragma omp simd
+                             for (Index i = 0; i < size; ++i) to[i] = at(from[i]);
                            });
   });
 }

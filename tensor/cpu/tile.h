@@ -88,4 +88,13 @@ bool convolve_by_winograd(const Convolution& convolution, Convolution::Part unkn
 
 inline Array scratch(const Shape& shape) { return Array::empty(shape, DType::f32, Device::cpu()); }
 
+/// `parallel_tasks`, where `task(i, memory)` has `size` numbers to itself while it runs.
+void tasks_with_scratch(Index count, Index work, Index size, const auto& task) {
+  const bool is_alone = count < 2 || threads_for(work) == 1;
+  const Array memory = scratch({is_alone ? 1 : threads(), size});
+  parallel_tasks(count, work, [&](Index i) {
+    task(i, memory.data<float>() + (is_alone ? 0 : omp_get_thread_num()) * size);
+  });
+}
+
 }  // namespace weft::cpu::tiles

@@ -88,6 +88,23 @@ void multiply_part(const Matrix<float>& a, const Matrix<float>& b, const float* 
   }
 }
 
+/// Into how many parts to cut a result's rows and its columns. Those of the rows each pack all of
+/// B, and those of the columns each read all of A. Large parts are cut further, so that a thread
+/// that falls behind holds nobody up.
+std::pair<Index, Index> cut(Index rows, Index columns, Index workers) {
+  constexpr Index most_rows = 576;
+  const Index natural = divide_up(rows, most_rows) * divide_up(columns, block_columns);
+  const Index parts = divide_up(natural, workers) * workers;
+  const auto cost = [&](Index row_parts) {
+    return 2 * row_parts * columns + parts / row_parts * rows;
+  };
+  Index best = 1;
+  for (Index count = 2; count <= parts; ++count) {
+    if (parts % count == 0 && cost(count) < cost(best)) best = count;
+  }
+  return {best, parts / best};
+}
+
 void pack_transposed(const Matrix<float>& m, float* panels, Index panel_step) {
   using Square = Eigen::Matrix<float, 8, 8>;
   using Strided = Eigen::Map<Square, Eigen::Unaligned, Eigen::OuterStride<>>;
@@ -132,32 +149,26 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
   if (columns < tile_columns || rows < 4 * tile_rows || depth == 0) return false;
   const Index work = out.size() * depth / multiplications_per_element;
 
-  // Each product is cut in as many parts as its share of the threads. Parts that are cut along the
-  // rows each pack all of B, and those along the columns each read all of A.
-  const Index parts = batch >= 4 * threads_for(work) ? 1 : threads_for(work);
-  Index row_parts = 1;
-  for (Index count = 2; count <= parts; ++count) {
-    if (parts % count == 0 && count * count * columns <= 2 * parts * rows) row_parts = count;
-  }
-  const Index column_parts = parts / row_parts;
+  const auto [row_parts, others] = cut(rows, columns, divide_up(threads_for(work), batch));
+  const Index column_parts = others;  // clang 16 cannot capture a binding
+  const Index parts = row_parts * column_parts;
   const Index height = divide_up(rows, row_parts * tile_rows) * tile_rows;
   const Index width = divide_up(columns, column_parts * tile_columns) * tile_columns;
 
-  const Array panels = scratch({threads(), block_depth * block_columns});
-  const bool is_alone = threads_for(work) == 1 || batch * parts == 1;
-  parallel_tasks(batch * parts, work, [&](Index task) {
-    const Index item = task / parts;
-    const Index top = task % parts / column_parts * height;
-    const Index left = task % column_parts * width;
-    if (top >= rows || left >= columns) return;
-    const Index bottom = std::min(top + height, rows);
-    const Index right = std::min(left + width, columns);
-    multiply_part(matrix_of<float>(a, item).row_range(top, bottom),
-                  matrix_of<float>(b, item).column_range(left, right),
-                  bias.defined() ? bias.data<float>() + left : nullptr,
-                  matrix_of<float>(out, item).row_range(top, bottom).column_range(left, right),
-                  panels.data<float>() + (is_alone ? 0 : omp_get_thread_num()) * panels.shape()[1]);
-  });
+  tasks_with_scratch(
+      batch * parts, work, block_depth * block_columns, [&](Index task, float* panels) {
+        const Index item = task / parts;
+        const Index top = task % parts / column_parts * height;
+        const Index left = task % column_parts * width;
+        if (top >= rows || left >= columns) return;
+        const Index bottom = std::min(top + height, rows);
+        const Index right = std::min(left + width, columns);
+        multiply_part(matrix_of<float>(a, item).row_range(top, bottom),
+                      matrix_of<float>(b, item).column_range(left, right),
+                      bias.defined() ? bias.data<float>() + left : nullptr,
+                      matrix_of<float>(out, item).row_range(top, bottom).column_range(left, right),
+                      panels);
+      });
   return true;
 }
 

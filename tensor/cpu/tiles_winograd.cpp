@@ -174,35 +174,30 @@ void convolve_pixels(const Convolution& c, bool forward, Index work) {
   // Few enough to stay in the cache, unless the filters do not.
   const Index block = (filters.bytes() > 1 << 19 ? 11 : 4) * tile_rows;
   const Index blocks = divide_up(source.count(), block);
-  const Index parts = std::min<Index>(blocks, threads_for(work));
   const Index inputs_size = Planes::size(block, depth);
   const Index planes_size = inputs_size + Planes::size(block, target.channels);
-  const Array memory = scratch({parts, planes_size + target.channels});
 
-  parallel_tasks(parts, work, [&](Index part) {
-    float* own = memory.data<float>() + part * memory.shape()[1];
+  tasks_with_scratch(blocks, work, planes_size + target.channels, [&](Index i, float* own) {
     const Planes inputs = Planes::in_rows(own, block, depth);
     const Planes outputs = Planes::in_rows(own + inputs_size, block, target.channels);
     const Term term{0, 0, depth};
-    for (Index i = blocks * part / parts; i < blocks * (part + 1) / parts; ++i) {
-      const Index count = std::min(block, source.count() - i * block);
-      source.spread<4>(b_transposed, i * block, count, zeros, inputs);
-      for (Index point = 0; point < points; ++point) {
-        for (Index column = 0; column < target.channels; column += tile_columns) {
-          const float* panel = filters.data<float>() + point * filters.shape()[1] + column * depth;
-          for (Index row = 0; row < count; row += tile_rows) {
-            compute({inputs.of(point) + row * inputs.square_step, inputs.square_step, 1, panel,
-                     outputs.of(point) + row * outputs.square_step + column, outputs.square_step,
-                     false},
-                    count - row, {&term, 1});
-          }
+    const Index count = std::min(block, source.count() - i * block);
+    source.spread<4>(b_transposed, i * block, count, zeros, inputs);
+    for (Index point = 0; point < points; ++point) {
+      for (Index column = 0; column < target.channels; column += tile_columns) {
+        const float* panel = filters.data<float>() + point * filters.shape()[1] + column * depth;
+        for (Index row = 0; row < count; row += tile_rows) {
+          compute(
+              {inputs.of(point) + row * inputs.square_step, inputs.square_step, 1, panel,
+               outputs.of(point) + row * outputs.square_step + column, outputs.square_step, false},
+              count - row, {&term, 1});
         }
       }
-      target.for_each<2>(i * block, count, own + planes_size,
-                         [&](Index square, Index group, auto pixels) {
-                           transform<4>(a_transposed, outputs.at(square, group), pixels);
-                         });
     }
+    target.for_each<2>(i * block, count, own + planes_size,
+                       [&](Index square, Index group, auto pixels) {
+                         transform<4>(a_transposed, outputs.at(square, group), pixels);
+                       });
   });
 }
 

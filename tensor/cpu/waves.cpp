@@ -42,7 +42,7 @@ struct Strip {
   void store(const Values& values, const Array& out, Index number) const {
     std::copy_n(values.data(), used, row(out, number));
   }
-  Phase phase(const Array& x, Index number, double step) const {
+  [[gnu::flatten]] Phase phase(const Array& x, Index number, double step) const {
     const Values angle = load(x, number) * T(step);
     return {angle.cos(), angle.sin()};
   }
