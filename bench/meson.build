@@ -1,4 +1,4 @@
-foreach name : ['kernels', 'loader', 'workloads']
+foreach name : ['growth', 'kernels', 'loader', 'workloads']
   executable(name, name + '.cpp', dependencies: weft_dep)
 endforeach
 executable('peak', 'peak.cpp', dependencies: [weft_dep, openmp], override_options: ['optimization=3'],

@@ -21,7 +21,7 @@ test_options = {
 support = static_library('support', 'support/main.cpp', 'support/pictures.cpp', 'support/support.cpp', kwargs: test_options)
 
 suites = {
-  'tensor': ['array', 'kernels', 'random'],
+  'tensor': ['array', 'kernels', 'products', 'random'],
   'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'precision', 'recompute'],
   'ops': ['ops'],
   'dist': ['disagreement', 'layers', 'promise'],

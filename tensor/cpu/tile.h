@@ -43,6 +43,7 @@ template <Index Rows>
     const auto* b = reinterpret_cast<const Vector*>(tile.b + term.b);
 #pragma GCC unroll 4
     for (Index k = 0; k < term.depth; ++k, a += depth_step, b += 2) {
+      __builtin_prefetch(b + 16);
 #pragma GCC unroll 6
       for (Index row = 0; row < Rows; ++row) {
         sums[row][0] += a[row * row_step] * b[0];

@@ -38,7 +38,10 @@ void pack_strips(const Matrix<float>& a, float* strips) {
 /// The tiles of up to six rows. The last may be narrow, and then goes by way of a whole one.
 void compute_across(Tile tile, Index rows, Index columns, Index depth) {
   const Term term{0, 0, depth};
-  for (; columns >= tile_columns; columns -= tile_columns) {
+  for (Index turn = 0; columns >= tile_columns; columns -= tile_columns, ++turn) {
+    for (Index k = 0; turn < tile_rows && tile.a_depth_step == 1 && k < depth; k += 16)
+      __builtin_prefetch(tile.a + (tile_rows + turn) * tile.a_row_step + k, 0,
+                         2);  // the next six rows
     compute(tile, rows, {&term, 1});
     tile.b += depth * tile_columns;
     tile.out += tile_columns;
