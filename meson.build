@@ -3,7 +3,8 @@ project(
   version: '0.4.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release', 'warning_level=3'],
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release', 'warning_level=3',
+                    'pkgconfig.relocatable=true'],
 )
 cpp = meson.get_compiler('cpp')
 
@@ -121,10 +122,22 @@ import('pkgconfig').generate(
   uninstalled_variables: {'runpath': '${prefix}'},
 )
 
+# Installed files find each other by relative paths, so that the tree can be moved.
+up_from_libraries = '.'
+foreach _ : get_option('libdir').split('/')
+  up_from_libraries = up_from_libraries / '..'
+endforeach
+
 subdir('tools')
-subdir('examples')
-subdir('lessons')
-subdir('bench')
-subdir('tests')
+subdir('packaging')
+examples = []
+if get_option('extras') and not meson.is_subproject()
+  subdir('examples')
+  subdir('lessons')
+  subdir('bench')
+  subdir('tests')
+elif get_option('tests').enabled()
+  error('the tests run the examples and the lessons, so they need -Dextras=true, and no subproject')
+endif
 
 alias_target('without-cuda', weft_command, kernels, examples)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
 
 from contenders import BENCH, BUILD, TUNED, Contender, FailedError, parse
 from rows import Row, rows_for
@@ -124,6 +125,9 @@ class Table:
 
 
 def can_run(row: Row, arguments: argparse.Namespace) -> bool:
+    package = {"resnet18": "torchvision", "vit_tiny": "timm"}.get(row.workload, "torch")
+    if not find_spec("lightly" if row.peer == "lightly" else package):
+        return False
     if arguments.device == "cuda":
         cards = subprocess.run("nvidia-smi -L", shell=True, capture_output=True).stdout
         return row.ranks <= max(1, cards.count(b"GPU "))
@@ -137,6 +141,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=keys, default=keys)
     parser.add_argument("--eager-only", action="store_true", help="spares the peer's compiling")
     parser.add_argument("--no-cold", action="store_true", help="skips memory and start-up")
+    parser.add_argument("--within", type=float, default=math.inf, help="seconds to start rows in")
     arguments = parse(parser, rounds=11, steps=2)
     rows = [
         row
@@ -148,18 +153,20 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WEFT_BENCH_FILE"] = f"{folder}/numbers.safetensors"
+        deadline = time.monotonic() + arguments.within
         table = Table(arguments)
         print(f"Peak: {table.flops / 1e9:,.0f} GFLOP/s, {table.bytes_a_second / 1e9:,.0f} GB/s\n")
         print("| Workload | Peer | weft, ms | Peer, ms | Speed-up | Goal | Share of peak | Gap |")
         print("|---|---|--:|--:|--:|--:|--:|--:|")
         for row in rows:
-            table.print_speed(row)
-        if cold := [row for row in rows if row.key in COLD and not arguments.no_cold]:
+            table.print_speed(row) if time.monotonic() < deadline else skipped.append(row)
+        has_cold = not arguments.no_cold and time.monotonic() < deadline
+        if cold := [row for row in rows if row.key in COLD and has_cold]:
             print("\n| | weft | Peer | Ratio |\n|---|--:|--:|--:|")
         for row in cold:
             table.print_cold(row)
-    for row in skipped:
-        print(f"\nThis machine cannot run: {row.title}")
+    if skipped:
+        print("\nSkipped, for lack of hardware, a peer or time:", *(row.key for row in skipped))
 
 
 if __name__ == "__main__":

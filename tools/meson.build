@@ -4,5 +4,5 @@ weft_command = executable(
   override_options: ['optimization=1'],  # it does no arithmetic, and CLI11 is slow to optimise
   build_rpath: meson.project_build_root(),  # $ORIGIN needs /proc, which a chroot may lack
   install: true,
-  install_rpath: get_option('prefix') / get_option('libdir'),
+  install_rpath: '$ORIGIN/..' / get_option('libdir') + ':' + get_option('prefix') / get_option('libdir'),
 )

@@ -13,7 +13,8 @@ double error_in(const Tensor& narrow, const Tensor& exact) {
 
 TEST_CASE("3 x 3 convolutions by Winograd's way err by under 1e-5, at odd sizes too" * cpu_only()) {
   // Images, channels, height, width and filters.
-  for (const Shape& size : {Shape{3, 32, 13, 15, 48}, Shape{33, 128, 4, 4, 80}, Shape{1, 64, 31, 32, 32}}) {
+  for (const Shape& size :
+       {Shape{3, 32, 13, 15, 48}, Shape{33, 128, 4, 4, 80}, Shape{1, 64, 31, 32, 32}}) {
     INFO(size);
     const Tensor x = randn({size[0], size[1], size[2], size[3]});
     const Tensor w = randn({size[4], size[1], 3, 3});
@@ -21,7 +22,7 @@ TEST_CASE("3 x 3 convolutions by Winograd's way err by under 1e-5, at odd sizes 
     const auto results = [&](DType dtype) {
       const Tensor images = variable(x.to(dtype));
       const Tensor filters = variable(w.to(dtype));
-      const Tensor y = conv2d(images, filters, {}, {.padding = 1});
+      const Tensor y = conv2d(images, filters, {.padding = 1});
       const Gradients gradients = vjp(y, g.to(dtype));
       return std::vector{y, gradients[images], gradients[filters]};
     };
@@ -32,12 +33,15 @@ TEST_CASE("3 x 3 convolutions by Winograd's way err by under 1e-5, at odd sizes 
   }
 }
 
-TEST_CASE("products of ragged sizes are right in every layout, in batches and with a bias" * cpu_only()) {
-  const auto matrices = [](std::int64_t batch, std::int64_t rows, std::int64_t columns, bool turned) {
+TEST_CASE("products of ragged sizes are right in every layout, in batches and with a bias" *
+          cpu_only()) {
+  const auto matrices = [](std::int64_t batch, std::int64_t rows, std::int64_t columns,
+                           bool turned) {
     return turned ? transpose(randn({batch, columns, rows}), 1, 2) : randn({batch, rows, columns});
   };
   // The batch, rows, depth and columns.
-  for (const Shape& size : {Shape{9, 65, 64, 65}, Shape{1, 1201, 259, 17}, Shape{1, 25, 300, 531}, Shape{3, 53, 1, 47}}) {
+  for (const Shape& size : {Shape{9, 65, 64, 65}, Shape{1, 1201, 259, 17}, Shape{1, 25, 300, 531},
+                            Shape{3, 53, 1, 47}}) {
     for (int layout = 0; layout < 4; ++layout) {
       INFO(size, " ", layout);
       const Tensor a = matrices(size[0], size[1], size[2], layout % 2 == 1);
@@ -45,7 +49,8 @@ TEST_CASE("products of ragged sizes are right in every layout, in batches and wi
       CHECK(error_in(matmul(a, b), matmul(a.to(DType::f64), b.to(DType::f64))) < 1e-5);
       const Tensor weight = transpose(select(b, 0, 0), 0, 1);
       const Tensor bias = randn({size[3]});
-      CHECK(error_in(linear(a, weight, bias), linear(a.to(DType::f64), weight.to(DType::f64), bias.to(DType::f64))) < 1e-5);
+      CHECK(error_in(linear(a, weight, bias),
+                     linear(a.to(DType::f64), weight.to(DType::f64), bias.to(DType::f64))) < 1e-5);
     }
   }
 }

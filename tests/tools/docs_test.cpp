@@ -40,6 +40,24 @@ TEST_CASE(
       shell(here, "grep -E '/(Eigen|oneapi|gloo|fmt|nlohmann)/|tensor/array.h' used").out.empty());
 }
 
+TEST_CASE("all the code in the table from PyTorch compiles") {
+  const TemporaryFolder here;
+  write_file(here / "table.cpp",
+             "#include <weft/weft.h>\nusing namespace weft;\n"
+             "void f(Tensor x, Tensor y, Tensor w, Tensor loss, optim::SGD& optimizer, Gradients "
+             "gradients, nn::Linear& model, dist::Group world, std::string path) {\n"
+             "#include \"cells\"\n}\n");
+  const Outcome outcome =
+      shell(here, "sed -n '/^## From PyTorch/,$p' '" + root +
+                      "/docs/install.md' | cut -s -d '|' -f 3 | "
+                      "grep -o '`[^`]*`' | sed 's/`\\(.*\\)`/{ \\1; }/' > cells && wc -l < cells "
+                      "&& " WEFT_COMPILER " -std=c++20 -fsyntax-only -I'" +
+                      build + "' table.cpp");
+  INFO(outcome.errors);
+  CHECK(outcome.status == 0);
+  CHECK(std::stoi(outcome.out) > 20);
+}
+
 TEST_CASE("the hand-written Barlow Twins starts from the loss that weft train does") {
   const TemporaryFolder here;
   write_dataset(here / "data", 200);
