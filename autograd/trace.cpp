@@ -46,9 +46,9 @@ void add(Event event) {
 
 /// `event.bytes` holds what had been allocated at its beginning.
 void finish(Event event) {
+  event.bytes = Allocator::allocated_by_this_thread() - event.bytes;
   if (moves_mark(event)) mark.move_here();
   event.end = moves_mark(event) ? mark.time : Trace::Clock::now();
-  event.bytes = Allocator::allocated_by_this_thread() - event.bytes;
   if (moves_mark(event)) event.bytes_in_use = memory_use(mark.device).in_use;
   add(std::move(event));
 }

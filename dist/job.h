@@ -25,7 +25,7 @@ constexpr const char* address_variable = "WEFT_ADDRESS";
 constexpr const char* coordinator_variable = "WEFT_COORDINATOR";  // HOST:PORT, or @ and a name
 constexpr const char* worker_variable = "WEFT_WORKER";            // the same after a restart
 /// What an elastic worker exits with when the whole job has failed, so that it is not restarted.
-constexpr int status_of_failed_job = 3;
+constexpr int status_of_failed_job = 69;  // EX_UNAVAILABLE
 
 /// All the connections' addresses go to every rank, which is too much for more.
 constexpr int most_ranks = 256;

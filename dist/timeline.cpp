@@ -34,6 +34,8 @@ Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock:
       entry["args"] = {{"bytes", event.bytes}};
     } else {
       entry["dur"] = Microseconds(event.end - event.begin).count();
+      if (event.work == Work::op || event.work == Work::rule)
+        entry["cat"] = event.work == Work::op ? "forward" : "backward";
       entry["args"] = {{"allocated", event.bytes}};
     }
     all.push_back(std::move(entry));

@@ -125,7 +125,7 @@ TEST_CASE("the timeline shows each rank's ops, and a bucket for each barrier" * 
     const nlohmann::json parted = events_of(model, world);
     for (int rank = 0; rank < 2 && world.rank() == 0; ++rank) {
       CHECK(count(merged, rank, "forward") == 1);
-      CHECK(count(merged, rank, "gelu") == 3);
+      CHECK(count(merged, rank, "gelu") == 6);  // forward and backward
       CHECK(count(merged, rank, "reduce gradients") == 1);
       CHECK(count(parted, rank, "reduce gradients") == 2);
     }

@@ -143,7 +143,7 @@ TEST_CASE("unusable flags give status 2, and one line with the flag and the way 
   const Workspace here;
   CHECK(refusal(here, "weft train --epoch 3") == has("'--epoch'", "weft train --help"));
   CHECK(refusal(here, "weft trian") == has("'trian'", "weft --help"));
-  CHECK(refusal(here, "weft") == has("train, eval, embed, run, check or doctor"));
+  CHECK(refusal(here, "weft") == has("train, eval, embed, run, check, explain or doctor"));
   CHECK(refusal(here, "weft train --epochs 1 --steps 1") == has("--epochs", "--steps"));
   CHECK(refusal(here, "weft train --dtype f16") == has("--dtype", "f32"));
   CHECK(refusal(here, "weft train --device cuda") == has("--device cuda", "use the cpu"));
