@@ -158,20 +158,20 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
   const Index height = divide_up(rows, row_parts * tile_rows) * tile_rows;
   const Index width = divide_up(columns, column_parts * tile_columns) * tile_columns;
 
-  tasks_with_scratch(
-      batch * parts, work, block_depth * block_columns, [&](Index task, float* panels) {
-        const Index item = task / parts;
-        const Index top = task % parts / column_parts * height;
-        const Index left = task % column_parts * width;
-        if (top >= rows || left >= columns) return;
-        const Index bottom = std::min(top + height, rows);
-        const Index right = std::min(left + width, columns);
-        multiply_part(matrix_of<float>(a, item).row_range(top, bottom),
-                      matrix_of<float>(b, item).column_range(left, right),
-                      bias.defined() ? bias.data<float>() + left : nullptr,
-                      matrix_of<float>(out, item).row_range(top, bottom).column_range(left, right),
-                      panels);
-      });
+  const Index panels_size = std::min(depth, block_depth) * std::min(width, block_columns);
+  tasks_with_scratch(batch * parts, work, panels_size, [&](Index task, float* panels) {
+    const Index item = task / parts;
+    const Index top = task % parts / column_parts * height;
+    const Index left = task % column_parts * width;
+    if (top >= rows || left >= columns) return;
+    const Index bottom = std::min(top + height, rows);
+    const Index right = std::min(left + width, columns);
+    multiply_part(matrix_of<float>(a, item).row_range(top, bottom),
+                  matrix_of<float>(b, item).column_range(left, right),
+                  bias.defined() ? bias.data<float>() + left : nullptr,
+                  matrix_of<float>(out, item).row_range(top, bottom).column_range(left, right),
+                  panels);
+  });
   return true;
 }
 
