@@ -71,6 +71,8 @@ def diloco(
 
     exposed = max(0, a_round(work.weight_bytes / fragments) - delay * work.seconds)
     closing = a_round(work.weight_bytes) if fragments > 1 or delay > 0 else 0
+    # For the last checkpoint a worker sends its weights, two moments, the anchor and its velocity.
+    closing += 5 * work.weight_bytes / link.bytes_a_second
     return work.seconds + exposed * fragments / sync_every + closing / steps
 
 

@@ -42,8 +42,9 @@ Tensor MultiheadAttention::attend(const Operand& x, const Tensor& context, const
       return all.defined() ? slice({all, where}, 0, third * width, (third + 1) * width) : all;
     };
     const Tensor joined = linear({tokens, where}, part(qkv.weight), part(qkv.bias));
-    return transpose(
+    const Tensor by_head = transpose(
         reshape(joined, {tokens.shape()[0], tokens.shape()[1], heads_, width / heads_}), 1, 2);
+    return reshape(flatten(by_head), by_head.shape());  // one copy, in place of one in each product
   };
   const Tensor queries = project(x, 0);
   const Tensor keys = project(source, 1);

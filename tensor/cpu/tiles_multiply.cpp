@@ -24,9 +24,8 @@ Index even_part(Index size, Index most, Index unit) {
 void pack_strips(const Matrix<float>& a, float* strips) {
   for (Index k = 0; k < a.columns; ++k) {
     const float* from = a.at(0, k);
-    __builtin_prefetch(from + 8 * a.column_step);
-    __builtin_prefetch(from + 8 * a.column_step + 16);
-    __builtin_prefetch(from + 8 * a.column_step + 32);
+    for (Index line = 0; line < block_rows; line += 16)
+      __builtin_prefetch(from + 16 * a.column_step + line);
     float* to = strips + k * strip_width;
     Index row = 0;
     for (; row + tile_rows <= a.rows; row += tile_rows, to += block_depth * strip_width)
@@ -133,6 +132,7 @@ void pack(const Matrix<float>& m, float* panels, Index panel_step) {
     pack_transposed(m.column_range(0, whole * tile_columns), panels, panel_step);
   for (Index k = 0; k < m.rows && m.column_step == 1; ++k) {
     for (Index panel = 0; panel < whole; ++panel) {
+      __builtin_prefetch(m.at(k + 4, panel * tile_columns));
       std::memcpy(panels + panel * panel_step + k * tile_columns, m.at(k, panel * tile_columns),
                   tile_columns * sizeof(float));
     }

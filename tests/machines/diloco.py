@@ -95,7 +95,7 @@ def model():
         "shard": ("--steps 12 --parallel shard", scale.shard),
         "DiLoCo, H = 20": (
             "--steps 120 --sync-every 20",
-            lambda *job: scale.diloco(*job, sync_every=20),
+            lambda *job: scale.diloco(*job, sync_every=20, steps=120),
         ),
         "streaming, H = 200": (
             f"--steps 400 {STREAMING}",

@@ -1,6 +1,7 @@
 """Two network namespaces, which stand for two machines, and the links between them."""
 
 import collections
+import contextlib
 import fcntl
 import json
 import os
@@ -29,7 +30,8 @@ def relay(ends, delay, stop):
             other = ends[1 - ends.index(end)]
             packets.append((time.monotonic() + delay, other, os.read(end, 1 << 16)))
         while packets and packets[0][0] <= time.monotonic():
-            os.write(*packets.popleft()[1:])
+            with contextlib.suppress(OSError):  # an end that is not up yet drops it
+                os.write(*packets.popleft()[1:])
 
 
 def add_tunnel(stack, delay):
