@@ -142,7 +142,7 @@ def main() -> None:
     parser.add_argument("--eager-only", action="store_true", help="spares the peer's compiling")
     parser.add_argument("--no-cold", action="store_true", help="skips memory and start-up")
     parser.add_argument("--within", type=float, default=math.inf, help="seconds to start rows in")
-    arguments = parse(parser, rounds=11, steps=2)
+    arguments = parse(parser, rounds=7, steps=1)
     rows = [
         row
         for row in rows_for(64 if arguments.device == "cpu" else 256)
