@@ -66,7 +66,7 @@ class Run {
   Tensor collected(const Unknown& unknown, const Gradients& all, double scale) const {
     const Tensor& x = variables_.at(unknown.name);
     const bool counts = unknown.is_on(group_.rank()) && all.contains(x);
-    const Tensor own = counts ? detach(all[x]) : zeros_like(unknown.value);
+    Tensor own = counts ? detach(all[x]) : zeros_like(unknown.value);
     if (scale == 0 && !unknown.owner) return own;
     return dist::all_reduce(own, group_) * (scale == 0 ? 1 : scale);
   }
@@ -110,8 +110,8 @@ class Comparison {
  public:
   void add(const std::string& label, const Tensor& exact, const Problem::Estimate& estimate,
            int digits) {
-    const double size = max(maximum(abs(exact), abs(estimate.value))).item<double>();
-    const double gap = max(abs(exact - estimate.value)).item<double>();
+    const auto size = max(maximum(abs(exact), abs(estimate.value))).item<double>();
+    const auto gap = max(abs(exact - estimate.value)).item<double>();
     const bool agrees = std::isfinite(size) && gap <= 1e-5 * size + estimate.rounding + 1e-7;
     const bool is_lost = gap > 1e-3 * size + 1e-7 && size > 1e-3 && agrees;
     all_agree &= agrees && !is_lost;

@@ -60,6 +60,7 @@ Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
     : Trainer(datasets::Images(images), for_tensor(std::move(settings), images), std::move(group)) {
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): each is used twice, so neither can be moved
 Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group)
     : Trainer(images, settings, group, workers_among(group, settings)) {}
 
@@ -70,7 +71,7 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
                  std::optional<dist::Workers> workers)
     : settings_(settled(std::move(settings), images)),
       workers_(std::move(workers)),
-      group_(workers_ ? workers_->group() : std::move(group)),
+      group_(workers_ ? dist::Group(workers_->group()) : std::move(group)),
       steps_(steps_of(settings_, images.size())),
       rows_(rows_for(settings_, group_)),
       batch_(settings_.batch),

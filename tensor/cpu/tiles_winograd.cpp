@@ -102,7 +102,7 @@ class Squares {
   /// Calls `body(a square's place from first on, group, its pixels)`. Those are `Size` × `Size`,
   /// around the square. For one that is outside the image, the address is `outside`.
   template <Index Size>
-  void for_each(Index first, Index count, float* outside, const auto& body) const {
+  void for_each(Index first, Index count, std::span<float> outside, const auto& body) const {
     for (Index square = first; square < first + count; ++square) {
       const Index image = square / (down() * across());
       const Index top = square / across() % down() * 2 - (Size - 2) / 2;
@@ -112,7 +112,8 @@ class Squares {
         const Index y = top + i / Size;
         const Index x = left + i % Size;
         const bool is_inside = y >= 0 && y < height_ && x >= 0 && x < width_;
-        pixels[i] = is_inside ? data_ + ((image * height_ + y) * width_ + x) * channels : outside;
+        pixels[i] =
+            is_inside ? data_ + ((image * height_ + y) * width_ + x) * channels : outside.data();
       }
       for (Index group = 0; group < channels / tile_columns; ++group) {
         body(square - first, group,
@@ -125,9 +126,10 @@ class Squares {
   template <Index Size>
   void spread(const auto& matrix, Index first, Index count, const Array& zeros,
               const Planes& planes) const {
-    for_each<Size>(first, count, zeros.data<float>(), [&](Index square, Index group, auto pixels) {
-      transform<Size>(matrix, pixels, planes.at(square, group));
-    });
+    for_each<Size>(first, count, std::span(zeros.data<float>(), channels),
+                   [&](Index square, Index group, auto pixels) {
+                     transform<Size>(matrix, pixels, planes.at(square, group));
+                   });
   }
 
   Index channels;
@@ -150,7 +152,7 @@ Array zeros_for(const Geometry& g) {
 Array transformed_filters(const Convolution& c, bool forward) {
   const Array taps = packed_taps(c, forward);
   const Index depth = taps.shape()[2];
-  const Array filters = scratch({points, taps.shape()[0] * depth * tile_columns + skew});
+  Array filters = scratch({points, taps.shape()[0] * depth * tile_columns + skew});
   const Planes planes{filters.data<float>(), filters.shape()[1], tile_columns,
                       depth * tile_columns};
   parallel_tasks(taps.shape()[0], filters.size(), [&](Index panel) {
@@ -194,7 +196,7 @@ void convolve_pixels(const Convolution& c, bool forward, Index work) {
         }
       }
     }
-    target.for_each<2>(i * block, count, own + planes_size,
+    target.for_each<2>(i * block, count, std::span(own + planes_size, target.channels),
                        [&](Index square, Index group, auto pixels) {
                          transform<4>(a_transposed, outputs.at(square, group), pixels);
                        });
