@@ -1,4 +1,6 @@
 // The teaching pages show what their programs are, and what those print.
+#include <fmt/core.h>
+
 #include "tests/tools/command.h"
 
 namespace weft::test {
@@ -62,8 +64,8 @@ TEST_CASE("each solution passes its check, and no exercise does as it is handed 
   const TemporaryFolder here;
   for (int lesson = 1; lesson <= 8; ++lesson) {
     const auto run = [&](const std::string& program) {
-      return shell(here, (lesson > 5 ? "weft run -n 2 '" : "'") + programs + "/" + program + "' " +
-                             std::to_string(lesson));
+      return shell(here, fmt::format("{}'{}/{}' {}", lesson > 5 ? "weft run -n 2 " : "", programs,
+                                     program, lesson));
     };
     const Outcome solved = run("check-solutions");
     const Outcome unsolved = run("check");
