@@ -17,8 +17,7 @@ namespace weft::cpu {
 namespace {
 
 constexpr bool has_onednn = WEFT_HAS_ONEDNN;
-/// The tiles are sized for AVX2, which oneDNN 2.6 serves less well than it does AVX-512.
-constexpr bool has_tiles = std::string_view(WEFT_ISA) == "avx2";
+constexpr bool has_tiles = std::string_view(WEFT_ISA).starts_with("avx");
 
 Engine chosen_engine() {
   const char* text = std::getenv("WEFT_CPU_ENGINE");

@@ -21,10 +21,12 @@ endif
 # tensor/backend.cpp chooses among these at run time.
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma']
+  tiles = files('tiles_convolve.cpp', 'tiles_multiply.cpp', 'tiles_winograd.cpp')
   instruction_sets = {
     'baseline': {},
-    'avx2': {'flags': avx2, 'sources': files('tiles_convolve.cpp', 'tiles_multiply.cpp', 'tiles_winograd.cpp')},
+    'avx2': {'sources': tiles, 'flags': avx2},
     'avx512': {
+      'sources': tiles,
       'flags': avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'] +
         # GCC 12 warns of the undefined vectors in its own AVX-512 headers.
         cpp.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized'),

@@ -1,5 +1,5 @@
-// The inner kernel of weft's own products: a 6 × 16 tile of the result, summed in twelve of AVX2's
-// sixteen registers.
+// The inner kernel of weft's own products: a tile of the result, two vectors wide, that is summed
+// in registers.
 #pragma once
 
 #include <cstring>
@@ -9,8 +9,14 @@
 
 namespace weft::cpu::tiles {
 
-constexpr Index tile_rows = 6;
-constexpr Index tile_columns = 16;
+#ifdef __AVX512F__
+constexpr Index lanes = 16;
+constexpr Index tile_rows = 8;
+#else
+constexpr Index lanes = 8;
+constexpr Index tile_rows = 6;  // which leaves four of the sixteen registers for the factors
+#endif
+constexpr Index tile_columns = 2 * lanes;
 
 /// One product in a tile's sum: `depth` columns of A times `depth` rows of B, at these offsets.
 struct Term {
@@ -32,11 +38,11 @@ struct Tile {
 
 template <Index Rows>
 [[gnu::noinline]] void compute_rows(const Tile& tile, std::span<const Term> terms) {
-  using Vector [[gnu::vector_size(32), gnu::may_alias]] = float;
+  using Vector [[gnu::vector_size(4 * lanes), gnu::may_alias]] = float;
   Vector sums[Rows][2] = {};  // NOLINT(*-avoid-c-arrays): a template would drop the attributes
   const Index row_step = tile.a_row_step;
   const Index depth_step = tile.a_depth_step;
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (Index row = 0; row < Rows; ++row) __builtin_prefetch(tile.out + row * tile.out_row_step, 1);
   for (const Term& term : terms) {
     const float* a = tile.a + term.a;
@@ -44,44 +50,42 @@ template <Index Rows>
 #pragma GCC unroll 4
     for (Index k = 0; k < term.depth; ++k, a += depth_step, b += 2) {
       __builtin_prefetch(b + 16);
-#pragma GCC unroll 6
+      if (lanes > 8) __builtin_prefetch(b + 17);
+#pragma GCC unroll 8
       for (Index row = 0; row < Rows; ++row) {
         sums[row][0] += a[row * row_step] * b[0];
         sums[row][1] += a[row * row_step] * b[1];
       }
     }
   }
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (Index row = 0; row < Rows; ++row) {
     float* out = tile.out + row * tile.out_row_step;
     const float* before = tile.add ? out : tile.bias;
 #pragma GCC unroll 2
     for (Index half = 0; half < 2; ++half) {  // a row need not be aligned
       Vector sum = {};
-      if (before != nullptr) std::memcpy(&sum, before + 8 * half, sizeof sum);
+      if (before != nullptr) std::memcpy(&sum, before + lanes * half, sizeof sum);
       sum += sums[row][half];
-      std::memcpy(out + 8 * half, &sum, sizeof sum);
+      std::memcpy(out + lanes * half, &sum, sizeof sum);
     }
   }
 }
 
-/// Sets the tile's first `rows` rows, or all six if that is fewer, to the sum of the terms.
-inline void compute(const Tile& tile, Index rows, std::span<const Term> terms) {
-  switch (rows) {
-    case 1: return compute_rows<1>(tile, terms);
-    case 2: return compute_rows<2>(tile, terms);
-    case 3: return compute_rows<3>(tile, terms);
-    case 4: return compute_rows<4>(tile, terms);
-    case 5: return compute_rows<5>(tile, terms);
-    default: return compute_rows<tile_rows>(tile, terms);
+/// Sets the tile's first `rows` rows, or all if that is fewer, to the sum of the terms.
+template <Index Most = tile_rows>
+void compute(const Tile& tile, Index rows, std::span<const Term> terms) {
+  if constexpr (Most > 1) {
+    if (rows < Most) return compute<Most - 1>(tile, rows, terms);
   }
+  compute_rows<Most>(tile, terms);
 }
 
 /// Copies `m` into panels that are `panel_step` apart. Zeros fill the last one up.
 void pack(const Matrix<float>& m, float* panels, Index panel_step);
 
-/// The weight as [panels, taps, depth, 16]. Forward, the depth is the channels, and else the
-/// filters.
+/// The weight as [panels, taps, depth, tile_columns]. Forward, the depth is the channels, and else
+/// the filters.
 Array packed_taps(const Convolution& convolution, bool forward);
 
 /// Takes channels and filters that fill whole panels. Returns false where it is not the faster way.

@@ -1,4 +1,4 @@
-// Convolution from tiles, with no im2col. A tile's six rows are the same pixel of six images, so
+// Convolution from tiles, with no im2col. A tile's rows are the same pixel of several images, so
 // they all meet the padding at the same taps, and those taps are simply left out of the sum.
 #include <vector>
 
@@ -75,7 +75,7 @@ void convolve_pixels(const Convolution& c, Part unknown) {
 class WeightGradient {
  public:
   static constexpr Index group = 8;
-  static constexpr Index padded_rows = 8;  // a tile's six filters, in a whole vector
+  static constexpr Index padded_rows = 8;  // a tile's filters, in 32 bytes
 
   explicit WeightGradient(const Convolution& convolution)
       : c_(convolution),

@@ -8,11 +8,11 @@
 namespace weft::cpu::tiles {
 namespace {
 
-// A block of B stays in the second-level cache, and six rows of A's block in the first.
+// A block of B stays in the second-level cache, and a tile's rows of A's block in the first.
 constexpr Index block_depth = 256;
 constexpr Index block_columns = 256;
-constexpr Index block_rows = 8 * tile_rows;  // three whole cache lines of a transposed A
-constexpr Index strip_width = 8;             // a tile's six rows, in a whole vector
+constexpr Index block_rows = 8 * tile_rows;  // whole cache lines of a transposed A
+constexpr Index strip_width = 8;             // a tile's rows, in 32 bytes
 
 /// The size of the even parts that `size` needs so that none is over `most`: a multiple of `unit`.
 Index even_part(Index size, Index most, Index unit) {
@@ -34,13 +34,13 @@ void pack_strips(const Matrix<float>& a, float* strips) {
   }
 }
 
-/// The tiles of up to six rows. The last may be narrow, and then goes by way of a whole one.
+/// A row of tiles. The last may be narrow, and then goes by way of a whole one.
 void compute_across(Tile tile, Index rows, Index columns, Index depth) {
   const Term term{0, 0, depth};
   for (Index turn = 0; columns >= tile_columns; columns -= tile_columns, ++turn) {
     for (Index k = 0; turn < tile_rows && tile.a_depth_step == 1 && k < depth; k += 16)
       __builtin_prefetch(tile.a + (tile_rows + turn) * tile.a_row_step + k, 0,
-                         2);  // the next six rows
+                         2);  // the next tile's rows
     compute(tile, rows, {&term, 1});
     tile.b += depth * tile_columns;
     tile.out += tile_columns;

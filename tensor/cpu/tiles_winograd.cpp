@@ -148,7 +148,8 @@ Array zeros_for(const Geometry& g) {
   return Array::full({std::max(g.channels, g.filters)}, 0, DType::f32, Device::cpu());
 }
 
-/// [points, panels, depth, 16]. For the input's gradient, the filter is turned half round.
+/// [points, panels, depth, tile_columns]. For the input's gradient, the filter is turned half
+/// round.
 Array transformed_filters(const Convolution& c, bool forward) {
   const Array taps = packed_taps(c, forward);
   const Index depth = taps.shape()[2];
