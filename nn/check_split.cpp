@@ -3,12 +3,13 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/check_split.h>
 
-#include <numeric>
+#include <cmath>
 #include <ostream>
 
 #include "autograd/gradient_table.h"
 #include "autograd/parts.h"
 #include "autograd/seed_scope.h"
+#include "nn/splits.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -16,21 +17,11 @@ namespace {
 
 dist::Share own_rows(std::int64_t count, const dist::Group& group, const SplitOptions& options) {
   if (!options.splits_batch) return {0, count};
-  const std::vector<std::int64_t>& shares = options.shares;
-  if (shares.empty()) {  // in the proportions 1, 3, 5 and so on
-    const auto start = [&](std::int64_t rank) {
-      return count * rank * rank / group.size() / group.size();
-    };
-    return {start(group.rank()), start(group.rank() + 1)};
-  }
-  const auto is_possible = [&](std::int64_t share) { return share >= 0 && share <= count; };
-  if (std::ssize(shares) != group.size() || !std::ranges::all_of(shares, is_possible) ||
-      std::reduce(shares.begin(), shares.end()) != count) {
-    fail("check_split: needs a share for each of {} ranks, which add up to {}, got [{}]",
-         group.size(), count, fmt::join(shares, ", "));
-  }
-  const std::int64_t begin = std::reduce(shares.begin(), shares.begin() + group.rank());
-  return {begin, begin + shares[group.rank()]};
+  if (!options.shares.empty()) return rows_by_shares("check_split", options.shares, count, group);
+  const auto start = [&](std::int64_t rank) {  // for shares in the proportions 1, 3, 5 and so on
+    return count * rank * rank / group.size() / group.size();
+  };
+  return {start(group.rank()), start(group.rank() + 1)};
 }
 
 /// Whole and on the CPU. One that is absent counts as zeros.
@@ -46,19 +37,13 @@ NamedTensors by_name(const Gradients& gradients, const Module& model) {
   return all;
 }
 
-/// Infinite if any element is NaN.
-double largest(const Tensor& x) {
-  const double found = x.size() == 0 ? 0 : max(abs(x)).item<double>();
-  return std::isnan(found) ? INFINITY : found;
-}
-
 SplitCheck compare(const NamedTensors& whole, const NamedTensors& split, const dist::Group& group,
                    double tolerance) {
   std::vector<double> differences;
   double magnitude = 0;
   for (const auto& [name, gradient] : whole) {
-    differences.push_back(largest(gradient - split.at(name)));
-    magnitude = std::max(magnitude, largest(gradient));
+    differences.push_back(largest_magnitude(gradient - split.at(name)));
+    magnitude = std::max(magnitude, largest_magnitude(gradient));
   }
   differences.push_back(magnitude);
   differences =

@@ -26,6 +26,7 @@ sources += files(
   'placement.cpp',
   'resnet.cpp',
   'sequential.cpp',
+  'splits.cpp',
   'summary.cpp',
   'tensor_parallel.cpp',
   'transformer.cpp',

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "autograd/seed_scope.h"
+#include "nn/splits.h"
 #include "tensor/fail.h"
 #include "training/recipe.h"
 
@@ -78,12 +79,6 @@ Outcome outcome_of(const Settings& settings, const Tensor& images, const dist::G
   return outcome;
 }
 
-/// Infinite if any element is NaN.
-double largest(const Tensor& x) {
-  const double found = x.size() == 0 ? 0 : max(abs(x)).item<double>();
-  return std::isnan(found) ? INFINITY : found;
-}
-
 struct Verdict {
   double steps = 0;
   double state = 0;
@@ -96,8 +91,8 @@ Verdict compare(const Outcome& whole, const Outcome& split, const dist::Group& w
     double difference = 0;
     double magnitude = 1e-300;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-      difference = std::max(difference, largest(tensors[i] - split.at(part)[i]));
-      magnitude = std::max(magnitude, largest(tensors[i]));
+      difference = std::max(difference, nn::largest_magnitude(tensors[i] - split.at(part)[i]));
+      magnitude = std::max(magnitude, nn::largest_magnitude(tensors[i]));
     }
     if (part == "the gradient" && magnitude == 1e-300)
       fail("prove: the gradient is zero, which would prove nothing");

@@ -6,12 +6,12 @@
 #include <weft/optim/layerwise.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "autograd/seed_scope.h"
 #include "datasets/cutting.h"
 #include "io/spelling.h"
 #include "io/text.h"
+#include "nn/splits.h"
 #include "tensor/bfloat16.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"
@@ -218,19 +218,8 @@ bool is_sharded(const Settings& settings) {
 }
 
 dist::Share rows_for(const Settings& settings, const dist::Group& group) {
-  const std::vector<std::int64_t>& shares = settings.shares;
-  if (shares.empty()) return group.share(settings.batch);
-  const auto is_possible = [&](std::int64_t share) {
-    return share >= 0 && share <= settings.batch;
-  };
-  if (std::ssize(shares) != group.size() || !std::ranges::all_of(shares, is_possible) ||
-      std::reduce(shares.begin(), shares.end()) != settings.batch) {
-    fail<InputError>(
-        "the shares [{}] must be one for each of {} ranks, and add up to the batch of {}",
-        fmt::join(shares, ", "), group.size(), settings.batch);
-  }
-  const std::int64_t begin = std::reduce(shares.begin(), shares.begin() + group.rank());
-  return {begin, begin + shares[group.rank()]};
+  if (settings.shares.empty()) return group.share(settings.batch);
+  return nn::rows_by_shares("Trainer", settings.shares, settings.batch, group);
 }
 
 Start start_of(const Settings& settings, const Shape& images, Device device,

@@ -104,7 +104,7 @@ TEST_CASE("the checker refuses a check that could not fail") {
   const Loss plain = [](auto& model, auto& own) { return sum(model(own.batch[0])); };
   CHECK(error_of([&] { check(plain, {}); }) == has("splits nothing", "weft run"));
   CHECK(error_of([&] { check(plain, {}, {.shares = {5}, .micro_batch = 2}); }) ==
-        has("add up to 12, got [5]"));
+        has("the batch of 12, got [5]"));
   CHECK(error_of([&] {
           check([&](auto& model, auto& own) { return 0 * plain(model, own); }, {},
                 {.micro_batch = 2});
