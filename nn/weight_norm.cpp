@@ -1,3 +1,4 @@
+#include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/nn/weight_norm.h>
 
@@ -39,6 +40,12 @@ Tensor WeightNorm::forward(const Tensor& x) {
   if (!convolution_) return linear({x, caller()}, weight, bias);
   const Operand y(conv2d({x, caller()}, weight, *convolution_), caller());
   return bias.defined() ? y + reshape(lowered(bias), {-1, 1, 1}) : Tensor(y);
+}
+
+WeightNorm WeightNorm::blank() const {
+  // This layer's own variables may be replicated or sharded, and then cannot be taken over.
+  const auto fresh = [](const Tensor& x) { return x.defined() ? variable(ones_like(x)) : x; };
+  return {fresh(weight_v), fresh(bias), convolution_};
 }
 
 void WeightNorm::declare(Members& members) {

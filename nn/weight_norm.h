@@ -14,7 +14,7 @@ class WeightNorm : public Cloneable<WeightNorm> {
   explicit WeightNorm(Linear layer);
   explicit WeightNorm(Conv2d layer);
   Tensor forward(const Tensor& x) override;
-  WeightNorm blank() const { return {weight_v, bias, convolution_}; }
+  WeightNorm blank() const;
 
   Tensor bias;  ///< may be undefined
   Tensor weight_g;

@@ -96,6 +96,18 @@ TEST_CASE("an overflow in one rank's own variable stops no replicated one") {
   });
 }
 
+TEST_CASE("a weight norm can be cloned once it is replicated or sharded") {
+  on_ranks({2}, [](const dist::Group& world) {
+    for (const bool shard : {false, true}) {
+      nn::WeightNorm layer(nn::Linear(3, 4));
+      shard ? layer.shard(world) : layer.replicate(world);
+      const nn::WeightNorm copy = layer.clone();
+      CHECK(copy.weight_v.to_vector<float>() ==
+            layer.state_dict().at("weight_v").to_vector<float>());
+    }
+  });
+}
+
 TEST_CASE("collectives add bf16 up in f32") {
   on_ranks({3}, [](const dist::Group& world) {
     const Tensor x = variable(full({1}, world.rank() == 0 ? 256 : 1, {.dtype = DType::bf16}));
