@@ -31,13 +31,14 @@ MovingAverage::MovingAverage(nn::Module& teacher, const nn::Module& student,
   const NamedTensors followers = variables_of(teacher, options.buffers);
   const NamedTensors leaders = variables_of(student, options.buffers);
   Differences(leaders, followers).refuse("MovingAverage: in the teacher");
+  const NamedTensors buffers = teacher.named_buffers();
   std::set<const Cell*> seen;
   for (const auto& [name, variable] : followers) {
     if (&Cell::of(variable) == &Cell::of(leaders.at(name)))
       fail("MovingAverage: the teacher's '{}' is the student's own variable; clone() the student",
            name);
     if (seen.insert(&Cell::of(variable)).second)
-      entries_.push_back({name, variable, leaders.at(name), {}});
+      entries_.push_back({name, variable, leaders.at(name), buffers.contains(name), {}});
   }
   teacher.freeze();
 }
@@ -69,7 +70,9 @@ void MovingAverage::update(double momentum) {
         value_of(entry.student).to(entry.teacher.device()).to(computed(entry.teacher.dtype()));
     if (is_floating(value.dtype())) {
       const Tensor old = entry.average();
-      value = old + (1 - momentum) * (value - old);
+      const Tensor moved = old + (1 - momentum) * (value - old);
+      // An infinity that both hold, as in a mask, would become NaN.
+      value = entry.is_buffer ? where(equal(value, old), old, moved) : moved;
     }
     entry.set(value);
   }

@@ -31,6 +31,7 @@ class MovingAverage {
     std::string name;
     Tensor teacher;
     Tensor student;
+    bool is_buffer;
     Tensor precise;  // only while the teacher is bf16
 
     Tensor average() const;

@@ -172,4 +172,12 @@ TEST_CASE("a moving average freezes its teacher, moves a tied weight once, and m
   }
 }
 
+TEST_CASE("a moving average keeps a buffer that is infinite") {
+  nn::BatchNorm student = placed(nn::BatchNorm(1));
+  assign(student.running_mean, full({1}, -INFINITY));
+  nn::BatchNorm teacher = student.clone();
+  optim::MovingAverage(teacher, student).update(0.5);
+  CHECK(teacher.running_mean.item<float>() == -INFINITY);
+}
+
 }  // namespace weft::test
