@@ -33,8 +33,9 @@ GradientCheck check_gradients(const std::function<Tensor(const std::vector<Tenso
   const Recording recording(true);  // also for the differences: the function may call vjp itself
   std::vector<Tensor> point;
   for (const Tensor& input : inputs) {
-    if (input.dtype() == DType::f32) {
-      fail("check_gradients: finite differences need f64, but input {} is f32", point.size());
+    if (is_floating(input.dtype()) && input.dtype() != DType::f64) {
+      fail("check_gradients: finite differences need f64, but input {} is {}", point.size(),
+           input.dtype());
     }
     point.push_back(is_floating(input.dtype()) ? variable(input) : input);
   }
