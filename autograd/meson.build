@@ -25,6 +25,7 @@ sources += files(
   'layouts.cpp',
   'loan.cpp',
   'named_tensors.cpp',
+  'noise.cpp',
   'ops/arithmetic.cpp',
   'ops/attention.cpp',
   'ops/convolution.cpp',
