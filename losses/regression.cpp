@@ -1,5 +1,6 @@
 #include <weft/dist/collectives.h>
 #include <weft/losses/regression.h>
+#include <weft/losses/similarity.h>
 
 #include "autograd/ops/rules.h"
 
@@ -64,11 +65,8 @@ Tensor kl_divergence(const Operand& log_q, const Tensor& p, const dist::Group& g
 
 Tensor cosine(const Operand& a, const Tensor& b, const dist::Group& group) {
   checked_dim("cosine", -1, a.shape());
-  const auto unit = [](const Operand& x) {
-    return x / clamp(norm(x, -1, {.keepdims = true}), 1e-8, INFINITY);
-  };
-  return mean_of("cosine", a, b, group, [&](const Operand& left, const Operand& right) {
-    return 1 - sum(unit(left) * unit(right), -1);
+  return mean_of("cosine", a, b, group, [](const Operand& left, const Operand& right) {
+    return 1 - sum(unit_rows(left, 1e-8) * unit_rows(right, 1e-8), -1);
   });
 }
 

@@ -59,17 +59,14 @@ Members Module::members() const {
   auto& self = const_cast<Module&>(*this);
   Members all;
   all.modules_.push_back(&self);
-
   self.declare(all);
   return all;
 }
 
 Tensor Module::operator()(const Operand& x) {
-  struct Restore {
-    Source outer;
-    ~Restore() { innermost_caller = outer; }
-  } const restore{std::exchange(innermost_caller, x.where())};
-  const Span span(restore.outer.line() == 0 ? "forward" : barrier_ != 0 ? "block" : "");
+  const Source outer = std::exchange(innermost_caller, x.where());
+  const OnExit restore([outer] { innermost_caller = outer; });
+  const Span span(outer.line() == 0 ? "forward" : barrier_ != 0 ? "block" : "");
   if (Observer* observer = Observer::current()) observer->entered(described(x.where()));
   const OnExit leave([] {
     if (Observer* observer = Observer::current()) observer->left();

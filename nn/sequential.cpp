@@ -21,8 +21,7 @@ Module& Sequential::append(std::unique_ptr<Module> layer) {
   if (group().size() > 1) {
     fail(
         "Sequential: a layer that is added after replicate() or shard() would not be synchronised; "
-        "add it "
-        "before");
+        "add it before");
   }
   return *layers_.emplace_back(std::move(layer));
 }

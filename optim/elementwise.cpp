@@ -4,15 +4,12 @@
 #include "tensor/fail.h"
 
 namespace weft::optim {
-namespace {
 
 void check_adam(double beta1, double beta2, double eps) {
   check_setting("beta1", beta1, 1);
   check_setting("beta2", beta2, 1);
   check_setting("eps", eps);
 }
-
-}  // namespace
 
 SGD::SGD(const std::vector<Tensor>& parameters, SGDOptions options)
     : Optimizer(parameters, options.lr, options.weight_decay, options.momentum == 0 ? 0 : 1),

@@ -9,6 +9,8 @@ namespace weft::optim {
 
 /// Throws unless 0 <= value < below.
 void check_setting(const char* name, double value, double below = INFINITY);
+/// The same for the settings of Adam and its relatives.
+void check_adam(double beta1, double beta2, double eps);
 
 /// The rate and the count of steps, where a slot's kernel can read them.
 struct FusedStep : StepScalars {

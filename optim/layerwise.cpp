@@ -84,9 +84,7 @@ void LARS::update(const Slot& slot, const Tensor& gradient) {
 
 LAMB::LAMB(const std::vector<Tensor>& parameters, LAMBOptions options)
     : Optimizer(parameters, options.lr, options.weight_decay, 2), options_(options) {
-  check_setting("beta1", options.beta1, 1);
-  check_setting("beta2", options.beta2, 1);
-  check_setting("eps", options.eps);
+  check_adam(options.beta1, options.beta2, options.eps);
   FusedStep::name(*this, "LAMB");
 }
 

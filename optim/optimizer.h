@@ -1,7 +1,6 @@
 #pragma once
 
 #include <weft/autograd/gradients.h>
-
 #include <weft/autograd/named_tensors.h>
 
 #include <optional>

@@ -7,10 +7,6 @@
 namespace weft {
 namespace {
 
-Array as_numbers(const Tensor& x) {
-  return x.dtype() == DType::boolean ? array_of(x).retyped(DType::u8) : array_of(x);
-}
-
 Tensor compare(const char* op, const formulas::Binary& formula, const Tensor& a, const Tensor& b) {
   if (must_raise(a, b)) return compare(op, formula, raised(a), raised(b));
   check_alike(op, array_of(a), array_of(b));
@@ -50,6 +46,10 @@ Tensor triangle(const char* op, const Operand& x, std::int64_t offset, bool lowe
 }
 
 }  // namespace
+
+Array as_numbers(const Tensor& x) {
+  return x.dtype() == DType::boolean ? array_of(x).retyped(DType::u8) : array_of(x);
+}
 
 void check_mask(const char* op, const Tensor& x) {
   if (x.dtype() != DType::boolean)

@@ -13,8 +13,7 @@ Tensor running(const Operand& x, int dim, bool backwards) {
 }
 
 Tensor places_in_order(const char* op, const Tensor& x, std::int64_t dim, bool descending) {
-  const Array numbers = x.dtype() == DType::boolean ? array_of(x).retyped(DType::u8) : array_of(x);
-  return constant(argsort(numbers, checked_dim(op, dim, x.shape()), {descending}));
+  return constant(argsort(as_numbers(x), checked_dim(op, dim, x.shape()), {descending}));
 }
 
 }  // namespace

@@ -15,6 +15,9 @@ namespace weft {
 /// `value` as a scalar that can meet `x` in `op`.
 Operand number(const char* op, double value, const Operand& x);
 
+/// The array of `x`, and for bool as u8, which the kernels can compare.
+Array as_numbers(const Tensor& x);
+
 /// Throws unless `x` is bool.
 void check_mask(const char* op, const Tensor& x);
 
