@@ -1,9 +1,11 @@
+// Differentiation: from a loss or any other output to its gradients.
 #pragma once
 
 #include <weft/autograd/gradients.h>
 
 namespace weft {
 
+/// What `backward` keeps, and whether it reduces across ranks.
 struct BackwardOptions {
   /// Keeps the tape and what it saved, for another loss that shares a part of it.
   bool keep_tape = false;
@@ -18,6 +20,7 @@ struct BackwardOptions {
 /// one of the variables is written; after that it is an error.
 Gradients backward(const Operand& loss, BackwardOptions options = {});
 
+/// What `vjp` differentiates for, and whether its result can be differentiated again.
 struct VjpOptions {
   /// Tracked tensors, variables or not, to differentiate for. If empty, every variable reached.
   std::vector<Tensor> with_respect_to = {};
@@ -25,6 +28,7 @@ struct VjpOptions {
   bool differentiable = false;
   /// As for `backward`.
   bool keep_tape = false;
+  /// As for `backward`.
   bool reduce = true;
 };
 

@@ -1,3 +1,4 @@
+// Testing a gradient against finite differences.
 #pragma once
 
 #include <weft/autograd/tensor.h>
@@ -6,6 +7,7 @@
 
 namespace weft {
 
+/// The step of the differences, and the largest gap that passes.
 struct GradientCheckOptions {
   double step = 1e-6;
   double tolerance = 1e-6;
@@ -16,7 +18,7 @@ struct GradientCheck {
   bool passed = true;
   /// The largest difference beyond rounding, over the largest magnitude, in all inputs together.
   double gap = 0;
-  std::size_t input = 0;
+  std::size_t input = 0;     ///< its place among the inputs
   std::int64_t element = 0;  ///< in row-major order
   double from_tape = 0;
   double from_differences = 0;

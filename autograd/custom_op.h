@@ -1,3 +1,4 @@
+// Ops with a gradient rule of the program's own.
 #pragma once
 
 #include <weft/autograd/tensor.h>

@@ -1,3 +1,4 @@
+// Making tensors: from a program's data, filled with numbers, or at random.
 #pragma once
 
 #include <weft/autograd/tensor.h>
@@ -9,8 +10,7 @@ namespace weft {
 /// A tensor on the CPU from the bytes of its elements, in row-major order.
 Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype);
 
-/// A tensor on the CPU from its elements, in row-major order: `tensor<float>({1, 2, 3, 4}, {2,
-/// 2})`.
+/// A tensor on the CPU from its elements, in row-major order, and with the dtype of `T`.
 template <Element T>
 Tensor tensor(const std::vector<T>& values, const Shape& shape) {
   if constexpr (std::same_as<T, bool>) {
@@ -21,19 +21,20 @@ Tensor tensor(const std::vector<T>& values, const Shape& shape) {
   }
 }
 
-/// The same, of one dimension.
+/// A tensor of one dimension on the CPU.
 template <Element T>
 Tensor tensor(const std::vector<T>& values) {
   return tensor(values, {values.size()});
 }
 
-/// The same from any block of memory, which is copied.
+/// A tensor on the CPU from a copy of any block of memory, in row-major order.
 template <class T, std::size_t Extent>
   requires Element<std::remove_const_t<T>>
 Tensor from_span(std::span<T, Extent> values, const Shape& shape) {
   return from_bytes(std::as_bytes(values), shape, dtype_of<std::remove_const_t<T>>);
 }
 
+/// The dtype and the device of a new tensor: by default f32, on the CPU.
 struct TensorOptions {
   DType dtype = DType::f32;
   Device device = {};

@@ -1,3 +1,4 @@
+// Gradients as a value, their accumulation, and their reduction across ranks.
 #pragma once
 
 #include <weft/autograd/tensor.h>
@@ -11,7 +12,9 @@ class Gradients {
   /// None at all: the start for `accumulate`.
   Gradients() = default;
 
+  /// False for a variable that the loss does not depend on, or that is frozen.
   bool contains(const Tensor& variable) const;
+  /// The number of gradients.
   std::size_t size() const;
 
   /// Waits for a gradient whose reduction across ranks is in flight, but never starts one.

@@ -31,10 +31,12 @@ struct PoolOptions {
 /// The gradient goes to the first of equal maxima.
 Tensor max_pool2d(const Operand& x, Size2d kernel, PoolOptions options = {});
 Tensor avg_pool2d(const Operand& x, Size2d kernel, PoolOptions options = {});
-/// Over a grid of `size` cells.
+/// The maximum in each cell of a grid of that `size`.
 Tensor adaptive_max_pool2d(const Operand& x, Size2d size);
+/// The mean in each cell of a grid of that `size`.
 Tensor adaptive_avg_pool2d(const Operand& x, Size2d size);
 
+/// How `resize` finds a value between pixels.
 enum class Interpolation : std::uint8_t { nearest, bilinear, bicubic };
 
 struct ResizeOptions {

@@ -28,6 +28,7 @@ Tensor operator-(const Operand& x);
 
 /// NaN wins. Where the two are equal, each gets half of the gradient.
 Tensor maximum(const Operand& a, const Operand& b);
+/// As `maximum`, in NaN and in the gradient.
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor pow(const Operand& base, const Operand& exponent);
 Tensor pow(const Operand& base, double exponent);
@@ -48,8 +49,9 @@ Tensor relu(const Operand& x);
 Tensor leaky_relu(const Operand& x, double slope = 0.01);
 /// 1 / sqrt(x).
 Tensor rsqrt(const Operand& x);
-/// exp(x) - 1 and log(1 + x), accurate near 0.
+/// exp(x) - 1, accurate near 0.
 Tensor expm1(const Operand& x);
+/// log(1 + x), accurate near 0.
 Tensor log1p(const Operand& x);
 Tensor sin(const Operand& x);
 Tensor cos(const Operand& x);
@@ -71,14 +73,16 @@ Tensor abs(const Operand& x);
 /// Either limit may be infinite. At a limit the slope is 1.
 Tensor clamp(const Operand& x, double low, double high);
 
-// These have slope 0. `round` takes a half to the even neighbour, and the sign of NaN is 0.
+// These have slope 0.
+
+/// That of NaN is 0.
 Tensor sign(const Operand& x);
 Tensor floor(const Operand& x);
 Tensor ceil(const Operand& x);
+/// A half goes to the even neighbour.
 Tensor round(const Operand& x);
 
-// Comparisons and masks, which are bool and have no gradient. There is no `==`, since C++ expects
-// one bool of that.
+// Comparisons and masks, which are bool and have no gradient.
 
 Tensor operator<(const Operand& a, const Operand& b);
 Tensor operator<=(const Operand& a, const Operand& b);
@@ -92,6 +96,7 @@ Tensor operator<(double a, const Operand& b);
 Tensor operator<=(double a, const Operand& b);
 Tensor operator>(double a, const Operand& b);
 Tensor operator>=(double a, const Operand& b);
+/// A bool mask. There is no `==`, since C++ expects one bool of that.
 Tensor equal(const Operand& a, const Operand& b);
 Tensor equal(const Operand& a, double b);
 Tensor not_equal(const Operand& a, const Operand& b);
@@ -110,9 +115,10 @@ Tensor where(const Operand& mask, const Tensor& a, double b);
 Tensor where(const Operand& mask, double a, const Tensor& b);
 /// `x`, with `value` where `mask` is true.
 Tensor masked_fill(const Operand& x, const Tensor& mask, double value);
-/// The last two dimensions with zeros above, or below, the diagonal that is `offset` places to the
+/// Zeroes what lies above a diagonal of the last two dimensions: the one `offset` places to the
 /// right.
 Tensor tril(const Operand& x, std::int64_t offset = 0);
+/// As `tril`, but it zeroes what lies below.
 Tensor triu(const Operand& x, std::int64_t offset = 0);
 
 // Reductions, over every dimension or over `dims`. Sums run in f64 or i64, whatever the dtype.
@@ -131,16 +137,19 @@ Tensor mean(const Operand& x, const Dims& dims, ReduceOptions options = {});
 /// NaN wins, and no elements are an error. Equal extremes share the gradient evenly.
 Tensor max(const Operand& x);
 Tensor max(const Operand& x, const Dims& dims, ReduceOptions options = {});
+/// As `max`, in NaN and in the gradient.
 Tensor min(const Operand& x);
 Tensor min(const Operand& x, const Dims& dims, ReduceOptions options = {});
-/// The i64 place of the first extreme: along `dim`, or among all elements in row-major order.
+/// The i64 place of the first largest element: along `dim`, or among all in row-major order.
 Tensor argmax(const Operand& x);
 Tensor argmax(const Operand& x, std::int64_t dim, ReduceOptions options = {});
+/// As `argmax`, for the smallest.
 Tensor argmin(const Operand& x);
 Tensor argmin(const Operand& x, std::int64_t dim, ReduceOptions options = {});
-/// Of a mask.
+/// Takes only a bool mask.
 Tensor any(const Operand& mask);
 Tensor any(const Operand& mask, const Dims& dims, ReduceOptions options = {});
+/// Takes only a bool mask.
 Tensor all(const Operand& mask);
 Tensor all(const Operand& mask, const Dims& dims, ReduceOptions options = {});
 
@@ -149,9 +158,10 @@ struct VarianceOptions {
   double correction = 1;
   bool keepdims = false;
 };
+/// The variance, by default unbiased as in PyTorch, and unlike NumPy's.
 Tensor var(const Operand& x);
 Tensor var(const Operand& x, const Dims& dims, VarianceOptions options = {});
-/// Its root. At 0 the gradient is 0.
+/// The root of `var`. At 0 the gradient is 0.
 Tensor stddev(const Operand& x);
 Tensor stddev(const Operand& x, const Dims& dims, VarianceOptions options = {});
 
@@ -174,9 +184,10 @@ Tensor log_softmax(const Operand& x, std::int64_t dim);
 
 // Order along one dimension. NaN is larger than any number, and equal elements keep their order.
 
-/// That of u8 or bool elements is an i64.
+/// The running sum of u8 or bool elements is an i64.
 Tensor cumsum(const Operand& x, std::int64_t dim);
 
+/// What `sort` and `topk` give. The gradient flows through the values.
 struct Sorted {
   Tensor values;
   Tensor indices;  ///< i64: where each value came from
@@ -184,12 +195,13 @@ struct Sorted {
 struct SortOptions {
   bool descending = false;
 };
+/// Stable, with NaN larger than any number.
 Sorted sort(const Operand& x, std::int64_t dim = -1, SortOptions options = {});
 Tensor argsort(const Operand& x, std::int64_t dim = -1, SortOptions options = {});
 struct TopkOptions {
   bool largest = true;
 };
-/// The most extreme comes first.
+/// The `k` largest or smallest elements along `dim`, the most extreme first.
 Sorted topk(const Operand& x, std::int64_t k, std::int64_t dim = -1, TopkOptions options = {});
 
 // Views, which share their input's memory. Only `reshape` and `flatten` may have to copy.
@@ -214,8 +226,9 @@ Tensor squeeze(const Operand& x);
 Tensor squeeze(const Operand& x, const Dims& dims);
 /// With a new dimension of size 1, which is `dim` of the result.
 Tensor unsqueeze(const Operand& x, std::int64_t dim);
-/// Slices of `size` places, of which the last may be shorter; or slices of the given sizes.
+/// Slices of `size` places, of which the last may be shorter.
 std::vector<Tensor> split(const Operand& x, std::int64_t size, std::int64_t dim = 0);
+/// Slices of the given sizes, which must add up to that of `dim`.
 std::vector<Tensor> split_sizes(const Operand& x, const std::vector<std::int64_t>& sizes,
                                 std::int64_t dim = 0);
 /// The places (i, i + offset) of the last two dimensions.

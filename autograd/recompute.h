@@ -1,3 +1,4 @@
+// Activation checkpointing, which trades a second forward pass for memory.
 #pragma once
 
 #include <weft/autograd/tensor.h>

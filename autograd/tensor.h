@@ -1,3 +1,4 @@
+// Tensors, which are values, and variables, which have an identity and get gradients.
 #pragma once
 
 #include <weft/tensor/device.h>
@@ -36,10 +37,13 @@ class Tensor {
 
   /// Whether a gradient can flow back through this tensor.
   bool is_tracked() const;
+  /// Whether `variable` made it. A frozen variable is one, though it is not tracked.
   bool is_variable() const;
 
-  /// The gradient flows through a move, and through a conversion between floating-point dtypes.
+  /// A converted value, and never a variable. Only a floating-point one has a gradient, so `detach`
+  /// a tracked tensor before it becomes an integer.
   Tensor to(DType dtype, Source where = Source::current()) const;
+  /// The value on another device, and never a variable. The gradient flows back through it.
   Tensor to(Device device, Source where = Source::current()) const;
 
   /// The only element, converted to `T`. Waits for the device.
@@ -69,7 +73,7 @@ class Tensor {
     }
   }
 
-  /// The same into a block of memory, which must have exactly that many places.
+  /// `to_vector` into a block of memory, which must have exactly that many places.
   template <Element T, std::size_t Extent>
   void copy_to(std::span<T, Extent> values) const {
     check_size(values.size());

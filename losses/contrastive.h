@@ -38,7 +38,7 @@ struct WeightedDclOptions {
   double sigma = 0.5;
 };
 
-/// The same, with each positive weighted by 2 - exp(cosine / σ) over the global mean of that. No
+/// `dcl`, with each positive weighted by 2 - exp(cosine / σ) over the global mean of that. No
 /// gradient flows through the weights.
 Tensor weighted_dcl(const Operand& a, const Tensor& b, const dist::Group& group,
                     WeightedDclOptions options = {});

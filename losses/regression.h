@@ -8,7 +8,9 @@ namespace weft::losses {
 
 // Means over all the elements.
 
+/// The mean squared difference, over all elements of the global batch.
 Tensor mse(const Operand& prediction, const Tensor& target, const dist::Group& group = {});
+/// The mean absolute difference, over all elements of the global batch.
 Tensor l1(const Operand& prediction, const Tensor& target, const dist::Group& group = {});
 
 struct HuberOptions {

@@ -1,3 +1,4 @@
+// Normalisation by the statistics of the global batch.
 #pragma once
 
 #include <weft/nn/module.h>

@@ -15,10 +15,11 @@ struct Portion {
   dist::Share rows;
   /// Those rows of each of the batch's tensors.
   std::vector<Tensor> batch;
-  /// In the split run, that of the options.
+  /// That of `SplitOptions` in the split run, and empty in the whole one.
   std::optional<std::int64_t> micro_batch;
 };
 
+/// How `check_split` splits the work, and the largest gap that passes.
 struct SplitOptions {
   /// Each rank's number of rows. By default they are unequal, which shows more faults.
   std::vector<std::int64_t> shares = {};
@@ -26,12 +27,12 @@ struct SplitOptions {
   bool splits_batch = true;
   /// Whether the model is sharded, and not replicated.
   bool shard = false;
-  /// For the step to use.
+  /// A size that the step gets in its `Portion`, to pass to `in_micro_batches`.
   std::optional<std::int64_t> micro_batch = {};
   double tolerance = 1e-10;
 };
 
-/// It is the same on every rank.
+/// What `check_split` found. It is the same on every rank.
 struct SplitCheck {
   /// The largest difference, on any rank, over the largest magnitude in the whole gradient.
   double gap = 0;

@@ -38,9 +38,10 @@ class Conv2d : public Cloneable<Conv2d> {
   Conv2d(std::int64_t channels, std::int64_t filters, Size2d kernel, Conv2dOptions options = {});
   Tensor forward(const Tensor& x) override;
   Conv2d blank() const;
+  /// What it passes to `conv2d`.
   ConvolutionOptions convolution() const;
 
-  Tensor weight;  ///< [filters, channels, height, width]
+  Tensor weight;  ///< [filters, channels / groups, height, width]
   Tensor bias;    ///< [filters], or undefined
 
  protected:
@@ -74,7 +75,7 @@ class Dropout : public Cloneable<Dropout> {
   double probability_;
 };
 
-/// Likewise for `stochastic_depth`.
+/// `stochastic_depth` in training, and else the identity.
 class StochasticDepth : public Cloneable<StochasticDepth> {
  public:
   explicit StochasticDepth(double probability) : probability_(probability) {}
@@ -85,8 +86,7 @@ class StochasticDepth : public Cloneable<StochasticDepth> {
   double probability_;
 };
 
-/// Any function without variables of its own, as in `Lambda([](const Tensor& x) { return tanh(x);
-/// })`.
+/// Any function without variables of its own, as a layer.
 class Lambda : public Cloneable<Lambda> {
  public:
   explicit Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {}
@@ -97,6 +97,7 @@ class Lambda : public Cloneable<Lambda> {
   std::function<Tensor(const Tensor&)> function_;
 };
 
+/// `gelu` as a layer.
 class GELU : public Cloneable<GELU> {
  public:
   explicit GELU(GeluOptions options = {}) : options_(options) {}
@@ -107,12 +108,14 @@ class GELU : public Cloneable<GELU> {
   GeluOptions options_;
 };
 
+/// `silu` as a layer.
 class SiLU : public Cloneable<SiLU> {
  public:
   Tensor forward(const Tensor& x) override;
   static SiLU blank() { return {}; }
 };
 
+/// `relu` as a layer.
 class ReLU : public Cloneable<ReLU> {
  public:
   Tensor forward(const Tensor& x) override;
@@ -126,6 +129,7 @@ class Flatten : public Cloneable<Flatten> {
   static Flatten blank() { return {}; }
 };
 
+/// `max_pool2d` as a layer.
 class MaxPool2d : public Cloneable<MaxPool2d> {
  public:
   explicit MaxPool2d(Size2d kernel, PoolOptions options = {})
@@ -138,6 +142,7 @@ class MaxPool2d : public Cloneable<MaxPool2d> {
   PoolOptions options_;
 };
 
+/// `avg_pool2d` as a layer.
 class AvgPool2d : public Cloneable<AvgPool2d> {
  public:
   explicit AvgPool2d(Size2d kernel, PoolOptions options = {})
@@ -150,6 +155,7 @@ class AvgPool2d : public Cloneable<AvgPool2d> {
   PoolOptions options_;
 };
 
+/// `adaptive_avg_pool2d` as a layer.
 class AdaptiveAvgPool2d : public Cloneable<AdaptiveAvgPool2d> {
  public:
   explicit AdaptiveAvgPool2d(Size2d size) : size_(size) {}

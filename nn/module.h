@@ -1,3 +1,4 @@
+// Modules: functions that own variables, and can be saved, cloned, replicated and sharded.
 #pragma once
 
 #include <weft/autograd/named_tensors.h>
@@ -18,9 +19,11 @@ class Module;
 /// What a module lists its variables and children to. An undefined tensor is left out.
 class Members {
  public:
+  /// A variable that is trained. Listing one under two names ties them.
   void parameter(const std::string& name, Tensor& variable);
   /// State that is saved and replicated, but not trained: `variable(x, {.trainable = false})`.
   void buffer(const std::string& name, Tensor& variable);
+  /// A module whose members go under `name` and a dot.
   void child(const std::string& name, Module& module);
 
  private:
@@ -48,6 +51,7 @@ class Members {
   std::size_t owner_ = 0;
 };
 
+/// How `Module::load_state_dict` matches names.
 struct LoadOptions {
   /// If not, names may be missing or unexpected, as long as one matches. Shapes must still agree.
   bool strict = true;
@@ -70,17 +74,21 @@ class Module {
   Module() = default;
   virtual ~Module() = default;
 
+  /// Calls `forward`, after gathering the parameters if they are sharded. Call this, and not
+  /// `forward`: it also gives errors the caller's line.
   Tensor operator()(const Operand& x);
+  /// What the module computes.
   virtual Tensor forward(const Tensor& x) = 0;
 
   /// The parameters of this module and all below it, each once.
   std::vector<Tensor> parameters() const;
-  /// The same under PyTorch's names, such as "0.weight". A tied one has each of its names.
+  /// The parameters under PyTorch's names, such as "0.weight". A tied one has each of its names.
   NamedTensors named_parameters() const;
+  /// The variables that are saved but not trained, such as running statistics.
   NamedTensors named_buffers() const;
   /// This module and all below it.
   std::vector<Module*> modules();
-  /// A table of those, and of their parameters. `<<` prints it.
+  /// A table of this module and all below it, with their parameters. `<<` prints it.
   std::string summary() const;
 
   /// The present values of the parameters and buffers, whole. So if some are sharded or partitioned
@@ -88,12 +96,13 @@ class Module {
   NamedTensors state_dict() const;
   /// Names and shapes must match exactly. If they don't, it lists the faults and changes nothing.
   void load_state_dict(const NamedTensors& state);
+  /// Loads a part of the state, or one whose names have a prefix, and tells what it passed over.
   LoadReport load_state_dict(const NamedTensors& state, const LoadOptions& options);
 
-  // These, like loading, keep each variable's identity and placement.
-
-  /// Converts the floating-point parameters and buffers.
+  /// Converts the floating-point parameters and buffers. Like loading, this keeps each variable's
+  /// identity and placement, so an optimizer still has them.
   void to(DType dtype);
+  /// Moves the parameters and buffers, which likewise stay the same variables.
   void to(Device device);
 
   /// Gives every rank rank 0's state. From then on gradients are averaged over the ranks, and batch
@@ -108,6 +117,7 @@ class Module {
   /// `eval` stops a batch norm's running statistics.
   void freeze(bool frozen = true);
 
+  /// Sets the mode of this module and all below it, which dropout and batch norm follow.
   void train(bool on = true);
   void eval() { train(false); }
   bool is_training() const { return is_training_; }
@@ -117,6 +127,7 @@ class Module {
   Module(Module&&) = default;
   Module& operator=(Module&&) = default;
 
+  /// Lists the variables and children. Whatever it leaves out is not trained, saved or replicated.
   virtual void declare(Members& /*members*/) {}
 
   /// The group that this module was replicated or sharded over, or a group of one.
@@ -148,7 +159,7 @@ class Module {
 /// barriers inside it. Call it before `shard`.
 Module& backward_barrier(Module& module);
 
-/// The same for a module that is being built: `blocks.add(backward_barrier(Block()))`.
+/// `backward_barrier` for a module that is being built: `blocks.add(backward_barrier(Block()))`.
 template <std::derived_from<Module> Layer>
 Layer backward_barrier(Layer&& layer) {
   backward_barrier(static_cast<Module&>(layer));

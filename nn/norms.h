@@ -60,7 +60,7 @@ struct GroupNormOptions {
   bool affine = true;
 };
 
-/// `group_norm`.
+/// `group_norm`, for [batch, channels, ...]. Unlike a batch norm, it couples no samples.
 class GroupNorm : public Cloneable<GroupNorm> {
  public:
   GroupNorm(std::int64_t groups, std::int64_t channels, GroupNormOptions options = {});

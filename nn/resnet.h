@@ -1,3 +1,4 @@
+// Residual networks, which load torchvision's weights.
 #pragma once
 
 #include <weft/nn/layers.h>
@@ -16,6 +17,7 @@ struct ResNetOptions {
   Norm norm = Norm::batch;
 };
 
+/// The depth and width of a `ResNet`.
 struct ResNetLayout {
   /// The blocks in each stage. A stage doubles the width, and halves the image's sides.
   std::vector<std::int64_t> blocks;
@@ -49,8 +51,11 @@ class ResNet : public Cloneable<ResNet> {
   std::int64_t feature_count_;
 };
 
+/// torchvision's `resnet18`, with 512 features.
 ResNet resnet18(ResNetOptions options = {});
+/// torchvision's `resnet34`, with 512 features.
 ResNet resnet34(ResNetOptions options = {});
+/// torchvision's `resnet50`, with 2048 features.
 ResNet resnet50(ResNetOptions options = {});
 
 }  // namespace weft::nn

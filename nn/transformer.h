@@ -13,6 +13,8 @@ struct MultiheadAttentionOptions {
   bool qkv_bias = true;
 };
 
+/// `attention` in several heads, between the linear layers `qkv` and `proj`. It takes and gives
+/// [batch, tokens, width].
 class MultiheadAttention : public Cloneable<MultiheadAttention> {
  public:
   MultiheadAttention(std::int64_t width, std::int64_t heads,

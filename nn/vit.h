@@ -1,3 +1,4 @@
+// Vision transformers, which load timm's weights.
 #pragma once
 
 #include <weft/nn/sequential.h>
@@ -18,6 +19,7 @@ struct ViTOptions {
   bool any_size = false;
 };
 
+/// The width of a `ViT`'s tokens, the number of its blocks, and the heads in each.
 struct ViTLayout {
   std::int64_t width;
   std::int64_t depth;
@@ -53,9 +55,11 @@ class ViT : public Cloneable<ViT> {
   ViTOptions options_;
 };
 
-/// Each has 12 blocks, of width 192, 384 and 768.
+/// 12 blocks of width 192, with 3 heads.
 ViT vit_tiny(ViTOptions options = {});
+/// 12 blocks of width 384, with 6 heads.
 ViT vit_small(ViTOptions options = {});
+/// 12 blocks of width 768, with 12 heads.
 ViT vit_base(ViTOptions options = {});
 
 }  // namespace weft::nn

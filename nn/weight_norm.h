@@ -16,9 +16,9 @@ class WeightNorm : public Cloneable<WeightNorm> {
   Tensor forward(const Tensor& x) override;
   WeightNorm blank() const;
 
-  Tensor bias;  ///< may be undefined
-  Tensor weight_g;
-  Tensor weight_v;
+  Tensor bias;      ///< may be undefined
+  Tensor weight_g;  ///< the lengths
+  Tensor weight_v;  ///< the directions, in the weight's shape
 
  protected:
   void declare(Members& members) override;

@@ -1,4 +1,5 @@
-// These are collectives if a gradient is still local: they work on the reduced gradients only.
+// Norms and clipping. They see only reduced gradients, so they are collectives if one is still
+// local.
 #pragma once
 
 #include <weft/autograd/gradients.h>

@@ -11,6 +11,7 @@
 
 namespace weft::optim {
 
+/// When the workers of `LocalSGD` or `DiLoCo` meet, and what they send.
 struct RoundOptions {
   /// The inner steps from one round to the next, or with fragments to the same fragment's next.
   std::int64_t sync_every = 50;
@@ -59,7 +60,8 @@ using OuterOptimizer = std::function<std::unique_ptr<Optimizer>(const std::vecto
 /// SGD with Nesterov's momentum, by default as in the DiLoCo paper.
 OuterOptimizer nesterov(double lr = 0.7, double momentum = 0.9);
 
-/// Its outer step is the workers' mean, weighted by the samples that each has seen.
+/// Workers step alone, and in each round take the mean of their weights, weighted by the samples
+/// that each has seen. That is other mathematics than one process's on the whole batch.
 ///
 /// Make it once the model is on its device, and replicated or sharded over `workers.group()`. That
 /// is a collective, after which all have the first worker's state, or that of a job under way: so
@@ -87,6 +89,7 @@ class LocalSGD {
   /// Has the next round treat this worker as if its values were not finite.
   void leave_out();
 
+  /// The inner steps so far, with those that came with a state that was loaded or taken over.
   std::int64_t steps_done() const;
   /// The calls of `advance` up to and including the next one that starts or ends a round.
   std::int64_t steps_alone() const;
@@ -109,8 +112,9 @@ class LocalSGD {
   std::unique_ptr<class Rounds> rounds_;
 };
 
-/// The trainable variables' outer step is an optimizer's, with the mean pseudo-gradient for its
-/// gradient. Buffers and frozen parameters, such as a teacher's, are averaged.
+/// DiLoCo (Douillard et al., 2023): `LocalSGD` in which the trainable variables' outer step is an
+/// optimizer's. Its gradient is the workers' mean of the anchor, which they all started from, less
+/// their own weights. Buffers and frozen parameters, such as a teacher's, are averaged.
 class DiLoCo : public LocalSGD {
  public:
   DiLoCo(const nn::Module& model, Optimizer& inner, const dist::Workers& workers,

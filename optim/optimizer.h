@@ -1,3 +1,4 @@
+// The base of all optimizers, and those that treat each element on its own.
 #pragma once
 
 #include <weft/autograd/gradients.h>
@@ -16,7 +17,8 @@ struct GroupOptions {
   bool adapt = true;
 };
 
-/// What all optimizers do. A parameter that is listed twice is stepped once.
+/// The base of all optimizers. A parameter that is listed twice is stepped once. For one of your
+/// own, derive from it and override `update`.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -28,7 +30,7 @@ class Optimizer {
   /// that only this rank has stops only the variables that only it has.
   void step(const Gradients& gradients, Source where = Source::current());
 
-  /// The steps that were skipped for that reason. On a GPU, this waits.
+  /// How many steps were skipped since a gradient from bf16 was not finite. On a GPU, this waits.
   std::int64_t skipped_steps() const;
 
   /// Adds parameters, or gives other options to some that it has.
@@ -36,6 +38,7 @@ class Optimizer {
 
   /// If the rate is on a GPU, this waits for it, and throws if it is not usable.
   double lr() const;
+  /// For the steps from now on. It must be finite and not negative.
   void set_lr(double lr);
   /// Takes a scalar that may stay on the device. The host does not look at it, so a rate that is
   /// negative or not finite is no error here: at such a rate, a step of any of weft's optimizers

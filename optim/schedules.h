@@ -24,7 +24,7 @@ struct WarmupCosine {
   Tensor at(const Tensor& step) const;
 };
 
-/// The same, but it falls along a straight line.
+/// As `WarmupCosine`, but it falls along a straight line.
 struct WarmupLinear {
   double lr = 1e-3;
   std::int64_t steps = 1;
@@ -34,7 +34,7 @@ struct WarmupLinear {
   double operator()(std::int64_t step) const;
 };
 
-/// The same warm-up, and then lr · √(warmup_steps / (step + 1)), as for the first transformer.
+/// A linear warm-up, and then lr · √(warmup_steps / (step + 1)), as for the first transformer.
 struct WarmupInverseSqrt {
   double lr = 1e-3;
   std::int64_t warmup_steps = 1;

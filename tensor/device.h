@@ -1,3 +1,4 @@
+// Devices, and the memory that tensors take on them.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +30,7 @@ class Device {
   int index_ = 0;
 };
 
+/// "cpu", or "cuda:0" and so on.
 std::string to_string(Device device);
 std::ostream& operator<<(std::ostream& out, Device device);
 
@@ -41,6 +43,7 @@ int cuda_device_count();
 /// Lets a GPU round the f32 inputs of matrix products and convolutions to TF32, which keeps 11
 /// significant bits of 24, so that its tensor cores can take them. It starts off.
 void set_tf32(bool allowed);
+/// Whether `set_tf32` has allowed it.
 bool tf32();
 
 /// The bytes that tensors take on a device.
@@ -51,6 +54,7 @@ struct MemoryUse {
   std::int64_t allocations = 0;  ///< the number of requests that the cache could not serve
 };
 
+/// What this process's tensors take on the device now, and have taken at most.
 MemoryUse memory_use(Device device = {});
 
 /// Sets the peak to what is in use now, to measure that of the work that follows.

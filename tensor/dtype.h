@@ -1,3 +1,4 @@
+// The types of elements, and the C++ types that stand for them.
 #pragma once
 
 #include <concepts>
@@ -16,6 +17,7 @@ template <class T>
 concept Element = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, bool> ||
                   std::same_as<T, std::int64_t> || std::same_as<T, std::uint8_t>;
 
+/// The dtype that `T` stands for. No C++ type stands for bf16.
 template <Element T>
 constexpr DType dtype_of = std::same_as<T, float>          ? DType::f32
                            : std::same_as<T, double>       ? DType::f64
@@ -38,6 +40,7 @@ constexpr std::int64_t size_of(DType dtype) {
   }
 }
 
+/// Its name as in `DType`, but "bool" for `boolean`.
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 

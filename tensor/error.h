@@ -1,3 +1,4 @@
+// The exceptions that weft throws.
 #pragma once
 
 #include <stdexcept>

@@ -1,3 +1,4 @@
+// How many threads the CPU kernels use.
 #pragma once
 
 namespace weft {
@@ -7,6 +8,7 @@ int available_cores();
 
 /// The threads that CPU kernels use: `OMP_NUM_THREADS` if that is set, else the available cores.
 int threads();
+/// Sets `threads()` for the whole process. The count must be at least 1.
 void set_threads(int count);
 
 }  // namespace weft
