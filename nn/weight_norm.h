@@ -14,11 +14,11 @@ class WeightNorm : public Cloneable<WeightNorm> {
   explicit WeightNorm(Linear layer);
   explicit WeightNorm(Conv2d layer);
   Tensor forward(const Tensor& x) override;
-  WeightNorm blank() const { return {weight_v, bias, convolution_}; }
+  WeightNorm blank() const;
 
-  Tensor bias;  ///< may be undefined
-  Tensor weight_g;
-  Tensor weight_v;
+  Tensor bias;      ///< may be undefined
+  Tensor weight_g;  ///< the lengths
+  Tensor weight_v;  ///< the directions, in the weight's shape
 
  protected:
   void declare(Members& members) override;
