@@ -15,6 +15,7 @@ namespace weft::datasets {
 namespace {
 
 namespace fs = std::filesystem;
+using io::is_file;
 
 struct Cifar {
   const char* folder;  // that its archive unpacks to
@@ -24,11 +25,6 @@ struct Cifar {
   std::int64_t label_bytes;
   std::int64_t classes;
 };
-
-bool is_file(const fs::path& path) {
-  std::error_code error;
-  return fs::is_regular_file(path, error);
-}
 
 Part read_batch(const Cifar& cifar, const fs::path& path) try {
   const std::int64_t record = cifar.label_bytes + 3072;

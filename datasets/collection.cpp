@@ -3,10 +3,10 @@
 #include <weft/datasets/idx.h>
 #include <weft/io/npy.h>
 
-#include <fstream>
 #include <set>
 
 #include "datasets/layouts.h"
+#include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 
@@ -127,8 +127,7 @@ Collection in_folder(const fs::path& folder, Wanted wanted) {
 
 Collection in_file(const fs::path& path, Wanted wanted) {
   using namespace std::string_view_literals;
-  std::string start(8, ' ');
-  std::ifstream(path).read(start.data(), std::ssize(start));
+  const std::string start = io::first_bytes(path, 8);
   const std::string name = io::lowercase(path.filename().string());
   if (start.starts_with("\x93NUMPY") || name.ends_with(".npy"))
     return {{images_in_array(io::load_npy(path), path)}};

@@ -5,6 +5,7 @@
 
 #include "autograd/tape.h"
 #include "datasets/layouts.h"
+#include "io/files.h"
 #include "tensor/fail.h"
 #include "tensor/philox.h"
 
@@ -26,7 +27,7 @@ std::optional<fs::path> look_for(const fs::path& folder, const std::string& stem
   for (const char* joint : {"-", "."}) {
     for (const char* ending : {"", ".gz"}) {
       const fs::path path = folder / fmt::format("{}{}idx{}-ubyte{}", stem, joint, ndim, ending);
-      if (std::error_code error; fs::is_regular_file(path, error)) return path;
+      if (io::is_file(path)) return path;
     }
   }
   return std::nullopt;

@@ -14,6 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using io::CsvRow;
+using io::is_file;
 
 /// Finds the files that cells name, from the table's folder or else from the working one.
 class Finder {
@@ -32,11 +33,6 @@ class Finder {
   }
 
  private:
-  static bool is_file(const fs::path& path) {
-    std::error_code error;
-    return fs::is_regular_file(path, error);
-  }
-
   /// Through a linked folder, ".." leads elsewhere than it seems to.
   static std::string tidied(const fs::path& path) {
     std::error_code error;

@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <fstream>
 #include <set>
 
 #include "datasets/decoder.h"
 #include "datasets/layouts.h"
+#include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 
@@ -63,8 +63,7 @@ bool LeftOut::admits(const std::string& path) {
       ending.find_first_not_of(".0123456789") != std::string::npos &&
       ending.find_first_not_of(".0123456789abcdefghijklmnopqrstuvwxyz") == std::string::npos;
   if (!is_telling) {
-    std::string start(4, ' ');
-    std::ifstream(path).read(start.data(), std::ssize(start));
+    const std::string start = io::first_bytes(path, 4);
     if (is_jpeg(start) || is_png(start)) return true;
   }
   add(is_telling ? ending + " file" : "other file", path);

@@ -7,6 +7,7 @@
 #include <zlib.h>
 
 #include <cstring>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -32,6 +33,18 @@ std::string read_bytes(const std::filesystem::path& path, std::int64_t most) {
     if (got == 0) bytes.resize(done);
     done += std::max<ssize_t>(got, 0);
   }
+  return bytes;
+}
+
+bool is_file(const std::filesystem::path& path) {
+  std::error_code error;
+  return std::filesystem::is_regular_file(path, error);
+}
+
+std::string first_bytes(const std::filesystem::path& path, std::int64_t most) {
+  if (!is_file(path)) return "";
+  std::string bytes(most, 0);
+  bytes.resize(std::ifstream(path).read(bytes.data(), most).gcount());
   return bytes;
 }
 

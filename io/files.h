@@ -11,6 +11,12 @@ namespace weft::io {
 /// gives the cause, and leaves it to the caller to name the file.
 std::string read_bytes(const std::filesystem::path& path, std::int64_t most);
 
+/// Whether it is a regular file, or a link to one. What cannot be looked at is not.
+bool is_file(const std::filesystem::path& path);
+
+/// Up to `most` bytes from a file's start, or none if it is no file or cannot be read.
+std::string first_bytes(const std::filesystem::path& path, std::int64_t most);
+
 /// zlib's CRC-32 of some bytes, going on from that of those `before`.
 std::uint32_t checksum(std::string_view bytes, std::uint32_t before = 0);
 

@@ -3,8 +3,6 @@
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 
-#include <fstream>
-
 #include "autograd/tape.h"
 #include "io/files.h"
 #include "tensor/fail.h"
@@ -69,12 +67,8 @@ std::uint32_t checksum_of_files(const datasets::Images& images) {
   std::uint32_t sum = 0;
   for (std::int64_t i = 0; i < images.size(); ++i)
     sum = io::checksum(images.name(i).substr(start) + "\n", sum);
-  std::string block(1 << 16, 0);
-  for (const std::int64_t i : sample_of(images, 100)) {
-    const std::streamsize got =
-        std::ifstream(images.name(i)).read(block.data(), std::ssize(block)).gcount();
-    sum = io::checksum({block.data(), static_cast<std::size_t>(got)}, sum);
-  }
+  for (const std::int64_t i : sample_of(images, 100))
+    sum = io::checksum(io::first_bytes(images.name(i), 1 << 16), sum);
   return sum;
 }
 

@@ -5,7 +5,6 @@
 #include <weft/tensor/version.h>
 
 #include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "tensor/fail.h"
@@ -39,10 +38,7 @@ fs::path next_free_folder(const fs::path& parent) {
 }
 
 bool is_our_report(const fs::path& path) {
-  std::string start(1024, ' ');
-  if (std::error_code error; fs::is_regular_file(path, error))
-    std::ifstream(path).read(start.data(), std::ssize(start));
-  return start.find("<title>weft: ") != std::string::npos;
+  return io::first_bytes(path, 1024).find("<title>weft: ") != std::string::npos;
 }
 
 /// What a run has written there, from the folder. All else is the user's.
