@@ -77,11 +77,6 @@ std::string_view first_folder(std::string_view path) {
   return path.substr(0, end == std::string_view::npos ? 0 : end);
 }
 
-/// Where the paths from `first` to `last`, which are sorted, leave the last folder that they share.
-std::size_t end_of_shared_folders(std::string_view first, std::string_view last) {
-  return first.substr(0, std::ranges::mismatch(first, last).in1 - first.begin()).rfind('/') + 1;
-}
-
 /// Such as "train", "val2017" or "seg_test".
 std::optional<Role> role_of_folder(std::string_view name) {
   constexpr std::string_view breaks = "0123456789_-. ";
@@ -142,6 +137,10 @@ void place_in_classes(Listing& listing, std::size_t start) {
 }
 
 }  // namespace
+
+std::size_t end_of_shared_folders(std::string_view first, std::string_view last) {
+  return first.substr(0, std::ranges::mismatch(first, last).in1 - first.begin()).rfind('/') + 1;
+}
 
 Listing list_folder(const fs::path& folder) {
   Walk walk{{fs::canonical(folder)}};

@@ -44,6 +44,9 @@ class LeftOut {
   std::map<std::string, std::pair<std::int64_t, std::string>> kinds_;
 };
 
+/// Where the paths from `first` to `last`, which are sorted, leave the last folder that they share.
+std::size_t end_of_shared_folders(std::string_view first, std::string_view last);
+
 Listing list_folder(const std::filesystem::path& folder);
 Listing read_label_file(const std::filesystem::path& path);
 

@@ -189,7 +189,7 @@ std::optional<std::string> receive_text(const Socket& socket, Clock::time_point 
 
 std::string lateness(const std::vector<int>& ranks, milliseconds timeout) {
   return fmt::format("rank{} {} did not arrive within {} s", ranks.size() == 1 ? "" : "s",
-                     fmt::join(ranks, ", "), std::chrono::duration<double>(timeout).count());
+                     fmt::join(ranks, ", "), seconds_in(timeout));
 }
 
 }  // namespace weft::dist

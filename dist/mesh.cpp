@@ -248,7 +248,7 @@ void Mesh::exchange(const std::vector<std::span<const std::byte>>& out,
   if (lost.empty()) return;
 
   std::string loss = is_late ? fmt::format("rank {} did not answer within {} s", lost.front(),
-                                           std::chrono::duration<double>(timeout_).count())
+                                           seconds_in(timeout_))
                              : fmt::format("rank {} is gone: its connection closed", lost.front());
   for (const int other : std::span(lost).subspan(1))
     loss += fmt::format("; no answer from rank {} either", other);

@@ -63,6 +63,10 @@ void write_files(const fs::path& folder, const Checkpoint& checkpoint) {
 
 }  // namespace
 
+fs::path checkpoint_path(const fs::path& folder, std::int64_t step) {
+  return folder / name_of(step);
+}
+
 void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
                      CheckpointOptions options) {
   if (checkpoint.step < 0 || options.keep < 1) {
@@ -70,7 +74,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
          checkpoint.step, options.keep);
   }
   const fs::path partial = folder / partial_folder;
-  const fs::path whole = folder / name_of(checkpoint.step);
+  const fs::path whole = checkpoint_path(folder, checkpoint.step);
   try {
     fs::remove_all(partial);
     fs::create_directories(partial);
@@ -88,7 +92,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
     std::vector<std::int64_t> steps = checkpoint_steps(folder);
     std::erase_if(steps, [&](std::int64_t step) { return step > checkpoint.step; });
     for (std::int64_t i = 0; i < std::ssize(steps) - options.keep; ++i) {
-      fs::rename(folder / name_of(steps[i]), partial);
+      fs::rename(checkpoint_path(folder, steps[i]), partial);
       fs::remove_all(partial);
     }
   } catch (const std::exception& error) {
@@ -116,7 +120,7 @@ std::vector<std::int64_t> checkpoint_steps(const fs::path& folder) {
 }
 
 Checkpoint load_checkpoint(const fs::path& folder, std::int64_t step) {
-  const fs::path path = folder / name_of(step);
+  const fs::path path = checkpoint_path(folder, step);
   try {
     const auto index = parse_json(read_bytes(path / index_file, 64 << 20));
     if (const auto found = index.at("format_version").get<std::int64_t>();

@@ -30,7 +30,11 @@ void save_checkpoint(const std::filesystem::path& folder, const Checkpoint& chec
 /// The steps that the folder has checkpoints of, from the first.
 std::vector<std::int64_t> checkpoint_steps(const std::filesystem::path& folder);
 
-/// With its tensors on the CPU. One that is missing or damaged is an `InputError`.
+/// Where in the folder that step's checkpoint is, or would be.
+std::filesystem::path checkpoint_path(const std::filesystem::path& folder, std::int64_t step);
+
+/// That step's checkpoint, with its tensors on the CPU. One that is missing or damaged is an
+/// `InputError`.
 Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step);
 
 /// The last one that is whole, or nothing if the folder has none at all. Damaged ones are named on

@@ -4,6 +4,7 @@
 #include <weft/datasets/dataset.h>
 #include <weft/dist/collectives.h>
 #include <weft/losses/cross_entropy.h>
+#include <weft/losses/similarity.h>
 #include <weft/nn/batch_norm.h>
 #include <weft/optim/optimizer.h>
 #include <weft/optim/schedules.h>
@@ -70,11 +71,6 @@ double accuracy(const char* op, const Tensor& predicted, const Tensor& truth,
   const auto [total, count] = dist::all_reduce_counted(op, right, truth.size(), group);
   if (count == 0) fail("{}: the test rows are empty", op);
   return total.item<double>() / static_cast<double>(count);
-}
-
-Tensor unit_rows(const Tensor& features) {
-  const Tensor x = detach(features).to(DType::f32);
-  return x / (sqrt(sum(square(x), 1, {.keepdims = true})) + 1e-12);
 }
 
 /// The k most similar rows seen so far.
@@ -204,13 +200,13 @@ double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions opti
   }
   const std::vector<std::int64_t> known = all.labels.to_vector<std::int64_t>();
   const std::int64_t count = test.labels.size();
-  const Tensor queries = unit_rows(test.features);
+  const Tensor queries = losses::unit_rows(detach(test.features).to(DType::f32));
   std::vector<Neighbours> neighbours(count, Neighbours(std::min(options.k, std::ssize(known))));
 
   // A block of the similarities at a time: all of them would take gigabytes.
   constexpr std::int64_t block = 2048;
   for (std::int64_t first = 0; first < std::ssize(known); first += block) {
-    const Tensor bank = transpose(unit_rows(rows_from(all.features, first, block)), 0, 1);
+    const Tensor bank = transpose(losses::unit_rows(rows_from(all.features, first, block)), 0, 1);
     for (std::int64_t begin = 0; begin < count; begin += block) {
       for_each_row(matmul(rows_from(queries, begin, block), bank),
                    [&](std::int64_t row, auto values) {

@@ -4,6 +4,7 @@
 #include <weft/autograd/ops.h>
 
 #include "autograd/tape.h"
+#include "datasets/layouts.h"
 #include "io/files.h"
 #include "tensor/fail.h"
 #include "training/recipe.h"
@@ -59,11 +60,8 @@ std::vector<bool> every_fifth(const Tensor& labels) {
 }
 
 std::uint32_t checksum_of_files(const datasets::Images& images) {
-  // Files come sorted, so the first and the last share what all do.
-  const std::string first = images.name(0);
-  const std::size_t shared =
-      std::ranges::mismatch(first, images.name(images.size() - 1)).in1 - first.begin();
-  const std::size_t start = first.substr(0, shared).rfind('/') + 1;
+  const std::size_t start =
+      datasets::end_of_shared_folders(images.name(0), images.name(images.size() - 1));
   std::uint32_t sum = 0;
   for (std::int64_t i = 0; i < images.size(); ++i)
     sum = io::checksum(images.name(i).substr(start) + "\n", sum);

@@ -54,7 +54,7 @@ std::vector<fs::path> files_of_run(const fs::path& folder) {
   }
   if (!fs::is_directory(folder / checkpoints_folder, error)) return found;
   for (const std::int64_t step : io::checkpoint_steps(folder / checkpoints_folder))
-    found.push_back(fs::path(checkpoints_folder) / fmt::format("step-{:09}", step));
+    found.push_back(io::checkpoint_path(checkpoints_folder, step));
   return found;
 }
 
