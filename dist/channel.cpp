@@ -5,8 +5,6 @@
 
 #include <array>
 
-#include "dist/meeting.h"
-
 namespace weft::dist {
 namespace {
 

@@ -25,16 +25,6 @@ std::unique_ptr<Meeting> meet(const Job& job, std::uint64_t number,
 std::unique_ptr<Meeting> meet_at_agent(const Job& job, std::uint64_t number,
                                        std::chrono::milliseconds timeout);
 
-/// A number as it travels. weft runs only on little-endian machines.
-template <class T>
-std::string packed(T number) {
-  return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-
-/// A text as it travels: its length in 8 bytes, then itself.
-inline std::string framed(const std::string& text) {
-  return packed<std::uint64_t>(text.size()) + text;
-}
 /// Nothing if the socket closes, the deadline passes, or the length is beyond reason.
 std::optional<std::string> receive_text(const Socket& socket, Clock::time_point deadline);
 

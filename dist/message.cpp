@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "autograd/tape.h"
-#include "dist/meeting.h"
+#include "dist/socket.h"
 
 namespace weft::dist {
 

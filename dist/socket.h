@@ -1,4 +1,4 @@
-// Stream sockets with deadlines, for ranks to find each other before Gloo connects them.
+// Stream sockets with deadlines, and the bytes that numbers and texts travel as.
 #pragma once
 
 #include <chrono>
@@ -63,6 +63,17 @@ class Socket : public Descriptor {
   bool wait_for(short event, Clock::time_point deadline) const;
   bool is_with_other_user() const;
 };
+
+/// A number as it travels. weft runs only on little-endian machines.
+template <class T>
+std::string packed(T number) {
+  return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+
+/// A text as it travels: its length in 8 bytes, then itself.
+inline std::string framed(const std::string& text) {
+  return packed<std::uint64_t>(text.size()) + text;
+}
 
 /// The whole milliseconds that reach the deadline, or 0 once it has passed.
 std::chrono::milliseconds time_until(Clock::time_point deadline);

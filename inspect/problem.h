@@ -24,7 +24,6 @@ class Problem {
 
   const Expression& expression() const { return expression_; }
   const std::vector<Unknown>& unknowns() const { return unknowns_; }
-  int ranks() const { return ranks_; }
   /// The number of elements in all the unknowns.
   std::int64_t size() const;
 
