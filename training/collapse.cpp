@@ -49,10 +49,8 @@ std::optional<std::string> CollapseWatch::note(const StepReport& report) {
   if (!is_collapsed() || std::exchange(has_warned_, true)) return std::nullopt;
   return fmt::format(
       "the embeddings have collapsed by step {}: {} (spread {:.2g}, effective rank {:.1f}), so a "
-      "low loss "
-      "means nothing. Try a lower --lr or a longer --warmup; with a teacher, a predictor and a "
-      "higher "
-      "--set momentum; or a method that pushes images apart, such as vicreg",
+      "low loss means nothing. Try a lower --lr or a longer --warmup; with a teacher, a predictor "
+      "and a higher --set momentum; or a method that pushes images apart, such as vicreg",
       report.step,
       is_point ? "all images get nearly the same one" : "they vary along one line only", spread,
       rank);

@@ -77,8 +77,7 @@ double Plan::option(const std::string& name, double usual, bool (*fits)(double),
   if (const double before = asked_.emplace(name, value).first->second; before != value) {
     fail(
         "Plan: the option '{}' is asked for with two defaults, {} and {}; give one of them another "
-        "name, "
-        "or build a second head with mlp()",
+        "name, or build a second head with mlp()",
         name, before, value);
   }
   return value;

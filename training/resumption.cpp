@@ -46,8 +46,7 @@ Settings settings_to_resume(const Summary& run, const RunOptions& options, const
   if ((before.parallel == "diloco") != (settings.parallel == "diloco")) {
     fail<InputError>(
         "cannot resume {}: it ran with --parallel {}, and {} is other mathematics; keep to that, "
-        "or "
-        "start a new run, with --init for its weights",
+        "or start a new run, with --init for its weights",
         options.out.string(), before.parallel, settings.parallel);
   }
   const auto stored = flags_of(run);
