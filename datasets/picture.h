@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 
 #include "tensor/image_view.h"
 #include "tensor/index.h"

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <mutex>
 #include <thread>
 #include <vector>
 

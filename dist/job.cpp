@@ -1,5 +1,7 @@
 #include "dist/job.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <fstream>
 #include <regex>

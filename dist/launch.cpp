@@ -1,5 +1,6 @@
 #include "dist/launch.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cstring>

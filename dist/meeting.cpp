@@ -2,6 +2,7 @@
 // answer to each: an empty verdict and all the texts, or the reason why the meeting is over.
 #include "dist/meeting.h"
 
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <unistd.h>
 

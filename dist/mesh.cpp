@@ -12,6 +12,7 @@
 #include <fstream>
 #include <future>
 #include <map>
+#include <mutex>
 #include <numeric>
 #include <thread>
 

@@ -1,10 +1,13 @@
 #include "inspect/explain.h"
 
+#include <fmt/ranges.h>
 #include <weft/autograd/backward.h>
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/dist/collectives.h>
 #include <weft/dist/placements.h>
+
+#include <cmath>
 
 #include "inspect/problem.h"
 #include "inspect/text.h"

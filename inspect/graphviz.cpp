@@ -1,4 +1,6 @@
 // A tape in Graphviz's language. Values flow down the arrows, and gradients, in red, flow back up.
+#include <fmt/ranges.h>
+
 #include <map>
 #include <set>
 

@@ -1,4 +1,6 @@
 // The scribe's notes on the tape.
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "autograd/recomputation.h"

@@ -1,6 +1,8 @@
 // A tape, and its passes, for the terminal.
 #include "inspect/text.h"
 
+#include <fmt/ranges.h>
+
 #include <functional>
 
 #include "io/text.h"

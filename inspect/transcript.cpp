@@ -1,8 +1,10 @@
 #include "inspect/transcript.h"
 
+#include <fmt/ranges.h>
 #include <weft/autograd/ops.h>
 #include <weft/autograd/scopes.h>
 
+#include <cmath>
 #include <set>
 
 #include "tensor/fail.h"

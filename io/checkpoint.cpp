@@ -4,6 +4,7 @@
 #include <weft/io/safetensors.h>
 #include <weft/tensor/version.h>
 
+#include <cctype>
 #include <charconv>
 #include <fstream>
 

@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 #include <bit>
+#include <cmath>
 
 #include "tensor/fail.h"
 

@@ -1,6 +1,6 @@
 // The format: records of a length, its checksum, the data and its checksum. The data is an `Event`
 // of TensorBoard's, as a protocol buffer.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <weft/io/events.h>
 
 #include <bit>

@@ -1,6 +1,7 @@
 // Files whose every failure is an error that names them.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>

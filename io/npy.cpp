@@ -1,7 +1,9 @@
 // The format: a magic string, a version in 2 bytes, the header's length in 2 or 4, the header as a
 // Python dictionary, and then the elements.
+#include <fmt/ranges.h>
 #include <weft/io/npy.h>
 
+#include <cctype>
 #include <charconv>
 #include <cstring>
 #include <fstream>

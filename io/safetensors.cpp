@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <fstream>
+#include <tuple>
 
 #include "autograd/tape.h"
 #include "io/elements.h"

@@ -1,6 +1,7 @@
 // Text as people and their editors save it, and names as a terminal can show them.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 

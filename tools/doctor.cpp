@@ -1,6 +1,6 @@
 #include "tools/doctor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <weft/weft.h>
 
 #include "config.h"

@@ -1,5 +1,5 @@
 // The `weft` command: it calls the library with what the flags say.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <weft/weft.h>
 
 #include <csignal>

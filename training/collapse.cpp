@@ -1,6 +1,6 @@
 #include "training/collapse.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <weft/autograd/ops.h>
 #include <weft/autograd/scopes.h>
 #include <weft/dist/collectives.h>

@@ -2,6 +2,7 @@
 #include <weft/dist/collectives.h>
 
 #include <cstring>
+#include <sstream>
 
 #include "dist/member.h"
 #include "dist/patience.h"

@@ -1,4 +1,5 @@
 // `weft embed`.
+#include <fmt/ranges.h>
 #include <unistd.h>
 #include <weft/io/npy.h>
 #include <weft/io/safetensors.h>

@@ -1,5 +1,6 @@
 #include "training/encoders.h"
 
+#include <fmt/ranges.h>
 #include <weft/nn/models.h>
 #include <weft/nn/resnet.h>
 

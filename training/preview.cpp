@@ -1,5 +1,5 @@
 // `weft train --preview`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "datasets/layouts.h"
 #include "training/report/report.h"

@@ -1,5 +1,7 @@
 #include "training/registry.h"
 
+#include <fmt/ranges.h>
+
 #include <mutex>
 
 #include "tensor/fail.h"

@@ -1,5 +1,7 @@
 #include "training/resumption.h"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "tensor/fail.h"

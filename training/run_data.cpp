@@ -3,6 +3,8 @@
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 
+#include <tuple>
+
 #include "autograd/tape.h"
 #include "datasets/layouts.h"
 #include "io/files.h"

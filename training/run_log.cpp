@@ -1,5 +1,7 @@
 #include "training/run_log.h"
 
+#include <fmt/ranges.h>
+
 #include "io/text.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"

@@ -1,6 +1,6 @@
 #include "training/scores.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/nn/layers.h>

@@ -1,6 +1,6 @@
 #include "training/unreadable.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 

@@ -1,5 +1,6 @@
 #include "training/weights.h"
 
+#include <fmt/ranges.h>
 #include <weft/autograd/image_ops.h>
 #include <weft/autograd/ops.h>
 #include <weft/io/safetensors.h>

@@ -1,6 +1,6 @@
 #include "training/report/markup.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
