@@ -18,8 +18,8 @@ inline Json seen_in(const Workspace& here, const std::string& page, const std::s
       document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify(seen));
     }</script>)js");
   const std::string dom = here.succeeds(
-                                  "HOME=$PWD chromium --headless --no-sandbox --disable-gpu "
-                                  "--disable-background-networking --no-proxy-server "
+                                  "HOME=$PWD timeout 120 chromium --headless --no-sandbox "
+                                  "--disable-gpu --disable-background-networking --no-proxy-server "
                                   "--host-resolver-rules='MAP * ~NOTFOUND' "
                                   "--allow-file-access-from-files --dump-dom look.html")
                               .out;
