@@ -19,6 +19,7 @@ PixelStatistics imagenet_statistics();
 /// u8 images as f32, scaled to [0, 1] and normalised.
 Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
 
+/// What a random number is drawn from.
 struct Range {
   double low = 0;
   double high = 0;
@@ -88,6 +89,7 @@ struct Views {
   std::int64_t count = 2;
 };
 
+/// Which views of each sample to make. With the sample, these address the random numbers.
 struct ViewOptions {
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;

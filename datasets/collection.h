@@ -5,12 +5,14 @@
 
 namespace weft::datasets {
 
+/// The training or the test images of a `Collection`.
 struct Part {
   Images images;
   /// i64 [n], with -1 for an image that has none. Undefined if none has one.
   Tensor labels = {};
 };
 
+/// A data set as `discover` finds it.
 struct Collection {
   Part train;
   /// It may have no images.
@@ -21,6 +23,7 @@ struct Collection {
   std::vector<std::string> notes = {};
 };
 
+/// How much of a data set `discover` is to read.
 enum class Wanted {
   /// Images and labels, for training and for tests.
   labelled,

@@ -6,16 +6,19 @@
 
 namespace weft::datasets {
 
+/// The training or the test images of a `Dataset`.
 struct Split {
   Tensor images;  ///< u8 [n, channels, height, width]
   Tensor labels;  ///< i64 [n]
 };
 
+/// A labelled data set that is all in memory. For other layouts than IDX, see `discover`.
 struct Dataset {
   Split train;
   Split test;
 };
 
+/// For `load`.
 struct LoadOptions {
   /// Reads only the training images, and leaves the other three tensors undefined.
   bool images_only = false;

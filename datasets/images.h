@@ -35,6 +35,7 @@ class Images {
 
   std::int64_t size() const { return count_; }
   std::int64_t channels() const { return channels_; }
+  /// Where that image is, or the image itself. Nothing is decoded.
   Item item(std::int64_t index) const;
   /// A file's path, and else the image's number.
   std::string name(std::int64_t index) const;

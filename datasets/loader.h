@@ -8,6 +8,7 @@
 
 namespace weft::datasets {
 
+/// For `Loader`.
 struct LoaderOptions {
   /// The images of one step, on all ranks together. An epoch leaves out those that fill no batch.
   std::int64_t batch = 128;
@@ -50,7 +51,7 @@ class Loader {
   ~Loader();
 
   std::int64_t steps_per_epoch() const;
-  /// It is no collective.
+  /// Waits for the next step's batch. It is no collective.
   Batch next();
 
  private:
@@ -58,6 +59,7 @@ class Loader {
   std::unique_ptr<State> state_;
 };
 
+/// For `centre_crops`.
 struct CropOptions {
   Size2d size = 224;
   /// 0 stands for the images'.
@@ -68,6 +70,7 @@ struct CropOptions {
   int threads = 0;
 };
 
+/// A batch from `centre_crops`.
 struct Crops {
   Tensor pixels;   ///< u8 [rows, channels, height, width]
   Tensor samples;  ///< each row's image, as i64 on the CPU

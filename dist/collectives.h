@@ -13,6 +13,7 @@
 
 namespace weft::dist {
 
+/// How `all_reduce` combines the ranks' values.
 enum class Reduction { sum, mean, max, min };
 
 // With `x` of one shape on every rank.

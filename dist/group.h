@@ -25,7 +25,9 @@ class Group {
   /// This process alone.
   Group() = default;
 
+  /// This process's number in the group, from 0.
   int rank() const;
+  /// The number of ranks.
   int size() const;
   /// The device that this rank should compute on: a GPU of its own, one that it shares if there are
   /// more ranks than GPUs, or the CPU if there is none.
@@ -50,6 +52,7 @@ class Group {
   int local_rank_ = 0;  // among the job's ranks on this machine
 };
 
+/// For `init`. Every rank must give the same `bucket_bytes` and `overlap`.
 struct InitOptions {
   /// How long a collective waits for the other ranks. By default, `WEFT_TIMEOUT` seconds, or 300.
   std::optional<std::chrono::milliseconds> timeout = {};

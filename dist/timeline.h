@@ -6,6 +6,7 @@
 
 namespace weft::dist {
 
+/// For `Timeline`.
 struct TimelineOptions {
   /// Times are the host's, so on a GPU they show when work was queued. This waits for the GPU after
   /// each op, so that they show how long it ran.

@@ -22,9 +22,10 @@ class Workers {
   /// This worker's ranks, to replicate or shard the model over.
   const Group& group() const;
 
-  /// The number of workers, and this one's place among them. Elastic workers learn both when their
-  /// optimizer is made, and anew with each round.
+  /// The number of workers. Elastic ones learn it, and their `place`, when their optimizer is made,
+  /// and anew with each round.
   int count() const;
+  /// This worker's place among them, from 0.
   int place() const;
   /// This rank's part of `items`, which are split over the workers, and then over each one's ranks.
   Share share(std::int64_t items) const;

@@ -11,6 +11,7 @@
 
 namespace weft::inspect {
 
+/// How much of a `Tape` is shown.
 struct FoldOptions {
   /// Calls of modules are opened so many levels deep, and the rest shown as one row each. By
   /// default, as deep as leaves at most 80 rows.
@@ -24,6 +25,7 @@ class Tape {
   std::string table(FoldOptions options = {}) const;
   /// Each step of backward: the rule that ran, its contributions, and their sums.
   std::string steps() const;
+  /// The graph in Graphviz's language, with values and gradients.
   std::string graphviz(FoldOptions options = {}) const;
   /// A page that steps through backward. It loads nothing.
   std::string html(FoldOptions options = {}) const;

@@ -8,6 +8,7 @@
 
 namespace weft::io {
 
+/// A run's state after some step.
 struct Checkpoint {
   /// The steps that have been taken.
   std::int64_t step = 0;
@@ -17,6 +18,7 @@ struct Checkpoint {
   std::string notes = "{}";
 };
 
+/// For `save_checkpoint`.
 struct CheckpointOptions {
   /// Of this one and those before it, so many stay.
   std::int64_t keep = 3;

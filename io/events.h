@@ -15,7 +15,7 @@ class EventFile {
   /// Starts a file with a name of its own in the folder, which is made if need be.
   explicit EventFile(const std::filesystem::path& folder);
 
-  /// They are stored as f32. `time` is in seconds since 1970, and by default now.
+  /// Adds a step's numbers, as f32. `time` is in seconds since 1970, and by default now.
   void add(std::int64_t step, const std::map<std::string, double>& scalars,
            std::optional<double> time = {});
 

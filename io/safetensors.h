@@ -7,8 +7,10 @@
 
 namespace weft::io {
 
+/// Texts that a file holds beside its tensors.
 using Metadata = std::map<std::string, std::string>;
 
+/// For `save_safetensors`.
 struct SaveOptions {
   /// Rounds the floating-point tensors to f16, which weft has only in files.
   bool f16 = false;
@@ -23,6 +25,7 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
 /// The file's tensors, on the CPU. f16 is read as f32, and integers other than u8 as i64. A file
 /// that is missing or damaged is an `InputError`.
 NamedTensors load_safetensors(const std::filesystem::path& path);
+/// Reads only the file's header.
 Metadata load_safetensors_metadata(const std::filesystem::path& path);
 
 }  // namespace weft::io

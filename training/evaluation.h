@@ -14,11 +14,13 @@ namespace weft::training {
 Tensor embed(nn::Module& encoder, const Tensor& images,
              const datasets::PixelStatistics& statistics);
 
+/// Rows of features, and each one's class.
 struct Labelled {
   Tensor features;  ///< floating-point [n, features]
   Tensor labels;    ///< i64 [n], from 0 up
 };
 
+/// For `knn_accuracy`.
 struct KnnOptions {
   /// Lowered to the number of training rows, if there are fewer.
   std::int64_t k = 20;
@@ -30,6 +32,7 @@ struct KnnOptions {
 double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options = {},
                     const dist::Group& group = {});
 
+/// For `linear_probe_accuracy`.
 struct LinearProbeOptions {
   /// Raised on small data, to give at least 500 steps.
   std::int64_t epochs = 20;
@@ -44,13 +47,14 @@ struct LinearProbeOptions {
 double linear_probe_accuracy(const Labelled& train, const Labelled& test,
                              LinearProbeOptions options = {}, const dist::Group& group = {});
 
+/// For `few_label_accuracy`.
 struct FewLabelOptions {
   std::int64_t per_class = 60;
   /// Its seed also chooses the rows.
   LinearProbeOptions probe = {};
 };
 
-/// The same, trained on only a few random rows of each class.
+/// `linear_probe_accuracy`, trained on only a few random rows of each class.
 double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelOptions options = {},
                           const dist::Group& group = {});
 

@@ -50,6 +50,7 @@ class Step {
   Tensor device_epoch_;
 };
 
+/// What `Method::loss` returns.
 struct Loss {
   /// That of the global batch, and so the same on every rank.
   Tensor value;
@@ -65,6 +66,7 @@ class Method : public nn::Module {
   /// from their seed.
   Method(Plan& plan, std::vector<datasets::Views> kinds_of_view);
 
+  /// The step's objective. Every rank calls it, and the trainer runs backward.
   virtual Loss loss(const Step& step) = 0;
   /// Runs once after each step of the optimizer, without gradients, however the batch was split.
   virtual void after_step(const Step& /*step*/) {}
@@ -125,7 +127,7 @@ struct Recipe {
   std::function<std::unique_ptr<Method>(Plan&)> build;
 };
 
-/// That of a class which is constructed from a `Plan&`.
+/// The recipe of a class which is constructed from a `Plan&`.
 template <std::derived_from<Method> Own>
 Recipe recipe_for(Settings defaults) {
   return {std::move(defaults), [](Plan& plan) { return std::make_unique<Own>(plan); }};

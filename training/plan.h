@@ -6,6 +6,7 @@
 
 namespace weft::training {
 
+/// The sizes of a head from `Plan::mlp`.
 struct HeadLayout {
   std::int64_t hidden = 512;
   std::int64_t width = 256;
@@ -26,11 +27,13 @@ class Plan {
   // Each gives the settings' option of that name, or else `usual`. A value that is not of its kind
   // is an `InputError`, and so is an option that nothing has asked for when training starts.
 
-  /// From 0 up.
+  /// The settings' option of that name, from 0 up, or else `usual`.
   double number(const std::string& name, double usual);
+  /// An option that is above 0.
   double positive(const std::string& name, double usual);
-  /// From 0 to 1.
+  /// An option from 0 to 1.
   double fraction(const std::string& name, double usual);
+  /// An option that is a whole number, from `least` up.
   std::int64_t count(const std::string& name, std::int64_t usual, std::int64_t least = 1);
 
   /// Every option that has been asked for, with its value.
@@ -45,7 +48,7 @@ class Plan {
 
   /// Linear layers without biases, with a norm and a ReLU between each two.
   nn::Sequential mlp(std::int64_t inputs, HeadLayout layout) const;
-  /// The same, as the options `hidden`, `width` and `layers` change it.
+  /// `mlp`, as the options `hidden`, `width` and `layers` change it.
   nn::Sequential projector(std::int64_t inputs, HeadLayout usual = {});
   /// The outputs of the last projector.
   std::int64_t width() const { return width_; }

@@ -37,7 +37,7 @@ struct RunOptions {
   bool report = true;
 };
 
-/// Those that the run in the folder was last started with, or nothing if it holds no run.
+/// The options that the run in the folder was last started with, or nothing if it holds no run.
 std::optional<RunOptions> options_of_run(const std::filesystem::path& folder);
 
 /// SIGTERM, SIGINT or SIGHUP came, and a checkpoint has been written. Every rank throws it at once.
@@ -49,9 +49,9 @@ class Stopped : public Error {
 /// Throws the `InputError` that `train` would, so that it comes once and before any rank starts.
 void check_run(const RunOptions& options);
 
-/// Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains it catches
-/// those three signals, unless the program handles or ignores them. DiLoCo's workers are here fixed
-/// parts of the group, and the log has the first one's numbers.
+/// A whole run. Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains
+/// it catches the signals of `Stopped`, unless the program handles or ignores them. DiLoCo's
+/// workers are here fixed parts of the group, and the log has the first one's numbers.
 void train(const RunOptions& options, const dist::Group& group = {});
 
 /// Draws a few images beside their views, as weft-preview.png in `out` or else in runs/, and
@@ -76,6 +76,7 @@ struct EmbedOptions {
 /// Writes FILE.npy, with a row for each image that can be read, and their names in FILE.paths.txt.
 void write_embeddings(const EmbedOptions& options);
 
+/// The names are the flags of `weft eval`.
 struct EvaluationOptions {
   /// Unless empty, it takes the place of the run's own.
   std::string data = {};

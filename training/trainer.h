@@ -66,12 +66,14 @@ class Trainer {
   /// For DiLoCo, among workers that the program has made itself.
   Trainer(const dist::Workers& workers, const datasets::Images& images, Settings settings);
 
+  /// The length of the whole run.
   std::int64_t steps() const { return steps_; }
   std::int64_t steps_done() const { return step_; }
   bool is_done() const { return step_ >= steps_; }
 
-  /// Throws `Diverged`, before the optimizer changes a weight, if the loss or the gradient is not
-  /// finite. In bf16 it skips a step whose loss is finite, unless that happens 100 times in a row.
+  /// Takes one step. Throws `Diverged`, before the optimizer changes a weight, if the loss or the
+  /// gradient is not finite. In bf16 it skips a step whose loss is finite, unless that happens 100
+  /// times in a row.
   StepReport step();
   /// Takes that many steps, and calls `report` for each. On a GPU this is the fast way: a step's
   /// report comes when the next two have been started, so the device never waits for the host. It
@@ -87,15 +89,15 @@ class Trainer {
   /// The steps up to and including the next after which the workers meet, or else all that are
   /// left.
   std::int64_t steps_alone() const;
-  /// Those that have ended in the last call of `run`.
+  /// DiLoCo's rounds that have ended in the last call of `run`.
   const std::vector<optim::Round>& rounds() const { return rounds_; }
 
   /// The method, the optimizer, and the place in the schedule and the data. It is a collective, to
   /// be called between calls of `run`. Throws `Diverged` rather than hold a weight that is not
   /// finite.
   io::Checkpoint checkpoint() const;
-  /// Goes on from one, which every rank passes. The images and the settings must be those that made
-  /// it, but for how the work is split.
+  /// Goes on from a checkpoint, which every rank passes. The images and the settings must be those
+  /// that made it, but for how the work is split.
   void resume(const io::Checkpoint& checkpoint);
 
   /// A copy of the encoder as it is now, in evaluation mode and ready to use on this rank alone.
