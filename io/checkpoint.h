@@ -8,6 +8,7 @@
 
 namespace weft::io {
 
+/// A run's state after some step.
 struct Checkpoint {
   /// The steps that have been taken.
   std::int64_t step = 0;
@@ -17,6 +18,7 @@ struct Checkpoint {
   std::string notes = "{}";
 };
 
+/// For `save_checkpoint`.
 struct CheckpointOptions {
   /// Of this one and those before it, so many stay.
   std::int64_t keep = 3;
@@ -30,7 +32,11 @@ void save_checkpoint(const std::filesystem::path& folder, const Checkpoint& chec
 /// The steps that the folder has checkpoints of, from the first.
 std::vector<std::int64_t> checkpoint_steps(const std::filesystem::path& folder);
 
-/// With its tensors on the CPU. One that is missing or damaged is an `InputError`.
+/// Where in the folder that step's checkpoint is, or would be.
+std::filesystem::path checkpoint_path(const std::filesystem::path& folder, std::int64_t step);
+
+/// That step's checkpoint, with its tensors on the CPU. One that is missing or damaged is an
+/// `InputError`.
 Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step);
 
 /// The last one that is whole, or nothing if the folder has none at all. Damaged ones are named on

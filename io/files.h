@@ -1,6 +1,7 @@
 // Files whose every failure is an error that names them.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -10,6 +11,12 @@ namespace weft::io {
 /// All of a regular file's bytes. If it has more than `most`, or cannot be read, the `InputError`
 /// gives the cause, and leaves it to the caller to name the file.
 std::string read_bytes(const std::filesystem::path& path, std::int64_t most);
+
+/// Whether it is a regular file, or a link to one. What cannot be looked at is not.
+bool is_file(const std::filesystem::path& path);
+
+/// Up to `most` bytes from a file's start, or none if it is no file or cannot be read.
+std::string first_bytes(const std::filesystem::path& path, std::int64_t most);
 
 /// zlib's CRC-32 of some bytes, going on from that of those `before`.
 std::uint32_t checksum(std::string_view bytes, std::uint32_t before = 0);
