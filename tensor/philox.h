@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tensor/portable.h"
+#include "tensor/series.h"
 
 namespace weft {
 
@@ -17,6 +18,9 @@ struct Bits128 {
 
 WEFT_PORTABLE constexpr Bits128 philox(std::uint64_t key, Bits128 counter) {
   constexpr std::uint64_t word = 0xFFFFFFFF;
+#ifndef __CUDACC__
+#pragma GCC unroll 10  // so that a loop around it is the one to become vectors
+#endif
   for (std::uint64_t round = 0; round < 10; ++round) {
     const std::uint64_t first = 0xD2511F53 * (counter.low & word);
     const std::uint64_t second = 0xCD9E8D57 * (counter.high & word);
@@ -64,13 +68,14 @@ class RandomKey {
   WEFT_PORTABLE double normal(std::uint64_t place) const { return normal_from(bits(place)); }
 
   WEFT_PORTABLE static double normal_from(Bits128 random) {
-    constexpr double turn = 6.283185307179586;
-    return std::sqrt(-2 * std::log(1 - fraction(random.low))) *
-           std::cos(turn * fraction(random.high));
+    return std::sqrt(-2 * series::log(1 - fraction(random.low))) *
+           series::cos_of_turns(fraction(random.high));
   }
 
+  /// The top 53 bits. They go in two parts, since AVX2 converts only 32-bit integers.
   WEFT_PORTABLE static constexpr double fraction(std::uint64_t random) {
-    return static_cast<double>(random >> 11) * 0x1p-53;
+    return static_cast<int>(random >> 38) * 0x1p-26 +
+           static_cast<int>(random >> 11 & 0x7FFFFFF) * 0x1p-53;
   }
 
  private:

@@ -79,6 +79,16 @@ void for_each_computed_row(std::initializer_list<const Array*> operands, Index c
   });
 }
 
+/// In whole blocks, so that an element's rounding does not depend on its place in a range.
+template <Distribution Kind, class T>
+[[gnu::flatten]] void draw_range(RandomKey key, Index first, Index begin, Index end, T* out) {
+  constexpr Index size = 64;
+  for (std::array<T, size> block; begin < end; begin += size) {
+    for (Index i = 0; i < size; ++i) block[i] = draw<T>(Kind, key.bits(first + begin + i));
+    std::copy_n(block.data(), std::min(size, end - begin), out + begin);
+  }
+}
+
 }  // namespace
 
 void CpuBackend::fill(double value, const Array& out) {
@@ -139,18 +149,9 @@ void CpuBackend::random(Distribution distribution, RandomKey key, std::int64_t f
                         const Array& out) {
   with_floating_type(out.dtype(), [&]<class T>(T) {
     parallel_ranges(out.size(), 32, [&](Index begin, Index end) {
-      constexpr Index block = 64;
-      std::array<Bits128, block> bits;  // in a loop of their own, they are made in vectors
-      for (; begin < end; begin += block) {
-#pragma omp simd
-        for (Index i = 0; i < block; ++i) {
-          const auto [low, high] = key.bits(first + begin + i);
-          bits[i].low = low;
-          bits[i].high = high;
-        }
-        for (Index i = 0; i < std::min(block, end - begin); ++i)
-          out.data<T>()[begin + i] = draw<T>(distribution, bits[i]);
-      }
+      if (distribution == Distribution::normal)
+        return draw_range<Distribution::normal>(key, first, begin, end, out.data<T>());
+      draw_range<Distribution::uniform>(key, first, begin, end, out.data<T>());
     });
   });
 }

@@ -29,6 +29,23 @@ TEST_CASE(
   CHECK(values(rand({4})) != values(rand({4})));
 }
 
+TEST_CASE("the series behind normal draws agree with the C library") {
+  const RandomKey key(0, Purpose::tensors);
+  double log_error = 0;
+  double cos_error = 0;
+  for (int i = 0; i < 100'000; ++i) {
+    const double u = key.uniform(i);
+    for (const double x : {std::ldexp(1 - u, -(i % 54)), 1 - std::ldexp(u + 1, -2 - i % 50)})
+      log_error = std::max(log_error, std::abs(series::log(x) / std::log(x) - 1));
+    cos_error =
+        std::max(cos_error, std::abs(series::cos_of_turns(u) - std::cos(2 * std::numbers::pi * u)));
+  }
+  CHECK(log_error < 1e-15);
+  CHECK(cos_error < 2e-15);
+  CHECK(series::log(1) == 0);
+  CHECK(RandomKey::fraction(UINT64_MAX) == 1 - 0x1p-53);
+}
+
 TEST_CASE("rand and randn have their distributions' moments") {
   manual_seed(0);
   const auto moment = [](const Tensor& x) { return mean(x).item<double>(); };
