@@ -61,7 +61,7 @@ def rows_for(batch: int) -> list[Row]:
         Row("barlow", "Barlow Twins, 256 by 2,048", "barlow:2048", 6, "lightly", flops=grams(2048)),
         Row("barlow8", "The same, by 8,192", "barlow:8192", 40, "lightly", flops=grams(8192)),
         Row("vicreg", "VICReg, 256 by 2,048", "vicreg", 8, "lightly", flops=grams(2048)),
-        Row("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", 6, "lightly", flops=8 * 8192**2 * 128),
+        Row("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", 6, "lightly", flops=4 * 8192**2 * 128),
         Row("sigreg", "SIGReg, 256 by 512", "sigreg", 3, "lightly", flops=4 * 256 * 512 * 1024),
         Row(
             "adamw", "Clipping and AdamW, 25 million", "adamw", 1.3, modes=eager, traffic=8 * 100e6

@@ -27,7 +27,10 @@ Contrast contrast(const char* op, const Operand& a, const Tensor& b, const dist:
   const Tensor self = unsqueeze(arange(2 * n, z.device()), 1) + static_cast<double>(own.begin);
   const Tensor left_out =
       with_positive ? self : cat({self, cat({slice(self, 0, n, 2 * n), slice(self, 0, 0, n)})}, 1);
-  const Tensor partition = log_partition({z / temperature, a.where()}, all, left_out);
+  const bool is_mutual =
+      group.size() == 1 && with_positive && temperature >= least_mutual_temperature;
+  const Tensor partition = is_mutual ? mutual_log_partition(z, temperature)
+                                     : log_partition({z / temperature, a.where()}, all, left_out);
   return {sum(slice(z, 0, 0, n) * slice(z, 0, n, 2 * n), 1), mean(reshape(partition, {2, n}), 0)};
 }
 

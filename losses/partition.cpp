@@ -33,6 +33,40 @@ void for_each_tile(const Tensor& queries, const Tensor& keys, const Tensor& left
   }
 }
 
+/// Some rows of a matrix, with a sum for them.
+struct Band {
+  std::int64_t begin;
+  Tensor rows;
+  Tensor total;
+
+  Tensor part_of(const Tensor& x) const { return slice(x, 0, begin, begin + rows.shape()[0]); }
+  void add(const Tensor& term) { total = total.defined() ? total + term : term; }
+};
+
+/// Calls `body(a, b, exp((aᵢ · bⱼ - 1) / temperature))` once for each pair of bands of `z`, with 0
+/// where a row meets itself, and joins the bands' totals.
+Tensor sum_over_pairs(const Tensor& z, double temperature, const auto& body) {
+  const NoGrad no_grad;
+  const MixedPrecision in_full(false);
+  const std::int64_t count = z.shape()[0];
+  const std::int64_t size = z.device().is_cpu() ? 384 : 4096;
+  std::vector<Band> bands;
+  for (std::int64_t begin = 0; begin < count; begin += size)
+    bands.push_back({begin, slice(z, 0, begin, std::min(begin + size, count)), {}});
+  const Tensor shift = full({count}, -1 / temperature, like(z));
+  std::vector<Tensor> totals;
+  for (auto a = bands.begin(); a != bands.end(); ++a) {
+    const Tensor queries = a->rows / temperature;
+    for (auto b = a; b != bands.end(); ++b) {
+      const Tensor powers = exp(linear(queries, b->rows, b->part_of(shift)));
+      if (a == b) copy_into(Array::number(0, z.dtype()), array_of(powers).diagonal(0));
+      body(*a, *b, powers);
+    }
+    totals.push_back(a->total);
+  }
+  return cat(totals);
+}
+
 }  // namespace
 
 Tensor plain_log_partition(const Tensor& queries, const Tensor& keys, const Tensor& left_out) {
@@ -41,7 +75,6 @@ Tensor plain_log_partition(const Tensor& queries, const Tensor& keys, const Tens
   return logsumexp(scatter_add(linear(queries, keys), 1, left_out, never), 1);
 }
 
-// With p = softmax(scores): dqueries = g ∘ (p · keys), and dkeys = pᵀ · (g ∘ queries)
 Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& left_out) {
   std::vector<Tensor> parts;
   for_each_tile(queries, keys, left_out, [&](const Tensor&, const Tensor& scores, std::int64_t) {
@@ -69,6 +102,31 @@ Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& l
     return Contributions{cat(to_queries), to_keys};
   };
   return record("log_partition", queries.where(), array_of(cat(parts)), {queries, keys},
+                Save::inputs, rule);
+}
+
+// Rule of mutual_log_partition: with p = g·softmax(x·xᵀ/τ): dx = (p + pᵀ)·x/τ
+Tensor mutual_log_partition(const Operand& z, double temperature) {
+  const Tensor totals = sum_over_pairs(z, temperature, [](Band& a, Band& b, const Tensor& powers) {
+    a.add(sum(powers, 1));
+    if (&a != &b) b.add(sum(powers, 0));
+  });
+  const auto rule = [totals, temperature](const Pullback& p) {
+    if (Recording::is_on()) {
+      return p.through([&](const std::vector<Tensor>& in) {
+        return plain_log_partition(in[0] / temperature, in[0],
+                                   unsqueeze(arange(totals.size(), totals.device()), 1));
+      });
+    }
+    const Tensor scales = p.gradient() / (totals * temperature);
+    return Contributions{
+        sum_over_pairs(p.input(0), temperature, [&](Band& a, Band& b, const Tensor& powers) {
+          const Tensor shares = powers * (unsqueeze(a.part_of(scales), 1) + b.part_of(scales));
+          a.add(matmul(shares, b.rows));
+          if (&a != &b) b.add(matmul(transpose(shares, 0, 1), a.rows));
+        })};
+  };
+  return record("mutual_log_partition", z.where(), array_of(log(totals) + 1 / temperature), {z},
                 Save::inputs, rule);
 }
 

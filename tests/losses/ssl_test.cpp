@@ -159,6 +159,19 @@ TEST_CASE("the tiled partition and the fused waves match their plain twins") {
       [&](const Tensor& x) { return losses::log_partition(x, slice(x, 0, 0, 9), left_out); },
       [&](const Tensor& x) { return losses::plain_log_partition(x, slice(x, 0, 0, 9), left_out); },
       randn({rows, 3}, f64));
+  const std::int64_t many = device().is_cpu() ? 801 : 37;  // three bands, the last one short
+  for (const double temperature : {losses::least_mutual_temperature, 0.7}) {
+    check_twin(
+        [&](const Tensor& x) {
+          return losses::mutual_log_partition(losses::unit_rows(x), temperature);
+        },
+        [&](const Tensor& x) {
+          const Tensor z = losses::unit_rows(x);
+          return losses::plain_log_partition(z / temperature, z,
+                                             unsqueeze(arange(many, device()), 1));
+        },
+        randn({many, 3}, f64));
+  }
   check_twin(
       [](const Tensor& x) {
         return losses::wave_sums(x, {17, 0.1875});
