@@ -112,6 +112,7 @@ Gradients clip_by_value(const Gradients& gradients, double limit, Source where) 
     const Operand whole(entry.wait(), where);
     entry.value = clamp(whole, -limit, limit);
     entry.factor = {};
+    // An overflow must outlive the clamp, as NaN, for the step to be skipped.
     if (clipped.is_mixed) entry.value = entry.value + 0 * whole;
   }
   return GradientTable::make(std::move(clipped));

@@ -12,13 +12,18 @@ void check_setting(const char* name, double value, double below = INFINITY);
 /// The same for the settings of Adam and its relatives.
 void check_adam(double beta1, double beta2, double eps);
 
-/// The rate and the count of steps, where a slot's kernel can read them.
+/// The rate, the count of steps and clipping's factor, where a slot's kernel can read them.
 struct FusedStep : StepScalars {
   FusedStep(const Optimizer& optimizer, const Optimizer::Slot& slot);
 
   /// Names one of weft's own optimizers, for its saved state. Those change nothing at a rate that
   /// is not usable, so the host need not wait to learn whether a step is skipped.
   static void name(Optimizer& optimizer, const char* kind) { optimizer.kind_ = kind; }
+  /// The same, for one whose kernel also applies `factor`.
+  static void name_elementwise(Optimizer& optimizer, const char* kind) {
+    name(optimizer, kind);
+    optimizer.takes_factor_ = true;
+  }
 };
 
 }  // namespace weft::optim

@@ -28,6 +28,10 @@ Array readable(const Array& scalar, Device device) {
   return scalar.device().is_cpu() ? scalar : scalar.to(device);
 }
 
+const GradientEntry& entry_for(const Tensor& parameter, const Gradients& gradients) {
+  return GradientTable::of(gradients).entries.at(Cell::of(parameter).record->number);
+}
+
 }  // namespace
 
 void check_setting(const char* name, double value, double below) {
@@ -39,6 +43,10 @@ FusedStep::FusedStep(const Optimizer& optimizer, const Optimizer::Slot& slot) {
   const std::int64_t place = &slot - optimizer.slots_.data();
   rate = readable(array_of(optimizer.lr_), slot.parameter.device());
   steps = readable(array_of(optimizer.steps_).slice(0, place, place + 1), slot.parameter.device());
+  const DType dtype = slot.parameter.dtype();
+  factor = optimizer.factor_.defined()
+               ? readable(array_of(optimizer.factor_).to(dtype), slot.parameter.device())
+               : Array::number(1, dtype);
 }
 
 Optimizer::Optimizer(const std::vector<Tensor>& parameters, double lr, double weight_decay,
@@ -83,19 +91,19 @@ void Optimizer::set_device_lr(const Tensor& lr) {
 
 /// The device counts, since only it may know whether the rate is usable.
 void Optimizer::count_step(const Arrived& arrived) {
-  const Device device = arrived.front().first->parameter.device();
+  const Device device = arrived.slots.front()->parameter.device();
   if (!steps_.defined() || steps_.size() < std::ssize(slots_) || steps_.device() != device) {
     const Array all = Array::full({slots_.size()}, 0, DType::f64, device);
     if (steps_.defined()) copy_into(array_of(steps_), all.slice(0, 0, steps_.size()));
     steps_ = variable(constant(all), {.trainable = false});
   }
   const Array rate = readable(array_of(lr_), device);
-  for (std::size_t begin = 0, end = 0; begin < arrived.size(); begin = end) {
+  for (std::size_t begin = 0, end = 0; begin < arrived.slots.size(); begin = end) {
     // Neighbouring slots share a kernel.
     do ++end;
-    while (end < arrived.size() && arrived[end].first == arrived[end - 1].first + 1);
-    const Array run = mutate(steps_).slice(0, arrived[begin].first - slots_.data(),
-                                           arrived[end - 1].first + 1 - slots_.data());
+    while (end < arrived.slots.size() && arrived.slots[end] == arrived.slots[end - 1] + 1);
+    const Array run = mutate(steps_).slice(0, arrived.slots[begin] - slots_.data(),
+                                           arrived.slots[end - 1] + 1 - slots_.data());
     backend(device).map(formulas::CountStep{}, run, rate.broadcast_to(run.shape()), run);
   }
 }
@@ -118,7 +126,7 @@ void Optimizer::prepare_state(Slot& slot) const {
 
 void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
   const Tensor parameter = slot.parameter;
-  if (!kind_.empty()) {  // weft's own optimizers need only this rank's rows
+  if (is_built_in()) {  // weft's own optimizers need only this rank's rows
     slot.parameter = part_to_write(parameter);
     const OnExit restore([&] { slot.parameter = parameter; });
     return update(slot, constant(matching(slot.parameter, gradient)));
@@ -134,10 +142,12 @@ void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
 }
 
 void Optimizer::step_all(const Arrived& arrived) {
-  if (arrived.empty()) return;
+  if (arrived.slots.empty()) return;
   count_step(arrived);
-  for (const auto& [slot, gradients] : arrived) {
-    const Tensor gradient = (*gradients)[slot->parameter];
+  for (Slot* slot : arrived.slots) {
+    const GradientEntry& entry = entry_for(slot->parameter, arrived.gradients);
+    factor_ = takes_factor_ ? entry.factor : Tensor();
+    const Tensor gradient = factor_.defined() ? entry.value : arrived.gradients[slot->parameter];
     prepare_state(*slot);
     ++slot->steps;
     is_sharded(slot->parameter) ? update_sharded(*slot, gradient)
@@ -146,8 +156,8 @@ void Optimizer::step_all(const Arrived& arrived) {
 }
 
 void Optimizer::step_if(const Tensor& is_sound, const Arrived& arrived) {
-  if (arrived.empty()) return;
-  if (kind_.empty() || is_sound.device().is_cpu()) {
+  if (arrived.slots.empty()) return;
+  if (!is_built_in() || is_sound.device().is_cpu()) {
     if (is_sound.item<bool>()) step_all(arrived);
     return;
   }
@@ -162,7 +172,7 @@ void Optimizer::step_if(const Tensor& is_sound, const Arrived& arrived) {
 /// that all ranks have may decide for the variables that all ranks have.
 void Optimizer::step_unless_overflowed(const Gradients& reduced, const Arrived& arrived,
                                        Source where) {
-  const Device device = arrived.front().first->parameter.device();
+  const Device device = arrived.slots.front()->parameter.device();
   Tensor is_sound;
   for (const bool shared : {true, false}) {
     const auto is_other = [&](const Record& leaf) {
@@ -176,8 +186,8 @@ void Optimizer::step_unless_overflowed(const Gradients& reduced, const Arrived& 
         is_finite(global_norm(GradientTable::make(std::move(part)), where)).to(device);
     is_sound = is_sound.defined() ? is_sound & is_part_sound : is_part_sound;
     Arrived own = arrived;
-    std::erase_if(
-        own, [&](const auto& item) { return is_other(*Cell::of(item.first->parameter).record); });
+    std::erase_if(own.slots,
+                  [&](const Slot* slot) { return is_other(*Cell::of(slot->parameter).record); });
     step_if(is_sound, own);
   }
   if (!skipped_.defined() || skipped_.device() != device)
@@ -197,7 +207,7 @@ void Optimizer::step(const Gradients& gradients, Source where) {
   for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
   const Gradients reduced = reduce_for("step", gradients, parameters, where);
 
-  Arrived arrived;
+  Arrived arrived{{}, reduced};
   for (Slot& slot : slots_) {
     if (!reduced.contains(slot.parameter)) continue;
     if (slot.parameter.dtype() == DType::bf16) {
@@ -207,12 +217,11 @@ void Optimizer::step(const Gradients& gradients, Source where) {
           slot.parameter.shape());
     }
     // A reduction that fails must do so before any weight has changed.
-    const GradientEntry& entry =
-        GradientTable::of(reduced).entries.at(Cell::of(slot.parameter).record->number);
+    const GradientEntry& entry = entry_for(slot.parameter, reduced);
     if (entry.arrival.valid()) await(entry.arrival);
-    arrived.emplace_back(&slot, &reduced);
+    arrived.slots.push_back(&slot);
   }
-  if (arrived.empty()) return;
+  if (arrived.slots.empty()) return;
 
   const NoGrad no_grad;
   const MixedPrecision in_full(false);

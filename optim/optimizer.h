@@ -78,7 +78,13 @@ class Optimizer {
  private:
   friend struct FusedStep;
 
-  using Arrived = std::vector<std::pair<Slot*, const Gradients*>>;
+  /// The slots that have a gradient, and where those are.
+  struct Arrived {
+    std::vector<Slot*> slots;
+    const Gradients& gradients;
+  };
+
+  bool is_built_in() const { return !kind_.empty(); }
 
   void step_unless_overflowed(const Gradients& reduced, const Arrived& arrived, Source where);
   void step_if(const Tensor& is_sound, const Arrived& arrived);
@@ -92,6 +98,8 @@ class Optimizer {
   Tensor steps_;      // each slot's steps at a usable rate, as f64 on the parameters' device
   Tensor skipped_;    // an i64 scalar
   std::string kind_;  // of one of weft's own optimizers, and else empty
+  bool takes_factor_ = false;  // whether `update` applies `factor_` itself, and so spares a pass
+  Tensor factor_;              // by which the present gradient is clipped
   double weight_decay_;
   std::size_t state_size_;
 };

@@ -57,7 +57,8 @@ struct RunningStatistics {
 /// that `formulas::is_rate` refuses, an update does nothing.
 struct StepScalars {
   Array rate;
-  Array steps;  ///< the present one included
+  Array steps;   ///< the present one included
+  Array factor;  ///< on the gradient, and unlike those in its dtype
 };
 
 /// Row v · samples + s of a batch of views draws from `key[epoch][samples[s]][first_view + v]`.

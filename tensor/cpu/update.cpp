@@ -7,10 +7,20 @@ namespace {
 
 /// Applies `formula` to each element of the arrays. It is taken by value, so that the compiler
 /// knows that no write changes its settings.
-template <class... T>
-void update_range(const auto formula, Index begin, Index end, T*... arrays) {
+template <class T, class... State>
+void update_range(const auto formula, T factor, Index begin, Index end, T* weight,
+                  const T* gradient, State*... state) {
+  constexpr Index line = 64;
+  for (; begin < end; begin += line) {
+    for (Index ahead = begin + 512; ahead < begin + 512 + line; ahead += 64 / sizeof(T)) {
+      __builtin_prefetch(weight + ahead);
+      __builtin_prefetch(gradient + ahead);
+      (__builtin_prefetch(state + ahead), ...);
+    }
 #pragma omp simd
-  for (Index i = begin; i < end; ++i) formula(arrays[i]...);
+    for (Index i = begin; i < std::min(begin + line, end); ++i)
+      formula(weight[i], factor * gradient[i], state[i]...);
+  }
 }
 
 void update_all(const auto& formula, const StepScalars& step, const Array& weight,
@@ -20,7 +30,8 @@ void update_all(const auto& formula, const StepScalars& step, const Array& weigh
   with_floating_type(weight.dtype(), [&]<class T>(T) {
     const auto apply = formula.template at<T>(rate, *step.steps.data<double>());
     parallel_ranges(weight.size(), 2, [&](Index begin, Index end) {
-      update_range(apply, begin, end, weight.data<T>(), others.template data<T>()...);
+      update_range(apply, *step.factor.data<T>(), begin, end, weight.data<T>(),
+                   others.template data<T>()...);
     });
   });
 }
