@@ -121,7 +121,7 @@ class Communicator {
   Result over_link(const Call& call, const std::function<Array(const Link::Counts&)>& collective);
 
   Replies compare(const Call& call, std::span<const std::byte> payload);
-  std::vector<std::int64_t> sum_in_place(const Call& call, const Array& x);
+  std::vector<std::int64_t> sum_into(const Call& call, const Array& x, const Array& total);
   void sum_own_part(const std::vector<Array>& parts, const Array& total);
 
   int rank_;

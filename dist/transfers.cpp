@@ -11,6 +11,9 @@
 namespace weft::dist {
 namespace {
 
+/// A large sum goes in pieces with this much for each rank, which stay in the cache meanwhile.
+constexpr std::int64_t piece_bytes = 4 << 20;
+
 std::span<std::byte> bytes_of(const Array& x) {
   return {x.data(), static_cast<std::size_t>(x.bytes())};
 }
@@ -33,13 +36,6 @@ void add_up(const std::vector<const std::byte*>& terms, const Array& out) {
     }
   };
   out.dtype() == DType::bf16 ? add(BFloat16{}) : with_number_type(out.dtype(), add);
-}
-
-/// A row-major copy on the host, which a collective may write.
-Array host_copy(const Array& x) {
-  Array copy = Array::empty(x.shape(), x.dtype(), Device::cpu());
-  x.to_host(copy.data());
-  return copy;
 }
 
 /// The payloads one after the other, with the dtype and device of `like`.
@@ -108,26 +104,32 @@ void Communicator::sum_own_part(const std::vector<Array>& parts, const Array& to
   add_up(terms, total);
 }
 
-std::vector<std::int64_t> Communicator::sum_in_place(const Call& call, const Array& x) {
+std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& x,
+                                                 const Array& total) {
   if (bytes_of(x).size() <= inline_bytes) {
     const Replies replies = compare(call, bytes_of(x));
     std::vector<const std::byte*> terms;
     terms.reserve(size_);
     for (const Bytes& payload : replies.payloads) terms.push_back(payload.data());
-    add_up(terms, x);
+    add_up(terms, total);
     return replies.counts;
   }
   // Each rank sums one part, and then hands it to the others.
   const Replies replies = compare(call, {});
-  std::vector<Array> parts;
-  std::vector<std::span<std::byte>> in;
-  for (int rank = 0; rank < size_; ++rank) {
-    parts.push_back(
-        x.reshape({x.size()}).slice(0, x.size() * rank / size_, x.size() * (rank + 1) / size_));
-    in.push_back(bytes_of(parts.back()));
+  const std::int64_t piece = piece_bytes * size_ / size_of(x.dtype());
+  for (std::int64_t begin = 0; begin < x.size(); begin += piece) {
+    const std::int64_t count = std::min(piece, x.size() - begin);
+    Link::Counts counts(size_);
+    for (int rank = 0; rank < size_; ++rank)
+      counts[rank] = count * (rank + 1) / size_ - count * rank / size_;
+    const auto parts_of = [&](const Array& all) {
+      return stretches(all.reshape({all.size()}).slice(0, begin, begin + count), counts);
+    };
+    const std::vector<Array> sums = parts_of(total);
+    sum_own_part(parts_of(x), sums[rank_]);
+    const auto in = spans_of<std::byte>(sums);
+    mesh_.exchange({in.size(), in[rank_]}, in, deadline_);
   }
-  sum_own_part(parts, parts[rank_]);
-  mesh_.exchange({in.size(), in[rank_]}, in, deadline_);
   return replies.counts;
 }
 
@@ -139,9 +141,10 @@ Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) 
       return total;
     });
   }
-  const Array total = host_copy(x);
+  const Array own = x.to(Device::cpu()).contiguous();
+  const Array total = Array::empty(x.shape(), x.dtype(), Device::cpu());
   std::vector<std::int64_t> counts;
-  run_after_queue(call, [&] { counts = sum_in_place(call, total); });
+  run_after_queue(call, [&] { counts = sum_into(call, own, total); });
   return {total.to(x.device()), counts};
 }
 
@@ -220,7 +223,7 @@ std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& 
   const auto on_host = [this](const Call& called, const std::vector<Parted>& arrays) {
     const Array& whole = arrays.front().whole;
     const Array host = whole.to(Device::cpu());
-    sum_in_place(called, host);
+    sum_into(called, host, host);
     if (!whole.device().is_cpu()) copy_into(host, whole);
   };
   return start(std::move(call), {{{}, x, {}}}, on_link, on_host);
