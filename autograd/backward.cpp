@@ -4,6 +4,7 @@
 #include <weft/autograd/ops.h>
 
 #include <atomic>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "autograd/anomaly.h"
@@ -62,6 +63,7 @@ class Pass {
 
   /// Null if the edge's input needs no gradient in this pass.
   Node* node_behind(const Edge& edge) {
+    if (!edge.source) return nullptr;
     const auto found = nodes_.find(edge.source.get());
     if (found == nodes_.end()) return nullptr;
     return found->second.is_target || found->second.has_rule_to_run ? &found->second : nullptr;
@@ -175,14 +177,13 @@ class Pass {
     if (record.recomputation) record.recomputation->run_again();
     const Span span(record.op, Work::rule);
     if (observer_) observer_->rule_begins(record, node.gradient);
-    std::vector<bool> wanted;
-    wanted.reserve(record.edges.size());
-    for (const Edge& edge : record.edges) wanted.push_back(node_behind(edge) != nullptr);
-    const Contributions shares = record.rule({node.record, std::move(node.gradient), wanted});
+    wanted_.clear();
+    for (const Edge& edge : record.edges) wanted_.push_back(node_behind(edge) != nullptr);
+    const Contributions shares = record.rule({node.record, std::move(node.gradient), wanted_});
     if (record.peers) exchanges_.at(record.peers)->passed_collective();
 
-    for (std::size_t i = 0; i < wanted.size(); ++i) {
-      if (!wanted[i]) continue;
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      if (!wanted_[i]) continue;
       if (shares.at(i).shape() != record.edges[i].value.shape()) {
         fail("backward: the rule of {} gave shape {} for an input of shape {}", record.op,
              shares[i].shape(), record.edges[i].value.shape());
@@ -214,10 +215,12 @@ class Pass {
   const VjpOptions& options_;
   ObservedPass observer_;
   bool checks_anomalies_ = AnomalyCheck::is_on();
-  std::unordered_map<const Record*, Node> nodes_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Record*, Node> nodes_{&arena_};
   std::vector<Node*> order_;                  // newest first, once the pass is planned
   std::vector<std::shared_ptr<Loan>> loans_;  // in the order in which they fall due
   std::size_t redeemed_ = 0;
+  std::vector<bool> wanted_;  // of the inputs of the rule that runs
   ByPeers<std::unique_ptr<Exchange>> exchanges_;
   GradientTable result_;
 };

@@ -83,7 +83,7 @@ void Record::free() {
   recomputation = nullptr;
   loan = nullptr;
   peers = nullptr;
-  output = output.outline();
+  if (output.defined()) output = output.outline();
   while (!inputs.empty()) {
     const std::shared_ptr<Record> input = std::move(inputs.back());
     inputs.pop_back();

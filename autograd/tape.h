@@ -134,8 +134,8 @@ class Recording {
 /// written with ordinary ops can be differentiated in turn.
 class Pullback {
  public:
-  Pullback(const std::shared_ptr<Record>& record, Tensor gradient, std::vector<bool> wanted)
-      : record_(record), gradient_(std::move(gradient)), wanted_(std::move(wanted)) {}
+  Pullback(const std::shared_ptr<Record>& record, Tensor gradient, const std::vector<bool>& wanted)
+      : record_(record), gradient_(std::move(gradient)), wanted_(wanted) {}
 
   /// The gradient at the op's output.
   const Tensor& gradient() const { return gradient_; }
@@ -149,6 +149,7 @@ class Pullback {
   /// Takes a function for each input, and calls those whose input needs a contribution.
   Contributions each(const auto&... shares) const {
     Contributions all;
+    all.reserve(sizeof...(shares));
     (all.push_back(wants(all.size()) ? shares() : Tensor()), ...);
     return all;
   }
@@ -161,7 +162,7 @@ class Pullback {
  private:
   const std::shared_ptr<Record>& record_;
   Tensor gradient_;
-  std::vector<bool> wanted_;
+  const std::vector<bool>& wanted_;
 };
 
 /// "file:line", for errors.

@@ -32,7 +32,8 @@ Array Array::empty(const Shape& shape, const Dims& order, DType dtype, Device de
   array.device_ = device;
   array.storage_ = std::make_shared<Storage>(allocator(device), array.bytes());
   array.data_ = static_cast<std::byte*>(array.storage_->block);
-  return array.view_as(shape, order);
+  array.lay_out(shape, order);
+  return array;
 }
 
 Array Array::empty_like(const Array& other) {
@@ -64,9 +65,13 @@ std::pair<std::weak_ptr<const void>, std::int64_t> Array::watch_memory() const {
 }
 
 Array Array::outline() const {
-  Array array = *this;
-  array.storage_ = nullptr;
-  array.data_ = nullptr;
+  Array array;
+  array.shape_ = shape_;
+  array.strides_ = strides_;
+  array.size_ = size_;
+  array.device_ = device_;
+  array.dtype_ = dtype_;
+  array.is_number_ = is_number_;
   return array;
 }
 

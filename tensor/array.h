@@ -99,6 +99,8 @@ class Array {
  private:
   struct Storage;
 
+  void lay_out(const Shape& shape, const Dims& order);
+
   std::shared_ptr<Storage> storage_;
   std::byte* data_ = nullptr;
   Shape shape_;

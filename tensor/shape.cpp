@@ -6,11 +6,8 @@
 
 namespace weft {
 
-void Shape::push_back(std::int64_t size) {
-  if (size_ == std::ssize(sizes_)) {
-    fail("shape: a tensor has at most {} dimensions, got {} and more", size_, *this);
-  }
-  sizes_[size_++] = size;
+void Shape::too_many_dimensions() const {
+  fail("shape: a tensor has at most {} dimensions, got {} and more", size_, *this);
 }
 
 std::int64_t Shape::elements() const {

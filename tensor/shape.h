@@ -41,7 +41,10 @@ class Shape {
   const std::int64_t* begin() const { return sizes_.data(); }
   const std::int64_t* end() const { return sizes_.data() + size_; }
 
-  void push_back(std::int64_t size);
+  void push_back(std::int64_t size) {
+    if (size_ == std::ssize(sizes_)) too_many_dimensions();
+    sizes_[size_++] = size;
+  }
 
   /// The product of the sizes. Throws if one is negative or the product overflows.
   std::int64_t elements() const;
@@ -56,6 +59,7 @@ class Shape {
     return static_cast<std::size_t>(dim < 0 ? dim + size_ : dim);
   }
   [[noreturn]] void no_such_dimension(std::int64_t dim) const;
+  [[noreturn]] void too_many_dimensions() const;
 
   std::array<std::int64_t, 8> sizes_{};
   int size_ = 0;

@@ -91,14 +91,18 @@ bool Array::is_laid_out(const Dims& order) const {
 
 bool Array::is_contiguous() const { return is_laid_out(row_major(ndim())); }
 
-Array Array::view_as(const Shape& shape, const Dims& order) const {
-  Array view = *this;
-  view.shape_ = view.strides_ = shape;
+void Array::lay_out(const Shape& shape, const Dims& order) {
+  shape_ = strides_ = shape;
   std::int64_t stride = 1;
   for (int place = shape.size() - 1; place >= 0; --place) {
-    view.strides_[order[place]] = stride;
+    strides_[order[place]] = stride;
     stride *= std::max<std::int64_t>(shape[order[place]], 1);
   }
+}
+
+Array Array::view_as(const Shape& shape, const Dims& order) const {
+  Array view = *this;
+  view.lay_out(shape, order);
   return view;
 }
 
