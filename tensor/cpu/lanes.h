@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
+#include <numeric>
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "tensor/cpu/parallel.h"
@@ -15,8 +17,8 @@ namespace weft::cpu {
 template <class T>
 struct Lanes {
   using Scalar = T;
-  /// 256 bits, even with AVX-512: Eigen 3.4's wider exp and log are less accurate.
-  static constexpr Index count = 32 / sizeof(T);
+  static constexpr Index count = vector_bytes / sizeof(T);
+  using Vector [[gnu::vector_size(vector_bytes)]] = T;
   Eigen::Array<T, count, 1> values;
 
   friend Lanes operator+(const Lanes& x, T number) { return {x.values + number}; }
@@ -37,23 +39,54 @@ struct Lanes {
   }
   friend Lanes exp(const Lanes& x) {
     constexpr T limit = std::is_same_v<T, float> ? 87 : 708;
-    return x.mend({x.values.exp()}, -limit, limit, [](T value) { return std::exp(value); });
+    return x.mend(x.plain_exp(), -limit, limit, [](T value) { return std::exp(value); });
   }
   friend Lanes log(const Lanes& x) {
-    return x.mend({x.values.log()}, std::numeric_limits<T>::min(), std::numeric_limits<T>::max(),
+    return x.mend(x.in_256_bits([](const auto& part) { return part.log(); }),
+                  std::numeric_limits<T>::min(), std::numeric_limits<T>::max(),
                   [](T value) { return std::log(value); });
   }
   friend Lanes tanh(const Lanes& x) { return {x.values.tanh()}; }
 
-  /// Eigen's erf, exp and log clamp their arguments, so lanes outside [low, high] take `exact`.
+  /// Eigen 3.4's wider exp and log are less accurate.
+  Lanes in_256_bits(const auto& function) const {
+    constexpr Index size = 32 / sizeof(T);
+    Lanes result;
+    for (Index i = 0; i < count; i += size)
+      result.values.template segment<size>(i) = function(values.template segment<size>(i));
+    return result;
+  }
+
+  /// For f32, 2ⁿ · exp(r) with r = x - n · log 2, and Taylor's series up to r⁷.
+  Lanes plain_exp() const {
+    if constexpr (std::is_same_v<T, float>) {
+      using Bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+      constexpr float rounder = 0x1.8p23F;  // in a sum with it, the last bits hold the integer
+      Vector x;
+      std::memcpy(&x, values.data(), sizeof x);
+      const Vector rounded = x * std::numbers::log2e_v<float> + rounder;
+      const Vector n = rounded - rounder;
+      const Vector r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
+      Vector sum = r * (1.0F / 5040) + 1.0F / 720;
+      for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+        sum = sum * r + term;
+      const Bits scaled = Bits(sum) + (Bits(rounded) << 23);
+      Lanes result;
+      std::memcpy(result.values.data(), &scaled, sizeof scaled);
+      return result;
+    } else {
+      return in_256_bits([](const auto& part) { return part.exp(); });
+    }
+  }
+
+  /// The vector forms of erf, exp and log hold only in a range, so lanes outside it take `exact`.
   Lanes mend(Lanes result, T low, T high, const auto& exact) const {
-    using Vector [[gnu::vector_size(32)]] = T;
     Vector x;
     std::memcpy(&x, values.data(), sizeof x);
     const auto is_inside = x >= low && x <= high;
-    std::array<std::uint64_t, 4> words;
+    std::array<std::uint64_t, vector_bytes / 8> words;
     std::memcpy(words.data(), &is_inside, sizeof words);
-    if (~(words[0] & words[1] & words[2] & words[3]) == 0) [[likely]]
+    if (~std::reduce(words.begin(), words.end(), ~std::uint64_t{0}, std::bit_and()) == 0) [[likely]]
       return result;
     for (Index i = 0; i < count; ++i) {
       if (is_inside[i] == 0) result.values[i] = exact(values[i]);

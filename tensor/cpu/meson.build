@@ -32,10 +32,15 @@ if host_machine.cpu_family() == 'x86_64'
         cpp.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized'),
     },
   }
-elif host_machine.cpu_family() == 'aarch64'
-  instruction_sets = {'neon': {}}
+  native_set = 'baseline'
+  foreach set : [['avx2', '__AVX2__ && __FMA__'], ['avx512', '__AVX512DQ__ && __AVX512BW__ && __AVX512VL__']]
+    if cpp.compiles('#if !(@0@)\n#error\n#endif'.format(set[1]), args: '-march=native')
+      native_set = set[0]
+    endif
+  endforeach
 else
-  instruction_sets = {'baseline': {}}
+  native_set = host_machine.cpu_family() == 'aarch64' ? 'neon' : 'baseline'
+  instruction_sets = {native_set: {}}
 endif
 
 # These let loops vectorise. None of them drops NaN or infinity, or reorders a sum.

@@ -45,6 +45,8 @@ void for_each_strip(const Array& x, const auto& body) {
          row += block_rows) {
       const Index count = std::min(block_rows, rows - row);
       Index c = 0;
+      for (; vector_bytes == 64 && c + 32 <= channels; c += 32)
+        body(Strip<32>{row, count, c, channels});
       for (; c + 16 <= channels; c += 16) body(Strip<16>{row, count, c, channels});
       for (; c < channels; ++c) body(Strip<1>{row, count, c, channels});
     }

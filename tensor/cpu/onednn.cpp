@@ -26,6 +26,11 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
+bool has(dnnl::cpu_isa set) {
+  static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  return (present & static_cast<unsigned>(set)) == static_cast<unsigned>(set);
+}
+
 dnnl::memory::data_type type_of(const Array& x) {
   return x.dtype() == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
@@ -164,11 +169,8 @@ bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float
                      step(b), 0, out.data, out.row_step) == dnnl::status::success;
 }
 
-bool has_bf16() {
-  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  static const bool has = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
-  return has;
-}
+bool has_bf16() { return has(dnnl::cpu_isa::avx512_core_bf16); }
+bool has_amx() { return has(dnnl::cpu_isa::avx512_core_amx); }
 
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out) try {
   const SignalsWait signals;

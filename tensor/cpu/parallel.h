@@ -4,12 +4,20 @@
 #include <weft/tensor/threads.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "tensor/cpu/signals.h"
 #include "tensor/index.h"
 
 namespace weft::cpu {
+
+#ifdef __AVX512F__
+constexpr Index vector_bytes = 64;
+#else
+constexpr Index vector_bytes = 32;
+#endif
 
 /// The threads that are worth waking for `work`, counted in elements of a simple loop.
 inline int threads_for(Index work) {
@@ -25,12 +33,28 @@ void parallel_tasks(Index count, Index work, const auto& task) {
     for (Index i = 0; i < count; ++i) task(i);
     return;
   }
+  // A thread starts on the stretch that `parallel_ranges` would give it, whose data is in its
+  // cache, and then helps with the others.
+  struct alignas(64) Stretch {
+    std::atomic<Index> taken = 0;
+  };
+  const int team = threads();
+  std::vector<Stretch> stretches(team);
+  const Index helping = divide_up(count, 16 * team);
   // Always the whole team: OpenMP runtimes end and restart threads when a team's size changes.
-#pragma omp parallel num_threads(threads())
+#pragma omp parallel num_threads(team)
   {
     block_signals_in_helper();
-#pragma omp for schedule(dynamic, divide_up(count, 16 * threads())) nowait
-    for (Index i = 0; i < count; ++i) task(i);
+    for (int turn = 0; turn < team; ++turn) {
+      const int owner = (omp_get_thread_num() + turn) % team;
+      const Index end = count * (owner + 1) / team;
+      const auto take = [&] {
+        return count * owner / team + stretches[owner].taken.fetch_add(helping);
+      };
+      for (Index first = take(); first < end; first = take()) {
+        for (Index i = first; i < std::min(first + helping, end); ++i) task(i);
+      }
+    }
   }
 }
 

@@ -34,6 +34,8 @@ namespace onednn {
 std::string version();
 /// Whether the CPU has instructions for bf16.
 bool has_bf16();
+/// Whether it has them for whole matrices.
+bool has_amx();
 /// Of whole batches in bf16, as `Backend::matmul` takes them.
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
 bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out);

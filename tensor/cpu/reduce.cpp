@@ -23,6 +23,7 @@ Wide fold_row(const T* x, Index size) {
     std::array<Wide, width> lanes;
     lanes.fill(total);
     for (; i + width <= size; i += width) {
+      __builtin_prefetch(x + i + 1024);  // the CPU's own prefetcher stops at the end of a page
 #pragma omp simd
       for (Index j = 0; j < width; ++j) lanes[j] = combine(lanes[j], Formula::term(Wide(x[i + j])));
     }

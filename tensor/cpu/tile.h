@@ -9,13 +9,8 @@
 
 namespace weft::cpu::tiles {
 
-#ifdef __AVX512F__
-constexpr Index lanes = 16;
-constexpr Index tile_rows = 8;
-#else
-constexpr Index lanes = 8;
-constexpr Index tile_rows = 6;  // which leaves four of the sixteen registers for the factors
-#endif
+constexpr Index lanes = vector_bytes / sizeof(float);
+constexpr Index tile_rows = lanes == 16 ? 8 : 6;  // AVX2 has only sixteen registers
 constexpr Index tile_columns = 2 * lanes;
 
 /// One product in a tile's sum: `depth` columns of A times `depth` rows of B, at these offsets.
