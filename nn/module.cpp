@@ -3,9 +3,11 @@
 #include <set>
 #include <typeinfo>
 
+#include "autograd/gradient_table.h"
 #include "autograd/layouts.h"
 #include "autograd/loan.h"
 #include "autograd/observer.h"
+#include "autograd/parts.h"
 #include "autograd/seed_scope.h"
 #include "autograd/variable.h"
 #include "tensor/fail.h"
@@ -23,6 +25,19 @@ std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
     if (seen.insert(&Cell::of(variable)).second) distinct.push_back(variable);
   }
   return distinct;
+}
+
+/// A layer that joins a model after `replicate` would train on each rank's own share.
+void check_all_placed(const Module& module, Source where) {
+  for (const auto& [name, parameter] : module.named_parameters()) {
+    if (!is_recorded(parameter) || cut_of(parameter) != nullptr ||
+        placement_of(*Cell::of(parameter).record) != nullptr)
+      continue;
+    fail(
+        "the module called at {} spans several ranks, but its parameter '{}' is each rank's own; "
+        "add or replace a layer before replicate() or shard(), or replicate that layer too",
+        to_string(where), name);
+  }
 }
 
 }  // namespace
@@ -66,6 +81,7 @@ Members Module::members() const {
 Tensor Module::operator()(const Operand& x) {
   const Source outer = std::exchange(innermost_caller, x.where());
   const OnExit restore([outer] { innermost_caller = outer; });
+  if (outer.line() == 0 && group_.size() > 1) check_all_placed(*this, x.where());
   const Span span(outer.line() == 0 ? "forward" : barrier_ != 0 ? "block" : "");
   if (Observer* observer = Observer::current()) observer->entered(described(x.where()));
   const OnExit leave([] {

@@ -93,6 +93,12 @@ ResNet::ResNet(ResNetLayout layout, ResNetOptions options)
   if (options.classes > 0) fc.emplace(feature_count_, options.classes);
 }
 
+ResNet ResNet::blank() const {
+  ResNet model(layout_, options_);
+  model.fc = fc ? std::optional(fc->blank()) : std::nullopt;  // it may have been replaced
+  return model;
+}
+
 Tensor ResNet::features(const Operand& images) {
   const Source where = images.where();
   Tensor x = with_relu(*bn1, {conv1(images), where});

@@ -31,7 +31,7 @@ class ResNet : public Cloneable<ResNet> {
  public:
   explicit ResNet(ResNetLayout layout, ResNetOptions options = {});
   Tensor forward(const Tensor& x) override;
-  ResNet blank() const { return ResNet(layout_, options_); }
+  ResNet blank() const;
 
   /// What `fc` takes: [batch, feature_count()].
   Tensor features(const Operand& images);

@@ -45,6 +45,12 @@ ViT::ViT(ViTLayout layout, ViTOptions options)
   }
 }
 
+ViT ViT::blank() const {
+  ViT model(layout_, options_);
+  model.head = head ? std::optional(head->blank()) : std::nullopt;  // it may have been replaced
+  return model;
+}
+
 /// The position embedding for images of that shape, if the model takes them.
 Tensor ViT::positions(const Shape& images) const {
   const auto [height, width] = options_.size;
@@ -57,7 +63,7 @@ Tensor ViT::positions(const Shape& images) const {
         options_.channels, height, width, images);
   }
   const std::int64_t patch = options_.patch;
-  count_patches({.size = {images[2], images[3]}, .patch = patch});
+  count_patches({.size = {images[2], images[3]}, .patch = patch});  // throws unless they fit
   const Tensor grid = reshape(transpose(slice(pos_embed, 1, 1, pos_embed.shape()[1]), 1, 2),
                               {1, -1, height / patch, width / patch});
   const Tensor resized =

@@ -31,7 +31,7 @@ class ViT : public Cloneable<ViT> {
  public:
   explicit ViT(ViTLayout layout, ViTOptions options = {});
   Tensor forward(const Tensor& x) override;
-  ViT blank() const { return ViT(layout_, options_); }
+  ViT blank() const;
 
   /// All that comes out of the last norm: [batch, 1 + patches, width], the class token first.
   /// With `kept`, which is i64 [batch, any], the blocks see only the patches that it names.

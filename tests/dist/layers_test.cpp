@@ -6,6 +6,23 @@
 
 namespace weft::test {
 
+TEST_CASE(
+    "a head that is replaced after replicate or shard is refused until it is replicated too") {
+  on_ranks({2}, [](const dist::Group& world) {
+    for (const bool sharded : {false, true}) {
+      nn::ResNet model = placed(nn::ResNet({.blocks = {1}, .width = 2}, {.classes = 0}));
+      sharded ? model.shard(world) : model.replicate(world);
+      model.fc = placed(nn::Linear(model.feature_count(), 3));
+      const Tensor x = randn({2, 3, 8, 8}) + world.rank();
+      CHECK(error_of([&] { model(x); }) == has("'fc.weight'", "before replicate()"));
+      model.fc->replicate(world);
+      const Tensor both = dist::all_gather(backward(sum(square(model(x))))[model.fc->bias], world);
+      CHECK(values(slice(both, 0, 0, 3)) == values(slice(both, 0, 3, 6)));
+      CHECK(model.clone().state_dict().contains("fc.bias"));
+    }
+  });
+}
+
 TEST_CASE("dropout, recomputation and every loss give one process's gradient on unequal shares") {
   on_ranks({3}, [](const dist::Group& world) {
     const auto results_on = [&](const dist::Group& group, const std::vector<std::int64_t>& rows) {
