@@ -6,6 +6,7 @@ namespace weft::losses {
 
 Tensor vicreg(const Operand& a, const Tensor& b, const dist::Group& group, VicregOptions options) {
   const auto [x, y] = checked_pair("vicreg", a, b);
+  if (!(options.eps >= 0)) fail("vicreg: eps must not be negative, got {}", options.eps);
   const MixedPrecision in_full(false);
   const Source where = a.where();
   const auto features = static_cast<double>(x.shape()[1]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <weft/tensor/device.h>
 #include <weft/tensor/dtype.h>
 #include <weft/tensor/error.h>
@@ -24,6 +25,11 @@ template <class Exception = Error, class... Values>
 
 }  // namespace weft
 
+// A shape can be iterated, but prints its own way.
+template <>
+struct fmt::is_range<weft::Shape, char> : std::false_type {};
+template <>
+struct fmt::is_range<weft::Dims, char> : std::false_type {};
 template <>
 struct fmt::formatter<weft::Shape> : weft::FormatAsString {};
 template <>

@@ -110,7 +110,8 @@ Verdict compare(const Outcome& whole, const Outcome& split, const dist::Group& w
 bool prove(const std::vector<std::string>& methods, const dist::Group& world,
            std::optional<Device> device) {
   if (world.size() != proof_ranks)
-    fail<InputError>("the check needs {} ranks, but {} were started", proof_ranks, world.size());
+    fail<InputError>("the check needs {0} ranks, got {1}; start it with `weft run -n {0}`",
+                     proof_ranks, world.size());
   if (methods.empty()) fail("prove: needs at least one method");
   const SeedScope seed(0);
   // Two batches, so that the third step starts an epoch.

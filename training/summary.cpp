@@ -137,9 +137,9 @@ Summary summary_from(std::string_view json) {
 
   const Json& given = all.at("settings");
   for_each_setting(summary.options, [&](const char* key, auto& value) { take(given, key, value); });
-  settings.dtype = given.at("dtype") == "f64"    ? DType::f64
-                   : given.at("dtype") == "bf16" ? DType::bf16
-                                                 : DType::f32;
+  const std::string dtype = given.at("dtype");
+  settings.dtype = dtype == "f64" ? DType::f64 : dtype == "bf16" ? DType::bf16 : DType::f32;
+  if (to_string(settings.dtype) != dtype) fail("its dtype '{}' is unknown", dtype);
   take(given, "ranks", summary.ranks);
   take(given, "threads", summary.threads);
 
