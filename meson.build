@@ -68,16 +68,36 @@ library_options = {
 # Optimising these fully would only slow the build.
 light = static_library('weft-light', light_sources, pic: true, build_by_default: false, kwargs: library_options,
                        override_options: get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
+heavy = static_library('weft-heavy', sources, pic: true, build_by_default: false, kwargs: library_options)
+objects = [heavy.extract_all_objects(recursive: false), light.extract_all_objects(recursive: false)]
+
+# libweft exports its public interface. What its own backends and command need besides has the symbol
+# version WEFT_PRIVATE, and changes without notice.
+private_headers = [
+  'tensor/allocator.h', 'tensor/array.h', 'tensor/backend.h', 'tensor/compute.h',
+  'dist/job.h', 'dist/launch.h', 'inspect/explain.h', 'inspect/expression.h', 'io/files.h', 'io/spelling.h', 'io/text.h',
+  'training/elastic.h', 'training/encoders.h', 'training/run_folder.h',
+]
+exports = custom_target(
+  output: 'exports.map', capture: true,
+  command: [find_program('tools/exports'), files(public_headers), 'version=WEFT_PRIVATE', files(private_headers)],
+)
 libweft = shared_library(
-  'weft', sources,
-  objects: light.extract_all_objects(recursive: false),
-  kwargs: library_options,
+  'weft',
+  objects: objects,
+  dependencies: library_options['dependencies'],
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports.full_path()],
+  link_depends: exports,
   version: meson.project_version(),
   soversion: '0.4',  # classes change size between releases, so programs must be linked again
   install: true,
 )
+# The same with everything exported, for the tests.
+open_library = shared_library('weft-open', objects: objects, dependencies: library_options['dependencies'], build_by_default: false)
 
+# A backend is linked to no library of weft's, but finds its symbols in the one that loads it.
 kernels = []
+kernels_for_here = []
 foreach name, set : instruction_sets
   kernels += shared_module(
     'weft-cpu-' + name, kernel_sources, set.get('sources', []),
@@ -87,10 +107,12 @@ foreach name, set : instruction_sets
     gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=' + kernel_exports,
     link_depends: kernel_exports,
-    link_with: libweft,
     dependencies: [eigen, fmt, onednn, openmp],
     install: true,
   )
+  if name == native_set
+    kernels_for_here += kernels[-1]
+  endif
 endforeach
 
 # It is loaded only where there is a driver, so nothing else needs NVIDIA's libraries.
@@ -103,7 +125,6 @@ if has_cuda
     gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=' + kernel_exports,
     link_depends: kernel_exports,
-    link_with: libweft,
     dependencies: [cuda_libraries, fmt, threads],
     build_rpath: ':'.join(cuda_run_path),
     install_rpath: ':'.join(cuda_run_path),
@@ -140,4 +161,5 @@ elif get_option('tests').enabled()
   error('the tests run the examples and the lessons, so they need -Dextras=true, and no subproject')
 endif
 
-alias_target('without-cuda', weft_command, kernels, examples)
+alias_target('command', weft_command, kernels)
+alias_target('for-this-cpu', weft_command, kernels_for_here, examples)

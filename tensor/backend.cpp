@@ -45,14 +45,16 @@ std::string chosen_instruction_set() {
   return asked;
 }
 
+const char* own_file() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&instruction_sets), &self);
+  return self.dli_fname;
+}
+
 /// The folder that holds this library. It is fixed at load time, before a program can change its
 /// working directory.
 const std::filesystem::path& library_folder() {
-  static const std::filesystem::path folder = [] {
-    Dl_info self{};
-    dladdr(reinterpret_cast<void*>(&instruction_sets), &self);
-    return std::filesystem::absolute(self.dli_fname).parent_path();
-  }();
+  static const std::filesystem::path folder = std::filesystem::absolute(own_file()).parent_path();
   return folder;
 }
 [[maybe_unused]] const auto& folder_at_load_time = library_folder();
@@ -60,6 +62,8 @@ const std::filesystem::path& library_folder() {
 /// Throws, with the loader's reason, if the library or the function is not there.
 template <class Function>
 Function* load(const std::filesystem::path& path, const char* name) {
+  // A backend needs this library's symbols, even where it came with a plugin that keeps them local.
+  dlopen(own_file(), RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, name);
   if (entry == nullptr) fail("cannot load the kernels that belong beside libweft: {}", dlerror());

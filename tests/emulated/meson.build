@@ -21,9 +21,8 @@ emulated_device = shared_library(
   implicit_include_directories: false,
   cpp_args: ['-fwrapv', '-Wno-unknown-pragmas'],
   link_args: '-lboost_context',
-  link_with: libweft,
   dependencies: [cuda_headers, fmt, threads],
-  override_options: ['optimization=1'],
+  override_options: ['optimization=1', 'b_lundef=false'],
   build_by_default: false,
 )
 
