@@ -5,9 +5,11 @@ if wanted.disabled() or (wanted.auto() and not cpp.has_header('doctest/doctest.h
   subdir_done()
 endif
 
+open_dep = declare_dependency(link_with: open_library, include_directories: includes)
+
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
 test_options = {
-  'dependencies': [weft_dep, eigen, fmt, jpeg, json, threads, zlib],
+  'dependencies': [open_dep, eigen, fmt, jpeg, json, threads, zlib],
   'cpp_args': [
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-DWEFT_COMPILER="@0@ @1@"'.format(' '.join(cpp.cmd_array()), sanitize),
@@ -40,6 +42,7 @@ suites = {
   'tools': ['docs', 'examples', 'machines', 'methods', 'run', 'train'],
   'runs': ['images', 'resume'],
   'workers': ['command', 'faults'],
+  'compatibility': ['names', 'stored'],
 }
 # These reach the kernels, so they also run on those that this machine would not choose.
 kernel_suites = ['tensor', 'ops', 'nn', 'losses', 'optim', 'datasets']
@@ -78,8 +81,18 @@ foreach name, stems : suites
   endforeach
 endforeach
 
+# A user's program, so it links against libweft itself, and keeps the functions that never run.
+every_name = executable(
+  'every-name', 'compatibility/every_name.cpp', 'compatibility/use_autograd.cpp', 'compatibility/use_nn.cpp',
+  'compatibility/use_optim.cpp', 'compatibility/use_training.cpp',
+  dependencies: [weft_dep, eigen], export_dynamic: true, override_options: ['optimization=0'], build_by_default: false,
+)
+test('every-name', every_name, env: on_cpu, suite: 'others', depends: kernels)
+
 test_programs = [
   victim,
+  every_name,
+  executable('make-stored-parts', 'compatibility/make_stored.cpp', dependencies: weft_dep, build_by_default: false),
   static_library('fuzzer', 'fuzz/fuzzer.cpp', kwargs: test_options),  # so that it is compiled and linted
   executable('logits', 'pretrained/logits.cpp', dependencies: weft_dep, build_by_default: false),
   executable('overlap', 'machines/overlap.cpp', dependencies: weft_dep, build_by_default: false),
