@@ -167,8 +167,7 @@ TEST_CASE("the tiled partition and the fused waves match their plain twins") {
         },
         [&](const Tensor& x) {
           const Tensor z = losses::unit_rows(x);
-          return losses::plain_log_partition(z / temperature, z,
-                                             unsqueeze(arange(many, device()), 1));
+          return losses::plain_log_partition(z / temperature, z, unsqueeze(arange(many), 1));
         },
         randn({many, 3}, f64));
   }
