@@ -77,10 +77,11 @@ Tensor scatter_add(const Operand& x, std::int64_t dim, const Tensor& indices,
   Shape shape = x.shape();
   if (values.ndim() == x.ndim()) shape[axis] = values.shape()[axis];
   if (values.shape() != shape || indices.ndim() != x.ndim() ||
+      indices.shape()[axis] != shape[axis] ||
       broadcast_shapes("scatter_add", indices.shape(), shape) != shape) {
     fail(
-        "scatter_add: needs values like {} outside dimension {}, and indices that broadcast to "
-        "them; got {} and {}",
+        "scatter_add: needs values like {} outside dimension {}, and indices as long as they are "
+        "along it, which broadcast to them; got {} and {}",
         x.shape(), dim, values.shape(), indices.shape());
   }
   return x + put("scatter_add", {values, x.where()}, axis, array_of(indices).broadcast_to(shape),
