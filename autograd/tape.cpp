@@ -70,20 +70,23 @@ void Record::free() {
   // Left to their destructors, a million records in a chain would nest a million calls. So only the
   // outermost call lets go of inputs, and those inside it hand theirs to its loop.
   thread_local std::vector<std::shared_ptr<Record>>* outermost = nullptr;
+  const auto hand_over = [this] {
+    for (Edge& edge : edges) {
+      if (edge.source) outermost->push_back(std::move(edge.source));
+    }
+    edges.clear();
+    rule = nullptr;
+    recomputation = nullptr;
+    loan = nullptr;
+    peers = nullptr;
+    if (output.defined()) output = output.outline();
+  };
+  if (outermost != nullptr) return hand_over();
+
   std::vector<std::shared_ptr<Record>> inputs;
-  if (outermost == nullptr) outermost = &inputs;
-  const OnExit leave([&] {
-    if (outermost == &inputs) outermost = nullptr;
-  });
-  for (Edge& edge : edges) {
-    if (edge.source) outermost->push_back(std::move(edge.source));
-  }
-  edges.clear();
-  rule = nullptr;
-  recomputation = nullptr;
-  loan = nullptr;
-  peers = nullptr;
-  if (output.defined()) output = output.outline();
+  outermost = &inputs;
+  const OnExit leave([] { outermost = nullptr; });
+  hand_over();
   while (!inputs.empty()) {
     const std::shared_ptr<Record> input = std::move(inputs.back());
     inputs.pop_back();

@@ -55,8 +55,8 @@ class Table:
         can_capture = self.arguments.peer_device == "cuda" and row.key == "quick"
         return row.modes + ("captured",) * can_capture
 
-    def race(self, row: Row) -> tuple[Contender, Contender, float]:
-        """Returns weft, its fastest peer, and the gap between their numbers."""
+    def race(self, row: Row) -> tuple[Contender, list[Contender], float]:
+        """Returns weft, the peer's modes that ran, and the gap between their numbers."""
         with ExitStack() as stack:
             weft = stack.enter_context(closing(self.weft(row)))
             weft.run("check", 1)
@@ -82,16 +82,19 @@ class Table:
             for turn in range(self.arguments.rounds):
                 for contender in (weft, *peers)[:: 1 if turn % 2 else -1]:
                     contender.seconds.append(contender.run("step", counts[contender]))
-        return weft, min(peers, key=lambda peer: statistics.median(peer.seconds)), gap
+        return weft, peers, gap
 
     def print_speed(self, row: Row) -> None:
-        weft, peer, gap = self.race(row)
+        weft, peers, gap = self.race(row)
+        peer = min(peers, key=lambda peer: statistics.median(peer.seconds))
         ours, theirs = statistics.median(weft.seconds), statistics.median(peer.seconds)
         ratios = [b / a for a, b in zip(weft.seconds, peer.seconds, strict=True)]
         low, middle, high = statistics.quantiles(ratios, n=4)
         share = (row.flops / self.flops + row.traffic / self.bytes_a_second) / ours
         peak = f"{share:.0%} of {'FLOP/s' if row.flops else 'bytes/s'}" if share else ""
         name = row.peer + (f", {peer.name}" if peer.name in ("compiled", "captured") else "")
+        if len(peers) < len(self.modes_of(row)):
+            name += " (a mode failed)"
         print(
             f"| {row.title} | {name} | {ours * 1e3:.4g} | {theirs * 1e3:.4g} "
             f"| **{middle:.2f}** ({low:.2f} to {high:.2f}) | {row.goal:g} | {peak} | {gap:.0e} |",

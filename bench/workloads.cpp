@@ -46,7 +46,8 @@ NamedTensors with_gradients(const NamedTensors& inputs, const Tensor& loss) {
 Workload quick_start(const Setting& in) {
   const auto trainer = std::make_shared<training::Trainer>(
       datasets::load("fashion-mnist", {.images_only = true}).train.images,
-      training::Settings{.dtype = in.bf16 ? DType::bf16 : DType::f32, .device = in.device},
+      training::Settings{
+          .epochs = 1000, .dtype = in.bf16 ? DType::bf16 : DType::f32, .device = in.device},
       in.world);
   const auto steps = [trainer](int count) {
     double loss = 0;

@@ -17,6 +17,7 @@ namespace weft::nn {
 namespace {
 
 thread_local Source innermost_caller;
+thread_local bool is_in_checked_module = false;
 
 std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
   std::set<const Cell*> seen;
@@ -27,24 +28,21 @@ std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
   return distinct;
 }
 
-/// A layer that joins a model after `replicate` would train on each rank's own share.
-void check_all_placed(const Module& module, Source where) {
-  for (const auto& [name, parameter] : module.named_parameters()) {
-    if (!is_recorded(parameter) || cut_of(parameter) != nullptr ||
-        placement_of(*Cell::of(parameter).record) != nullptr)
-      continue;
-    fail(
-        "the module called at {} spans several ranks, but its parameter '{}' is each rank's own; "
-        "add or replace a layer before replicate() or shard(), or replicate that layer too",
-        to_string(where), name);
-  }
+/// A layer that joins a model after `replicate` would train on each rank's own share. A weight that
+/// is computed from others has their placements.
+void check_placed(const std::string& name, const Tensor& member, Source where) {
+  if (!member.is_variable() || !is_recorded(member)) return;
+  if (cut_of(member) != nullptr || placement_of(*Cell::of(member).record) != nullptr) return;
+  fail(
+      "the module called at {} spans several ranks, but its parameter '{}' is each rank's own; add "
+      "or replace a layer before replicate() or shard(), or replicate that layer too",
+      to_string(where), name);
 }
 
 }  // namespace
 
 void Members::parameter(const std::string& name, Tensor& variable) {
   if (!variable.defined()) return;
-  leaf_of("member '" + prefix_ + name + "'", variable);
   entries_.push_back({prefix_ + name, &variable, true, owner_});
 }
 
@@ -75,13 +73,24 @@ Members Module::members() const {
   Members all;
   all.modules_.push_back(&self);
   self.declare(all);
+  for (const Members::Entry& entry : all.entries_)
+    leaf_of("member '" + entry.name + "'", *entry.variable);
   return all;
 }
 
 Tensor Module::operator()(const Operand& x) {
   const Source outer = std::exchange(innermost_caller, x.where());
-  const OnExit restore([outer] { innermost_caller = outer; });
-  if (outer.line() == 0 && group_.size() > 1) check_all_placed(*this, x.where());
+  const OnExit restore([outer, was_checked = is_in_checked_module] {
+    innermost_caller = outer;
+    is_in_checked_module = was_checked;
+  });
+  if (group_.size() > 1 && !std::exchange(is_in_checked_module, true)) {
+    Members all;
+    all.modules_.push_back(this);
+    declare(all);
+    for (const Members::Entry& entry : all.entries_)
+      check_placed(entry.name, *entry.variable, x.where());
+  }
   const Span span(outer.line() == 0 ? "forward" : barrier_ != 0 ? "block" : "");
   if (Observer* observer = Observer::current()) observer->entered(described(x.where()));
   const OnExit leave([] {

@@ -17,7 +17,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, SGDOptions options)
   check_setting("momentum", options.momentum);
   if (options.nesterov && options.momentum == 0)
     fail("optimizer: nesterov needs a momentum above 0");
-  FusedStep::name_elementwise(*this, "SGD");
+  FusedStep::name(*this, "SGD");
 }
 
 void SGD::update(const Slot& slot, const Tensor& gradient) {
@@ -32,7 +32,7 @@ void SGD::update(const Slot& slot, const Tensor& gradient) {
 Adam::Adam(const std::vector<Tensor>& parameters, AdamOptions options)
     : Optimizer(parameters, options.lr, options.weight_decay, 2), options_(options) {
   check_adam(options.beta1, options.beta2, options.eps);
-  FusedStep::name_elementwise(*this, "Adam");
+  FusedStep::name(*this, "Adam");
 }
 
 void Adam::update(const Slot& slot, const Tensor& gradient) {
@@ -47,7 +47,7 @@ void Adam::update(const Slot& slot, const Tensor& gradient) {
 AdamW::AdamW(const std::vector<Tensor>& parameters, AdamWOptions options)
     : Optimizer(parameters, options.lr, options.weight_decay, 2), options_(options) {
   check_adam(options.beta1, options.beta2, options.eps);
-  FusedStep::name_elementwise(*this, "AdamW");
+  FusedStep::name(*this, "AdamW");
 }
 
 void AdamW::update(const Slot& slot, const Tensor& gradient) {

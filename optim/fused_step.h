@@ -3,6 +3,8 @@
 
 #include <weft/optim/optimizer.h>
 
+#include <typeinfo>
+
 #include "tensor/backend.h"
 
 namespace weft::optim {
@@ -19,10 +21,10 @@ struct FusedStep : StepScalars {
   /// Names one of weft's own optimizers, for its saved state. Those change nothing at a rate that
   /// is not usable, so the host need not wait to learn whether a step is skipped.
   static void name(Optimizer& optimizer, const char* kind) { optimizer.kind_ = kind; }
-  /// The same, for one whose kernel also applies `factor`.
-  static void name_elementwise(Optimizer& optimizer, const char* kind) {
-    name(optimizer, kind);
-    optimizer.takes_factor_ = true;
+  /// Whether its kernel applies `factor`, and so spares a pass. A subclass's `update` may not.
+  static bool takes_factor(const Optimizer& optimizer) {
+    const std::type_info& type = typeid(optimizer);
+    return type == typeid(SGD) || type == typeid(Adam) || type == typeid(AdamW);
   }
 };
 

@@ -146,7 +146,7 @@ void Optimizer::step_all(const Arrived& arrived) {
   count_step(arrived);
   for (Slot* slot : arrived.slots) {
     const GradientEntry& entry = entry_for(slot->parameter, arrived.gradients);
-    factor_ = takes_factor_ ? entry.factor : Tensor();
+    factor_ = FusedStep::takes_factor(*this) ? entry.factor : Tensor();
     const Tensor gradient = factor_.defined() ? entry.value : arrived.gradients[slot->parameter];
     prepare_state(*slot);
     ++slot->steps;

@@ -98,8 +98,7 @@ class Optimizer {
   Tensor steps_;      // each slot's steps at a usable rate, as f64 on the parameters' device
   Tensor skipped_;    // an i64 scalar
   std::string kind_;  // of one of weft's own optimizers, and else empty
-  bool takes_factor_ = false;  // whether `update` applies `factor_` itself, and so spares a pass
-  Tensor factor_;              // by which the present gradient is clipped
+  Tensor factor_;     // by which `update` has yet to clip the present gradient
   double weight_decay_;
   std::size_t state_size_;
 };

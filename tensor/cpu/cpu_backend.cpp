@@ -110,13 +110,15 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
 
 void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unknown) {
   if (convolution.input.dtype() == DType::bf16) {
-    if constexpr (has_onednn) {
+    if constexpr (has_onednn && has_tiles) {
       // Without AMX, oneDNN takes twice as long over these as the tiles do in f32.
-      const bool is_for_tiles = engine_ == Engine::tiles && unknown == Convolution::Part::weight &&
-                                convolution.stride.width > 1 &&
-                                convolution.weight.shape()[1] % 32 == 0 && !onednn::has_amx();
-      if (engine_ != Engine::eigen && onednn::has_bf16() && !is_for_tiles &&
-          onednn::convolve(convolution, unknown))
+      if (engine_ == Engine::tiles && unknown == Convolution::Part::weight &&
+          convolution.stride.width > 1 && tiles::can_convolve_directly(convolution) &&
+          !onednn::has_amx())
+        return convolve_widened(convolution, unknown);
+    }
+    if constexpr (has_onednn) {
+      if (engine_ != Engine::eigen && onednn::has_bf16() && onednn::convolve(convolution, unknown))
         return;
     }
     return convolve_widened(convolution, unknown);

@@ -46,6 +46,8 @@ namespace tiles {
 /// Of whole batches, as `Backend::matmul` takes them.
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
 bool convolve(const Convolution& convolution, Convolution::Part unknown);
+/// Whether `convolve` takes it even where Winograd's way does not.
+bool can_convolve_directly(const Convolution& convolution);
 }  // namespace tiles
 
 }  // namespace weft::cpu

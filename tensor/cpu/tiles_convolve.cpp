@@ -165,6 +165,12 @@ void convolve_weight(const Convolution& c) {
   sum_weight_gradients(partials, c.weight);
 }
 
+bool fills_panels(const Convolution& convolution) {
+  const Geometry g(convolution);
+  return convolution.groups == 1 && g.y.dilation == 1 && g.x.dilation == 1 &&
+         g.channels % tile_columns == 0 && g.filters % tile_columns == 0;
+}
+
 }  // namespace
 
 Array packed_taps(const Convolution& convolution, bool forward) {
@@ -181,12 +187,13 @@ Array packed_taps(const Convolution& convolution, bool forward) {
   return panels;
 }
 
+bool can_convolve_directly(const Convolution& convolution) {
+  return fills_panels(convolution) && Geometry(convolution).images >= 2 * tile_rows;
+}
+
 bool convolve(const Convolution& convolution, Part unknown) {
-  const Geometry g(convolution);
-  if (convolution.groups > 1 || g.y.dilation > 1 || g.x.dilation > 1) return false;
-  if (g.channels % tile_columns != 0 || g.filters % tile_columns != 0) return false;
-  if (convolve_by_winograd(convolution, unknown)) return true;
-  if (g.images < 2 * tile_rows) return false;
+  if (fills_panels(convolution) && convolve_by_winograd(convolution, unknown)) return true;
+  if (!can_convolve_directly(convolution)) return false;
   unknown == Part::weight ? convolve_weight(convolution) : convolve_pixels(convolution, unknown);
   return true;
 }

@@ -15,10 +15,15 @@ TEST_CASE(
       model.fc = placed(nn::Linear(model.feature_count(), 3));
       const Tensor x = randn({2, 3, 8, 8}) + world.rank();
       CHECK(error_of([&] { model(x); }) == has("'fc.weight'", "before replicate()"));
+      nn::Lambda wrapper([&](const Tensor& images) { return model(images); });
+      CHECK(error_of([&] { wrapper(x); }) == has("'fc.weight'"));
       model.fc->replicate(world);
       const Tensor both = dist::all_gather(backward(sum(square(model(x))))[model.fc->bias], world);
       CHECK(values(slice(both, 0, 0, 3)) == values(slice(both, 0, 3, 6)));
       CHECK(model.clone().state_dict().contains("fc.bias"));
+      const Tensor bias = model.fc->bias;
+      model.fc->bias = 2 * bias;  // a computed weight is no variable of this rank's own
+      CHECK(backward(sum(model(x))).contains(bias));
     }
   });
 }

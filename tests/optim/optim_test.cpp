@@ -89,6 +89,23 @@ TEST_CASE("clipping scales all gradients together, and only above the limit") {
   CHECK(gap(values(optim::clip_by_norm(backward(1e30 * sum(a)), 1)[a]), {1}) < 1e-6);
 }
 
+TEST_CASE("a clipped gradient arrives clipped, in weft's kernels and in a subclass's own update") {
+  struct Own : optim::SGD {
+    using SGD::SGD;
+    void update(const Slot& slot, const Tensor& gradient) override {
+      assign(slot.parameter, slot.parameter - gradient);
+    }
+  };
+  const Tensor w = variable(zeros({2}, f64));
+  const auto clipped = [&] {
+    return optim::clip_by_norm(backward(sum(w * tensor<double>({3, 4}))), 2.5);
+  };
+  optim::SGD({w}, {.lr = 1}).step(clipped());
+  CHECK(values(w) == Values{-1.5, -2});
+  Own({w}).step(clipped());
+  CHECK(values(w) == Values{-3, -4});
+}
+
 TEST_CASE("the schedule warms up, and then follows a cosine") {
   const optim::WarmupCosine schedule{.lr = 2, .steps = 10, .warmup_steps = 4};
   const Values rates{schedule(0), schedule(3), schedule(4), schedule(6), schedule(7), schedule(10)};
