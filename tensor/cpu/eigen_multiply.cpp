@@ -31,8 +31,12 @@ void multiply_on_this_thread(const Matrix<T>& a, const Matrix<T>& b, const Matri
 }  // namespace
 
 std::string version() {
+#ifdef EIGEN_VERSION_STRING
+  return EIGEN_VERSION_STRING;
+#else
   return std::to_string(EIGEN_WORLD_VERSION) + "." + std::to_string(EIGEN_MAJOR_VERSION) + "." +
          std::to_string(EIGEN_MINOR_VERSION);
+#endif
 }
 
 template <class T>

@@ -46,7 +46,11 @@ struct Lanes {
                   std::numeric_limits<T>::min(), std::numeric_limits<T>::max(),
                   [](T value) { return std::log(value); });
   }
-  friend Lanes tanh(const Lanes& x) { return {x.values.tanh()}; }
+  friend Lanes tanh(const Lanes& x) {
+    if constexpr (std::is_same_v<T, float>) return {x.values.tanh()};
+    return {
+        x.values.unaryExpr([](T value) { return std::tanh(value); })};  // Eigen 5's is 8 ulp off
+  }
 
   /// Eigen 3.4's wider exp and log are less accurate.
   Lanes in_256_bits(const auto& function) const {
