@@ -21,7 +21,11 @@ threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 # Neither of these has a pkg-config file.
 gloo = cpp.find_library('gloo', has_headers: ['gloo/context.h'])
-onednn = cpp.find_library('dnnl', has_headers: ['oneapi/dnnl/dnnl.hpp'], required: get_option('onednn'))
+onednn = cpp.find_library('dnnl', has_headers: ['oneapi/dnnl/dnnl.hpp'],
+                          required: get_option('onednn').disabled() ? get_option('onednn') : false)
+if get_option('onednn').enabled() and not onednn.found()
+  error('oneDNN was not found; install it (libdnnl-dev on Debian), give its folders in CXXFLAGS and LDFLAGS, or set -Donednn=disabled')
+endif
 
 # A folder includes only from those before it; tools/check-layers holds it to that.
 public_headers = ['weft.h']

@@ -1,8 +1,11 @@
 # nvcc runs through a generator, since Meson 1.0's own CUDA support misses changes to headers.
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda').disabled() ? get_option('cuda') : false)
 cuda_toolkit = dependency('cuda', version: '>=12', include_type: 'system', modules: ['cudart', 'cublas', 'cublasLt'],
-                          required: nvcc.found() ? get_option('cuda') : false)
+                          required: false)
 has_cuda = nvcc.found() and cuda_toolkit.found()
+if get_option('cuda').enabled() and not has_cuda
+  error('the CUDA Toolkit, 12 or later with cuBLAS, was not found; put its nvcc on the PATH and set CUDA_PATH to its folder, or set -Dcuda=disabled')
+endif
 if not has_cuda
   subdir_done()
 endif

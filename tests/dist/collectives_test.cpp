@@ -162,6 +162,15 @@ TEST_CASE("ranks that tie share a maximum's gradient, and collectives keep their
   });
 }
 
+TEST_CASE("a sum that goes in pieces is right, down to a last piece of one element" * cpu_only()) {
+  on_ranks({3}, [](const dist::Group& world) {
+    const Tensor places = arange(3 * (4 << 20) / 8 * 2 + 1);
+    const Tensor own = places * (world.rank() + 1);
+    CHECK(max(abs(dist::all_reduce(own, world) - 6 * places)).item<std::int64_t>() == 0);
+    CHECK(max(abs(own - places * (world.rank() + 1))).item<std::int64_t>() == 0);
+  });
+}
+
 TEST_CASE("subgroups compute side by side, nest, and outlive their parent") {
   on_ranks({4}, [](const dist::Group& world) {
     const dist::Group parent = dist::init();

@@ -1,4 +1,8 @@
 // The tests' main, which is also the main of each rank that `on_ranks` starts.
+#if !__has_include(<doctest/doctest.h>)
+#error "The tests need doctest; install it (doctest-dev on Debian), or set -Dtests=disabled"
+#endif
+
 #define DOCTEST_CONFIG_IMPLEMENT
 #include "dist/launch.h"
 #include "tests/support/support.h"
