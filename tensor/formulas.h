@@ -189,8 +189,15 @@ struct Maximum {  // NaN wins
 struct Minimum {  // likewise
   WEFT_PORTABLE auto operator()(auto a, auto b) const { return a < b || is_nan(a) ? a : b; }
 };
+/// Small whole exponents multiply, since CUDA's pow is inexact even for pow(-3, 1).
 struct Power : Floating {
-  WEFT_PORTABLE auto operator()(auto a, auto b) const { return std::pow(a, b); }
+  WEFT_PORTABLE auto operator()(auto a, auto b) const -> decltype(std::pow(a, b)) {
+    const auto factors = Abs{}(b);
+    if (factors > 4 || factors != std::floor(factors)) return std::pow(a, b);
+    decltype(std::pow(a, b)) product = 1;
+    for (int i = 0; i < static_cast<int>(factors); ++i) product *= a;
+    return b < 0 ? 1 / product : product;
+  }
 };
 struct Less : Predicate {
   WEFT_PORTABLE bool operator()(auto a, auto b) const { return a < b; }

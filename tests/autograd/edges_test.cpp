@@ -14,6 +14,18 @@ Values slope_of(const std::function<Tensor(const Tensor&)>& function, const Valu
 
 }  // namespace
 
+TEST_CASE("a small whole power is a product, bit for bit, on every device") {
+  manual_seed(0);
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Tensor x = randn({200}, {dtype});
+    CHECK(gap(pow(x, 1), x) == 0);
+    CHECK(values(pow(x, 3)) == values(x * x * x));
+    CHECK(values(pow(x, full_like(x, -2))) == values(1 / (x * x)));
+  }
+  CHECK(gap(values(pow(tensor<double>({NAN, -0.0, 1, 2}), tensor<double>({0, -1, NAN, NAN}))),
+            {1, -INFINITY, 1, NAN}) == 0);
+}
+
 TEST_CASE("known fault 31: gradients at the edge of a domain are 0, not NaN") {
   CHECK(slope_of([](const Tensor& y) { return pow(0, y); }, {2, 0}) == Values{0, 0});
   CHECK(slope_of([](const Tensor& x) { return pow(x, zeros_like(x)) + pow(x, 0); }, {0, 1e-310}) ==
