@@ -80,6 +80,15 @@ struct ViewSource {
   std::vector<formulas::Levels> levels;  ///< one for each channel
 };
 
+/// The outcome of one of a backend's self-tests.
+struct SelfTest {
+  enum class Outcome : std::uint8_t { passed, unavailable, failed };
+
+  std::string name;
+  Outcome outcome;
+  std::string detail;  ///< the relative error, or the reason
+};
+
 /// Everything that a device does. Each backend is a library of its own, loaded on first use.
 ///
 /// The contract suits a device that works asynchronously, in memory that the host cannot read:
@@ -94,6 +103,12 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string describe() const = 0;
+  /// Throws an `InputError` if matmuls and convolutions cannot take this dtype.
+  virtual void check_supports(DType /*dtype*/) const {}
+  /// Compares each path through a vendor's library with the CPU's result, in a few seconds.
+  virtual void self_test(const std::function<void(const SelfTest&)>& /*report*/) {}
+  /// cuDNN's description of the device, from which it can plan on a machine without one.
+  virtual std::string serialized_properties() { return {}; }
 
   // Memory. Only `Allocator` calls the first two.
 

@@ -58,7 +58,7 @@ endif
 waiting = {'OMP_WAIT_POLICY': 'passive'}
 on_cpu = waiting + {'CUDA_VISIBLE_DEVICES': ''}
 if has_cuda
-  suites += {'cuda': ['device', 'kernels', 'train']}
+  suites += {'cuda': ['convolutions', 'device', 'kernels', 'train']}
 endif
 
 folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools', 'rounds': 'optim'}

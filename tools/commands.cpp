@@ -333,6 +333,13 @@ void add_explain(CLI::App& app, RawFlags& flags) {
       ->option_text("FILE");
 }
 
+void add_doctor(CLI::App& app, RawFlags& flags) {
+  app.add_subcommand("doctor", "Show build options and library versions, and test each GPU")
+      ->add_option("--cudnn-properties", flags.cudnn_properties,
+                   "Write cuDNN's description of the first GPU to a new file")
+      ->option_text("FILE");
+}
+
 }  // namespace
 
 void add_commands(CLI::App& app, RawFlags& flags) {
@@ -346,7 +353,7 @@ void add_commands(CLI::App& app, RawFlags& flags) {
   add_run(app, flags);
   add_check(app, flags);
   add_explain(app, flags);
-  app.add_subcommand("doctor", "Show build options, devices and library versions");
+  add_doctor(app, flags);
 }
 
 }  // namespace weft::tools

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <string>
+
 namespace weft::tools {
 
-/// Prints what this build and this machine offer. Returns 1 if the CPU's kernels cannot be used.
-int doctor();
+/// Prints what weft was built with and finds, and tests each GPU. Returns the exit status.
+/// Unless `cudnn_properties` is empty, it names a new file for cuDNN's description of the first
+/// GPU.
+int doctor(const std::string& cudnn_properties);
 
 }  // namespace weft::tools

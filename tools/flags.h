@@ -16,6 +16,7 @@ struct Flags {
   training::EvaluationOptions evaluation;
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
+  std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::Question question;
   dist::Launch launch;
   bool elastic = false;

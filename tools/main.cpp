@@ -156,7 +156,7 @@ int run_command(const std::vector<std::string>& words) {
   if (flags.command == "embed") return embed(flags);
   if (flags.command == "check") return check(flags, words);
   if (flags.command == "explain") return explain(flags, words);
-  return flags.command == "doctor" ? tools::doctor() : 0;
+  return flags.command == "doctor" ? tools::doctor(flags.cudnn_properties) : 0;
 }
 
 int report(const std::exception& error, int status) {

@@ -12,6 +12,7 @@
 #include "io/spelling.h"
 #include "io/text.h"
 #include "nn/splits.h"
+#include "tensor/backend.h"
 #include "tensor/bfloat16.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"
@@ -224,6 +225,7 @@ dist::Share rows_for(const Settings& settings, const dist::Group& group) {
 
 Start start_of(const Settings& settings, const Shape& images, Device device,
                const dist::Group& group) {
+  backend(device).check_supports(settings.dtype);
   const SeedScope seed(settings.seed);
   Plan plan(settings, images);
   std::unique_ptr<Method> method = recipe_named(settings.method).build(plan);

@@ -128,9 +128,9 @@ struct Blas::Algorithm : cublasLtMatmulAlgo_t {};
 
 Blas::Blas(const Gpu& gpu) : gpu_(gpu) {
   gpu.select();
-  check(cublasCreate(&handle_), "cublasCreate");
-  check(cublasLtCreate(&light_handle_), "cublasLtCreate");
-  cuda::check(cudaMalloc(&workspace_, workspace_bytes), "cudaMalloc");
+  gpu.retry_with_room([&] { check(cublasCreate(&handle_), "cublasCreate"); });
+  gpu.retry_with_room([&] { check(cublasLtCreate(&light_handle_), "cublasLtCreate"); });
+  gpu.retry_with_room([&] { cuda::check(cudaMalloc(&workspace_, workspace_bytes), "cudaMalloc"); });
   // Or a product that is split along k may add its parts up in bf16.
   check(cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
         "cublasSetMathMode");
@@ -158,7 +158,7 @@ void Blas::multiply(const Array& a, const Array& b, const Array& out, bool add) 
   const Array right = without_broadcast(b);
   const Product p(left, right, out);
   follow_stream();
-  with_floating_type(computed(out.dtype()), [&]<class T>(T) {
+  const auto start = [&]<class T>(T) {
     const T alpha = 1;
     const T beta = add ? 1 : 0;
     if (out.shape()[0] == 1) {
@@ -175,7 +175,8 @@ void Blas::multiply(const Array& a, const Array& b, const Array& out, bool add) 
               p.second.batch_step, &beta, p.result.data, p.type, p.result.leading,
               p.result.batch_step, as_int(out.shape()[0]), p.compute, CUBLAS_GEMM_DEFAULT),
           "cublasGemmStridedBatchedEx");
-  });
+  };
+  gpu_.retry_with_room([&] { with_floating_type(computed(out.dtype()), start); });
 }
 
 bool Blas::multiply_with_bias(const Array& a, const Array& b, const Array& bias, const Array& out) {
@@ -218,18 +219,19 @@ bool Blas::multiply_with_bias(const Array& a, const Array& b, const Array& bias,
   }
   if (!entry->second) return false;
 
-  cublasStatus_t status{};
-  with_floating_type(computed(out.dtype()), [&]<class T>(T beta) {
+  std::shared_ptr<const Algorithm>& algorithm = entry->second;
+  const auto start = [&]<class T>(T beta) {
     const T alpha = 1;
-    status = cublasLtMatmul(light_handle_, description.get(), &alpha, p.first.data, first.get(),
-                            p.second.data, second.get(), &beta, p.result.data, result.get(),
-                            p.result.data, result.get(), entry->second.get(), workspace_,
-                            workspace_bytes, gpu_.stream());
-  });
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH)
-    entry->second = nullptr;
-  if (entry->second) check(status, "cublasLtMatmul");
-  return entry->second != nullptr;
+    const cublasStatus_t status = cublasLtMatmul(
+        light_handle_, description.get(), &alpha, p.first.data, first.get(), p.second.data,
+        second.get(), &beta, p.result.data, result.get(), p.result.data, result.get(),
+        algorithm.get(), workspace_, workspace_bytes, gpu_.stream());
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH)
+      algorithm = nullptr;
+    if (algorithm) check(status, "cublasLtMatmul");
+  };
+  gpu_.retry_with_room([&] { with_floating_type(computed(out.dtype()), start); });
+  return algorithm != nullptr;
 }
 
 }  // namespace weft::cuda

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <utility>
 
 namespace weft::cuda {
 namespace {
@@ -14,27 +15,54 @@ std::byte* pinned(const Gpu& gpu, Index bytes) {
   return static_cast<std::byte*>(block);
 }
 
+void copy(std::byte* to, const std::byte* from, Index bytes, cudaMemcpyKind kind,
+          cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
+}
+
 }  // namespace
 
-Uploads::Uploads(const Gpu& gpu)
-    : gpu_(gpu), buffers_{{{pinned(gpu, capacity), {}}, {pinned(gpu, capacity), {}}}} {}
+/// The ring stops growing at a sixteenth of the GPU's memory. The host then waits for the oldest.
+void Uploads::take_next_buffer() {
+  const std::size_t most = gpu_.properties().totalGlobalMem / 16 / capacity;
+  if (!buffers_.empty()) buffers_.back().emptied.emplace(gpu_.stream());
+  const std::optional<Event> oldest = buffers_.empty() ? std::nullopt : buffers_.front().emptied;
+  if (oldest && (oldest->is_reached() || buffers_.size() >= most)) {
+    oldest->wait();
+    buffers_.splice(buffers_.end(), buffers_, buffers_.begin());
+  } else {
+    buffers_.push_back({pinned(gpu_, capacity)});
+  }
+  used_ = 0;
+}
 
 void Uploads::start(const std::byte* host, const Array& out) {
+  const bool is_large = out.bytes() > 64 << 10;  // a smaller one takes less time than the detour
   const std::lock_guard lock(mutex_);
   for (Index done = 0; done < out.bytes();) {
-    if (used_ == capacity) {
-      buffers_[filling_].emptied.emplace(gpu_.stream());
-      if (const std::optional<Event>& other = buffers_[1 - filling_].emptied) other->wait();
-      filling_ = 1 - filling_;
-      used_ = 0;
-    }
+    if (used_ == capacity) take_next_buffer();
+    Buffer& buffer = buffers_.back();
     const Index bytes = std::min(out.bytes() - done, capacity - used_);
-    std::byte* staged = buffers_[filling_].start + used_;
+    std::byte* const staged = buffer.on_host + used_;
     std::memcpy(staged, host + done, bytes);
-    check(cudaMemcpyAsync(out.data() + done, staged, bytes, cudaMemcpyHostToDevice, gpu_.stream()),
-          "cudaMemcpyAsync");
+    if (is_large && buffer.on_device == nullptr) buffer.on_device = gpu_.allocate(capacity);
+    if (is_large && buffer.on_device != nullptr) {
+      std::byte* const arrived = buffer.on_device + used_;
+      copy(arrived, staged, bytes, cudaMemcpyHostToDevice, gpu_.upload_stream());
+      Event(gpu_.upload_stream()).hold_back(gpu_.stream());
+      copy(out.data() + done, arrived, bytes, cudaMemcpyDeviceToDevice, gpu_.stream());
+    } else {
+      copy(out.data() + done, staged, bytes, cudaMemcpyHostToDevice, gpu_.stream());
+    }
     used_ += divide_up(bytes, 256) * 256;
     done += bytes;
+  }
+}
+
+void Uploads::release_device_memory() {
+  const std::lock_guard lock(mutex_);
+  for (Buffer& buffer : buffers_) {
+    if (buffer.on_device != nullptr) gpu_.release(std::exchange(buffer.on_device, nullptr));
   }
 }
 
@@ -57,10 +85,7 @@ std::shared_ptr<std::byte> Downloads::borrow(Index bytes) {
 Downloads::Download Downloads::start(const Array& x) {
   const Index bytes = x.bytes();
   const std::shared_ptr<std::byte> block = borrow(bytes);
-  if (bytes > 0) {
-    check(cudaMemcpyAsync(block.get(), x.data(), bytes, cudaMemcpyDeviceToHost, gpu_.stream()),
-          "cudaMemcpyAsync");
-  }
+  if (bytes > 0) copy(block.get(), x.data(), bytes, cudaMemcpyDeviceToHost, gpu_.stream());
   return {&gpu_, block, bytes, Event(gpu_.stream())};
 }
 

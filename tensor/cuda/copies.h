@@ -2,8 +2,7 @@
 // meanwhile.
 #pragma once
 
-#include <array>
-
+#include <list>
 #include <map>
 #include <optional>
 
@@ -12,26 +11,33 @@
 
 namespace weft::cuda {
 
-/// Fills one pinned buffer with uploads, large or small, while the GPU empties the other.
+/// Uploads go through a ring of pinned buffers, which grows to hold all that is on its way.
+///
+/// A tensor's memory may still serve queued kernels under an earlier owner. So a large upload runs
+/// on the upload stream into a buffer on the GPU, and the kernels' stream copies it from there.
 class Uploads {
  public:
-  explicit Uploads(const Gpu& gpu);
+  explicit Uploads(const Gpu& gpu) : gpu_(gpu) {}
 
   void start(const std::byte* host, const Array& out);
+  /// Frees the buffers on the GPU, for when memory runs out. It waits for the GPU.
+  void release_device_memory();
 
  private:
   static constexpr Index capacity = 4 << 20;
 
   struct Buffer {
-    std::byte* start;
-    std::optional<Event> emptied;
+    std::byte* on_host;
+    std::byte* on_device = nullptr;  ///< until a large upload needs it, or if there is no room
+    std::optional<Event> emptied = {};
   };
+
+  void take_next_buffer();
 
   const Gpu& gpu_;
   std::mutex mutex_;
-  std::array<Buffer, 2> buffers_;
-  int filling_ = 0;
-  Index used_ = 0;
+  std::list<Buffer> buffers_;  // the oldest first; the last is being filled
+  Index used_ = capacity;      // of the last
 };
 
 class Downloads {

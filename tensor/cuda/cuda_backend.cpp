@@ -1,4 +1,4 @@
-// Finding the GPUs, their memory, and the choice of a library for each product.
+// Finding and describing the GPUs, and their memory.
 #include "tensor/cuda/cuda_backend.h"
 
 #include <cstdlib>
@@ -6,7 +6,7 @@
 #include "cuda_config.h"
 #include "tensor/cuda/nccl_link.h"
 #include "tensor/cuda/products.h"
-#include "tensor/fail.h"
+#include "tensor/cuda/vendor_library.h"
 
 namespace weft::cuda {
 namespace {
@@ -29,21 +29,28 @@ int driver_version() {
   return version;
 }
 
-/// Machine code serves later cards of its own generation, and the newest one's PTX serves all later
-/// cards.
+int runtime_version() {
+  int version = 0;
+  check(cudaRuntimeGetVersion(&version), "cudaRuntimeGetVersion");
+  return version;
+}
+
+/// Machine code serves later cards of its own generation. The newest one's PTX serves all later
+/// cards, if the driver that must compile it is as new as the toolkit.
 void check_architecture(int index) {
   constexpr std::array built{WEFT_CUDA_ARCHITECTURES};
   cudaDeviceProp card{};
   check(cudaGetDeviceProperties(&card, index), "cudaGetDeviceProperties");
   const int own = 10 * card.major + card.minor;
-  const auto serves = [&](int code) {
-    return code <= own && (code / 10 == card.major || code == built.back());
-  };
+  const auto serves = [&](int code) { return code <= own && code / 10 == card.major; };
   if (std::any_of(built.begin(), built.end(), serves)) return;
-  fail(
-      "GPU {} ({}) is sm_{}, and weft was built with -Dgpu_architectures={}; CUDA_VISIBLE_DEVICES "
-      "can hide one card",
-      index, card.name, own, fmt::join(built, ","));
+  const std::string mismatch =
+      fmt::format("GPU {} ({}) is sm_{}, and weft was built with -Dgpu_architectures={}", index,
+                  card.name, own, fmt::join(built, ","));
+  if (own < built.back()) fail("{}; CUDA_VISIBLE_DEVICES can hide one card", mismatch);
+  if (driver_version() >= CUDART_VERSION) return;
+  fail("{}; add {} there, or update the driver from CUDA {} to {}, so that it can compile the PTX",
+       mismatch, own, version_text(driver_version()), version_text(CUDART_VERSION));
 }
 
 int count_devices() {
@@ -70,32 +77,29 @@ CudaBackend::~CudaBackend() = default;
 
 std::string CudaBackend::describe() const {
   const cudaDeviceProp& card = gpu_.properties();
-  std::string libraries = "cuBLAS " + Blas::version();
-  if constexpr (has_cudnn) {
-    if (uses_cudnn_) libraries += ", cuDNN " + cudnn_version();
+  std::string convolutions = "im2col";
+  try {
+    if constexpr (has_cudnn) {
+      if (uses_cudnn_) convolutions = "cuDNN " + cudnn_version();
+    }
+  } catch (const Unavailable&) {
+    // The first convolution says why.
   }
-  if constexpr (has_nccl) libraries += ", NCCL " + nccl_version();
-  return fmt::format("{}, sm_{}{}, {:.0f} GiB; CUDA {} on a driver for {}, {}; TF32 {}", card.name,
-                     card.major, card.minor, static_cast<double>(card.totalGlobalMem) / (1 << 30),
-                     version_text(CUDART_VERSION), version_text(driver_version()), libraries,
-                     tf32() ? "on" : "off");
+  return fmt::format("{}, sm_{}{}, {:.0f} GiB; CUDA {} on a driver for {}, cuBLAS {}, {}; TF32 {}",
+                     card.name, card.major, card.minor,
+                     static_cast<double>(card.totalGlobalMem) / (1 << 30),
+                     version_text(runtime_version()), version_text(driver_version()),
+                     Blas::version(), convolutions, tf32() && card.major >= 8 ? "on" : "off");
 }
 
 void* CudaBackend::allocate(std::int64_t bytes) {
-  gpu_.select();
-  void* block = nullptr;
-  const cudaError_t status = cudaMalloc(&block, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  check(status, "cudaMalloc");
+  void* block = gpu_.allocate(bytes);
+  if (block == nullptr) uploads_.release_device_memory();  // for the allocator's second try
   return block;
 }
 
 void CudaBackend::release(void* block) try {
-  Event(gpu_.stream()).wait();  // the manual says only that cudaFree may wait
-  check(cudaFree(block), "cudaFree");
+  gpu_.release(block);
 } catch (
     const Error& error) {  // a destructor may be calling, perhaps after the runtime has unloaded
   gpu_.add_failure(error.what());
@@ -116,31 +120,6 @@ std::function<void(void*)> CudaBackend::start_download(const Array& x) {
 Connection CudaBackend::connect(const LinkOptions& options) {
   if constexpr (has_nccl) return connect_by_nccl(gpu_, options);
   return {nullptr, "weft was built without NCCL"};
-}
-
-Blas& CudaBackend::blas() {
-  if (!blas_) blas_ = std::make_unique<Blas>(gpu_);
-  return *blas_;
-}
-
-void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
-  const std::lock_guard lock(libraries_mutex_);
-  if (bias.defined() && blas().multiply_with_bias(a, b, bias, out)) return;
-  blas().multiply(a, b, out);
-  if (bias.defined()) map(formulas::Add{}, out, bias.broadcast_to(out.shape()), out);
-}
-
-void CudaBackend::convolve(const Convolution& convolution, Convolution::Part unknown) {
-  std::unique_lock lock(libraries_mutex_);
-  if constexpr (has_cudnn) {
-    if (uses_cudnn_ && !dnn_) dnn_ = start_cudnn(gpu_);
-  }
-  if (dnn_ && dnn_->convolve(convolution, unknown)) return;
-  const bool is_narrow = convolution.input.dtype() == DType::bf16;
-  if (convolution.groups == 1 && !is_narrow)
-    return convolve_by_im2col(gpu_, blas(), convolution, unknown);
-  lock.unlock();
-  (is_narrow ? convolve_widened : convolve_by_groups)(convolution, unknown);
 }
 
 }  // namespace weft::cuda

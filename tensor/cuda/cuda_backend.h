@@ -2,6 +2,9 @@
 // those.
 #pragma once
 
+#include <atomic>
+#include <set>
+
 #include "tensor/backend.h"
 #include "tensor/cuda/copies.h"
 #include "tensor/cuda/gpu.h"
@@ -24,8 +27,15 @@ class CudaBackend final : public Backend {
   void download(const Array& x, void* host) override;
   std::function<void(void*)> start_download(const Array& x) override;
   Connection connect(const LinkOptions& options) override;
+
+  // products.cpp
+  void check_supports(DType dtype) const override;
+  std::string serialized_properties() override;
   void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) override;
   void convolve(const Convolution& convolution, Convolution::Part unknown) override;
+
+  // self_test.cpp
+  void self_test(const std::function<void(const SelfTest&)>& report) override;
 
   // elementwise.cu, unary.cu and binary.cu
   void fill(double value, const Array& out) override;
@@ -87,17 +97,21 @@ class CudaBackend final : public Backend {
 
  private:
   Blas& blas();
+  /// Throws the reason if cuDNN cannot be used.
+  Dnn& dnn();
+  bool convolve_by_cudnn(const Convolution& c, Convolution::Part unknown);
 
   Gpu gpu_;
   Uploads uploads_;
   Downloads downloads_;
-  bool uses_cudnn_;
+  std::atomic<bool> uses_cudnn_;
 
   // The libraries are slow to start, so they wait until they are needed. Each serves one thread at
   // a time.
   std::mutex libraries_mutex_;
   std::unique_ptr<Blas> blas_;
   std::unique_ptr<Dnn> dnn_;
+  std::set<std::pair<DType, std::string>> reported_failures_;
 };
 
 }  // namespace weft::cuda

@@ -1,6 +1,6 @@
 #include "tensor/cuda/gpu.h"
 
-#include "tensor/fail.h"
+#include "tensor/cuda/vendor_library.h"
 
 namespace weft::cuda {
 
@@ -42,7 +42,8 @@ Gpu::Gpu(int index) : index_(index) {
   int least = 0;
   int greatest = 0;
   check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
-  for (const auto& [stream, priority] : {std::pair{&stream_, least}, {&side_stream_, greatest}}) {
+  for (const auto& [stream, priority] :
+       {std::pair{&stream_, least}, {&side_stream_, greatest}, {&upload_stream_, least}}) {
     check(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, priority),
           "cudaStreamCreateWithPriority");
   }
@@ -55,6 +56,13 @@ Gpu::Gpu(int index) : index_(index) {
   fault_on_device_ = static_cast<IndexFault*>(device);
 }
 
+void Gpu::require_ampere(const char* format) const {
+  if (properties_.major >= 8) return;
+  fail<Unavailable>(
+      "{} needs a GPU of compute capability 8.0 or later, and {} ({}) has {}.{}; use f32", format,
+      device(), properties_.name, properties_.major, properties_.minor);
+}
+
 void Gpu::select() const { check(cudaSetDevice(index_), "cudaSetDevice"); }
 
 cudaStream_t Gpu::stream() const {
@@ -65,6 +73,39 @@ cudaStream_t Gpu::stream() const {
 cudaStream_t Gpu::side_stream() const {
   select();
   return side_stream_;
+}
+
+cudaStream_t Gpu::upload_stream() const {
+  select();
+  return upload_stream_;
+}
+
+std::byte* Gpu::allocate(Index bytes) const {
+  select();
+  void* block = nullptr;
+  const cudaError_t status = cudaMalloc(&block, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "cudaMalloc");
+  return static_cast<std::byte*>(block);
+}
+
+void Gpu::release(void* block) const {
+  Event(stream()).wait();  // the manual says only that cudaFree may wait
+  check(cudaFree(block), "cudaFree");
+}
+
+bool Gpu::make_room() const {
+  constexpr std::size_t enough = 1 << 30;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  select();
+  // After a fault this fails too, and the caller's own error says more.
+  if (cudaMemGetInfo(&free, &total) != cudaSuccess || free >= enough) return false;
+  release_cached_memory(device());
+  return true;
 }
 
 IndexCheck Gpu::index_check(const char* op, Index size) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <weft/tensor/device.h>
+#include <weft/tensor/error.h>
 
 #include <memory>
 #include <mutex>
@@ -52,16 +54,39 @@ class Gpu {
  public:
   explicit Gpu(int index);
 
+  Device device() const { return Device::cuda(index_); }
   int multiprocessors() const { return properties_.multiProcessorCount; }
   const cudaDeviceProp& properties() const { return properties_; }
+  /// Throws an `InputError` on a card that is older than sm_80, and so lacks this number format.
+  void require_ampere(const char* format) const;
 
   /// Makes this GPU the calling thread's current one. Asking for a stream does so too.
   void select() const;
-  /// Where all memory is allocated, and all kernels and copies run.
+  /// Where all tensors' memory is allocated, and all kernels run.
   cudaStream_t stream() const;
   /// Where collectives run. All groups share it, so that every GPU runs them in the order of the
   /// calls.
   cudaStream_t side_stream() const;
+  /// Where large uploads cross the bus, beside the kernels.
+  cudaStream_t upload_stream() const;
+
+  /// Null if there is no room.
+  std::byte* allocate(Index bytes) const;
+  /// Waits for the kernels' stream first.
+  void release(void* block) const;
+  /// NVIDIA's libraries allocate memory of their own, and cannot use what the allocator has cached.
+  /// If little is free, this empties that cache and returns true.
+  bool make_room() const;
+  /// Calls `attempt` again if it throws and room can be made. The status does not show the cause,
+  /// since the libraries report a lack of memory under many names.
+  void retry_with_room(const auto& attempt) const {
+    try {
+      attempt();
+    } catch (const Error&) {
+      if (!make_room()) throw;
+      attempt();
+    }
+  }
 
   IndexCheck index_check(const char* op, Index size);
   /// Makes `throw_failure` throw this from now on: any tensor may have been computed from a broken
@@ -75,6 +100,7 @@ class Gpu {
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
   cudaStream_t side_stream_ = nullptr;
+  cudaStream_t upload_stream_ = nullptr;
 
   std::mutex mutex_;
   volatile IndexFault* fault_ = nullptr;

@@ -40,7 +40,9 @@ void launch(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid,
   config.gridDim = grid.blocks;
   config.blockDim = dim3(grid.threads);
   config.stream = gpu.stream();
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "a kernel's launch");
+  // The first launch loads the kernel, which takes memory.
+  gpu.retry_with_room(
+      [&] { check(cudaLaunchKernelEx(&config, kernel, arguments...), "a kernel's launch"); });
 }
 
 /// Neighbouring elements, which one instruction loads. Loops over its lanes must unroll, or it

@@ -19,6 +19,16 @@ architectures = get_option('gpu_architectures')
 if architectures.length() == 0
   error('-Dgpu_architectures names no card; give one or more, oldest first, as in 80,90')
 endif
+# A later card of this machine gets machine code too, since a driver may be too old for the PTX.
+nvidia_smi = find_program('nvidia-smi', required: false)
+if nvidia_smi.found()
+  cards = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false).stdout().replace('.', '').split()
+  foreach code : run_command(nvcc, '--list-gpu-code', check: false).stdout().replace('sm_', '').split()
+    if code in cards and code.to_int() / 10 > architectures[-1].to_int() / 10
+      architectures += code
+    endif
+  endforeach
+endif
 nvcc_flags = ['-std=c++20', '-O3', '--expt-relaxed-constexpr', '-ccbin', host_compiler]
 foreach number : architectures
   nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(number.to_int())
@@ -33,8 +43,8 @@ if trial.returncode() != 0
 endif
 
 cuda_headers = [cuda_toolkit.partial_dependency(compile_args: true, includes: true)]
-cuda_libraries = [cuda_toolkit]
-cuda_sources = files('blas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp')
+cuda_libraries = [cuda_toolkit, dl]
+cuda_sources = files('blas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'products.cpp', 'self_test.cpp')
 cuda_kernel_names = [
   'augment', 'binary', 'elementwise', 'im2col', 'indexing', 'normalize', 'order', 'reduce', 'standardize',
   'unary', 'update', 'waves', 'windows',
@@ -44,13 +54,14 @@ foreach name : cuda_kernel_names
   cuda_kernels += files(name + '.cu')
 endforeach
 
-# Often these come in Python's wheels, outside the toolkit and with no unversioned name.
+# Often these come in Python's wheels, outside the toolkit. They are opened at run time, and not linked.
 fs = import('fs')
 cuda_config = configuration_data()
 cuda_run_path = []
 cuda_extras = []
 toolkit_root = fs.parent(fs.parent(nvcc.full_path()))
-foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'source': 'dnn.cpp'}, 'nccl': {'file': 'libnccl.so.2', 'source': 'nccl_link.cpp'}}
+foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'sources': ['cudnn_plan.cpp', 'dnn.cpp']},
+                       'nccl': {'file': 'libnccl.so.2', 'sources': ['nccl_link.cpp']}}
   given = get_option(name + '_root')
   found = false
   roots = given != '' ? [given] : [toolkit_root, '/usr/local/cuda', '/usr/local', '/usr']
@@ -63,9 +74,9 @@ foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'source': 'dnn.cpp'}, 
         found = true
         headers = declare_dependency(compile_args: root == '/usr' ? [] : ['-isystem' + header_folder])
         cuda_headers = [headers] + cuda_headers
-        cuda_libraries = [headers, declare_dependency(link_args: library)] + cuda_libraries
+        cuda_libraries = [headers] + cuda_libraries
         cuda_run_path += fs.parent(library)
-        cuda_sources += files(extra['source'])
+        cuda_sources += files(extra['sources'])
         cuda_extras += name
       endif
     endforeach

@@ -5,30 +5,26 @@
 // NCCL allows that only in its non-blocking mode, and while no other thread is in a call.
 #include "tensor/cuda/nccl_link.h"
 
-#include <nccl.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <bit>
 #include <condition_variable>
 #include <deque>
 #include <optional>
 #include <set>
 #include <thread>
+#include <typeindex>
 #include <utility>
 
 #include "tensor/cuda/before_unload.h"
-#include "tensor/fail.h"
+#include "tensor/cuda/nccl_api.h"
 
 namespace weft::cuda {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-void check(ncclResult_t result, const char* call) {
-  if (result == ncclSuccess || result == ncclInProgress) return;
-  fail("NCCL: {} failed: {}; NCCL_DEBUG=WARN shows more", call, ncclGetErrorString(result));
-}
 
 ncclDataType_t type_of(const Array& x) {
   switch (x.dtype()) {
@@ -69,13 +65,14 @@ class NcclLink final : public Link {
       : gpu_(gpu), rank_(options.rank), timeout_(options.timeout) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+    gpu.make_room();  // beforehand, since one rank cannot try again alone
     gpu.select();
     try {
-      check(ncclCommInitRankConfig(&communicator_, options.size, id, rank_, &config),
+      check(nccl().ncclCommInitRankConfig(&communicator_, options.size, id, rank_, &config),
             "ncclCommInitRankConfig");
       settle(start_limit());
     } catch (const Error&) {
-      if (communicator_ != nullptr) ncclCommAbort(communicator_);
+      if (communicator_ != nullptr) nccl().ncclCommAbort(communicator_);
       throw;
     }
     watcher_ = std::thread([this] { watch(); });
@@ -92,9 +89,9 @@ class NcclLink final : public Link {
                                        const Array& out) override {
     return start(name, x, out, [&](cudaStream_t stream) {
       if (x.size() == 0) return;
-      check(
-          ncclAllReduce(x.data(), out.data(), x.size(), type_of(x), ncclSum, communicator_, stream),
-          "ncclAllReduce");
+      check(nccl().ncclAllReduce(x.data(), out.data(), x.size(), type_of(x), ncclSum, communicator_,
+                                 stream),
+            "ncclAllReduce");
     });
   }
 
@@ -106,12 +103,12 @@ class NcclLink final : public Link {
     return start(name, x, out, [&](cudaStream_t stream) {
       if (x.size() > 0 && are_equal(counts)) {
         return check(
-            ncclAllGather(x.data(), out.data(), x.size(), type_of(x), communicator_, stream),
+            nccl().ncclAllGather(x.data(), out.data(), x.size(), type_of(x), communicator_, stream),
             "ncclAllGather");
       }
       for_each_share(out, counts, [&](int rank, void* share) {
-        check(ncclBroadcast(rank == rank_ ? x.data() : share, share, counts[rank], type_of(x), rank,
-                            communicator_, stream),
+        check(nccl().ncclBroadcast(rank == rank_ ? x.data() : share, share, counts[rank],
+                                   type_of(x), rank, communicator_, stream),
               "ncclBroadcast");
       });
     });
@@ -121,13 +118,13 @@ class NcclLink final : public Link {
                                            const Counts& counts, const Array& out) override {
     return start(name, x, out, [&](cudaStream_t stream) {
       if (out.size() > 0 && are_equal(counts)) {
-        return check(ncclReduceScatter(x.data(), out.data(), out.size(), type_of(x), ncclSum,
-                                       communicator_, stream),
+        return check(nccl().ncclReduceScatter(x.data(), out.data(), out.size(), type_of(x), ncclSum,
+                                              communicator_, stream),
                      "ncclReduceScatter");
       }
       for_each_share(x, counts, [&](int rank, void* share) {  // only the root's result is written
-        check(ncclReduce(share, rank == rank_ ? out.data() : share, counts[rank], type_of(x),
-                         ncclSum, rank, communicator_, stream),
+        check(nccl().ncclReduce(share, rank == rank_ ? out.data() : share, counts[rank], type_of(x),
+                                ncclSum, rank, communicator_, stream),
               "ncclReduce");
       });
     });
@@ -137,10 +134,12 @@ class NcclLink final : public Link {
                                        const Counts& received, const Array& out) override {
     return start(name, x, out, [&](cudaStream_t stream) {
       for_each_share(x, sent, [&](int rank, void* share) {
-        check(ncclSend(share, sent[rank], type_of(x), rank, communicator_, stream), "ncclSend");
+        check(nccl().ncclSend(share, sent[rank], type_of(x), rank, communicator_, stream),
+              "ncclSend");
       });
       for_each_share(out, received, [&](int rank, void* share) {
-        check(ncclRecv(share, received[rank], type_of(x), rank, communicator_, stream), "ncclRecv");
+        check(nccl().ncclRecv(share, received[rank], type_of(x), rank, communicator_, stream),
+              "ncclRecv");
       });
     });
   }
@@ -188,6 +187,10 @@ class NcclLink final : public Link {
                                   const std::function<void(cudaStream_t)>& calls) {
     // A call into a full stream blocks, which with the lock held would keep the watcher out.
     wait_until_at_most(128);
+    // NCCL makes its connections when it first needs them, which depends on the call and its size.
+    if (kinds_started_.emplace(calls.target_type(), std::bit_width<std::uint64_t>(x.bytes()))
+            .second)
+      gpu_.make_room();
     cudaStream_t stream = gpu_.side_stream();
     Event(gpu_.stream()).hold_back(stream);
 
@@ -217,7 +220,7 @@ class NcclLink final : public Link {
       finish();
       const std::lock_guard lock(mutex_);
       if (communicator_ == nullptr) return;
-      check(ncclCommFinalize(communicator_), "ncclCommFinalize");
+      check(nccl().ncclCommFinalize(communicator_), "ncclCommFinalize");
       settle(5s);
     } catch (const Error&) {
       // The GPU has the failure, if it touches a result.
@@ -227,25 +230,25 @@ class NcclLink final : public Link {
 
   static void set_when_reached(cudaStream_t stream, const Flag& flag) {
     const auto set = [](void* held) { **std::unique_ptr<Flag>(static_cast<Flag*>(held)) = true; };
-    cuda::check(cudaLaunchHostFunc(stream, set, new Flag(flag)), "cudaLaunchHostFunc");
+    check(cudaLaunchHostFunc(stream, set, new Flag(flag)), "cudaLaunchHostFunc");
   }
 
   static void in_a_group(const std::function<void()>& calls) {
-    check(ncclGroupStart(), "ncclGroupStart");
+    check(nccl().ncclGroupStart(), "ncclGroupStart");
     try {
       calls();
     } catch (const Error&) {
-      ncclGroupEnd();  // or the thread's later calls would join this group
+      nccl().ncclGroupEnd();  // or the thread's later calls would join this group
       throw;
     }
-    check(ncclGroupEnd(), "ncclGroupEnd");
+    check(nccl().ncclGroupEnd(), "ncclGroupEnd");
   }
 
   /// Says whether the last call is still at work on the host. It throws if the communicator has
   /// failed, or a collective is late; each one's time starts when the one before it has finished.
   bool poll() {
     ncclResult_t state = ncclSuccess;
-    check(ncclCommGetAsyncError(communicator_, &state), "ncclCommGetAsyncError");
+    check(nccl().ncclCommGetAsyncError(communicator_, &state), "ncclCommGetAsyncError");
     check(state, "communication");
     if (const Queued* first = running()) {
       if (std::exchange(watched_, first->is_done) != first->is_done)
@@ -316,13 +319,14 @@ class NcclLink final : public Link {
       failure_ = fmt::format("{}, on rank {}: {}", first->name, rank_, reason);
       gpu_.add_failure(*failure_);
     }
-    ncclCommAbort(std::exchange(communicator_, nullptr));
+    nccl().ncclCommAbort(std::exchange(communicator_, nullptr));
     ended_.notify_all();
   }
 
   Gpu& gpu_;
   int rank_;
   std::chrono::milliseconds timeout_;
+  std::set<std::pair<std::type_index, int>> kinds_started_;
 
   std::mutex mutex_;
   std::condition_variable ended_;
@@ -348,9 +352,20 @@ std::string identity_of(const Gpu& gpu) {
                      card.pciBusID, card.pciDeviceID);
 }
 
+std::string why_absent(int rank) try {
+  nccl();
+  return {};
+} catch (const Unavailable& error) {
+  return fmt::format("rank {} cannot load NCCL ({})", rank, error.what());
+}
+
 }  // namespace
 
 Connection connect_by_nccl(Gpu& gpu, const LinkOptions& options) {
+  // If one rank lacks NCCL, all must do without.
+  for (const std::string& absence : options.exchange(why_absent(options.rank))) {
+    if (!absence.empty()) return {nullptr, absence};
+  }
   const std::vector<std::string> identities = options.exchange(identity_of(gpu));
   const std::size_t gpus = std::set(identities.begin(), identities.end()).size();
   if (gpus < identities.size()) {
@@ -358,14 +373,14 @@ Connection connect_by_nccl(Gpu& gpu, const LinkOptions& options) {
             fmt::format("{} ranks share {} GPU{}", options.size, gpus, gpus == 1 ? "" : "s")};
   }
   ncclUniqueId id{};
-  if (options.rank == 0) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  if (options.rank == 0) check(nccl().ncclGetUniqueId(&id), "ncclGetUniqueId");
   options.exchange({id.internal, sizeof id.internal}).front().copy(id.internal, sizeof id.internal);
   return {std::make_unique<NcclLink>(gpu, options, id), ""};
 }
 
 std::string nccl_version() {
   int version = 0;
-  check(ncclGetVersion(&version), "ncclGetVersion");
+  check(nccl().ncclGetVersion(&version), "ncclGetVersion");
   return fmt::format("{}.{}.{}", version / 10'000, version / 100 % 100, version % 100);
 }
 

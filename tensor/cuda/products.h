@@ -18,6 +18,10 @@ inline std::uint32_t alignment_of(const Array& x) {
   return static_cast<std::uint32_t>(address & -address);
 }
 
+inline const Array& part_of(const Convolution& c, Convolution::Part part) {
+  return *std::array{&c.input, &c.weight, &c.output}[static_cast<int>(part)];
+}
+
 /// cuBLAS and cuBLASLt, on arrays as `Backend::matmul` takes them.
 class Blas {
  public:
@@ -43,13 +47,15 @@ class Blas {
       algorithms_;  // null where there is none
 };
 
-/// cuDNN, which a build may lack.
+/// cuDNN, which a build or a machine may lack.
 class Dnn {
  public:
   virtual ~Dnn() = default;
-  /// Returns false for a problem that cuDNN has no repeatable algorithm for.
-  virtual bool convolve(const Convolution& convolution, Convolution::Part unknown) = 0;
+  /// Returns why it failed, or nothing. A problem that has failed is not tried again.
+  virtual std::string convolve(const Convolution& convolution, Convolution::Part unknown) = 0;
+  virtual std::string serialized_properties() = 0;
 };
+/// Both throw the reason if cuDNN cannot be used.
 std::unique_ptr<Dnn> start_cudnn(const Gpu& gpu);
 std::string cudnn_version();
 

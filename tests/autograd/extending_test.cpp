@@ -86,6 +86,7 @@ TEST_CASE("the anomaly check names the op and the line of the first NaN") {
 }
 
 TEST_CASE("threads run tapes of their own over one variable, each in its own scopes") {
+  if (!has_bf16()) return;
   const Tensor w = variable(ones({4, 4}));
   std::array<Values, 4> found;
   std::array<DType, 4> dtypes{};

@@ -101,6 +101,7 @@ TEST_CASE("every op gives PyTorch's values and gradients") {
 }
 
 TEST_CASE("every op gives in bf16 what it does in f64 for the same inputs, up to a few roundings") {
+  if (!has_bf16()) return;
   for (const auto& row : table) {
     for (const std::string variant : {"plain", "empty"}) {
       INFO(row.first, ", on ", variant, " inputs");

@@ -20,7 +20,7 @@ TEST_CASE("a number beside bf16 is rounded only to be compared, and sums are not
   CHECK((ones({}, bf16) - 0.999).item<double>() == doctest::Approx(0.001).epsilon(1e-5));
   CHECK(equal(full({}, 0.1, bf16), 0.1).item<bool>());
   CHECK(sum(ones({4'096}, bf16)).item<double>() == 4'096);
-  CHECK(matmul(ones({4'096}, bf16), ones({4'096}, bf16)).item<double>() == 4'096);
+  if (has_bf16()) CHECK(matmul(ones({4'096}, bf16), ones({4'096}, bf16)).item<double>() == 4'096);
   CHECK(values(cumsum(ones({1'024}, bf16), 0)).back() == 1'024);
   CHECK(values(ones({3'000}, bf16) + arange(3'000).to(DType::bf16) * 0) == Values(3'000, 1));
   manual_seed(0);
@@ -28,6 +28,7 @@ TEST_CASE("a number beside bf16 is rounded only to be compared, and sums are not
 }
 
 TEST_CASE("the scope lowers products, raises sums, and lets the two dtypes meet") {
+  if (!has_bf16()) return;
   const Tensor x = ones({2, 2, 2, 2});
   const Tensor narrow = x.to(DType::bf16);
   CHECK(error_of([&] { x + narrow; }) == has("f32", "bf16"));
@@ -49,6 +50,7 @@ TEST_CASE("the scope lowers products, raises sums, and lets the two dtypes meet"
 }
 
 TEST_CASE("known fault 20: a weight that was lowered without gradients has them afterwards") {
+  if (!has_bf16()) return;
   const Tensor w = variable(ones({1, 1}));
   const MixedPrecision precision;
   {

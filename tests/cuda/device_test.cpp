@@ -8,11 +8,19 @@ namespace weft::test {
 TEST_CASE("uploads of any size arrive whole, however many are on their way") {
   std::vector<Tensor> sent;
   std::vector<Tensor> arrived;
-  for (const std::int64_t size : {0, 1, 300'001, 5, 1'700'000, 400'000, 33}) {
+  for (const std::int64_t size : {0, 1, 300'001, 5, 1'700'000, 400'000, 33, 8'193}) {
     sent.push_back(weft::arange(size) + static_cast<double>(size));
     arrived.push_back(sent.back().to(device()));
   }
   for (std::size_t i = 0; i < sent.size(); ++i) CHECK(gap(arrived[i], sent[i]) == 0);
+}
+
+TEST_CASE("an upload leaves alone what queued kernels still read") {
+  Tensor total = zeros({600'000}, f64);
+  for (int step = 1; step <= 6; ++step)  // each batch gets the memory of the one before
+    total = total + weft::full({600'000}, step, f64).to(device());
+  CHECK(min(total).item<double>() == 21);
+  CHECK(max(total).item<double>() == 21);
 }
 
 TEST_CASE("a move keeps the layout, and the gradient flows back through it") {

@@ -17,6 +17,7 @@ void check_against_cpu(const std::vector<Shape>& shapes,
                        const std::function<Tensor(In)>& function) {
   for (const auto& [dtype, tolerance] :
        {std::pair{DType::f64, 1e-13}, {DType::f32, 3e-6}, {DType::bf16, 0x1p-6}}) {
+    if (dtype == DType::bf16 && !has_bf16()) continue;
     CAPTURE(dtype);
     const auto results_on = [&, dtype = dtype](Device where) {
       manual_seed(0);
@@ -184,6 +185,7 @@ TEST_CASE("a convolution of a view that starts anywhere is right") {
 }
 
 TEST_CASE("TF32 is off until it is asked for") {
+  if (!has_bf16()) return;
   manual_seed(0);
   const Tensor x = randn({16, 32, 16, 16});
   const Tensor w = randn({64, 32, 3, 3});

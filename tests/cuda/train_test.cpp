@@ -1,4 +1,5 @@
 // `weft train` on a GPU takes the CPU's path.
+#include "tests/support/pictures.h"
 #include "tests/tools/workspace.h"
 
 namespace weft::test {
@@ -6,7 +7,35 @@ namespace {
 
 const std::string train = "weft train --data fashion --batch 16 --no-eval ";
 
+/// Three steps in f64, which go by im2col, and the first in f32, which goes by cuDNN.
+void check_against_cpu(const Workspace& here, const std::string& flags) {
+  for (const auto& [more, steps, tolerance] :
+       {std::tuple{" --dtype f64 --steps 3", 3, 1e-8}, {" --steps 1", 1, 1e-4}}) {
+    const std::string command = "weft train --no-eval --no-report --overwrite " + flags + more;
+    here.succeeds(command + " --device cpu --out cpu");
+    const Outcome outcome = here.succeeds(command + " --out gpu");
+    CHECK(outcome.out == has("Device: cuda:0"));
+    CHECK(outcome.errors.empty());
+    here.check_same_steps("cpu", "gpu", steps, tolerance);
+  }
+}
+
 }  // namespace
+
+TEST_CASE("a folder of small colour photographs takes the CPU's steps") {
+  const Workspace here;
+  if (const char* folder = std::getenv("WEFT_TEST_DATA"))
+    return check_against_cpu(here, "--data '" + std::string(folder) + "'");
+  write_classes(here / "photos", 32, 32, 32);
+  check_against_cpu(here, "--data photos --batch 16");
+}
+
+TEST_CASE("ResNet-18 on JPEGs of 224 by 224 takes the CPU's steps" *
+          doctest::skip(!at_full_size())) {
+  const Workspace here;
+  write_classes(here / "photos", 4, 240, 320);
+  check_against_cpu(here, "--data photos --batch 4 --model resnet18 --size 224");
+}
 
 TEST_CASE("three steps in f64 match the CPU's, on one rank and on three unequal ones") {
   const Workspace here;

@@ -69,6 +69,7 @@ TEST_CASE("dropout, recomputation and every loss give one process's gradient on 
 }
 
 TEST_CASE("known fault 5 in bf16: clipping waits for the reduction") {
+  if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     for (const bool reduce : {true, false}) {
       const Tensor w = variable(zeros({2}));
@@ -86,6 +87,7 @@ TEST_CASE("known fault 5 in bf16: clipping waits for the reduction") {
 }
 
 TEST_CASE("known fault 18: if one rank overflows all skip the step, even one that used no bf16") {
+  if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     for (const bool reduce : {true, false}) {
       const Tensor w = variable(ones({1}));
@@ -102,6 +104,7 @@ TEST_CASE("known fault 18: if one rank overflows all skip the step, even one tha
 }
 
 TEST_CASE("an overflow in one rank's own variable stops no replicated one") {
+  if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor shared = variable(ones({1}));
     const Tensor own = variable(ones({1}));

@@ -82,6 +82,7 @@ TEST_CASE("known faults 15 to 17: a norm counts every shard, and a replica once"
 }
 
 TEST_CASE("known fault 18 with shards: an overflow in one rank's rows stops every rank") {
+  if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor w = variable(ones({2, 1}));
     dist::shard({w}, world);

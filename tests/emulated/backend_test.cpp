@@ -1,6 +1,10 @@
 // What only the emulated device can show of the CUDA backend: counts, replays, and machines that
 // fail.
+#include <cuda_runtime_api.h>
+
+#include "tensor/on_exit.h"
 #include "tests/emulated/inspect.h"
+#include "tests/support/pictures.h"
 #include "tests/tools/workspace.h"
 
 namespace weft::test {
@@ -34,6 +38,59 @@ TEST_CASE("a steady step allocates nothing, uploads nothing, and never leaves th
     const std::int64_t stalls = emulated::counts().stalls;
     sum(ones({2})).item<double>();
     CHECK(emulated::counts().stalls == stalls + 1);
+  });
+}
+
+TEST_CASE("a steady step on JPEG files waits for no upload") {
+  const TemporaryFolder folder;
+  const std::int64_t side = at_full_size() ? 224 : 32;
+  const std::int64_t batch = at_full_size() ? 4 : 16;
+  write_classes(folder / "photos", 64, side, side);
+  training::Trainer trainer(
+      datasets::discover(folder / "photos").train.images,
+      {.model = at_full_size() ? "resnet18" : "small", .steps = 8, .batch = batch});
+  std::vector<emulated::Counts> at;
+  trainer.run(8, [&](const training::StepReport&) { at.push_back(emulated::counts()); });
+  // Steps 6 to 8 were started between these two reports, which wait for one step's numbers each.
+  CHECK(at[5].uploads > at[2].uploads);
+  CHECK(at[5].waits - at[2].waits <= 3);
+  CHECK(at[5].stalls == at[2].stalls);
+  CHECK(at[5].serialized_upload_bytes - at[2].serialized_upload_bytes < side * side * 3);
+}
+
+TEST_CASE("512 views of 224 by 224 upload beside the kernels, and the host waits for none") {
+  const Tensor views = weft::ones({512, 3, 224, 224}, {DType::u8});
+  std::deque<Readback> results;
+  std::vector<emulated::Counts> at;
+  for (int step = 0; step < 7; ++step) {  // as the trainer does, it reads two steps late
+    const emulated::Counts before = emulated::counts();
+    const Tensor batch = views.to(device());
+    CHECK(emulated::counts().waits == before.waits);
+    CHECK(emulated::counts().serialized_upload_bytes == before.serialized_upload_bytes);
+    results.emplace_back(sum(select(batch, 0, 511).to(DType::i64)));
+    at.push_back(emulated::counts());
+    if (step < 2) continue;
+    CHECK(results.front().get().item<int>() == 3 * 224 * 224);
+    results.pop_front();
+  }
+  CHECK(at[6].stalls == at[0].stalls);
+  CHECK(at[6].allocations - at[3].allocations <= 2);  // batches do not end where buffers do
+}
+
+TEST_CASE("uploads hold at most a sixteenth of the GPU's memory, and give it up to tensors") {
+  setenv("WEFT_EMULATED_MEMORY", "256", 1);
+  const OnExit restore([] { unsetenv("WEFT_EMULATED_MEMORY"); });
+  on_ranks({1}, [](const dist::Group&) {
+    const Tensor sent = weft::arange(1 << 23);  // 64 MiB
+    CHECK(sum(sent.to(device())).item<std::int64_t>() == sum(sent).item<std::int64_t>());
+    release_cached_memory(device());
+    std::size_t free = 0;
+    std::size_t total = 0;
+    cudaMemGetInfo(&free, &total);
+    CHECK(total - free == 16 << 20);
+    std::vector<Tensor> all;
+    for (int block = 0; block < 63; ++block) all.push_back(zeros({1 << 19}, f64));
+    CHECK(memory_use(device()).in_use == 252 << 20);
   });
 }
 

@@ -30,7 +30,11 @@ bool overlaps_itself(const Layout& c, Index batch) {
 extern "C" {
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
-  return blas_call(__func__, [&] { *handle = new_handle<cublasContext>(); });
+  return answer(__func__, CUBLAS_STATUS_INVALID_VALUE, [&] {
+    if (!has_room_for_library()) return CUBLAS_STATUS_NOT_INITIALIZED;
+    *handle = new_handle<cublasContext>();
+    return CUBLAS_STATUS_SUCCESS;
+  });
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
@@ -105,8 +109,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     c_layout.check_memory(c, numbers, batch, numbers.bytes());
     handle->workspace.check(256);  // It may have been freed since it was set.
     enqueue(handle->stream,
-            Gemm{numbers, numbers.scalar(alpha), numbers.scalar(beta), a_layout, b_layout, c_layout,
-                 c_layout, a, b, c, c, handle->workspace, batch});
+            Gemm{numbers, numbers.scalar(alpha) * (has_fault("cuBLAS is inexact") ? 1.001 : 1),
+                 numbers.scalar(beta), a_layout, b_layout, c_layout, c_layout, a, b, c, c,
+                 handle->workspace, batch});
   });
 }
 

@@ -101,7 +101,7 @@ auto transposed(const auto& matrix) {
 /// Named for the tensor that is written, or whose gradient is.
 enum class Pass { output, data, filter };
 
-// Every pass numbers its two general algorithms alike. The others, FFT and Winograd, never apply.
+// Every pass numbers its two general algorithms alike. Of the others, one of Winograd's applies.
 constexpr int lean = 0;    // Needs no workspace, and so sums gradients in no fixed order.
 constexpr int steady = 1;  // Deterministic.
 
@@ -148,8 +148,18 @@ struct Problem {
                x.type == CUDNN_DATA_FLOAT && convolution.math != CUDNN_FMA_MATH, is_bf16};
   }
 
+  /// It is deterministic, and loses digits.
+  int winograd() const {
+    if (pass == Pass::output) return CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
+    if (pass == Pass::data) return CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED;
+    return CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED;
+  }
+
   cudnnStatus_t support(int algorithm) const {
-    if (algorithm != lean && algorithm != steady)
+    if (has_fault("cuDNN lacks its engines") && algorithm == steady)
+      return CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
+    if (has_fault("cuDNN lacks its engines") ||
+        (algorithm != lean && algorithm != steady && algorithm != winograd()))
       return unsupported("the algorithm does not apply");
     // Which shapes are covered is cuDNN's choice, so callers need a fallback. This gap tests it.
     if (convolution.vertical.padding >= convolution.vertical.span(w.h) ||
@@ -179,6 +189,7 @@ struct Problem {
         own == CUDNN_TENSOR_OP_MATH ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
     std::vector<std::pair<int, cudnnMathType_t>> order = {
         {failing, own},
+        {winograd(), own},
         {steady, CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION},
         {steady, other},
         {steady, own}};
@@ -264,6 +275,7 @@ struct Problem {
       return status;
     // It may also decline only now, when it sees the pointers. This gap tests that.
     if (w.h == 4 && w.w == 3) return unsupported("no kernel takes these arrays");
+    if (has_fault("cuDNN fails") || !has_room_for_library()) return CUDNN_STATUS_INTERNAL_ERROR;
     require(convolution.math != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION,
             "16-bit arithmetic is not emulated");
     require(given.bytes >= needed, "the algorithm needs more workspace");
@@ -277,6 +289,8 @@ struct Problem {
       Workspace{given.data, needed}.scribble();
       std::vector<double> result = sums(x_data, w_data, y_data);
       if (!deterministic(algorithm)) jitter(result, numbers);
+      if (algorithm == winograd()) result.front() += 1e-3;
+      if (numbers.bf16 && has_fault("cuDNN gives NaN in bf16")) result.back() = NAN;
       for (Index i = 0; i < std::ssize(result); ++i)
         numbers.store(target, i,
                       scale * result[i] + (kept == 0 ? 0 : kept * numbers.load(target, i)));
@@ -296,6 +310,9 @@ const char* cudnnGetErrorString(cudnnStatus_t status) {
     case CUDNN_STATUS_SUCCESS: return "CUDNN_STATUS_SUCCESS";
     case CUDNN_STATUS_BAD_PARAM: return "CUDNN_STATUS_BAD_PARAM";
     case CUDNN_STATUS_NOT_SUPPORTED: return "CUDNN_STATUS_NOT_SUPPORTED";
+    case CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE:
+      return "CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE";
+    case CUDNN_STATUS_INTERNAL_ERROR: return "CUDNN_STATUS_INTERNAL_ERROR";
     default: return "a status that is not emulated";
   }
 }
@@ -306,7 +323,11 @@ void cudnnGetLastErrorString(char* message, size_t capacity) {
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
-  return dnn_call(__func__, [&] { *handle = new_handle<cudnnContext>(); });
+  return dnn_call(__func__, [&] {
+    if (!has_room_for_library()) return CUDNN_STATUS_INTERNAL_ERROR;
+    *handle = new_handle<cudnnContext>();
+    return CUDNN_STATUS_SUCCESS;
+  });
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {

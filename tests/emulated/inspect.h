@@ -10,6 +10,8 @@ namespace weft::emulated {
 struct Counts {
   std::int64_t allocations = 0;  ///< and frees, of device or pinned memory
   std::int64_t uploads = 0;
+  /// The bytes of uploads that queue behind a kernel or a wait, and so cannot run beside them.
+  std::int64_t serialized_upload_bytes = 0;
   std::int64_t launches = 0;     ///< kernels and copies, those of the libraries included
   std::int64_t collectives = 0;  ///< NCCL's
   std::int64_t waits = 0;        ///< calls in which the host waited for the device

@@ -42,6 +42,12 @@ Status answer(const char* call, Status refused, const auto& body) {
 /// Whether the process is ending, and has passed the point at which the real runtime unloads.
 bool is_unloading();
 
+/// Whether WEFT_EMULATED_FAULT has this value. Each stand-in names the faults that it can show.
+bool has_fault(const std::string& name);
+
+/// Whether the device has the memory free that a library takes for itself.
+bool has_room_for_library();
+
 /// The calling thread's, as `cudaSetDevice` left it.
 int current_device();
 

@@ -32,6 +32,7 @@ struct Memory {
   std::byte* base = static_cast<std::byte*>(
       mmap(nullptr, memory_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   std::size_t used = fence;
+  std::size_t allocated = 0;
   int accesses = 0;
   Blocks live;
   Blocks pinned;
@@ -68,7 +69,17 @@ MemoryAccess::~MemoryAccess() {
   if (--memory().accesses == 0) memory().protect(PROT_NONE);
 }
 
+std::size_t total_memory() {
+  const char* text = std::getenv("WEFT_EMULATED_MEMORY");
+  return text == nullptr ? memory_bytes : std::stoull(text) << 20;
+}
+
+std::size_t free_memory() { return total_memory() - memory().allocated; }
+
+bool has_room_for_library() { return free_memory() >= 16 << 20; }
+
 void* allocate_on_device(std::size_t bytes) {
+  if (bytes > free_memory()) return nullptr;
   Memory& all = memory();
   const std::size_t room = room_for(bytes);
   std::deque<std::byte*>& freed = all.freed[room];
@@ -84,6 +95,7 @@ void* allocate_on_device(std::size_t bytes) {
   std::fill_n(block, std::min(bytes, most_filled), not_a_number);
   std::fill(block + bytes, block + room, not_a_number);
   ASAN_POISON_MEMORY_REGION(block + bytes, room - bytes);
+  all.allocated += bytes;
   all.live[block] = {bytes, current_device(), false};
   return block;
 }
@@ -101,6 +113,7 @@ void free_on_device(void* block) {
   }
   ASAN_POISON_MEMORY_REGION(start, room_for(bytes));
   memory().freed[room_for(bytes)].push_back(start);
+  memory().allocated -= bytes;
   memory().live.erase(found);
 }
 

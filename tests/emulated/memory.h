@@ -7,6 +7,10 @@ namespace weft::emulated {
 
 constexpr std::size_t memory_bytes = std::size_t{4} << 30;
 
+/// `memory_bytes`, or fewer if WEFT_EMULATED_MEMORY gives them in MiB.
+std::size_t total_memory();
+std::size_t free_memory();
+
 /// Filled with NaN, and fenced on both sides. Null if there is no room.
 void* allocate_on_device(std::size_t bytes);
 void free_on_device(void* block);

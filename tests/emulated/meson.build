@@ -4,9 +4,9 @@ if wanted.auto() and not cpp.has_header('boost/context/fiber.hpp')
   subdir_done()
 endif
 
-stand_ins = files('cublas.cpp', 'cublas_lt.cpp', 'memory.cpp', 'runtime.cpp', 'streams.cpp', 'threads.cpp')
+stand_ins = files('cublas.cpp', 'cublas_lt.cpp', 'loader.cpp', 'memory.cpp', 'runtime.cpp', 'streams.cpp', 'threads.cpp')
 foreach name : cuda_extras
-  stand_ins += files(name + '.cpp')
+  stand_ins += name == 'cudnn' ? files('cudnn.cpp', 'cudnn_graph.cpp') : files('nccl.cpp')
 endforeach
 
 # Meson would hand a .cu file to nvcc, so each gets a .cpp that includes it.
@@ -20,16 +20,18 @@ emulated_device = shared_library(
   include_directories: [includes, cuda_includes],
   implicit_include_directories: false,
   cpp_args: ['-fwrapv', '-Wno-unknown-pragmas'],
-  link_args: '-lboost_context',
-  dependencies: [cuda_headers, fmt, threads],
+  link_args: ['-lboost_context', '-Wl,--wrap=dlopen'],
+  dependencies: [cuda_headers, dl, fmt, threads],
   override_options: ['optimization=1', 'b_lundef=false'],
+  build_rpath: ':'.join(cuda_run_path),  # for the fault "real libraries"
   build_by_default: false,
 )
 
 # These need the stand-in for NCCL.
 if 'nccl' in cuda_extras
-  own_tests = executable('test-emulated', 'backend_test.cpp', 'stand_ins_test.cpp', link_with: [support, emulated_device],
-                       kwargs: test_options + {'dependencies': test_options['dependencies'] + cuda_headers})
+  own_tests = executable('test-emulated', 'backend_test.cpp', 'libraries_test.cpp', 'stand_ins_test.cpp',
+                         link_with: [support, emulated_device],
+                         kwargs: test_options + {'dependencies': test_options['dependencies'] + cuda_headers})
   test_programs += own_tests
 endif
 

@@ -156,6 +156,7 @@ struct State {
   int last_number = 0;
   std::map<int, int> last_sent = {};
   std::map<int, int> last_received = {};
+  std::set<std::string> connected = {};  // the calls that have been made
 };
 
 std::atomic<bool> hangs = false;
@@ -248,6 +249,8 @@ ncclResult_t call(const char* name, const void* from, void* to, size_t count, nc
     require(state.has_joined && state.polls_until_queued == 0,
             "the communicator's last call is still in progress");
     require(!state.is_finalized, "the communicator is finalized");
+    require(!state.connected.insert(name).second || has_room_for_library(),
+            "the device has no memory for this call's connections");
     require(state.device == current_device(), "the communicator is not the current device's");
     require(op.value_or(ncclSum) == ncclSum, "only sums are emulated");
     require(root >= 0 && root < state.mail.size(), "the root is no rank");
@@ -319,6 +322,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
     require(config != nullptr && config->magic == 0xcafebeef,
             "the configuration is not from NCCL_CONFIG_INITIALIZER");
     require(config->blocking == 0, "only non-blocking communicators are emulated");
+    require(has_room_for_library(), "the device is out of memory");
     const auto state = std::make_shared<State>(
         State{{fs::temp_directory_path() / (id.internal + 1), rank, size}, current_device()});
     state->mail.send(

@@ -1,7 +1,8 @@
 // Stand-ins for the calls that weft makes to the CUDA runtime.
 //
 // WEFT_EMULATED_DEVICES sets the number of devices, which is 4 by default; WEFT_EMULATED_DRIVER the
-// driver's CUDA version, as in 12040; and WEFT_EMULATED_CAPABILITY the cards', as in 75.
+// driver's CUDA version, as in 12040, and WEFT_EMULATED_RUNTIME the runtime's; and
+// WEFT_EMULATED_CAPABILITY the cards', as in 75.
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -33,6 +34,7 @@ int setting(const char* name, int otherwise) {
 }
 
 int device_count() { return setting("WEFT_EMULATED_DEVICES", 4); }
+int runtime_version() { return setting("WEFT_EMULATED_RUNTIME", CUDART_VERSION); }
 int driver_version() { return setting("WEFT_EMULATED_DRIVER", CUDART_VERSION); }
 
 /// The body returns nothing for success, or a status.
@@ -57,6 +59,11 @@ bool weft::emulated::is_unloading() {
   return unloading;
 }
 
+bool weft::emulated::has_fault(const std::string& name) {
+  const char* fault = std::getenv("WEFT_EMULATED_FAULT");
+  return fault != nullptr && name == fault;
+}
+
 int weft::emulated::current_device() { return selected; }
 
 // Errors and devices.
@@ -72,10 +79,14 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return call(__func__, [&] { *version = driver_version(); });
 }
 
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  return call(__func__, [&] { *version = runtime_version(); });
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   return call(__func__, [&] {
     // A driver serves every toolkit of its own major version.
-    if (driver_version() / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
+    if (driver_version() / 1000 < runtime_version() / 1000) return cudaErrorInsufficientDriver;
     *count = device_count();
     return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
   });
@@ -97,7 +108,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     properties->major = capability / 10;
     properties->minor = capability % 10;
     properties->multiProcessorCount = 2;  // so that small tests already loop over the grid
-    properties->totalGlobalMem = memory_bytes;
+    properties->totalGlobalMem = total_memory();
     properties->pciBusID = device;
     return cudaSuccess;
   });
@@ -110,6 +121,13 @@ cudaError_t cudaMalloc(void** block, size_t bytes) {
     ++tally().allocations;
     *block = allocate_on_device(bytes);
     return *block == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return call(__func__, [&] {
+    *free = free_memory();
+    *total = total_memory();
   });
 }
 
@@ -140,11 +158,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
                             cudaStream_t stream) {
   return call(__func__, [&] {
     const bool is_upload = kind == cudaMemcpyHostToDevice;
-    require(is_upload || kind == cudaMemcpyDeviceToHost,
-            "only copies between host and device are emulated");
-    require_device_memory(is_upload ? to : from, bytes, 1);
-    require_pinned_memory(is_upload ? from : to, bytes);
-    tally().uploads += is_upload ? 1 : 0;
+    const bool is_download = kind == cudaMemcpyDeviceToHost;
+    require(is_upload || is_download || kind == cudaMemcpyDeviceToDevice,
+            "only copies that name the device as one side are emulated");
+    is_upload ? require_pinned_memory(from, bytes) : require_device_memory(from, bytes, 1);
+    is_download ? require_pinned_memory(to, bytes) : require_device_memory(to, bytes, 1);
+    require_stream(stream);
+    if (is_upload) return enqueue_upload(stream, bytes, [=] { std::memcpy(to, from, bytes); });
     enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   });
 }

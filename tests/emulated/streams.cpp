@@ -12,6 +12,7 @@
 struct CUstream_st {
   int device;
   std::uint64_t finished = 0;
+  std::uint64_t uploads = 0;
   std::deque<weft::emulated::Work> queue = {};
 };
 
@@ -94,6 +95,13 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
              work();
              return true;
            }});
+}
+
+void enqueue_upload(cudaStream_t stream, std::size_t bytes, std::function<void()> copy) {
+  const bool has_other_work = end_of(stream).position > stream->uploads++;
+  ++tally().uploads;
+  tally().serialized_upload_bytes += has_other_work ? static_cast<std::int64_t>(bytes) : 0;
+  enqueue(stream, std::move(copy));
 }
 
 bool is_reached(Mark mark) {

@@ -33,6 +33,8 @@ cudaStream_t create_stream();
 void require_stream(cudaStream_t stream);
 
 Mark add_work(cudaStream_t stream, Work work);
+/// `enqueue`, for a copy from the host.
+void enqueue_upload(cudaStream_t stream, std::size_t bytes, std::function<void()> copy);
 Mark end_of(cudaStream_t stream);
 
 bool is_reached(Mark mark);

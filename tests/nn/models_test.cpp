@@ -73,6 +73,7 @@ TEST_CASE("twenty steps of a small ResNet and a small ViT match PyTorch's") {
 }
 
 TEST_CASE("in mixed precision they learn as they do in full") {
+  if (!has_bf16()) return;
   const auto compare = [](nn::Module&& model, const std::string& name) {
     const NamedTensors expected = under(fixture("models"), name + "/");
     std::array<Values, 2> losses;

@@ -87,6 +87,7 @@ TEST_CASE("an optimizer reads format version 1, and refuses a state that is not 
 }
 
 TEST_CASE("in mixed precision a step with a gradient that is not finite is skipped, and counted") {
+  if (!has_bf16()) return;
   for (const Maker& make : makers()) {
     nn::Linear model = placed(nn::Linear(3, 2));
     nn::Linear twin = model.clone();
@@ -106,6 +107,7 @@ TEST_CASE("in mixed precision a step with a gradient that is not finite is skipp
 }
 
 TEST_CASE("optimizers that share a model skip together, and its running statistics stay finite") {
+  if (!has_bf16()) return;
   nn::Sequential model = placed(nn::Sequential{nn::Linear(1, 1), nn::BatchNorm(1)});
   const Tensor other = variable(ones({}));
   optim::SGD sgd({other}, {.lr = 1});

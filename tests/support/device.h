@@ -11,6 +11,10 @@ namespace weft::test {
 
 bool tests_a_gpu();
 Device device();
+/// False on a GPU before sm_80, whose matmuls and convolutions take neither bf16 nor TF32.
+bool has_bf16();
+/// With WEFT_TEST_FULL_SIZE=1, some tests take sizes that are too slow for the emulated device.
+bool at_full_size();
 
 /// For a test's name: `TEST_CASE("..." * cpu_only())`.
 inline doctest::skip cpu_only() { return {tests_a_gpu()}; }

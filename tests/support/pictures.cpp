@@ -49,6 +49,14 @@ void write_photos(const std::string& folder, int count, int first_scene) {
   }
 }
 
+void write_classes(const std::string& folder, int count, std::int64_t height, std::int64_t width) {
+  for (int i = 0; i < count; ++i) {
+    const std::string own = folder + (i % 2 == 0 ? "/even/" : "/odd/");
+    std::filesystem::create_directories(own);
+    write_file(own + std::to_string(i) + ".jpg", jpeg_bytes(scene(i, height, width)));
+  }
+}
+
 double levels_apart(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) return INFINITY;
   return max(abs(a.to(Device::cpu()).to(DType::f64) - b.to(Device::cpu()).to(DType::f64)))

@@ -14,6 +14,9 @@ std::string jpeg_bytes(const Tensor& image, char orientation = 1);
 /// Writes `count` JPEGs of mixed sizes, named 100.jpg and on, in a folder that it makes.
 void write_photos(const std::string& folder, int count, int first_scene = 0);
 
+/// Writes `count` JPEGs of one size, in the folders of two classes.
+void write_classes(const std::string& folder, int count, std::int64_t height, std::int64_t width);
+
 /// The largest difference between two images' levels.
 double levels_apart(const Tensor& a, const Tensor& b);
 

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "tensor/backend.h"
+
 namespace weft::test {
 namespace {
 
@@ -79,6 +81,12 @@ Device device() {
   if (!tests_a_gpu()) return Device::cpu();
   return Device::cuda(std::stoi(setting("WEFT_RANK", "0")) % std::max(1, cuda_device_count()));
 }
+
+bool has_bf16() {
+  return error_of<InputError>([] { backend(device()).check_supports(DType::bf16); }) == "no error";
+}
+
+bool at_full_size() { return count_from("WEFT_TEST_FULL_SIZE", 0) != 0; }
 
 std::filesystem::path fixtures_folder() {
   return setting("WEFT_TEST_FIXTURES", WEFT_SOURCE_ROOT "/tests/fixtures");
