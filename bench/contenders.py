@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
@@ -68,7 +69,8 @@ class Contender:
         """Returns the seconds that one of the turns took."""
         self.send(signal.SIGCONT)
         for process in self.processes:
-            print(workload, count, file=process.stdin, flush=True)
+            with contextlib.suppress(BrokenPipeError):  # the missing answer shows that it has ended
+                print(workload, count, file=process.stdin, flush=True)
         for process in reversed(self.processes):
             assert process.stdout
             if not select.select([process.stdout], [], [], limit)[0]:
@@ -89,6 +91,7 @@ class Contender:
         self.send(signal.SIGKILL)
         for process in self.processes:
             process.wait()
+        self.processes = []  # their numbers may now go to others
 
 
 def parse(parser: argparse.ArgumentParser, rounds: int, steps: int) -> argparse.Namespace:
@@ -104,9 +107,14 @@ def parse(parser: argparse.ArgumentParser, rounds: int, steps: int) -> argparse.
     arguments.peer_device = arguments.peer_device or arguments.device
     arguments.settings = {"LD_LIBRARY_PATH": arguments.libraries} if arguments.libraries else {}
 
-    subprocess.run(
-        [BUILD / "tools/weft", "doctor"], check=True, env=os.environ | arguments.settings
-    )
-    print(f"{'peer':<15}PyTorch {version('torch')} on {arguments.peer_device}\n", flush=True)
+    settings = os.environ | arguments.settings
+    if arguments.device == "cpu":  # or it would test the GPUs
+        settings["CUDA_VISIBLE_DEVICES"] = ""
+    command = [str(BUILD / "tools/weft"), "doctor"]
+    arguments.doctor = subprocess.run(
+        command, env=settings, stdout=subprocess.PIPE, text=True
+    ).stdout
+    peer = f"PyTorch {version('torch')}" if find_spec("torch") else "none"
+    print(f"{arguments.doctor}{'peer':<15}{peer} on {arguments.peer_device}\n", flush=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # so that no contender is left
     return arguments

@@ -1,12 +1,11 @@
 """Times weft's loader beside torchvision's, and `weft train`'s start on large folders.
 
-Run it as `tools/peers bench/loading.py`. The photographs are cut from scikit-image's samples.
+Run it as `tools/peers bench/loading.py`.
 """
 
 import argparse
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -15,25 +14,7 @@ import time
 from pathlib import Path
 
 from contenders import BENCH, BUILD, TUNED, Contender, parse
-from PIL import Image
-from skimage import data
-
-COUNT = 1024
-
-
-def write_photos(folder: Path) -> list[Path]:
-    samples = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
-    samples += data.stereo_motorcycle()[:2]
-    draws = random.Random(0)
-    folder.mkdir()
-    for number in range(COUNT):
-        whole = Image.fromarray(samples[number % len(samples)])
-        width = min(whole.width, whole.height * 4 / 3) * draws.uniform(0.85, 1)
-        left = draws.uniform(0, whole.width - width)
-        top = draws.uniform(0, whole.height - width * 3 / 4)
-        box = (left, top, left + width, top + width * 3 / 4)
-        whole.resize((500, 375), box=box).save(folder / f"{number}.jpg", quality=95)
-    return sorted(folder.iterdir())
+from photos import COUNT, write_photos
 
 
 def compare_loaders(folder: Path, rounds: int, epochs: int) -> None:

@@ -1,5 +1,6 @@
-foreach name : ['growth', 'kernels', 'loader', 'workloads']
+foreach name : ['growth', 'kernels', 'loader']
   executable(name, name + '.cpp', dependencies: weft_dep)
 endforeach
+executable('workloads', 'models.cpp', 'workloads.cpp', dependencies: weft_dep)
 executable('peak', 'peak.cpp', dependencies: [weft_dep, openmp], override_options: ['optimization=3'],
            cpp_args: cpp.get_supported_arguments('-march=native', '-ffp-contract=fast'))

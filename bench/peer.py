@@ -1,6 +1,6 @@
 """The peer's side of a row of table.py. It speaks the protocol of `bench/serve.h`.
 
-Asked to "check", it answers with the relative gap between its results and weft's.
+Asked to "check", it answers with the relative error between its results and weft's.
 """
 
 import argparse
@@ -24,10 +24,15 @@ def workload_named(name: str, setting: Setting) -> Workload:
         if kind == "sigreg":
             return peer_lightly.sigreg(setting)
         return peer_lightly.of_two_views(name, setting)
+    if kind == "simclr" or ":" in size:
+        import peer_models
+
+        task, _, batch = size.rpartition(":")
+        if kind == "simclr":
+            return peer_models.simclr(int(batch), setting)
+        return peer_models.classifier(kind, task, int(batch), setting)
     return {
         "quick_start": lambda: peer_step.quick_start(setting),
-        "resnet18": lambda: peer_workloads.classifier(kind, setting),
-        "vit_tiny": lambda: peer_workloads.classifier(kind, setting),
         "chain": lambda: peer_workloads.chain(setting),
         "adamw": lambda: peer_workloads.clip_and_adamw(setting),
         "all_reduce": lambda: peer_workloads.all_reduce(int(size), setting),
@@ -35,7 +40,9 @@ def workload_named(name: str, setting: Setting) -> Workload:
     }[kind]()
 
 
-def allow_tf32(allowed: bool) -> None:
+def allow_speed(allowed: bool) -> None:
+    """TF32, and cuDNN's timing of its algorithms."""
+    torch.backends.cudnn.benchmark = allowed
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
@@ -44,9 +51,9 @@ def gap_from_weft(workload: Workload, device: str) -> float:
     from safetensors.torch import load_file
 
     given = load_file(os.environ["WEFT_BENCH_FILE"], device)
-    allow_tf32(False)
+    allow_speed(False)
     results = workload.check(given)
-    allow_tf32(True)
+    allow_speed(True)
     names = [name.removeprefix("expected.") for name in given if name.startswith("expected.")]
     gaps = []
     for some in filter(
@@ -67,8 +74,7 @@ def main() -> None:
     arguments = parser.parse_args()
     setting = Setting(arguments.device, arguments.mode, arguments.bf16)
     torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    allow_tf32(True)
+    allow_speed(True)
     if setting.ranks > 1:
         if setting.device == "cuda":
             torch.cuda.set_device(setting.rank)

@@ -15,13 +15,10 @@ import torch
 from PIL import Image, ImageFilter
 from torchvision.transforms import v2
 
-STYLE = sys.argv[1]
-FILES = sorted(Path(os.environ["BENCH_PHOTOS"]).glob("*.jpg"))
+FILES = sorted(Path(os.environ["BENCH_PHOTOS"]).rglob("*.jpg"))
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 NORMALIZE = v2.Compose(
-    [
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225], inplace=True),
-    ]
+    [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
 )
 
 
@@ -31,15 +28,16 @@ def blur(image: Image.Image) -> Image.Image:
 
 
 class Photos(torch.utils.data.Dataset):
-    def __init__(self, workload: str) -> None:
+    def __init__(self, workload: str, style: str) -> None:
+        self.style = style
         steps = [v2.RandomResizedCrop(224, scale=(0.2, 1)), v2.RandomHorizontalFlip()]
         if workload == "photo":
             steps += [
                 v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
                 v2.RandomGrayscale(0.2),
-                v2.RandomApply([v2.GaussianBlur(23) if STYLE == "tensors" else blur], 0.5),
+                v2.RandomApply([v2.GaussianBlur(23) if style == "tensors" else blur], 0.5),
             ]
-        steps += [v2.PILToTensor()] + ([] if STYLE == "batched" else [NORMALIZE])
+        steps += [v2.PILToTensor()] + ([] if style == "batched" else [NORMALIZE])
         self.view = v2.Compose(steps)
 
     def __len__(self) -> int:
@@ -47,15 +45,16 @@ class Photos(torch.utils.data.Dataset):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image = Image.open(FILES[index]).convert("RGB")
-        source = v2.functional.pil_to_tensor(image) if STYLE == "tensors" else image
+        source = v2.functional.pil_to_tensor(image) if self.style == "tensors" else image
         return self.view(source), self.view(source)
 
 
 def main() -> None:
+    style = sys.argv[1]
     torch.set_num_threads(1)  # the workers have the cores
     loaders = {
         workload: torch.utils.data.DataLoader(
-            Photos(workload),
+            Photos(workload, style),
             batch_size=32,
             shuffle=True,
             num_workers=len(os.sched_getaffinity(0)),
@@ -69,7 +68,7 @@ def main() -> None:
         start = time.perf_counter()
         for _ in range(int(epochs)):
             for batch in loaders[workload]:
-                views = [NORMALIZE(view) for view in batch] if STYLE == "batched" else batch
+                views = [NORMALIZE(view) for view in batch] if style == "batched" else batch
         print(time.perf_counter() - start, views[0].mean().item(), flush=True)
 
 

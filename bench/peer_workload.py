@@ -25,9 +25,14 @@ class Setting:
         )
         return scope
 
-    def prepared(self, function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def prepared(
+        self, function: Callable[[], Tensor], freezing: bool = False
+    ) -> Callable[[], Tensor]:
         if self.mode != "compiled":
             return function
+        from torch._inductor import config
+
+        config.freezing = freezing
         mode = None if self.device == "cpu" else "reduce-overhead"
         compiled: Callable[[], Tensor] = torch.compile(function, mode=mode)
         return compiled

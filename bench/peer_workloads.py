@@ -1,4 +1,4 @@
-"""Workloads of `bench/workloads.cpp` in well-tuned PyTorch: channels-last, with fused AdamW."""
+"""Workloads of `bench/workloads.cpp` in well-tuned PyTorch."""
 
 from collections.abc import Callable
 
@@ -31,36 +31,6 @@ def forward_and_backward(
         return loss.detach()
 
     return Workload(step, lambda given: with_gradients(inputs, given, loss_of))
-
-
-def classifier(name: str, setting: Setting) -> Workload:
-    if name == "resnet18":
-        import torchvision
-
-        model = torchvision.models.resnet18(num_classes=10)
-        model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
-        model.maxpool = nn.Identity()
-    else:
-        import timm
-
-        model = timm.create_model("vit_tiny_patch16_224", img_size=32, patch_size=4, num_classes=10)
-    model.to(setting.device, memory_format=torch.channels_last)
-    batch = 64 if setting.device == "cpu" else 256
-    images = torch.randn(batch, 32, 32, 3, device=setting.device).permute(0, 3, 1, 2)
-    labels = torch.randint(10, [batch], device=setting.device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-    passes = forward_and_backward(
-        dict(model.named_parameters(), images=images, labels=labels),
-        lambda: nn.functional.cross_entropy(model(images), labels),
-        setting,
-    )
-
-    def step() -> Tensor:
-        loss = passes.step()
-        optimizer.step()
-        return loss
-
-    return Workload(step, passes.check)
 
 
 def chain(setting: Setting) -> Workload:
@@ -120,8 +90,15 @@ def all_reduce(size: int, setting: Setting) -> Workload:
     return Workload(step, check)
 
 
-def limit(name: str, setting: Setting) -> Workload:
-    """A GPU's, in the units of `bench/peak.cpp`: 2³⁷ operations, or 256 MiB read and written."""
-    x = torch.zeros(8192 if name == "bytes" else 4096, 8192 if name == "bytes" else 4096)
-    x = x.to(setting.device)
-    return Workload(x.neg_ if name == "bytes" else lambda: x @ x, lambda _: {})
+def limit(kind: str, setting: Setting) -> Workload:
+    """A GPU's peak, as `bench/peak.cpp` gives a CPU's. On zeros it would clock higher."""
+    side = 8192
+    dtype = torch.bfloat16 if kind == "bf16" else torch.float32
+    x = torch.randn(side, side, device=setting.device, dtype=dtype)
+    work = torch.tensor(2.0 * (x.nbytes if kind == "bytes" else side**3), device=setting.device)
+
+    def step() -> Tensor:
+        x.neg_() if kind == "bytes" else x @ x
+        return work
+
+    return Workload(step, lambda _: {})

@@ -12,74 +12,118 @@ class Row:
     goal: float
     peer: str = "PyTorch"
     modes: tuple[str, ...] = ("eager", "compiled")  # of the peer, whose fastest counts
-    flops: float = 0  # of the products that weft does, convolutions counted directly
+    flops: float = 0  # of the matmuls and convolutions, by the algorithms that weft uses
     traffic: float = 0  # the bytes that must be read or written, where memory is the limit
     ranks: int = 1
     bf16: bool = False
-    tolerance: float = 1e-3  # of the gap between the two sides' results
+    tolerance: float = 1e-3  # of the relative error between the two sides' results
+    needs: str = "torch"  # the peer's package
+
+
+# A ReLU whose input rounds to the other side of 0 changes a gradient by more than rounding.
+step = partial(Row, tolerance=2e-2)
+EAGER = ("eager",)
 
 
 def quick_start_flops() -> float:
-    """A product takes 2 operations for each multiplication, and backward has two more products."""
+    """A matmul takes 2 operations for each multiplication, and backward has two more matmuls."""
     first = 14 * 14 * 32 * 9
     rest = 7 * 7 * 64 * 32 * 9 + 4 * 4 * 128 * 64 * 9 + 2048 * 256 + 2 * 256 * 512
     return 256 * (4 * first + 6 * rest)
 
 
-def rows_for(batch: int) -> list[Row]:
-    quick = quick_start_flops()
-    resnet = 6 * batch * 555.4e6
-    vit = 6 * batch * 12 * 65 * (12 * 192 * 192 + 2 * 65 * 192)
+def resnet_multiplications(depth: int, winograd: bool) -> float:
+    """For one image. Of its 13 convolutions of 3 by 3 with stride 1, Winograd does 16 in 36."""
+    whole, side = {18: (555.4e6, 32), 50: (4089e6, 56)}[depth]
+    return whole - winograd * 13 * side * side * 64 * 64 * 9 * 20 / 36
 
+
+def vit_multiplications(width: int, side: int, patch: int) -> float:
+    tokens = 1 + (side // patch) ** 2
+    return 12 * tokens * (12 * width * width + 2 * tokens * width) + 3 * side * side * width
+
+
+def full_size_rows(on_cpu: bool, batch: int, bf16: bool) -> list[Row]:
+    """At 224 by 224."""
+    resnet = batch * resnet_multiplications(50, winograd=on_cpu and not bf16)
+    vit = batch * vit_multiplications(384, 224, 16)
+    pairs = max(batch // 2, 2)
+    rows = [
+        ("resnet50", "ResNet-50, AdamW", f"resnet50:adamw:{batch}", 6 * resnet),
+        ("vits", "ViT-S/16, AdamW", f"vit_small:adamw:{batch}", 6 * vit),
+        ("simclr", "SimCLR from JPEGs", f"simclr:{pairs}", 6 * resnet * 2 * pairs / batch),
+        ("lars", "ResNet-50, LARS", f"resnet50:lars:{batch}", 6 * resnet),
+        ("resnet50-infer", "ResNet-50, inference", f"resnet50:inference:{batch}", 2 * resnet),
+        ("vits-infer", "ViT-S/16, inference", f"vit_small:inference:{batch}", 2 * vit),
+    ]
+    return [
+        Row(
+            key + "-bf16" * bf16,
+            f"{title}, {'bf16' if bf16 else 'f32'}",
+            workload,
+            1.5 if on_cpu else 1.3,
+            flops=flops,
+            bf16=bf16,
+            tolerance=1e-3 if key.startswith("vits") or key.endswith("infer") else 2e-2,
+            needs="timm" if key.startswith("vits") else "torchvision",
+        )
+        for key, title, workload, flops in rows
+    ]
+
+
+def small_image_rows(on_cpu: bool) -> list[Row]:
+    batch = 64 if on_cpu else 256
+    quick = partial(step, workload="quick_start", goal=2, flops=quick_start_flops())
+    resnet = partial(step, workload=f"resnet18:adamw:{batch}", goal=1.5, needs="torchvision")
+    return [
+        quick("quick", "The quick start's step"),
+        quick("lightly", "The same", goal=6, peer="lightly", modes=("lightly",), needs="lightly"),
+        resnet("resnet", "ResNet-18's step", flops=6 * batch * resnet_multiplications(18, on_cpu)),
+        step(
+            "vit",
+            "ViT-tiny's step",
+            f"vit_tiny:adamw:{batch}",
+            1.3,
+            flops=6 * batch * vit_multiplications(192, 32, 4),
+            needs="timm",
+        ),
+        quick("ranks", "The quick start on 2 ranks", peer="DDP", modes=EAGER, ranks=2),
+        quick("quick16", "The quick start's step in bf16", bf16=True),
+        resnet(
+            "resnet16",
+            "ResNet-18's step in bf16",
+            flops=6 * batch * resnet_multiplications(18, winograd=False),
+            bf16=True,
+        ),
+    ]
+
+
+def component_rows() -> list[Row]:
     def grams(width: int) -> float:
         return 4 * 2 * 256 * 256 * width
 
-    # A ReLU whose input rounds to the other side of 0 changes a gradient by more than rounding.
-    step = partial(Row, tolerance=2e-2)
-    eager = ("eager",)
+    loss = partial(Row, peer="lightly", needs="lightly")
+    reduce = partial(Row, modes=EAGER, ranks=2)
     return [
-        step("quick", "The quick start's step", "quick_start", 2, flops=quick),
-        step(
-            "lightly", "The same", "quick_start", 6, flops=quick, peer="lightly", modes=("lightly",)
-        ),
-        step("resnet", "ResNet-18's step", "resnet18", 1.5, flops=resnet),
-        step("vit", "ViT-tiny's step", "vit_tiny", 1.3, flops=vit),
-        step(
-            "ranks",
-            "The quick start on 2 ranks",
-            "quick_start",
-            2,
-            flops=quick,
-            peer="DDP",
-            modes=eager,
-            ranks=2,
-        ),
-        step("quick16", "The quick start's step in bf16", "quick_start", 2, bf16=True),
-        step("resnet16", "ResNet-18's step in bf16", "resnet18", 1.5, bf16=True),
-        Row("chain", "A chain of 10,000 small ops", "chain", 10, modes=eager),
+        Row("chain", "A chain of 10,000 small ops", "chain", 10, modes=EAGER),
         Row("libtorch", "The same", "chain", 5, "LibTorch", ("libtorch",)),
-        Row("barlow", "Barlow Twins, 256 by 2,048", "barlow:2048", 6, "lightly", flops=grams(2048)),
-        Row("barlow8", "The same, by 8,192", "barlow:8192", 40, "lightly", flops=grams(8192)),
-        Row("vicreg", "VICReg, 256 by 2,048", "vicreg", 8, "lightly", flops=grams(2048)),
-        Row("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", 6, "lightly", flops=4 * 8192**2 * 128),
-        Row("sigreg", "SIGReg, 256 by 512", "sigreg", 3, "lightly", flops=4 * 256 * 512 * 1024),
-        Row(
-            "adamw", "Clipping and AdamW, 25 million", "adamw", 1.3, modes=eager, traffic=8 * 100e6
-        ),
-        *(
-            Row(
-                f"reduce{name}",
-                f"All-reduce of {name[:-1]} {name[-1]}iB",
-                f"all_reduce:{size}",
-                goal,
-                "PyTorch",
-                eager,
-                ranks=2,
-            )
-            for name, size, goal in (
-                ("4K", 4 << 10, 1),
-                ("1M", 1 << 20, 1.2),
-                ("32M", 32 << 20, 1.2),
-            )
-        ),
+        loss("barlow", "Barlow Twins, 256 by 2,048", "barlow:2048", 6, flops=grams(2048)),
+        loss("barlow8", "The same, by 8,192", "barlow:8192", 40, flops=grams(8192)),
+        loss("vicreg", "VICReg, 256 by 2,048", "vicreg", 8, flops=grams(2048)),
+        loss("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", 6, flops=4 * 8192**2 * 128),
+        loss("sigreg", "SIGReg, 256 by 512", "sigreg", 3, flops=4 * 256 * 512 * 1024),
+        Row("adamw", "Clipping and AdamW, 25 million", "adamw", 1.3, modes=EAGER, traffic=800e6),
+        reduce("reduce4K", "All-reduce of 4 KiB", f"all_reduce:{4 << 10}", 1),
+        reduce("reduce1M", "All-reduce of 1 MiB", f"all_reduce:{1 << 20}", 1.2),
+        reduce("reduce32M", "All-reduce of 32 MiB", f"all_reduce:{32 << 20}", 1.2),
     ]
+
+
+def rows_for(on_cpu: bool, batch: int) -> list[Row]:
+    """The most telling come first, since a GPU's time may run out. There f32 halves the batch."""
+    narrow = full_size_rows(on_cpu, batch, bf16=True)
+    wide = full_size_rows(on_cpu, batch if on_cpu else max(batch // 2, 1), bf16=False)
+    quick, *small = small_image_rows(on_cpu)
+    if on_cpu:
+        return [*wide, *narrow, quick, *small, *component_rows()]
+    return [*narrow[:3], quick, *narrow[3:], *wide, *small, *component_rows()]

@@ -2,101 +2,15 @@
 // weft's side of a row of table.py. Asked to "check", it writes its inputs and its results to
 // $WEFT_BENCH_FILE, for the peer to compare with its own. Asked to "profile", it prints its steps
 // by op.
+#include <sstream>
+
 #include "bench/serve.h"
+#include "bench/workload.h"
 
 namespace {
 
 using namespace weft;
-
-struct Setting {
-  Device device;
-  bool bf16;
-  dist::Group world;
-};
-
-struct Workload {
-  Workload(std::function<double(int)> its_steps, std::function<NamedTensors()> its_check)
-      : steps(std::move(its_steps)), check(std::move(its_check)) {}
-  /// Takes so many steps, and returns a number that needs the last one.
-  std::function<double(int)> steps;
-  /// Inputs by their names, and results under "expected.".
-  std::function<NamedTensors()> check;
-};
-
-std::function<double(int)> repeated(const std::function<Tensor()>& step) {
-  return [step](int count) {
-    Tensor last = zeros({1});
-    for (int i = 0; i < count; ++i) last = step();
-    return slice(reshape(last, {-1}), 0, 0, 1).item<double>();
-  };
-}
-
-/// The inputs, a loss, and its gradients by those inputs that are variables.
-NamedTensors with_gradients(const NamedTensors& inputs, const Tensor& loss) {
-  const Gradients gradients = backward(loss);
-  NamedTensors all{{"expected.loss", loss}};
-  for (const auto& [name, x] : inputs) {
-    all.add(name, x);
-    if (x.is_variable()) all.add("expected." + name, gradients[x]);
-  }
-  return all;
-}
-
-/// Loading and augmentation included. Its check is of the network and the loss, on given views.
-Workload quick_start(const Setting& in) {
-  const auto trainer = std::make_shared<training::Trainer>(
-      datasets::load("fashion-mnist", {.images_only = true}).train.images,
-      training::Settings{
-          .epochs = 1000, .dtype = in.bf16 ? DType::bf16 : DType::f32, .device = in.device},
-      in.world);
-  const auto steps = [trainer](int count) {
-    double loss = 0;
-    trainer->run(count, [&](const training::StepReport& report) { loss = report.loss; });
-    return loss;
-  };
-  const auto check = [in] {
-    nn::Sequential model = nn::small_encoder(1, {28, 28});
-    model.add(nn::Linear(256, 512, {.bias = false}));
-    model.add(nn::BatchNorm(512));
-    model.add(nn::ReLU());
-    model.add(nn::Linear(512, 256, {.bias = false}));
-    model.to(in.device);
-    model.replicate(in.world);
-    NamedTensors inputs = model.named_parameters();
-    inputs.add("views", randn({2, 128, 1, 28, 28}, {.device = in.device}));
-    const auto [begin, end] = in.world.share(128);
-    const Tensor z = model(reshape(slice(inputs.at("views"), 1, begin, end), {-1, 1, 28, 28}));
-    const std::int64_t n = end - begin;
-    return with_gradients(inputs, losses::barlow_twins(slice(z, 0, 0, n), slice(z, 0, n, 2 * n),
-                                                       in.world, {.lambda = 0.025}));
-  };
-  return {steps, check};
-}
-
-/// On one batch of noise, 32 × 32 and in 10 classes.
-template <class Model>
-Workload classifier(Model built, const Setting& in) {
-  const std::int64_t batch = in.device.is_cpu() ? 64 : 256;
-  const Tensor images = permute(randn({batch, 32, 32, 3}, {.device = in.device}), {0, 3, 1, 2});
-  const Tensor labels = randint(0, 10, {batch}, in.device);
-  const auto model = std::make_shared<Model>(std::move(built));
-  model->to(in.device);
-  const auto optimizer =
-      std::make_shared<optim::AdamW>(model->parameters(), optim::AdamWOptions{.lr = 1e-5});
-  const auto step = [=] {
-    const MixedPrecision precision(in.bf16);
-    Tensor loss = losses::cross_entropy((*model)(images), labels);
-    optimizer->step(backward(loss));
-    return loss;
-  };
-  const auto check = [=] {
-    NamedTensors inputs = model->named_parameters();
-    inputs.add("images", images);
-    inputs.add("labels", labels);
-    return with_gradients(inputs, losses::cross_entropy((*model)(images), labels));
-  };
-  return {repeated(step), check};
-}
+using namespace weft::bench;
 
 Workload forward_and_backward(const NamedTensors& inputs, const std::function<Tensor()>& loss) {
   const auto step = [loss] {
@@ -159,20 +73,27 @@ Workload all_reduce(std::int64_t bytes, const Setting& in) {
   return {repeated(step), [=] { return NamedTensors{{"expected.sum", step()}}; }};
 }
 
+/// A name has its arguments after colons, as in "resnet50:lars:16".
 Workload workload_named(const std::string& name, const Setting& in) {
-  if (name == "quick_start") return quick_start(in);
-  if (name == "resnet18") return classifier(nn::resnet18({.classes = 10, .small_stem = true}), in);
-  if (name == "vit_tiny")
-    return classifier(nn::vit_tiny({.classes = 10, .size = 32, .patch = 4}), in);
-  if (name == "chain") return chain(in);
-  if (name == "vicreg") return of_two_views({256, 2048}, in, &losses::vicreg);
-  if (name == "nt_xent") return of_two_views({4096, 128}, in, &losses::nt_xent);
-  if (name == "sigreg") return sigreg(in);
-  if (name == "adamw") return clip_and_adamw(in);
-  const auto size = [&] { return std::stoll(name.substr(name.find(':') + 1)); };
-  if (name.starts_with("barlow:")) return of_two_views({256, size()}, in, &losses::barlow_twins);
-  if (name.starts_with("all_reduce:")) return all_reduce(size(), in);
-  throw InputError("there is no workload " + name);
+  std::istringstream parts(name);
+  const auto next = [&] {
+    std::string part;
+    std::getline(parts, part, ':');
+    return part;
+  };
+  const std::string kind = next();
+  if (kind == "quick_start") return quick_start(in);
+  if (kind == "simclr") return simclr(std::stoll(next()), in);
+  if (kind == "chain") return chain(in);
+  if (kind == "barlow") return of_two_views({256, std::stoll(next())}, in, &losses::barlow_twins);
+  if (kind == "vicreg") return of_two_views({256, 2048}, in, &losses::vicreg);
+  if (kind == "nt_xent") return of_two_views({4096, 128}, in, &losses::nt_xent);
+  if (kind == "sigreg") return sigreg(in);
+  if (kind == "adamw") return clip_and_adamw(in);
+  if (kind == "all_reduce") return all_reduce(std::stoll(next()), in);
+  const std::string task = next();
+  if (task.empty()) throw InputError("there is no workload " + name);
+  return classifier(kind, task, std::stoll(next()), in);
 }
 
 }  // namespace

@@ -1,0 +1,154 @@
+"""Whole models of `bench/models.cpp` in well-tuned PyTorch: channels-last, with fused AdamW."""
+
+import copy
+import itertools
+import os
+
+import torch
+from peer_workload import Setting, Tensors, Workload, with_gradients
+from peer_workloads import forward_and_backward
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Lars:
+    """weft's LARS, which PyTorch lacks, in multi-tensor calls. It adapts no bias and no norm."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.weights = sorted(model.parameters(), key=lambda weight: weight.dim() == 1)
+        self.adapted = sum(weight.dim() > 1 for weight in self.weights)
+        self.velocities = [torch.zeros_like(weight) for weight in self.weights]
+
+    def step(self, lr: float = 0.01, decay: float = 1e-6, trust: float = 0.02) -> None:
+        with torch.no_grad():
+            steps = [weight.grad for weight in self.weights]
+            weights, gradients = self.weights[: self.adapted], steps[: self.adapted]
+            sizes, slopes = (torch.stack(torch._foreach_norm(x)) for x in (weights, gradients))
+            ratios = trust * sizes / (slopes + decay * sizes)
+            ratios = torch.where((sizes > 0) & (slopes > 0), ratios, 1)
+            torch._foreach_add_(gradients, weights, alpha=decay)
+            torch._foreach_mul_(gradients, ratios.unbind())
+            torch._foreach_mul_(self.velocities, 0.9)
+            torch._foreach_add_(self.velocities, steps, alpha=lr)
+            torch._foreach_sub_(self.weights, self.velocities)
+
+
+def model_named(name: str) -> tuple[nn.Module, int, int]:
+    """With its images' side, and its classes."""
+    if name.startswith("vit"):
+        import timm
+
+        side, patch, classes = (32, 4, 10) if name == "vit_tiny" else (224, 16, 1000)
+        sizes = {"img_size": side, "patch_size": patch, "num_classes": classes}
+        return timm.create_model(f"{name}_patch16_224", **sizes), side, classes
+    import torchvision
+
+    if name == "resnet50":
+        return torchvision.models.resnet50(), 224, 1000
+    model = torchvision.models.resnet18(num_classes=10)
+    model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    model.maxpool = nn.Identity()
+    return model, 32, 10
+
+
+def training(
+    model: nn.Module, images: Tensor, labels: Tensor, task: str, setting: Setting
+) -> Workload:
+    parameters = dict(model.named_parameters())
+    optimizer = (
+        Lars(model) if task == "lars" else torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+    )
+    passes = forward_and_backward(
+        parameters, lambda: functional.cross_entropy(model(images), labels), setting
+    )
+
+    def step() -> Tensor:
+        loss = passes.step()
+        optimizer.step()
+        return loss
+
+    def check(given: Tensors) -> Tensors:
+        results = with_gradients(
+            parameters,
+            given,
+            lambda: functional.cross_entropy(model(given["images"]), given["labels"]),
+        )
+        if task != "lars":
+            return results
+        optimizer.step()
+        return results | {name: x.detach() - given[name] for name, x in parameters.items()}
+
+    return Workload(step, check)
+
+
+def inference(model: nn.Module, images: Tensor, setting: Setting) -> Workload:
+    """Compiling freezes the weights, which folds the batch norms and packs the filters."""
+    dtype = torch.bfloat16 if setting.bf16 else torch.float32
+    served = copy.deepcopy(model.eval()).to(dtype)
+    inputs = images.to(dtype)
+    forward = setting.prepared(lambda: served(inputs), freezing=True)
+
+    def check(given: Tensors) -> Tensors:
+        model.load_state_dict({name: given[name] for name in model.state_dict()})
+        return {"logits": model(given["images"])}
+
+    return Workload(torch.no_grad()(forward), torch.no_grad()(check))
+
+
+def classifier(name: str, task: str, batch: int, setting: Setting) -> Workload:
+    model, side, classes = model_named(name)
+    model.to(setting.device, memory_format=torch.channels_last)
+    images = torch.randn(batch, side, side, 3, device=setting.device).permute(0, 3, 1, 2)
+    if task == "inference":
+        return inference(model, images, setting)
+    labels = torch.randint(classes, [batch], device=setting.device)
+    return training(model, images, labels, task, setting)
+
+
+def simclr(batch: int, setting: Setting) -> Workload:
+    """Workers decode and augment with Pillow, and the views travel as pinned bytes."""
+    import torchvision
+    from peer_loader import MEAN, STD, Photos
+
+    encoder = torchvision.models.resnet50()
+    encoder.fc = nn.Identity()
+    head = [nn.Linear(2048, 2048, bias=False), nn.BatchNorm1d(2048), nn.ReLU(inplace=True)]
+    model = nn.Sequential(encoder, *head, nn.Linear(2048, 128, bias=False))
+    model.to(setting.device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    photos = Photos("photo", "batched")
+    # One endless epoch, so that the workers never start again.
+    order = (n for _ in itertools.count() for n in torch.randperm(len(photos)).tolist())
+    batches = iter(
+        torch.utils.data.DataLoader(
+            photos,
+            batch,
+            sampler=order,
+            num_workers=len(os.sched_getaffinity(0)),
+            pin_memory=setting.device == "cuda",
+            multiprocessing_context="fork",
+        )
+    )
+
+    def objective(views: Tensor) -> Tensor:
+        z = functional.normalize(model(views).float())
+        rows = torch.arange(len(z), device=z.device)
+        with torch.autocast(setting.device, enabled=False):
+            scores = (z @ z.T / 0.1).masked_fill(rows[:, None] == rows, -torch.inf)
+        return functional.cross_entropy(scores, rows.roll(len(z) // 2))
+
+    views = torch.empty(2 * batch, 224, 224, 3, device=setting.device).permute(0, 3, 1, 2)
+    mean, std = (255 * torch.tensor(x, device=setting.device).view(3, 1, 1) for x in (MEAN, STD))
+    parameters = dict(model.named_parameters())
+    passes = forward_and_backward(parameters, lambda: objective(views), setting)
+
+    def step() -> Tensor:
+        for half, pixels in zip(views.chunk(2), next(batches), strict=True):
+            half.copy_(pixels.to(setting.device, non_blocking=True)).sub_(mean).div_(std)
+        loss = passes.step()
+        optimizer.step()
+        return loss
+
+    return Workload(
+        step, lambda given: with_gradients(parameters, given, lambda: objective(given["views"]))
+    )
