@@ -7,6 +7,7 @@
 #include "dist/reducer.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
+#include "tensor/cores.h"
 
 namespace weft::dist {
 namespace {
@@ -80,10 +81,13 @@ Group init(InitOptions options) {
     for (const std::string& wish : meeting->share(std::to_string(next_channel)))
       channel = std::max<std::uint32_t>(channel, std::stoul(wish));
     next_channel = channel + 1;
+    const std::string cores = identity_of_cores();
+    share_cores(static_cast<int>(std::ranges::count(meeting->share(cores), cores)));
     reducer =
         std::make_shared<Reducer>(Mesh(job, *meeting, channel, timeout), options, job.local_rank);
   } catch (const std::exception& error) {
-    fail("dist::init: rank {} of {} cannot join the others: {}", job.rank, job.size, error.what());
+    fail("dist::init: rank {} of {} cannot join the others: {}{}", job.rank, job.size, error.what(),
+         job.variables.empty() ? "" : " (the job was read from " + job.variables + ")");
   }
   reducer->communicator().all_gather_bytes(
       {fmt::format("init({{.bucket_bytes = {}, .overlap = {}}})", options.bucket_bytes,

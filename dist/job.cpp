@@ -1,8 +1,10 @@
 #include "dist/job.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <array>
+#include <filesystem>
 #include <fstream>
 #include <regex>
 #include <utility>
@@ -66,11 +68,28 @@ std::vector<std::string> own_command() {
   return words;
 }
 
+/// Whether this process was started from the shell of `srun --pty bash`, whose other tasks run no
+/// rank. A step that is started there may inherit the port, but its task has no terminal.
+bool is_in_interactive_shell() {
+  if (text_of("SLURM_PTY_PORT").empty() || text_of("SLURM_PROCID") != "0") return false;
+  const std::string task = text_of("SLURM_TASK_PID");
+  if (task.empty()) return true;
+  std::error_code error;
+  const std::string input = std::filesystem::read_symlink("/proc/" + task + "/fd/0", error);
+  return task != std::to_string(getpid()) && input.starts_with("/dev/pts/");
+}
+
+/// Whether srun has set the launcher's variables. It may set PMI's, but not MPICH's local ones.
+bool is_set_by_srun(const Launcher& launcher) {
+  return &launcher == &launchers.back() ||
+         (std::string_view(launcher.size) == "PMI_SIZE" && text_of(launcher.local_size).empty());
+}
+
 Job job_under(const Launcher& launcher, int rank, int size) {
   const bool is_wefts = &launcher == launchers.data();
   // Under srun, Slurm's variables make up for those that another launcher's kind lacks.
   const Launcher& slurm = launchers.back();
-  const bool is_slurms = !is_wefts && text_of(slurm.rank) == std::to_string(rank) &&
+  const bool is_slurms = !is_wefts && !is_in_interactive_shell() && text_of(slurm.rank) == std::to_string(rank) &&
                          text_of(slurm.size) == std::to_string(size);
   const auto chosen = [&](const char* Launcher::*part) {
     return is_slurms && text_of(launcher.*part).empty() ? slurm.*part : launcher.*part;
@@ -78,6 +97,8 @@ Job job_under(const Launcher& launcher, int rank, int size) {
   Job job{rank, size,
           number_from(chosen(&Launcher::local_rank), 0, is_wefts ? most_ranks : size - 1)
               .value_or(rank)};
+  if (!is_wefts)
+    job.variables = fmt::format("{}={} and {}={}", launcher.size, size, launcher.rank, rank);
   job.name = text_of(job_variable);
   for (const char* part : is_slurms ? slurm.job : launcher.job) {
     const std::string text = text_of(part);
@@ -136,7 +157,7 @@ Job Job::from_environment() {
   const Launcher* incomplete = nullptr;
   for (const Launcher& launcher : launchers) {
     const std::optional<int> size = number_from(launcher.size, 1, most_ranks);
-    if (!size) continue;
+    if (!size || (is_set_by_srun(launcher) && is_in_interactive_shell())) continue;
     // Images and scripts often set WORLD_SIZE for other ends.
     const bool may_be_stray =
         std::string_view(launcher.size) == "WORLD_SIZE" && text_of(launcher.job[0]).empty();

@@ -48,6 +48,8 @@ struct Job {
   bool is_on_one_machine = true;
   /// Where the ranks meet. On one machine they need none, and open no port to do so.
   std::optional<Address> address = {};
+  /// Those of another launcher that gave the size and the rank, for an error to name.
+  std::string variables = {};
   /// Whether torchrun's agent listens there, and not rank 0.
   bool meets_at_agent = false;
 

@@ -39,7 +39,7 @@ class Host final : public Meeting {
         deadline_(Clock::now() + timeout),
         own_(Hello::of(job, number, deadline_)),
         guests_(job.size) {
-    const Socket door = Socket::listen(endpoint_of(job, number));
+    const Socket door = Socket::listen(endpoint_of(job, number), deadline_);
     // Nothing waits for one caller, who may be a stranger and never speak.
     std::deque<std::pair<Socket, std::string>> callers;
     while (!missing().empty()) {

@@ -58,6 +58,17 @@ std::vector<Raw> resolve(const Endpoint& endpoint) {
   return all;
 }
 
+/// A new machine's name may be slow to spread.
+std::vector<Raw> resolve(const Endpoint& endpoint, Clock::time_point deadline) {
+  for (;; std::this_thread::sleep_for(50ms)) {
+    try {
+      return resolve(endpoint);
+    } catch (const Error&) {
+      if (Clock::now() + 1s >= deadline) throw;
+    }
+  }
+}
+
 bool is_a_machines_name(const std::string& host) {
   return host != "localhost" && host.find(':') == std::string::npos &&
          host.find_first_not_of("0123456789.") != std::string::npos;
@@ -78,8 +89,8 @@ Descriptor::~Descriptor() {
   if (is_open()) close(number_);
 }
 
-Socket Socket::listen(const Endpoint& endpoint) {
-  Raw raw = resolve(endpoint).front();
+Socket Socket::listen(const Endpoint& endpoint, Clock::time_point deadline) {
+  Raw raw = resolve(endpoint, deadline).front();
   // Other machines may know a name by another address than this one does: 127.0.1.1, on Debian.
   if (endpoint.address && is_a_machines_name(endpoint.address->host)) {
     const bool has_ipv6 = Descriptor(::socket(AF_INET6, SOCK_STREAM | socket_flags, 0)).is_open();
@@ -98,13 +109,8 @@ Socket Socket::listen(const Endpoint& endpoint) {
 }
 
 Socket Socket::connect(const Endpoint& endpoint, Clock::time_point deadline) {
-  std::vector<Raw> candidates;
+  std::vector<Raw> candidates = resolve(endpoint, deadline);
   do {
-    try {
-      if (candidates.empty()) candidates = resolve(endpoint);
-    } catch (const Error&) {  // a new machine's name may be slow to spread
-      if (Clock::now() + 1s >= deadline) throw;
-    }
     for (Raw& raw : candidates) {
       Socket socket(::socket(raw.storage.ss_family, SOCK_STREAM | socket_flags, 0));
       if (::connect(socket.number(), raw.get(), raw.size) != 0 && errno != EINPROGRESS) continue;

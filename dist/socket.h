@@ -42,7 +42,8 @@ class Socket : public Descriptor {
  public:
   using Descriptor::Descriptor;
 
-  static Socket listen(const Endpoint& endpoint);
+  /// Until the deadline, it waits for the host's name to resolve.
+  static Socket listen(const Endpoint& endpoint, Clock::time_point deadline = {});
   /// Tries until something listens there. If nothing does in time, the result is not open.
   static Socket connect(const Endpoint& endpoint, Clock::time_point deadline);
   /// Not open if no connection is waiting.

@@ -10,6 +10,7 @@
 
 #include "tensor/allocator.h"
 #include "tensor/fail.h"
+#include "tensor/on_exit.h"
 
 namespace weft {
 namespace {
@@ -150,10 +151,24 @@ struct Gpus {
   std::vector<std::atomic<Runtime*>> runtimes;
 };
 
+/// Told to bind threads, OpenMP binds the one that loads it to the first core. The loader's threads
+/// and all ranks would inherit that one core, so it is told not to while it loads.
+Runtime* start_cpu() {
+  const char* binding = std::getenv("OMP_PROC_BIND");
+  const std::string asked = binding == nullptr ? "" : binding;
+  const bool would_bind = !asked.empty() || std::getenv("OMP_PLACES") != nullptr ||
+                          std::getenv("GOMP_CPU_AFFINITY") != nullptr;
+  if (would_bind) setenv("OMP_PROC_BIND", "false", 1);
+  const OnExit restore([&] {
+    if (would_bind) asked.empty() ? unsetenv("OMP_PROC_BIND") : setenv("OMP_PROC_BIND", asked.c_str(), 1);
+  });
+  return new Runtime(library_folder() / ("libweft-cpu-" + chosen_instruction_set() + ".so"),
+                     Device::cpu());
+}
+
 Runtime& runtime(Device device) {
   if (device.is_cuda()) return Gpus::all().runtime(device);
-  static auto* const cpu =
-      new Runtime(library_folder() / ("libweft-cpu-" + chosen_instruction_set() + ".so"), device);
+  static Runtime* const cpu = start_cpu();
   return *cpu;
 }
 

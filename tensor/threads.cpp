@@ -1,4 +1,5 @@
 #include <sched.h>
+#include <unistd.h>
 #include <weft/tensor/threads.h>
 
 #include <atomic>
@@ -6,39 +7,95 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "tensor/cores.h"
 #include "tensor/fail.h"
 
 namespace weft {
 namespace {
 
+namespace fs = std::filesystem;
+
+/// 0 if the variable gives no count.
+int count_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? 0 : std::max(std::atoi(text), 0);
+}
+
+int within_limit(int count) {
+  const int limit = count_in("OMP_THREAD_LIMIT");
+  return limit > 0 ? std::min(count, limit) : count;
+}
+
+std::atomic<bool> is_set_by_program = false;
+
 std::atomic<int>& thread_count() {
-  static std::atomic<int> count = [] {
-    const char* text = std::getenv("OMP_NUM_THREADS");
-    const int asked = text == nullptr ? 0 : std::atoi(text);
-    return asked > 0 ? asked : available_cores();
-  }();
+  static std::atomic<int> count = within_limit(
+      count_in("OMP_NUM_THREADS") > 0 ? count_in("OMP_NUM_THREADS") : available_cores());
   return count;
+}
+
+cpu_set_t affinity() {
+  cpu_set_t mask{};
+  sched_getaffinity(0, sizeof mask, &mask);
+  return mask;
+}
+
+/// Where there is no quota, v2 has "max" and v1 has -1.
+double quota_in(const fs::path& group) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
 
 }  // namespace
 
-int available_cores() {
-  cpu_set_t mask;
-  const int cores = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : 1;
-  double quota = 0;
-  double period = 0;
-  // The file starts with "max" where there is no quota.
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    return std::clamp(static_cast<int>(std::ceil(quota / period)), 1, cores);
+std::optional<double> cpu_quota(const fs::path& root) {
+  double least = INFINITY;
+  std::ifstream list(root / "proc/self/cgroup");
+  for (std::string id, controllers, path; std::getline(list, id, ':') &&
+                                          std::getline(list, controllers, ':') &&
+                                          std::getline(list, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+      continue;
+    // A container may see its own group at the top, and nothing at the path.
+    fs::path group = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
+    least = std::min(least, quota_in(group));
+    for (const fs::path& part : fs::path(path).relative_path())
+      least = std::min(least, quota_in(group /= part));
   }
-  return cores;
+  return std::isinf(least) ? std::nullopt : std::optional(least);
+}
+
+int available_cores() {
+  const cpu_set_t mask = affinity();
+  const double cores = std::max(CPU_COUNT(&mask), 1);
+  return static_cast<int>(std::min(std::ceil(cpu_quota().value_or(cores)), cores));
+}
+
+std::string identity_of_cores() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const cpu_set_t mask = affinity();
+  return host.data() + std::string(reinterpret_cast<const char*>(&mask), sizeof mask);
+}
+
+void share_cores(int processes) {
+  if (is_set_by_program || count_in("OMP_NUM_THREADS") > 0) return;
+  // Ranks may each have a quota of their own, so that is no limit to divide.
+  const cpu_set_t mask = affinity();
+  thread_count() = std::clamp(CPU_COUNT(&mask) / processes, 1, threads());
 }
 
 int threads() { return thread_count(); }
 
 void set_threads(int count) {
   if (count < 1) fail("set_threads: the count must be at least 1, got {}", count);
-  thread_count() = count;
+  is_set_by_program = true;
+  thread_count() = within_limit(count);
 }
 
 }  // namespace weft

@@ -39,7 +39,7 @@ suites = {
   'files': ['collection', 'images'],
   'fuzz': ['parsers'],
   'training': ['methods', 'report', 'resume', 'training'],
-  'tools': ['docs', 'examples', 'machines', 'methods', 'run', 'train'],
+  'tools': ['docs', 'examples', 'machines', 'methods', 'run', 'threads', 'train'],
   'runs': ['images', 'resume'],
   'workers': ['command', 'faults'],
   'compatibility': ['names', 'stored'],

@@ -21,6 +21,28 @@ constexpr bool has_tuned_gemm = true;
 constexpr bool has_tuned_gemm = false;
 #endif
 
+/// oneDNN divides its work among the threads that it asks for, and gives a wrong result or hangs if
+/// OpenMP grants fewer. While one of these lives, it asks for a number that it will get.
+class ExactTeam {
+ public:
+  [[nodiscard]] ExactTeam() {
+    const bool can_fork = omp_in_parallel() == 0 && omp_get_max_active_levels() > 0;
+    omp_set_dynamic(0);
+    omp_set_num_threads(can_fork ? std::min(threads(), omp_get_thread_limit()) : 1);
+  }
+  ExactTeam(const ExactTeam&) = delete;
+  ExactTeam& operator=(const ExactTeam&) = delete;
+  ~ExactTeam() {
+    omp_set_dynamic(was_dynamic_);
+    omp_set_num_threads(outer_threads_);
+  }
+
+ private:
+  SignalsWait signals_;
+  int was_dynamic_ = omp_get_dynamic();
+  int outer_threads_ = omp_get_max_threads();
+};
+
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
   return cpu;
@@ -120,7 +142,7 @@ std::optional<Plan> make_plan(const Convolution& c, Part unknown) {
 const std::optional<Plan>& cached_plan(const Convolution& c, Part unknown) {
   using Key = std::tuple<std::array<Index, 13>, Index, int, Part, DType>;
   thread_local std::map<Key, std::optional<Plan>> plans;
-  const Key key{Geometry(c).key(), c.groups, threads(), unknown, c.input.dtype()};
+  const Key key{Geometry(c).key(), c.groups, omp_get_max_threads(), unknown, c.input.dtype()};
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
   constexpr std::size_t most_plans = 1024;
   if (plans.size() >= most_plans) plans.clear();
@@ -163,8 +185,7 @@ bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float
   const auto step = [](const Matrix<float>& m) {
     return m.is_row_major() ? m.row_step : m.column_step;
   };
-  const SignalsWait signals;
-  omp_set_num_threads(threads());
+  const ExactTeam team;
   return dnnl::sgemm(flag(a), flag(b), out.rows, out.columns, a.columns, 1, a.data, step(a), b.data,
                      step(b), 0, out.data, out.row_step) == dnnl::status::success;
 }
@@ -173,8 +194,7 @@ bool has_bf16() { return has(dnnl::cpu_isa::avx512_core_bf16); }
 bool has_amx() { return has(dnnl::cpu_isa::avx512_core_amx); }
 
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out) try {
-  const SignalsWait signals;
-  omp_set_num_threads(threads());
+  const ExactTeam team;
   const auto wrap = [](const Array& x) {
     const Matrix<BFloat16> m = matrix_of<BFloat16>(x, 0);
     const Index batch = x.strides()[0] == 0 ? 1 : x.shape()[0];
@@ -207,8 +227,7 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
 }
 
 bool convolve(const Convolution& convolution, Part unknown) {
-  const SignalsWait signals;
-  omp_set_num_threads(threads());
+  const ExactTeam team;
   try {
     const std::optional<Plan>& plan = cached_plan(convolution, unknown);
     if (plan) run(*plan, convolution, unknown);

@@ -1,0 +1,20 @@
+// How many cores a process has, beneath the public tensor/threads.h.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace weft {
+
+/// The tightest CPU quota, in cores, of this process's cgroup and those above it, in v1 or v2.
+/// `root` has proc/ and sys/.
+std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
+
+/// Equal for processes that run on the same cores of one machine.
+std::string identity_of_cores();
+
+/// Lowers `threads()` to a share of the cores, unless a program or `OMP_NUM_THREADS` has set it.
+void share_cores(int processes);
+
+}  // namespace weft
