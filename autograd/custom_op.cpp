@@ -34,6 +34,19 @@ void check_shares(const char* op, const Pullback& p, const std::vector<Tensor>& 
   }
 }
 
+/// What a rule computes from raw numbers is no function of them on the tape. So this puts a record
+/// there that throws, if a later pass comes by.
+Tensor not_differentiable(const char* op, Source where, const Tensor& share,
+                          const std::vector<Tensor>& sources) {
+  return record(op, where, array_of(share), sources, Save::nothing,
+                [op](const Pullback&) -> Contributions {
+                  fail(
+                      "backward: the rule of {} reads the elements of a tracked tensor, so its "
+                      "derivative is unknown; write it with ops, and detach() what it only inspects",
+                      op);
+                });
+}
+
 }  // namespace
 
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
@@ -58,11 +71,17 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
   if (!rule || !is_floating(output.dtype()))
     return record(op, where, array_of(output), inputs, Save::nothing, nullptr);
   return record(op, where, array_of(output), inputs, Save::everything,
-                [op, count = inputs.size(), rule = std::move(rule)](const Pullback& p) {
+                [op, where, count = inputs.size(), rule = std::move(rule)](const Pullback& p) {
                   std::vector<Tensor> saved(count);
                   for (std::size_t i = 0; i < count; ++i) saved[i] = p.input(i);
+                  const std::uint64_t reads = reads_of_recorded_tensors();
                   Contributions shares = rule(saved, p.output(), p.gradient());
                   check_shares(op, p, saved, shares);
+                  if (reads == reads_of_recorded_tensors()) return shares;
+                  saved.push_back(p.gradient());
+                  for (Tensor& share : shares) {
+                    if (share.defined()) share = not_differentiable(op, where, share, saved);
+                  }
                   return shares;
                 });
 }

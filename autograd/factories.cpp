@@ -16,11 +16,16 @@ namespace weft {
 namespace {
 
 std::mutex sequence_mutex;
-RandomSequence sequence;
+RandomSequence shared_sequence;
+thread_local RandomSequence* scoped_sequence = nullptr;
+
+RandomSequence& sequence() {
+  return scoped_sequence != nullptr ? *scoped_sequence : shared_sequence;
+}
 
 RandomKey next_key() {
   const std::lock_guard lock(sequence_mutex);
-  return RandomKey(sequence.seed, Purpose::tensors)[sequence.drawn++];
+  return RandomKey(sequence().seed, Purpose::tensors)[sequence().drawn++];
 }
 
 Tensor random(const char* op, Distribution distribution, const Shape& shape,
@@ -46,8 +51,10 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   return constant(Array::from_host(bytes.data(), shape, stored, Device::cpu()).to(dtype));
 }
 
-Tensor full(const Shape& shape, double value, TensorOptions options) {
-  return constant(Array::full(shape, value, options.dtype, options.device));
+Tensor full(const Shape& shape, detail::Number value, TensorOptions options) {
+  if (options.dtype == DType::i64 && value.integer && std::abs(value.value) >= 0x1p53)
+    return zeros(shape, options) + value;
+  return constant(Array::full(shape, value.value, options.dtype, options.device));
 }
 
 Tensor zeros(const Shape& shape, TensorOptions options) { return full(shape, 0, options); }
@@ -81,18 +88,19 @@ Tensor linspace(double first, double last, std::int64_t count, TensorOptions opt
 
 RandomSequence random_sequence() {
   const std::lock_guard lock(sequence_mutex);
-  return sequence;
+  return sequence();
 }
 
 RandomSequence replace_sequence(RandomSequence next) {
   const std::lock_guard lock(sequence_mutex);
-  return std::exchange(sequence, next);
+  return std::exchange(sequence(), next);
 }
 
 void manual_seed(std::uint64_t seed) { replace_sequence({seed, 0}); }
 
-SeedScope::SeedScope(std::uint64_t seed) : outer_(replace_sequence({seed, 0})) {}
-SeedScope::~SeedScope() { replace_sequence(outer_); }
+SeedScope::SeedScope(std::uint64_t seed)
+    : own_{seed, 0}, outer_(std::exchange(scoped_sequence, &own_)) {}
+SeedScope::~SeedScope() { scoped_sequence = outer_; }
 
 Tensor rand(const Shape& shape, TensorOptions options) {
   return random("rand", Distribution::uniform, shape, options);

@@ -43,11 +43,11 @@ struct TensorOptions {
 /// The dtype and device of `x`, as in `zeros({3}, like(x))`.
 inline TensorOptions like(const Tensor& x) { return {x.dtype(), x.device()}; }
 
-Tensor full(const Shape& shape, double value, TensorOptions options = {});
+Tensor full(const Shape& shape, detail::Number value, TensorOptions options = {});
 Tensor zeros(const Shape& shape, TensorOptions options = {});
 Tensor ones(const Shape& shape, TensorOptions options = {});
 /// With the shape, dtype and device of `x`.
-inline Tensor full_like(const Tensor& x, double value) { return full(x.shape(), value, like(x)); }
+inline Tensor full_like(const Tensor& x, detail::Number value) { return full(x.shape(), value, like(x)); }
 inline Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 inline Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 /// `count` evenly spaced numbers, of which the first and the last are exactly those given.
@@ -56,6 +56,8 @@ Tensor linspace(double first, double last, std::int64_t count, TensorOptions opt
 Tensor eye(std::int64_t size, TensorOptions options = {});
 /// 0, 1, ..., count - 1, as i64.
 Tensor arange(std::int64_t count, Device device = {});
+/// A fraction would be cut off; for steps that are not whole, there is `linspace`.
+Tensor arange(std::floating_point auto count, Device device = {}) = delete;
 
 /// Restarts the sequence of random tensors. The n-th one after this depends only on the seed and n:
 /// not on the device, the threads or (beyond rounding) the dtype. The seed starts as 0.

@@ -15,6 +15,8 @@ struct GradientTable {
   std::map<std::uint64_t, GradientEntry> entries;
   /// The backward passes that went into it.
   std::set<std::uint64_t> passes;
+  /// For a pass that `only` has taken a part of, the targets whose gradients from it are missing.
+  std::map<std::uint64_t, std::set<std::uint64_t>> left_out;
   /// The items that it is the mean of, if it was accumulated.
   std::optional<double> count;
   /// Whether other ranks' losses went into it, through a reduction or a collective. Its count is

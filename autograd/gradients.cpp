@@ -37,6 +37,33 @@ void add_share(GradientTable& total, const GradientTable& part, double share) {
   }
 }
 
+bool lacks(const GradientTable& table, std::uint64_t pass, std::uint64_t target) {
+  const auto found = table.left_out.find(pass);
+  return found != table.left_out.end() && found->second.contains(target);
+}
+
+/// `held` has counted all the passes of `offered`. This adds the gradients that it lacks of them.
+GradientTable completed(const GradientTable& held, const GradientTable& offered, double count) {
+  GradientTable total = held;
+  GradientTable added;
+  for (const auto& [target, entry] : offered.entries) {
+    std::set<bool> is_new;
+    for (const std::uint64_t pass : offered.passes) {
+      if (lacks(offered, pass, target)) continue;
+      is_new.insert(lacks(held, pass, target));
+      total.left_out[pass].erase(target);
+    }
+    if (is_new.size() > 1)
+      fail("accumulate: the total already holds some of a gradient's passes, and not the rest");
+    if (is_new.contains(true)) added.put(entry);
+  }
+  if (added.entries.empty()) return held;
+  if (!held.count || held.spans_ranks != offered.spans_ranks)
+    fail("accumulate: to join parts of one pass, accumulate each into Gradients(), reduced alike");
+  add_share(total, added, count == 0 ? 0 : count / *held.count);
+  return total;
+}
+
 }  // namespace
 
 Tensor GradientEntry::wait() const {
@@ -89,7 +116,10 @@ void Gradients::accumulate(const Gradients& other, double count) {
   }
   const auto common = std::count_if(offered.passes.begin(), offered.passes.end(),
                                     [&](std::uint64_t pass) { return held.passes.contains(pass); });
-  if (common == std::ssize(offered.passes)) return;
+  if (common == std::ssize(offered.passes)) {
+    *this = GradientTable::make(completed(held, offered, count));
+    return;
+  }
   if (common > 0) {
     fail(
         "accumulate: the total already holds {} of the {} backward passes offered, and they cannot "
@@ -111,11 +141,13 @@ void Gradients::accumulate(const Gradients& other, double count) {
   const double total_count = held.count.value_or(0) + count;
   GradientTable total{{},
                       held.passes,
+                      held.left_out,
                       total_count,
                       offered.spans_ranks,
                       held.is_mixed || offered.is_mixed,
                       held.shared_counts};
   total.passes.insert(offered.passes.begin(), offered.passes.end());
+  total.left_out.insert(offered.left_out.begin(), offered.left_out.end());
   const double share = count == 0 ? 0 : count / total_count;
   add_share(total, held, 1 - share);
   add_share(total, offered, share);
@@ -130,6 +162,10 @@ Gradients Gradients::only(const std::vector<Tensor>& variables) const {
   chosen.entries.clear();
   for (const Tensor& variable : variables) {
     if (const GradientEntry* entry = find(*this, variable)) chosen.put(*entry);
+  }
+  for (const auto& [target, entry] : GradientTable::of(*this).entries) {
+    if (chosen.entries.contains(target)) continue;
+    for (const std::uint64_t pass : chosen.passes) chosen.left_out[pass].insert(target);
   }
   return GradientTable::make(std::move(chosen));
 }

@@ -7,7 +7,7 @@ namespace weft {
 
 /// The result of a backward pass: a gradient for each variable that the loss depends on.
 /// It is a value, and cheap to copy.
-class Gradients {
+class [[nodiscard]] Gradients {
  public:
   /// None at all: the start for `accumulate`.
   Gradients() = default;
@@ -27,7 +27,8 @@ class Gradients {
 
   /// Makes this the mean of all that were offered so far, weighted by their `count`s of items.
   /// A gradient that is absent from some counts as zero there. A backward pass that is offered
-  /// twice counts once; a total that holds only some of the same passes is an error.
+  /// twice counts once, also in parts by `only`; a total that holds only some of the same passes is
+  /// an error.
   /// The count is of all ranks' items if the pass reduced or ran a collective, else of this rank's.
   void accumulate(const Gradients& other, double count);
 

@@ -16,14 +16,14 @@ Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);
 Tensor operator/(const Operand& a, const Operand& b);
-Tensor operator+(const Operand& a, double b);
-Tensor operator-(const Operand& a, double b);
-Tensor operator*(const Operand& a, double b);
-Tensor operator/(const Operand& a, double b);
-Tensor operator+(double a, const Operand& b);
-Tensor operator-(double a, const Operand& b);
-Tensor operator*(double a, const Operand& b);
-Tensor operator/(double a, const Operand& b);
+Tensor operator+(const Operand& a, detail::Number b);
+Tensor operator-(const Operand& a, detail::Number b);
+Tensor operator*(const Operand& a, detail::Number b);
+Tensor operator/(const Operand& a, detail::Number b);
+Tensor operator+(detail::Number a, const Operand& b);
+Tensor operator-(detail::Number a, const Operand& b);
+Tensor operator*(detail::Number a, const Operand& b);
+Tensor operator/(detail::Number a, const Operand& b);
 Tensor operator-(const Operand& x);
 
 /// NaN wins. Where the two are equal, each gets half of the gradient.
@@ -88,19 +88,19 @@ Tensor operator<(const Operand& a, const Operand& b);
 Tensor operator<=(const Operand& a, const Operand& b);
 Tensor operator>(const Operand& a, const Operand& b);
 Tensor operator>=(const Operand& a, const Operand& b);
-Tensor operator<(const Operand& a, double b);
-Tensor operator<=(const Operand& a, double b);
-Tensor operator>(const Operand& a, double b);
-Tensor operator>=(const Operand& a, double b);
-Tensor operator<(double a, const Operand& b);
-Tensor operator<=(double a, const Operand& b);
-Tensor operator>(double a, const Operand& b);
-Tensor operator>=(double a, const Operand& b);
+Tensor operator<(const Operand& a, detail::Number b);
+Tensor operator<=(const Operand& a, detail::Number b);
+Tensor operator>(const Operand& a, detail::Number b);
+Tensor operator>=(const Operand& a, detail::Number b);
+Tensor operator<(detail::Number a, const Operand& b);
+Tensor operator<=(detail::Number a, const Operand& b);
+Tensor operator>(detail::Number a, const Operand& b);
+Tensor operator>=(detail::Number a, const Operand& b);
 /// A bool mask. There is no `==`, since C++ expects one bool of that.
 Tensor equal(const Operand& a, const Operand& b);
-Tensor equal(const Operand& a, double b);
+Tensor equal(const Operand& a, detail::Number b);
 Tensor not_equal(const Operand& a, const Operand& b);
-Tensor not_equal(const Operand& a, double b);
+Tensor not_equal(const Operand& a, detail::Number b);
 Tensor is_nan(const Operand& x);
 Tensor is_finite(const Operand& x);
 
@@ -111,10 +111,10 @@ Tensor operator~(const Operand& mask);
 
 /// `a` where `mask` is true, and else `b`. All three broadcast.
 Tensor where(const Operand& mask, const Tensor& a, const Tensor& b);
-Tensor where(const Operand& mask, const Tensor& a, double b);
-Tensor where(const Operand& mask, double a, const Tensor& b);
+Tensor where(const Operand& mask, const Tensor& a, detail::Number b);
+Tensor where(const Operand& mask, detail::Number a, const Tensor& b);
 /// `x`, with `value` where `mask` is true.
-Tensor masked_fill(const Operand& x, const Tensor& mask, double value);
+Tensor masked_fill(const Operand& x, const Tensor& mask, detail::Number value);
 /// Zeroes what lies above a diagonal of the last two dimensions: the one `offset` places to the
 /// right.
 Tensor tril(const Operand& x, std::int64_t offset = 0);
@@ -280,8 +280,9 @@ Tensor matmul(const Operand& a, const Operand& b);
 Tensor linear(const Operand& x, const Tensor& weight, const Tensor& bias = {});
 
 struct AttentionOptions {
-  /// Broadcasts to [..., queries, keys]. It is true where a query may see a key, or else of the
-  /// queries' dtype, and added to the scores.
+  /// [queries, keys], or with all the dimensions of the scores, of which any may be 1: for padded
+  /// keys, [batch, 1, 1, keys]. It is true where a query may see a key, or else of the queries'
+  /// dtype, and added to the scores.
   Tensor mask = {};
   /// Query i sees only keys 0 to i.
   bool causal = false;

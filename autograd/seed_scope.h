@@ -14,7 +14,8 @@ RandomSequence random_sequence();
 /// Returns the one before.
 RandomSequence replace_sequence(RandomSequence next);
 
-/// `manual_seed` for as long as it lives. The program's own sequence then goes on where it was.
+/// Gives this thread a sequence of its own for as long as it lives. The program's, which other
+/// threads may be drawing from, is left alone.
 class SeedScope {
  public:
   explicit SeedScope(std::uint64_t seed);
@@ -23,7 +24,8 @@ class SeedScope {
   ~SeedScope();
 
  private:
-  RandomSequence outer_;
+  RandomSequence own_;
+  RandomSequence* outer_;
 };
 
 }  // namespace weft

@@ -96,6 +96,8 @@ struct Cell {
   std::shared_ptr<Memory> memory;  ///< what `backward` remembers for this loss
 
   static Cell& of(const Tensor& x);
+  /// Whether there is no other copy of this tensor.
+  static bool is_only_copy(const Tensor& x) { return x.cell_.use_count() == 1; }
   static Tensor make(Array value, std::shared_ptr<Record> record, bool is_variable = false);
 };
 
@@ -110,6 +112,8 @@ inline Tensor constant(Array value) { return Cell::make(std::move(value), nullpt
 
 /// Whether an op on `x` would be recorded now.
 bool is_recorded(const Tensor& x);
+/// How often this thread has read the elements of a tensor that `is_recorded`.
+std::uint64_t reads_of_recorded_tensors();
 
 /// Returns `value` as the result of `op` on `inputs`, and puts the op on the tape if any of them is
 /// tracked. An input may be undefined. An op with no rule refuses a tracked input.

@@ -5,6 +5,13 @@
 #include "tensor/fail.h"
 
 namespace weft {
+namespace {
+
+thread_local std::uint64_t recorded_reads = 0;
+
+}  // namespace
+
+std::uint64_t reads_of_recorded_tensors() { return recorded_reads; }
 
 Cell& Cell::of(const Tensor& x) {
   if (!x.cell_) fail("a tensor is undefined: it was default-constructed or moved from");
@@ -39,7 +46,10 @@ void Tensor::check_size(std::size_t places) const {
     fail("copy_to: shape {} needs {} places, got {}", shape(), size(), places);
 }
 
-void Tensor::read(DType dtype, void* values) const { array_of(*this).to(dtype).to_host(values); }
+void Tensor::read(DType dtype, void* values) const {
+  recorded_reads += is_recorded(*this) ? 1 : 0;
+  array_of(*this).to(dtype).to_host(values);
+}
 
 Tensor detach(const Tensor& x) { return constant(array_of(x)); }
 

@@ -6,6 +6,7 @@
 #include <weft/tensor/shape.h>
 
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <span>
 #include <type_traits>
@@ -20,7 +21,7 @@ using Source = std::source_location;
 ///
 /// A tensor is a value: copying one is cheap, and no op changes it. Only a variable changes,
 /// through `assign` or an optimizer, and copies of a variable are the same variable.
-class Tensor {
+class [[nodiscard]] Tensor {
  public:
   /// No tensor at all; see `defined`.
   Tensor() = default;
@@ -89,6 +90,25 @@ class Tensor {
 
   std::shared_ptr<struct Cell> cell_;
 };
+
+namespace detail {
+
+/// A number as an op's argument. Pass any number; an integer stays exact, which a double cannot
+/// promise beyond 2^53.
+struct Number {
+  template <std::convertible_to<double> T>
+  constexpr Number(const T& number) : value(static_cast<double>(number)) {
+    if constexpr (std::is_integral_v<T>) {
+      if (number <= 0 || static_cast<std::int64_t>(number) > 0)
+        integer = static_cast<std::int64_t>(number);
+    }
+  }
+
+  double value;
+  std::optional<std::int64_t> integer = {};
+};
+
+}  // namespace detail
 
 /// The elements as NumPy prints them. Waits for the device.
 std::string to_string(const Tensor& x);

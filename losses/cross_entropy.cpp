@@ -38,7 +38,11 @@ Tensor cross_entropy(const Operand& logits, const Tensor& labels, const dist::Gr
   if (is_soft && options.ignore_index) fail("cross_entropy: soft labels have no index to ignore");
 
   const Source line = logits.where();
-  const Operand logs(log_softmax(widened(logits), 1), line);
+  // The logits of an ignored row may be infinite, and 0 times their softmax would be NaN.
+  const Tensor counts = options.ignore_index ? not_equal(labels, *options.ignore_index) : Tensor();
+  const Operand used(counts.defined() ? where({unsqueeze(counts, 1), line}, logits, 0) : Tensor(logits),
+                     line);
+  const Operand logs(log_softmax(widened(used), 1), line);
   const auto terms = [&](const Tensor& targets) -> Operand {
     const Tensor own = likelihoods(logs, targets);
     return {smoothing == 0 ? own : (1 - smoothing) * own + smoothing * mean(logs, 1), line};
@@ -46,7 +50,6 @@ Tensor cross_entropy(const Operand& logits, const Tensor& labels, const dist::Gr
   if (!options.ignore_index) return -dist::batch_mean(terms(labels), group);
 
   // Only the devices know how many rows count, so the count is summed beside the terms.
-  const Tensor counts = not_equal(labels, static_cast<double>(*options.ignore_index));
   const Tensor own =
       stack({sum(where(counts, terms(where(counts, labels, 0)), 0)), sum(counts).to(logs.dtype())});
   const Tensor all = dist::all_reduce({own, line}, group);

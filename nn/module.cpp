@@ -1,3 +1,4 @@
+#include <weft/autograd/ops.h>
 #include <weft/nn/module.h>
 
 #include <set>
@@ -37,6 +38,29 @@ void check_placed(const std::string& name, const Tensor& member, Source where) {
       "the module called at {} spans several ranks, but its parameter '{}' is each rank's own; add "
       "or replace a layer before replicate() or shard(), or replicate that layer too",
       to_string(where), name);
+}
+
+bool are_equal(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape()) return false;
+  const Tensor other = detach(b).to(a.device()).to(a.dtype());
+  return all(equal(a, other) | (not_equal(a, a) & not_equal(other, other))).item<bool>();
+}
+
+/// A file may give a tied variable under only one of its names, but not two values for it.
+void complete_tied(const NamedTensors& members, NamedTensors& given) {
+  std::map<const Cell*, std::string> first_names;
+  for (const auto& [name, variable] : members) {
+    if (!given.contains(name)) continue;
+    const std::string& first = first_names.emplace(&Cell::of(variable), name).first->second;
+    if (first != name && !are_equal(given.at(first), given.at(name)))
+      fail<InputError>("load_state_dict: '{}' and '{}' are one tied variable, and get two values",
+                       first, name);
+  }
+  for (const auto& [name, variable] : members) {
+    const auto first = first_names.find(&Cell::of(variable));
+    if (first != first_names.end() && !given.contains(name))
+      given.add(name, Tensor(given.at(first->second)));
+  }
 }
 
 }  // namespace
@@ -141,9 +165,13 @@ LoadReport Module::load_state_dict(const NamedTensors& state, const LoadOptions&
         name.starts_with(options.strip_prefix) ? name.substr(options.strip_prefix.size()) : name,
         value);
   const Members all = members();
+  NamedTensors variables;
   NamedTensors expected;
-  for (const Members::Entry& entry : all.entries_)
+  for (const Members::Entry& entry : all.entries_) {
+    variables.add(entry.name, *entry.variable);
     expected.add(entry.name, saved_zeros(*entry.variable));
+  }
+  complete_tied(variables, given);
   Differences differences(expected, given);
   LoadReport report;
   if (!options.strict && differences.missing.size() < all.entries_.size()) {

@@ -23,7 +23,7 @@ class MultiheadAttention : public Cloneable<MultiheadAttention> {
   MultiheadAttention blank() const { return {proj.weight.shape()[0], heads_, options_}; }
 
   /// Takes the keys and values from `context`, or from `x` if that is undefined. The mask is as for
-  /// `attention`, and broadcasts to [batch, heads, queries, keys].
+  /// `attention`: [queries, keys], or [batch, heads, queries, keys] where any size may be 1.
   Tensor attend(const Operand& x, const Tensor& context = {}, const Tensor& mask = {});
 
   Linear qkv;

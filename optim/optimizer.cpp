@@ -32,6 +32,18 @@ const GradientEntry& entry_for(const Tensor& parameter, const Gradients& gradien
   return GradientTable::of(gradients).entries.at(Cell::of(parameter).record->number);
 }
 
+/// A step that changes nothing is a mistake, unless the parameters are frozen or the program has
+/// chosen no gradient at all.
+void refuse_idle_step(const std::vector<Tensor>& parameters, const Gradients& gradients) {
+  if (parameters.empty())
+    fail("step: the optimizer has no parameters; does the module list its members in declare()?");
+  if (gradients.size() == 0 || std::ranges::none_of(parameters, &Tensor::is_tracked)) return;
+  fail(
+      "step: none of the {} gradients is for one of the optimizer's {} parameters; if that is "
+      "meant, pass gradients.only(parameters)",
+      gradients.size(), parameters.size());
+}
+
 }  // namespace
 
 void check_setting(const char* name, double value, double below) {
@@ -202,6 +214,10 @@ std::int64_t Optimizer::skipped_steps() const {
 
 void Optimizer::step(const Gradients& gradients, Source where) {
   const Span span("step", Work::task);
+  // Only this optimizer holds such a parameter, so nothing will ever use it again.
+  const auto orphan = std::ranges::find_if(slots_, [&](const Slot& slot) {
+    return Cell::is_only_copy(slot.parameter) && !gradients.contains(slot.parameter);
+  });
   std::vector<Tensor> parameters;
   parameters.reserve(slots_.size());
   for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
@@ -221,7 +237,14 @@ void Optimizer::step(const Gradients& gradients, Source where) {
     if (entry.arrival.valid()) await(entry.arrival);
     arrived.slots.push_back(&slot);
   }
-  if (arrived.slots.empty()) return;
+  if (arrived.slots.empty()) return refuse_idle_step(parameters, reduced);
+  if (orphan != slots_.end() && reduced.size() > arrived.slots.size()) {
+    fail(
+        "step: the optimizer's parameter of shape {} is no longer in any model, and there are "
+        "gradients that it has no parameter for; after replacing a layer, make a new optimizer, "
+        "or give this one the new parameters with add_group()",
+        orphan->parameter.shape());
+  }
 
   const NoGrad no_grad;
   const MixedPrecision in_full(false);

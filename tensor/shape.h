@@ -65,17 +65,21 @@ class Shape {
   int size_ = 0;
 };
 
-/// One dimension or several, by number: `0`, `-1` or `{0, 2}`.
+/// One dimension or several, by number: `0`, `-1` or `{0, 2}`. A bool is none, or PyTorch's
+/// `var(x, false)` would mean dimension 0.
 class Dims : public Shape {
  public:
   using Shape::Shape;
   template <std::integral I>
+    requires(!std::same_as<I, bool>)
   Dims(I dim) : Shape{dim} {}
 };
 
 /// A size along an image's two axes: `3`, or `{3, 5}`.
 struct Size2d {
   constexpr Size2d(std::int64_t both) : height(both), width(both) {}
+  /// A factor, as in `resize(x, 2.0)`, is no size.
+  Size2d(std::floating_point auto factor) = delete;
   constexpr Size2d(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
 
   std::int64_t height;

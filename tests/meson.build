@@ -12,6 +12,7 @@ test_options = {
   'dependencies': [open_dep, eigen, fmt, jpeg, json, threads, zlib],
   'cpp_args': [
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+    '-Wno-unused-result',  # many calls are made for their errors
     '-DWEFT_COMPILER="@0@ @1@"'.format(' '.join(cpp.cmd_array()), sanitize),
     '-DWEFT_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     '-DWEFT_COMMAND_FOLDER="@0@"'.format(meson.project_build_root() / 'tools'),
@@ -24,7 +25,7 @@ support = static_library('support', 'support/main.cpp', 'support/pictures.cpp', 
 
 suites = {
   'tensor': ['array', 'kernels', 'products', 'random'],
-  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'precision', 'recompute'],
+  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'precision', 'recompute', 'traps'],
   'ops': ['ops'],
   'dist': ['disagreement', 'layers', 'promise'],
   'splits': ['collectives', 'failure', 'memory', 'proof', 'property', 'shards'],
@@ -86,6 +87,7 @@ every_name = executable(
   'every-name', 'compatibility/every_name.cpp', 'compatibility/use_autograd.cpp', 'compatibility/use_nn.cpp',
   'compatibility/use_optim.cpp', 'compatibility/use_training.cpp',
   dependencies: [weft_dep, eigen], export_dynamic: true, override_options: ['optimization=0'], build_by_default: false,
+  cpp_args: '-Wno-unused-result',
 )
 test('every-name', every_name, env: on_cpu, suite: 'others', depends: kernels)
 

@@ -20,7 +20,13 @@ Tensor share_of_extreme(const Pullback& p, std::size_t index, const Tensor& lose
 
 }  // namespace
 
-Operand number(const char* op, double value, const Operand& x) {
+Operand number(const char* op, detail::Number given, const Operand& x) {
+  const double value = given.value;
+  if (given.integer && x.dtype() == DType::i64) {
+    const Array exact = Array::number(0, DType::i64);
+    *exact.data<std::int64_t>() = *given.integer;
+    return {constant(exact), x.where()};
+  }
   const bool fits = x.dtype() == DType::i64 ? value == std::trunc(value) && std::abs(value) < 0x1p63
                     : x.dtype() == DType::u8
                         ? value == formulas::convert<std::uint8_t>(value)
@@ -133,13 +139,13 @@ Tensor add_all(const std::vector<Tensor>& terms, Source where) {
       [count = terms.size()](const Pullback& p) { return Contributions(count, p.gradient()); });
 }
 
-Tensor operator+(const Operand& a, double b) { return a + number("add", b, a); }
-Tensor operator-(const Operand& a, double b) { return a - number("subtract", b, a); }
-Tensor operator*(const Operand& a, double b) { return a * number("multiply", b, a); }
-Tensor operator/(const Operand& a, double b) { return a / number("divide", b, a); }
-Tensor operator+(double a, const Operand& b) { return number("add", a, b) + b; }
-Tensor operator-(double a, const Operand& b) { return number("subtract", a, b) - b; }
-Tensor operator*(double a, const Operand& b) { return number("multiply", a, b) * b; }
-Tensor operator/(double a, const Operand& b) { return number("divide", a, b) / b; }
+Tensor operator+(const Operand& a, detail::Number b) { return a + number("add", b, a); }
+Tensor operator-(const Operand& a, detail::Number b) { return a - number("subtract", b, a); }
+Tensor operator*(const Operand& a, detail::Number b) { return a * number("multiply", b, a); }
+Tensor operator/(const Operand& a, detail::Number b) { return a / number("divide", b, a); }
+Tensor operator+(detail::Number a, const Operand& b) { return number("add", a, b) + b; }
+Tensor operator-(detail::Number a, const Operand& b) { return number("subtract", a, b) - b; }
+Tensor operator*(detail::Number a, const Operand& b) { return number("multiply", a, b) * b; }
+Tensor operator/(detail::Number a, const Operand& b) { return number("divide", a, b) / b; }
 
 }  // namespace weft

@@ -39,16 +39,21 @@ void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
   const auto batch_of = [](const Tensor& x) {
     return Shape(std::vector(x.shape().begin(), x.shape().end() - 2));
   };
-  broadcast_shapes("attention", batch_of(q),
-                   broadcast_shapes("attention", batch_of(k), batch_of(v)));
+  Shape scores = broadcast_shapes("attention", batch_of(q),
+                                  broadcast_shapes("attention", batch_of(k), batch_of(v)));
   if (!mask.defined()) return;
   (mask.dtype() == DType::boolean ? check_device : check_alike)("attention", array_of(q),
                                                                 array_of(mask));
-  Shape scores = q.shape();
-  scores[-1] = k.shape()[-2];
-  const Shape both = broadcast_shapes("attention", scores, mask.shape());
-  if (both[-2] != scores[-2] || both[-1] != scores[-1])
+  scores.push_back(q.shape()[-2]);
+  scores.push_back(k.shape()[-2]);
+  if (broadcast_shapes("attention", scores, mask.shape()) != scores)
     fail("attention: the mask must broadcast to {}, got {}", scores, mask.shape());
+  if (mask.ndim() > 2 && mask.ndim() < scores.size() && batch_of(mask).elements() != 1) {
+    fail(
+        "attention: a mask of shape {} could be for the batch or for the heads of {}; give it all "
+        "{} dimensions, as unsqueeze(mask, 1) does for the batch",
+        mask.shape(), scores, scores.size());
+  }
 }
 
 }  // namespace

@@ -75,16 +75,16 @@ Tensor not_equal(const Operand& a, const Operand& b) {
   return compare("not_equal", formulas::NotEqual{}, a, b);
 }
 
-Tensor operator<(const Operand& a, double b) { return a < number("less", b, a); }
-Tensor operator<=(const Operand& a, double b) { return a <= number("less_equal", b, a); }
-Tensor operator>(const Operand& a, double b) { return a > number("greater", b, a); }
-Tensor operator>=(const Operand& a, double b) { return a >= number("greater_equal", b, a); }
-Tensor operator<(double a, const Operand& b) { return number("less", a, b) < b; }
-Tensor operator<=(double a, const Operand& b) { return number("less_equal", a, b) <= b; }
-Tensor operator>(double a, const Operand& b) { return number("greater", a, b) > b; }
-Tensor operator>=(double a, const Operand& b) { return number("greater_equal", a, b) >= b; }
-Tensor equal(const Operand& a, double b) { return equal(a, number("equal", b, a)); }
-Tensor not_equal(const Operand& a, double b) { return not_equal(a, number("not_equal", b, a)); }
+Tensor operator<(const Operand& a, detail::Number b) { return a < number("less", b, a); }
+Tensor operator<=(const Operand& a, detail::Number b) { return a <= number("less_equal", b, a); }
+Tensor operator>(const Operand& a, detail::Number b) { return a > number("greater", b, a); }
+Tensor operator>=(const Operand& a, detail::Number b) { return a >= number("greater_equal", b, a); }
+Tensor operator<(detail::Number a, const Operand& b) { return number("less", a, b) < b; }
+Tensor operator<=(detail::Number a, const Operand& b) { return number("less_equal", a, b) <= b; }
+Tensor operator>(detail::Number a, const Operand& b) { return number("greater", a, b) > b; }
+Tensor operator>=(detail::Number a, const Operand& b) { return number("greater_equal", a, b) >= b; }
+Tensor equal(const Operand& a, detail::Number b) { return equal(a, number("equal", b, a)); }
+Tensor not_equal(const Operand& a, detail::Number b) { return not_equal(a, number("not_equal", b, a)); }
 
 Tensor is_nan(const Operand& x) { return not_equal(x, x); }
 Tensor is_finite(const Operand& x) {
@@ -107,14 +107,14 @@ Tensor operator~(const Operand& mask) {
 Tensor where(const Operand& mask, const Tensor& a, const Tensor& b) {
   return choose("where", mask, a, b);
 }
-Tensor where(const Operand& mask, const Tensor& a, double b) {
+Tensor where(const Operand& mask, const Tensor& a, detail::Number b) {
   return where(mask, a, number("where", b, a));
 }
-Tensor where(const Operand& mask, double a, const Tensor& b) {
+Tensor where(const Operand& mask, detail::Number a, const Tensor& b) {
   return where(mask, number("where", a, b), b);
 }
 
-Tensor masked_fill(const Operand& x, const Tensor& mask, double value) {
+Tensor masked_fill(const Operand& x, const Tensor& mask, detail::Number value) {
   if (broadcast_shapes("masked_fill", x.shape(), mask.shape()) != x.shape()) {
     fail("masked_fill: the mask must broadcast to {}, got {}", x.shape(), mask.shape());
   }

@@ -149,8 +149,13 @@ Tensor norm(const Operand& x, const Dims& dims, NormOptions options) {
   const ReduceOptions kept{.keepdims = options.keepdims};
   if (options.p == 1 || count_of("norm", x, dims) == 0) return sum({abs(x), x.where()}, dims, kept);
   if (std::isinf(options.p)) return max({abs(x), x.where()}, dims, kept);
-  return root({sum(options.p == 2 ? square(x) : pow(abs(x), options.p), dims, kept), x.where()},
-              options.p);
+  // The powers may overflow or vanish where the norm does not. Any scale gives the same function,
+  // so this one needs no gradient.
+  const Tensor largest = max(abs(detach(x)), dims, {.keepdims = true});
+  const Tensor scale = where((largest > 0) & is_finite(largest), largest, 1);
+  const Operand unit(x / scale, x.where());
+  const Tensor powers = sum(options.p == 2 ? square(unit) : pow(abs(unit), options.p), dims, kept);
+  return Operand(root({powers, x.where()}, options.p), x.where()) * reshape(scale, powers.shape());
 }
 
 Tensor logsumexp(const Operand& x, const Dims& dims, ReduceOptions options) {

@@ -12,8 +12,8 @@
 
 namespace weft {
 
-/// `value` as a scalar that can meet `x` in `op`.
-Operand number(const char* op, double value, const Operand& x);
+/// The number as a scalar that can meet `x` in `op`.
+Operand number(const char* op, detail::Number given, const Operand& x);
 
 /// The array of `x`, and for bool as u8, which the kernels can compare.
 Array as_numbers(const Tensor& x);
