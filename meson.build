@@ -12,6 +12,8 @@ cli11 = dependency('CLI11', include_type: 'system')
 eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
+toml = dependency('tomlplusplus', version: '>=3.3', include_type: 'system')
+rapidjson = dependency('RapidJSON', include_type: 'system')  # for its Unicode decoders
 zlib = dependency('zlib')
 jpeg = dependency('libjpeg', version: '>=2')  # libjpeg-turbo, which decodes parts of an image
 png = dependency('libpng', version: '>=1.6.32', include_type: 'system')
@@ -58,16 +60,16 @@ gloo_version = []
 foreach part : ['MAJOR', 'MINOR', 'PATCH']
   gloo_version += cpp.get_define('GLOO_VERSION_' + part, prefix: '#include <gloo/config.h>')
 endforeach
-config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib @3@, CLI11 @4@, libjpeg-turbo @5@, libpng @6@, Little CMS @7@'.format(
+config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib @3@, CLI11 @4@, toml++ @8@, libjpeg-turbo @5@, libpng @6@, Little CMS @7@'.format(
   '.'.join(gloo_version), fmt.version(), json.version(), zlib.version(), cli11.version(),
-  jpeg.version(), png.version(), lcms.version()))
+  jpeg.version(), png.version(), lcms.version(), toml.version()))
 configure_file(output: 'config.h', configuration: config)
 
 library_options = {
   'include_directories': includes,
   'implicit_include_directories': false,
   'cpp_args': '-fno-semantic-interposition',
-  'dependencies': [dl, eigen, fmt, gloo, jpeg, json, lcms, png, threads, zlib],
+  'dependencies': [dl, eigen, fmt, gloo, jpeg, json, lcms, png, rapidjson, threads, zlib],
 }
 # Optimising these fully would only slow the build.
 light = static_library('weft-light', light_sources, pic: true, build_by_default: false, kwargs: library_options,
@@ -80,7 +82,7 @@ objects = [heavy.extract_all_objects(recursive: false), light.extract_all_object
 private_headers = [
   'tensor/allocator.h', 'tensor/array.h', 'tensor/backend.h', 'tensor/compute.h',
   'dist/job.h', 'dist/launch.h', 'inspect/explain.h', 'inspect/expression.h', 'io/files.h', 'io/spelling.h', 'io/text.h',
-  'training/elastic.h', 'training/encoders.h', 'training/run_folder.h',
+  'training/elastic.h', 'training/encoders.h', 'training/run_folder.h', 'training/weights_source.h',
 ]
 exports = custom_target(
   output: 'exports.map', capture: true,

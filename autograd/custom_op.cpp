@@ -38,13 +38,13 @@ void check_shares(const char* op, const Pullback& p, const std::vector<Tensor>& 
 /// there that throws, if a later pass comes by.
 Tensor not_differentiable(const char* op, Source where, const Tensor& share,
                           const std::vector<Tensor>& sources) {
-  return record(op, where, array_of(share), sources, Save::nothing,
-                [op](const Pullback&) -> Contributions {
-                  fail(
-                      "backward: the rule of {} reads the elements of a tracked tensor, so its "
-                      "derivative is unknown; write it with ops, and detach() what it only inspects",
-                      op);
-                });
+  return record(
+      op, where, array_of(share), sources, Save::nothing, [op](const Pullback&) -> Contributions {
+        fail(
+            "backward: the rule of {} reads the elements of a tracked tensor, so its "
+            "derivative is unknown; write it with ops, and detach() what it only inspects",
+            op);
+      });
 }
 
 }  // namespace

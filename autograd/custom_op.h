@@ -15,8 +15,9 @@ using CustomRule = std::function<std::vector<Tensor>(const std::vector<Tensor>& 
 
 /// Puts `forward(inputs)` on the tape as one record, with a rule of your own. `forward` gets the
 /// inputs detached, and may compute in any way. A rule that is written with ops can be
-/// differentiated in turn; for one that reads its arguments' elements, that is an error. `check_gradients` tells whether it is right. Under `MixedPrecision`, it
-/// gets bf16 inputs as f32, and computes in full.
+/// differentiated in turn; for one that reads its arguments' elements, that is an error.
+/// `check_gradients` tells whether it is right. Under `MixedPrecision`, it gets bf16 inputs as f32,
+/// and computes in full.
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const std::function<Tensor(const std::vector<Tensor>&)>& forward, CustomRule rule,
                  Source where = Source::current());

@@ -47,7 +47,9 @@ Tensor full(const Shape& shape, detail::Number value, TensorOptions options = {}
 Tensor zeros(const Shape& shape, TensorOptions options = {});
 Tensor ones(const Shape& shape, TensorOptions options = {});
 /// With the shape, dtype and device of `x`.
-inline Tensor full_like(const Tensor& x, detail::Number value) { return full(x.shape(), value, like(x)); }
+inline Tensor full_like(const Tensor& x, detail::Number value) {
+  return full(x.shape(), value, like(x));
+}
 inline Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 inline Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 /// `count` evenly spaced numbers, of which the first and the last are exactly those given.

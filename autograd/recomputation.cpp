@@ -62,7 +62,7 @@ void Recomputation::run_again() {
     recorded_.clear();
   });
 
-  run();
+  std::ignore = run();
   if (recorded_.size() != originals_.size())
     refuse(fmt::format("recorded {} ops, and not {}", recorded_.size(), originals_.size()));
   if (next_result_ != results_.size())

@@ -21,6 +21,9 @@ struct Variable {
   bool trainable = true;
   /// Exists only to make a value tracked. A pass runs as far as this, but reports no gradient.
   bool is_anchor = false;
+  /// Its module was called inside another, which does not list it.
+  bool is_undeclared = false;
+  bool has_optimizer = false;
   Placement placement;
   /// Of the innermost backward barrier around it, or 0. No bucket holds variables of two.
   std::uint64_t barrier = 0;

@@ -31,7 +31,7 @@ Step tape(std::int64_t times) {
   return [times, x = variable(ones({1}))] {
     Tensor y = x;
     for (std::int64_t i = 0; i < 10'000 * times; ++i) y = tanh(y);
-    backward(y);
+    std::ignore = backward(y);
   };
 }
 

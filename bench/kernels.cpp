@@ -35,7 +35,7 @@ int main(int argc, char** argv) {
          }},
     };
     return [=](const std::string& name, int count) {
-      for (int i = 0; i < count; ++i) workloads.at(name)();
+      for (int i = 0; i < count; ++i) std::ignore = workloads.at(name)();
       return zeros({}, like(x)).item<double>();
     };
   });

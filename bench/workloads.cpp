@@ -15,7 +15,7 @@ using namespace weft::bench;
 Workload forward_and_backward(const NamedTensors& inputs, const std::function<Tensor()>& loss) {
   const auto step = [loss] {
     Tensor value = loss();
-    backward(value);
+    std::ignore = backward(value);
     return value;
   };
   return {repeated(step), [=] { return with_gradients(inputs, loss()); }};

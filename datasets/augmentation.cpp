@@ -2,8 +2,6 @@
 #include <weft/autograd/ops.h>
 #include <weft/datasets/augmentation.h>
 
-#include <numeric>
-
 #include "autograd/tape.h"
 #include "datasets/views.h"
 #include "tensor/backend.h"
@@ -13,11 +11,22 @@
 namespace weft::datasets {
 namespace {
 
-void check_images(const char* op, const Tensor& images) {
-  if (images.dtype() != DType::u8 || images.ndim() != 4) {
-    fail("{}: needs u8 images [n, channels, height, width], got {} {}", op, images.dtype(),
-         images.shape());
+/// The mean and the mean square of one channel of contiguous images. Bytes add exactly.
+template <class Pixel>
+std::pair<double, double> moments_of(const Array& images, std::int64_t channel) {
+  const Shape& shape = images.shape();
+  const std::int64_t pixels = shape[2] * shape[3];
+  std::conditional_t<std::is_integral_v<Pixel>, std::uint64_t, double> total = 0;
+  auto squares = total;
+  for (std::int64_t image = 0; image < shape[0]; ++image) {
+    const Pixel* plane = images.data<Pixel>() + (image * shape[1] + channel) * pixels;
+    for (const decltype(total) value : std::span(plane, pixels)) {
+      total += value;
+      squares += value * value;
+    }
   }
+  const auto count = static_cast<double>(shape[0] * pixels);
+  return {static_cast<double>(total) / count, static_cast<double>(squares) / count};
 }
 
 std::vector<formulas::Levels> levels_for(const char* op, const PixelStatistics& statistics,
@@ -144,6 +153,13 @@ Tensor painted(const Tensor& images, const formulas::ViewRecipe& recipe, const T
 
 }  // namespace
 
+void check_images(const char* op, const Tensor& images) {
+  if ((images.dtype() != DType::u8 && images.dtype() != DType::f32) || images.ndim() != 4) {
+    fail("{}: needs u8 or f32 images [n, channels, height, width], got {} {}", op, images.dtype(),
+         images.shape());
+  }
+}
+
 formulas::ViewRecipe view_recipe(const Augmentation& augmentation) {
   return {.crop_area = checked("crop_area", augmentation.crop_area, 1),
           .crop_aspect = checked("crop_aspect", augmentation.crop_aspect),
@@ -159,24 +175,18 @@ PixelStatistics pixel_statistics(const Tensor& images) {
   check_images("pixel_statistics", images);
   if (images.size() == 0)
     fail("pixel_statistics: needs at least one pixel, got shape {}", images.shape());
-  const Array host = array_of(images).to(Device::cpu()).contiguous();
-  const std::int64_t channels = host.shape()[1];
-  const std::int64_t pixels = host.shape()[2] * host.shape()[3];
-  const auto rounded = [](double level) { return std::round(level / 255 * 1e4) / 1e4; };
+  const bool has_bytes = images.dtype() == DType::u8;
+  const Array host =
+      array_of(has_bytes ? images : clamp(images, 0, 1)).to(Device::cpu()).contiguous();
+  const auto rounded = [&](double level) {
+    return has_bytes ? std::round(level / 255 * 1e4) / 1e4 : std::round(level * 1e6) / 1e6;
+  };
 
   PixelStatistics statistics{{}, {}};
-  for (std::int64_t channel = 0; channel < channels; ++channel) {
-    std::uint64_t total = 0;  // whole numbers add exactly
-    std::uint64_t squares = 0;
-    for (std::int64_t image = 0; image < host.shape()[0]; ++image) {
-      const std::uint8_t* plane = host.data<std::uint8_t>() + (image * channels + channel) * pixels;
-      total = std::accumulate(plane, plane + pixels, total);
-      squares = std::inner_product(plane, plane + pixels, plane, squares);
-    }
-    const auto count = static_cast<double>(host.shape()[0] * pixels);
-    const double mean = static_cast<double>(total) / count;
-    const double deviation =
-        rounded(std::sqrt(std::max(0.0, static_cast<double>(squares) / count - mean * mean)));
+  for (std::int64_t channel = 0; channel < host.shape()[1]; ++channel) {
+    const auto [mean, square] =
+        has_bytes ? moments_of<std::uint8_t>(host, channel) : moments_of<float>(host, channel);
+    const double deviation = rounded(std::sqrt(std::max(0.0, square - mean * mean)));
     statistics.mean.push_back(rounded(mean));
     statistics.deviation.push_back(deviation > 0 ? deviation : 1);  // a flat channel stays as it is
   }
@@ -192,7 +202,8 @@ Tensor normalize(const Tensor& images, const PixelStatistics& statistics) {
       from_bytes(std::as_bytes(std::span(levels)), {levels.size(), 1, 2}, DType::f64)
           .to(DType::f32)
           .to(images.device());
-  return (images.to(DType::f32) / 255 - slice(pairs, 2, 0, 1)) / slice(pairs, 2, 1, 2);
+  const Tensor scaled = images.dtype() == DType::u8 ? images.to(DType::f32) / 255 : images;
+  return (scaled - slice(pairs, 2, 0, 1)) / slice(pairs, 2, 1, 2);
 }
 
 Tensor augment(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,

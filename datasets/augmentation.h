@@ -10,19 +10,22 @@ struct PixelStatistics {
   std::vector<double> deviation = {1};
 };
 
-/// Each channel's statistics over u8 `images` [n, channels, height, width], to four decimals.
+/// Each channel's statistics over `images` [n, channels, height, width], which here and below are
+/// u8, or f32 from 0 to 1. They are rounded to four decimals, or to six for f32.
 PixelStatistics pixel_statistics(const Tensor& images);
 
 /// Those of ImageNet's red, green and blue, which most pretrained models expect.
 PixelStatistics imagenet_statistics();
 
-/// u8 images as f32, scaled to [0, 1] and normalised.
+/// Images as f32, scaled to [0, 1] and normalised.
 Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
 
-/// What a random number is drawn from.
+/// An interval, such as that which a random number is drawn from.
 struct Range {
   double low = 0;
   double high = 0;
+
+  friend bool operator==(const Range&, const Range&) = default;
 };
 
 /// torchvision's `ColorJitter`: three factors and a turn of the hue, in a random order. The ranges
@@ -49,7 +52,7 @@ struct Blur {
 ///
 /// Areas are fractions of the image, and aspects are width over height. Aspects and gamma are drawn
 /// uniformly in their logarithm. If ten draws of a box don't fit in the image, the crop is the
-/// whole image, or nothing is erased.
+/// largest central one with an aspect in range, or nothing is erased.
 struct Augmentation {
   /// The crop is resized bilinearly to `size`, and antialiased where it shrinks.
   Range crop_area = {0.85, 1};
@@ -98,7 +101,7 @@ struct ViewOptions {
   std::int64_t first_view = 0;
 };
 
-/// Random views of those u8 `images` [n, channels, height, width] that the i64 `samples` name, as
+/// Random views of those `images` [n, channels, height, width] that the i64 `samples` name, as
 /// f32: first view 0 of every sample, then view 1, and so on. A view depends only on the seed, the
 /// epoch, the sample and its own number, so it is the same in any batch, on any rank.
 Tensor augment(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,

@@ -65,14 +65,14 @@ void centre_crops(const Images& images, CropOptions options,
       const Index first = start_of(started);
       const Shape shape{start_of(started + 1) - first, channels, size.height, size.width};
       Reading& batch =
-          ahead.emplace_back(Reading{first, Array::empty(shape, DType::u8, Device::cpu())});
+          ahead.emplace_back(Reading{first, Array::empty(shape, images.dtype(), Device::cpu())});
       for (Index row = 0; row < shape[0]; ++row) {
-        std::uint8_t* out = batch.pixels.data<std::uint8_t>() + row * batch.pixels.strides()[0];
+        std::byte* out = batch.pixels.slice(0, row, row + 1).data();
         batch.jobs.push_back(workers.add([&, index = first + row, out] {
           const std::unique_ptr<Decoder> decoder = decoder_of(readable.item(index));
           const Cut cut{centre_box(decoder->extent(), size), size, out};
-          cut_out(*decoder, {&cut, 1}, channels,
-                  3);  // so wide a margin that the shrinking does not show
+          constexpr float margin = 3;  // so wide that the shrinking does not show
+          cut_out(*decoder, {&cut, 1}, format_of(readable, channels), margin);
         }));
       }
     }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "datasets/layouts.h"
+#include "datasets/value_range.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
@@ -47,16 +48,20 @@ std::vector<std::string> number_classes(Listing& listing) {
 }
 
 /// The test images are those so named, unless only the validation images have labels.
-void choose_test_images(Listing& listing) {
+void choose_test_images(Listing& listing, const std::string& asked) {
   const auto has_labels = [&](Role role) {
     for (std::size_t i = 0; i < listing.files.size(); ++i) {
       if (listing.roles[i] == role && listing.labels[i] >= 0) return true;
     }
     return false;
   };
-  const Role chosen = has_labels(Role::test)         ? Role::test
-                      : has_labels(Role::validation) ? Role::validation
-                                                     : Role::train;
+  const Role usual = has_labels(Role::test)         ? Role::test
+                     : has_labels(Role::validation) ? Role::validation
+                                                    : Role::train;
+  const Role chosen = role_named(asked).value_or(usual);
+  if (!asked.empty() && (!role_named(asked) || chosen == Role::train || !has_labels(chosen)))
+    fail<InputError>("--test-split is '{}', but the data has no such split with labels to score",
+                     asked);
   LeftOut others;
   for (std::size_t i = 0; i < listing.files.size(); ++i) {
     Role& role = listing.roles[i];
@@ -94,7 +99,37 @@ void note_unseen_classes(Collection& data) {
       io::counted(std::ssize(unseen), "class"), io::excerpt(data.classes[*unseen.begin()])));
 }
 
-Collection collect(Listing listing, Wanted wanted, const fs::path& path) {
+/// The folder's images, with the table's labels, and its splits if it has any.
+Listing relabelled(const Listing& folder, Listing table) {
+  const auto identity = [](const std::string& file) {
+    std::error_code error;
+    return fs::weakly_canonical(fs::absolute(file), error);
+  };
+  std::map<fs::path, std::size_t> rows;
+  for (std::size_t row = 0; row < table.files.size(); ++row)
+    rows.emplace(identity(table.files[row]), row);
+  Listing listing = folder;
+  listing.classes = std::move(table.classes);
+  listing.why_unlabelled.clear();
+  std::set<std::size_t> used;
+  for (std::size_t i = 0; i < listing.files.size(); ++i) {
+    const auto row = rows.find(identity(listing.files[i]));
+    listing.labels[i] = row == rows.end() ? -1 : table.labels[row->second];
+    if (row == rows.end()) continue;
+    if (table.names_splits) listing.roles[i] = table.roles[row->second];
+    used.insert(row->second);
+  }
+  LeftOut outside;
+  for (const auto& [file, row] : rows) {
+    if (!used.contains(row)) outside.add("outside image", table.files[row]);
+  }
+  for (const auto& notes : {table.notes, outside.notes()})
+    listing.notes.insert(listing.notes.end(), notes.begin(), notes.end());
+  return listing;
+}
+
+Collection collect(Listing listing, Wanted wanted, const fs::path& path,
+                   const LabelOptions& options) {
   if (listing.files.empty()) {
     fail<InputError>("the data {} has no JPEG or PNG file, and no IDX or CIFAR files. {}",
                      io::printable(path.string()),
@@ -103,8 +138,9 @@ Collection collect(Listing listing, Wanted wanted, const fs::path& path) {
   if (wanted == Wanted::all_images)
     return {{Images(std::move(listing.files))}, {}, {}, listing.notes};
   if (std::ranges::count(listing.roles, Role::train) == 0)
-    std::ranges::fill(listing.roles, Role::train);
-  choose_test_images(listing);
+    fail<InputError>("the data {} has only validation and test images, and none to train on",
+                     io::printable(path.string()));
+  choose_test_images(listing, options.test_split);
   if (wanted == Wanted::training_images)
     return {take_part(listing, Role::train, false), {}, {}, listing.notes};
 
@@ -116,23 +152,40 @@ Collection collect(Listing listing, Wanted wanted, const fs::path& path) {
   return data;
 }
 
-Collection in_folder(const fs::path& folder, Wanted wanted) {
+void refuse_options(const LabelOptions& options, const char* data) {
+  if (options == LabelOptions()) return;
+  fail<InputError>("--labels, its columns and --test-split do not apply to {}; leave them out",
+                   data);
+}
+
+Collection in_folder(const fs::path& folder, Wanted wanted, const LabelOptions& options) {
+  if (!options.file.empty()) {
+    return collect(relabelled(list_folder(folder), read_label_file(options.file, options, folder)),
+                   wanted, folder, options);
+  }
+  if (!options.label_column.empty() || !options.split_column.empty())
+    fail<InputError>("--label-column and --split-column need a label file; give it as --labels");
   std::optional<Collection> data = idx_collection(folder, wanted);
   if (!data) data = cifar_collection(folder, wanted);
-  if (!data) return collect(list_folder(folder), wanted, folder);
+  if (!data) return collect(list_folder(folder), wanted, folder, options);
+  refuse_options(options, "IDX or CIFAR files");
   if (wanted != Wanted::all_images) return *data;
   if (data->test.images.size() == 0) return {{data->train.images}};
   return {{Images(cat({data->train.images.pixels(), data->test.images.pixels()}))}};
 }
 
-Collection in_file(const fs::path& path, Wanted wanted) {
+Collection in_file(const fs::path& path, Wanted wanted, const LabelOptions& options) {
   using namespace std::string_view_literals;
   const std::string start = io::first_bytes(path, 8);
   const std::string name = io::lowercase(path.filename().string());
-  if (start.starts_with("\x93NUMPY") || name.ends_with(".npy"))
-    return {{images_in_array(io::load_npy(path), path)}};
-  if (start.starts_with("\0\0\x08"sv) || name.find("-ubyte") != std::string::npos)
-    return {{images_in_array(read_idx(path), path)}};
+  if (!options.file.empty())
+    fail<InputError>("--labels is for a folder of images, and the data {} is a file",
+                     path.string());
+  const bool is_npy = start.starts_with("\x93NUMPY") || name.ends_with(".npy");
+  if (is_npy || start.starts_with("\0\0\x08"sv) || name.find("-ubyte") != std::string::npos) {
+    refuse_options(options, "an array");
+    return {{images_in_array(is_npy ? io::load_npy(path) : read_idx(path), path)}};
+  }
   if (LeftOut().admits(path)) return {{Images(std::vector{path.string()})}};
   if (name.ends_with(".bin"))
     fail<InputError>("the data {} may be one of CIFAR's files; give their folder", path.string());
@@ -140,14 +193,12 @@ Collection in_file(const fs::path& path, Wanted wanted) {
     fail<InputError>(
         "the data {} is an archive or a workbook; unpack it, or save it as CSV or .npy",
         path.string());
-  return collect(read_label_file(path), wanted, path);
+  return collect(read_label_file(path, options), wanted, path, options);
 }
 
-}  // namespace
-
-Collection discover(const std::string& name_or_path, Wanted wanted) {
+Collection located(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels) {
   if (name_or_path == "fashion-mnist") {
-    Collection data = in_folder(fashion_mnist_folder(), wanted);
+    Collection data = in_folder(fashion_mnist_folder(), wanted, labels);
     if (data.classes.size() == 10)
       data.classes = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
                       "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
@@ -155,14 +206,25 @@ Collection discover(const std::string& name_or_path, Wanted wanted) {
   }
   std::error_code error;
   const fs::file_status status = fs::status(name_or_path, error);
-  if (fs::is_directory(status)) return in_folder(name_or_path, wanted);
-  if (fs::is_regular_file(status)) return in_file(name_or_path, wanted);
+  if (fs::is_directory(status)) return in_folder(name_or_path, wanted, labels);
+  if (fs::is_regular_file(status)) return in_file(name_or_path, wanted, labels);
   fail<InputError>(
       "the data '{}' {}; give fashion-mnist, a folder of images, a CSV file or a .npy file",
       io::printable(name_or_path),
       status.type() == fs::file_type::not_found ? "does not exist"
       : error                                   ? "cannot be read (" + error.message() + ")"
                                                 : "is neither a folder nor a regular file");
+}
+
+}  // namespace
+
+Collection discover(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels) {
+  Collection data = located(name_or_path, wanted, labels);
+  if (data.train.images.pixels().defined()) return data;
+  if (const std::optional<Range> range = range_of_files(data.train.images)) {
+    for (Part* part : {&data.train, &data.test}) part->images = part->images.with_range(*range);
+  }
+  return data;
 }
 
 }  // namespace weft::datasets

@@ -33,9 +33,24 @@ enum class Wanted {
   all_images,
 };
 
+/// Where labels and splits come from. The names are flags of `weft train`.
+struct LabelOptions {
+  /// `--labels`: a label file for a folder. Its images without a row are trained on unlabelled.
+  std::string file = {};
+  /// Names in the label file's header.
+  std::string label_column = {};
+  std::string split_column = {};
+  /// "test" or "val". By default "test", unless only "val" has labels.
+  std::string test_split = {};
+
+  friend bool operator==(const LabelOptions&, const LabelOptions&) = default;
+};
+
 /// What `--data` reads: "fashion-mnist", a folder of JPEG and PNG files, a CSV file that lists
-/// some, IDX or CIFAR files, or a .npy array. Files come in the order of their paths' bytes, and
-/// none is decoded yet. What cannot be used is an `InputError`.
-Collection discover(const std::string& name_or_path, Wanted wanted = Wanted::labelled);
+/// some, IDX or CIFAR files, or a .npy array. Files come in the order of their paths' bytes.
+/// Images that do not fit in 8 bits get the training images' `range`. What cannot be used is an
+/// `InputError`.
+Collection discover(const std::string& name_or_path, Wanted wanted = Wanted::labelled,
+                    const LabelOptions& labels = {});
 
 }  // namespace weft::datasets

@@ -29,26 +29,31 @@ bool changes_nothing(const Transform& transform, int channels) {
 }
 
 /// Null if there is nothing that it can or need do.
-Transform make_transform(const std::string& bytes, int channels) {
+Transform make_transform(const std::string& bytes, int channels, int value_bytes) {
   const Profile from(cmsOpenProfileFromMem(bytes.data(), bytes.size()), cmsCloseProfile);
   const Profile srgb(cmsCreate_sRGBProfile(), cmsCloseProfile);
-  const auto format = channels == 1 ? TYPE_GRAY_8 : channels == 3 ? TYPE_RGB_8 : TYPE_CMYK_8_REV;
-  Transform transform(nullptr, cmsDeleteTransform);
-  if (from)
-    transform.reset(
-        cmsCreateTransform(from.get(), format, srgb.get(), TYPE_RGB_8, INTENT_PERCEPTUAL, 0));
+  const auto between = [&](cmsUInt32Number in, cmsUInt32Number out) {
+    return Transform(
+        from ? cmsCreateTransform(from.get(), in, srgb.get(), out, INTENT_PERCEPTUAL, 0) : nullptr,
+        cmsDeleteTransform);
+  };
+  Transform transform = between(channels == 1   ? TYPE_GRAY_8
+                                : channels == 3 ? TYPE_RGB_8
+                                                : TYPE_CMYK_8_REV,
+                                TYPE_RGB_8);
   if (transform && channels < 4 && changes_nothing(transform, channels)) transform.reset();
-  return transform;
+  if (!transform || value_bytes == 1) return transform;
+  return between(channels == 1 ? TYPE_GRAY_16 : TYPE_RGB_16, TYPE_RGB_16);
 }
 
 /// Making one takes longer than decoding a photograph, and a data set has few kinds.
-void* transform_for(const std::string& profile, int channels) {
+void* transform_for(const std::string& profile, const Picture& picture) {
   if (profile.empty()) return nullptr;
-  thread_local std::map<std::pair<std::string, int>, Transform> known;
-  const std::pair key{profile, channels};
+  thread_local std::map<std::pair<std::string, Index>, Transform> known;
+  const std::pair key{profile, picture.pixel_bytes()};
   if (!known.contains(key)) {
     if (known.size() == 16) known.clear();
-    known.emplace(key, make_transform(profile, channels));
+    known.emplace(key, make_transform(profile, picture.channels, picture.value_bytes));
   }
   return known.at(key).get();
 }
@@ -56,9 +61,9 @@ void* transform_for(const std::string& profile, int channels) {
 }  // namespace
 
 Picture in_srgb(Picture picture, const std::string& profile) {
-  void* transform = transform_for(profile, picture.channels);
+  void* transform = transform_for(profile, picture);
   if (transform == nullptr && picture.channels < 4) return picture;
-  Picture converted({picture.width, picture.height}, 3);
+  Picture converted({picture.width, picture.height}, 3, picture.value_bytes);
   if (transform != nullptr) {
     cmsDoTransform(transform, picture.row(0), converted.row(0), picture.pixels());
     return converted;

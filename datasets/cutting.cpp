@@ -22,23 +22,26 @@ class Decoded : public Decoder {
 }  // namespace
 
 Picture picture_of(const Tensor& image) {
-  if (!image.defined())
-    fail("an image must be u8 [channels, height, width], got an undefined tensor");
+  constexpr const char* rule = "an image must be u8 or f32 [channels, height, width]";
+  if (!image.defined()) fail("{}, got an undefined tensor", rule);
   const Shape& shape = image.shape();
-  if (image.dtype() != DType::u8 || image.ndim() != 3 || image.size() == 0 ||
+  const bool has_bytes = image.dtype() == DType::u8;
+  if ((!has_bytes && image.dtype() != DType::f32) || image.ndim() != 3 || image.size() == 0 ||
       image.size() > INT32_MAX)
-    fail("an image must be u8 [channels, height, width], got {} {}", image.dtype(), shape);
+    fail("{}, got {} {}", rule, image.dtype(), shape);
   Picture picture({static_cast<int>(shape[2]), static_cast<int>(shape[1])},
-                  static_cast<int>(shape[0]));
+                  static_cast<int>(shape[0]), has_bytes ? 1 : 4);
   // By hand, since a kernel would start a team of threads for each of the loader's.
   const Array host = array_of(image).to(Device::cpu());
   const Strides& strides = host.strides();
-  for (Index y = 0; y < shape[1]; ++y) {
-    for (Index c = 0; c < shape[0]; ++c) {
-      const std::uint8_t* from = host.data<std::uint8_t>() + c * strides[0] + y * strides[1];
-      for (Index x = 0; x < shape[2]; ++x) picture.row(y)[x * shape[0] + c] = from[x * strides[2]];
+  picture.visit([&]<class Value>(Value* to) {
+    for (Index y = 0; y < shape[1]; ++y, to += shape[2] * shape[0]) {
+      for (Index c = 0; c < shape[0]; ++c) {
+        const Value* from = host.data<Value>() + c * strides[0] + y * strides[1];
+        for (Index x = 0; x < shape[2]; ++x) to[x * shape[0] + c] = from[x * strides[2]];
+      }
     }
-  }
+  });
   return picture;
 }
 
@@ -51,7 +54,8 @@ std::unique_ptr<Decoder> decoder_of(Images::Item item) {
   return std::make_unique<Decoded>(picture_of(std::get<Tensor>(item)));
 }
 
-void cut_out(Decoder& decoder, std::span<const Cut> cuts, std::int64_t channels, float margin) {
+void cut_out(Decoder& decoder, std::span<const Cut> cuts, PixelFormat format, float margin) {
+  const Index channels = format.channels;
   float left = INFINITY;
   float top = INFINITY;
   float right = 0;
@@ -71,8 +75,14 @@ void cut_out(Decoder& decoder, std::span<const Cut> cuts, std::int64_t channels,
   const int given = patch.picture.channels;
   if (given != channels && given != 1 && !(given == 3 && channels == 1))
     fail("an image of {} channels cannot be converted to {}", given, channels);
-  for (const auto& [box, size, out] : cuts)
-    resample(patch, box, size, static_cast<int>(channels), out);
+  for (const auto& [box, size, out] : cuts) resample(patch, box, size, format, out);
+}
+
+PixelFormat format_of(const Images& images, std::int64_t channels) {
+  const std::optional<Range>& range = images.range();
+  if (!range) return {channels};
+  if (images.pixels().defined()) return {channels, {{0, 1}}};  // which are scaled already
+  return {channels, {{range->low, range->high}}};
 }
 
 Box centre_box(Extent image, Extent size) {

@@ -25,15 +25,14 @@ struct Turn {
 Patch upright(Patch patch, Turn turn, Extent stored) {
   const Picture& from = patch.picture;
   Picture to(turn.swaps ? Extent{from.height, from.width} : Extent{from.width, from.height},
-             from.channels);
+             from.channels, from.value_bytes);
+  const Index bytes = from.pixel_bytes();
   for (int y = 0; y < from.height; ++y) {
     const std::uint8_t* row = from.row(turn.mirrors_y ? from.height - 1 - y : y);
     for (int x = 0; x < from.width; ++x) {
-      const std::uint8_t* pixel =
-          row + Index{turn.mirrors_x ? from.width - 1 - x : x} * from.channels;
-      std::uint8_t* place =
-          turn.swaps ? to.row(x) + Index{y} * to.channels : to.row(y) + Index{x} * to.channels;
-      for (int c = 0; c < 3 && c < from.channels; ++c) place[c] = pixel[c];
+      const std::uint8_t* pixel = row + Index{turn.mirrors_x ? from.width - 1 - x : x} * bytes;
+      std::uint8_t* place = turn.swaps ? to.row(x) + y * bytes : to.row(y) + x * bytes;
+      for (int i = 0; i < 6 && i < bytes; ++i) place[i] = pixel[i];  // a limit unrolls the loop
     }
   }
   if (turn.mirrors_x) patch.left = stored.width - patch.left - from.width * patch.shrink;

@@ -55,18 +55,19 @@ struct Walk {
   bool follows(const fs::path& link) {
     std::error_code error;
     const fs::path target = fs::canonical(link, error);
-    bool is_new = !error && !is_inside(roots.front(), target);
-    for (const fs::path& root : roots) {
-      const fs::path below = target.lexically_relative(root);
-      if (is_inside(target, root) &&
-          (target == root || std::none_of(below.begin(), below.end(), is_hidden)))
-        is_new = false;
+    bool is_new = !error && !is_inside(top, target);
+    // The walk of a root reaches all that is below it, but for what is hidden.
+    for (fs::path above = target; is_new && above.has_relative_path();
+         above = above.parent_path()) {
+      if (above == top || linked.contains(above)) is_new = false;
+      if (is_hidden(above.filename())) break;
     }
-    is_new ? roots.push_back(target) : left_out.add("repeating link", link);
+    is_new ? static_cast<void>(linked.insert(target)) : left_out.add("repeating link", link);
     return is_new;
   }
 
-  std::vector<fs::path> roots;
+  fs::path top;
+  std::set<fs::path> linked = {};
   std::vector<std::string> files = {};
   LeftOut left_out = {};
 };
@@ -117,19 +118,28 @@ void place_in_splits(Listing& listing, std::size_t start) {
   }
 }
 
-/// Without splits, folders are classes only if they are all that there is. A tree of years and
-/// months has no labels.
-void place_in_classes(Listing& listing, std::size_t start) {
+/// Without splits, folders are classes only if they are all that there is beside unlabelled/. A
+/// tree of years and months has no labels.
+void place_in_classes(Listing& listing, std::size_t top) {
+  const auto is_unlabelled = [&](std::string_view path) {
+    return role_of_folder(first_folder(path.substr(top))) == Role::unlabelled;
+  };
+  std::vector<std::string_view> others;
+  std::ranges::remove_copy_if(listing.files, std::back_inserter(others), is_unlabelled);
+  const std::size_t start =
+      others.empty() ? top : end_of_shared_folders(others.front(), others.back());
   const auto depth = [&](std::string_view path) {
     return std::ranges::count(path.substr(start), '/');
   };
   const auto stray =
-      std::ranges::find_if(listing.files, [&](std::string_view path) { return depth(path) != 1; });
-  const bool has_classes = stray == listing.files.end();
-  for (const std::string_view path : listing.files)
-    listing.place(Role::train, has_classes ? first_folder(path.substr(start)) : "");
+      std::ranges::find_if(others, [&](std::string_view path) { return depth(path) != 1; });
+  const bool has_classes = stray == others.end();
+  for (const std::string_view path : listing.files) {
+    listing.place(Role::train,
+                  has_classes && !is_unlabelled(path) ? first_folder(path.substr(start)) : "");
+  }
   if (!has_classes &&
-      std::ranges::any_of(listing.files, [&](std::string_view path) { return depth(path) > 0; })) {
+      std::ranges::any_of(others, [&](std::string_view path) { return depth(path) > 0; })) {
     listing.why_unlabelled = fmt::format(
         "The folders are not taken for classes, since {} is not exactly one folder deep.",
         io::excerpt(*stray));
@@ -143,7 +153,7 @@ std::size_t end_of_shared_folders(std::string_view first, std::string_view last)
 }
 
 Listing list_folder(const fs::path& folder) {
-  Walk walk{{fs::canonical(folder)}};
+  Walk walk{fs::canonical(folder)};
   walk.enter(folder, 0);
   Listing listing{.files = std::move(walk.files), .notes = walk.left_out.notes()};
   if (listing.files.empty()) return listing;

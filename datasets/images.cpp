@@ -2,8 +2,11 @@
 #include <weft/autograd/ops.h>
 #include <weft/datasets/images.h>
 
+#include <cmath>
+
 #include "autograd/tape.h"
 #include "datasets/cutting.h"
+#include "datasets/views.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
@@ -16,8 +19,8 @@ Tensor read_image(const std::filesystem::path& path, std::int64_t channels) {
     const std::unique_ptr<Decoder> decoder = decoder_of(path);
     const Extent size = decoder->extent();
     const Array image = Array::empty({channels, size.height, size.width}, DType::u8, Device::cpu());
-    const Cut whole{centre_box(size, size), size, image.data<std::uint8_t>()};
-    cut_out(*decoder, {&whole, 1}, channels, 1);
+    const Cut whole{centre_box(size, size), size, image.data()};
+    cut_out(*decoder, {&whole, 1}, {channels}, 1);
     return constant(image);
   } catch (const InputError& error) {
     fail<InputError>("cannot read {}: {}", io::printable(path.string()), error.what());
@@ -26,15 +29,14 @@ Tensor read_image(const std::filesystem::path& path, std::int64_t channels) {
 
 void save_png(const std::filesystem::path& path, const Tensor& image) {
   const Picture picture = picture_of(image);
-  if (picture.channels != 1 && picture.channels != 3)
-    fail("save_png: needs 1 or 3 channels, got shape {}", image.shape());
+  if ((picture.channels != 1 && picture.channels != 3) || image.dtype() != DType::u8)
+    fail("save_png: needs u8 with 1 or 3 channels, got {} {}", image.dtype(), image.shape());
   io::write_whole(path, encode_png(picture));
 }
 
 Images::Images(const Tensor& pixels) : pixels_(pixels) {
-  if (pixels.dtype() != DType::u8 || pixels.ndim() != 4)
-    fail("Images: needs u8 images [n, channels, height, width], got {} {}", pixels.dtype(),
-         pixels.shape());
+  check_images("Images", pixels);
+  if (pixels.dtype() == DType::f32) range_ = {0, 1};
   count_ = pixels.shape()[0];
   channels_ = pixels.shape()[1];
   item_ = [pixels](std::int64_t index) { return weft::select(pixels, 0, index); };
@@ -70,6 +72,22 @@ std::string Images::name(std::int64_t index) const {
   return name_ ? name_(index) : std::to_string(index);
 }
 
+Images Images::with_range(Range range) const {
+  const double span = range.high - range.low;
+  if (!(span > 0) || !std::isfinite(span))
+    fail<InputError>("a range of values needs finite low < high, got {} to {}", range.low,
+                     range.high);
+  if (range == range_) return *this;
+  Images scaled = *this;
+  if (pixels_.defined()) {
+    const auto [low, high] = range_.value_or(Range{0, 1});
+    scaled = Images((pixels_.to(DType::f32) * (high - low) + (low - range.low)) / span);
+    scaled.name_ = name_;
+  }
+  scaled.range_ = range;
+  return scaled;
+}
+
 Images Images::select(std::vector<std::int64_t> indices) const {
   for (const std::int64_t index : indices) check(index);
   Images chosen = *this;
@@ -81,6 +99,7 @@ Images Images::select(std::vector<std::int64_t> indices) const {
                                             }) == list->end();
     chosen = Images(is_range ? slice(pixels_, 0, list->front(), list->back() + 1)
                              : index_select(pixels_, 0, tensor(*list).to(pixels_.device())));
+    chosen.range_ = range_;
   } else {
     chosen.item_ = [item = item_, list](std::int64_t index) { return item((*list)[index]); };
   }

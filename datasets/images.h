@@ -1,10 +1,11 @@
 // Images of any sizes, wherever they are kept.
 #pragma once
 
-#include <weft/autograd/tensor.h>
+#include <weft/datasets/augmentation.h>
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <variant>
 
 namespace weft::datasets {
@@ -20,11 +21,11 @@ void save_png(const std::filesystem::path& path, const Tensor& image);
 /// A numbered list of images, which are read only when they are needed. Copies share the list.
 class Images {
  public:
-  /// A JPEG or PNG file, the bytes of one, or u8 [channels, height, width] on the CPU.
+  /// A JPEG or PNG file, the bytes of one, or u8 or f32 [channels, height, width] on the CPU.
   using Item = std::variant<std::filesystem::path, std::vector<std::byte>, Tensor>;
 
   Images() = default;
-  /// u8 [n, channels, height, width].
+  /// [n, channels, height, width], as u8, or as f32 from 0 to 1.
   explicit Images(const Tensor& pixels);
   /// The paths of JPEG or PNG files.
   explicit Images(std::vector<std::string> files);
@@ -42,6 +43,13 @@ class Images {
   /// The tensor that it was made from, or an undefined one.
   const Tensor& pixels() const { return pixels_; }
 
+  /// That of the pixels that are read from it: f32 from 0 to 1 if it has a `range`, and else u8.
+  DType dtype() const { return range_ ? DType::f32 : DType::u8; }
+  /// The stored values that are black and white, if the images are not rounded to 8 bits.
+  const std::optional<Range>& range() const { return range_; }
+  /// The same images at their full precision, as for 12 bits in a 16-bit PNG: `{0, 4095}`.
+  Images with_range(Range range) const;
+
   /// Those images, in that order.
   Images select(std::vector<std::int64_t> indices) const;
 
@@ -50,6 +58,7 @@ class Images {
 
   std::int64_t count_ = 0;
   std::int64_t channels_ = 3;
+  std::optional<Range> range_;
   Tensor pixels_;
   std::function<Item(std::int64_t)> item_;
   std::function<std::string(std::int64_t)> name_;

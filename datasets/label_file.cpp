@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "datasets/layouts.h"
-#include "io/csv.h"
+#include "datasets/label_columns.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
@@ -16,20 +15,43 @@ namespace fs = std::filesystem;
 using io::CsvRow;
 using io::is_file;
 
-/// Finds the files that cells name, from the table's folder or else from the working one.
+/// Finds the files that cells name, from one of some folders or else from the working one.
 class Finder {
  public:
-  explicit Finder(fs::path folder) : folder_(std::move(folder)) {}
+  explicit Finder(std::vector<fs::path> folders) : folders_(std::move(folders)) {}
 
   /// If there is no such file, the cell may be spelt as Windows allows.
   std::optional<std::string> find(std::string cell) {
     if (cell.empty() || cell.size() > 4096) return std::nullopt;
-    if (is_file(folder_ / cell)) return tidied(folder_ / cell);
+    if (by_name_) {
+      const auto [first, end] = by_name_->equal_range(cell);
+      if (first == end) return std::nullopt;
+      if (std::next(first) == end) return tidied(first->second);
+      fail<InputError>("'{}' could be {} or {}; give the images' paths", io::excerpt(cell),
+                       io::excerpt(first->second), io::excerpt(std::next(first)->second));
+    }
+    for (const fs::path& folder : folders_) {
+      if (is_file(folder / cell)) return tidied(folder / cell);
+    }
     if (is_file(cell)) return tidied(cell);
     std::ranges::replace(cell, '\\', '/');
-    fs::path path = folder_;
-    for (const fs::path& part : fs::path(cell)) path /= spelt_as_stored(path, part);
-    return is_file(path) ? std::optional(tidied(path)) : std::nullopt;
+    for (fs::path path : folders_) {
+      for (const fs::path& part : fs::path(cell)) path /= spelt_as_stored(path, part);
+      if (is_file(path)) return tidied(path);
+    }
+    return std::nullopt;
+  }
+
+  /// From now on a cell is the name of an image anywhere in the first folder, with or without its
+  /// extension. Returns false if that was so already.
+  bool search_by_name() {
+    if (by_name_) return false;
+    by_name_.emplace();
+    for (const fs::path file : list_folder(folders_[0].empty() ? "." : folders_[0]).files) {
+      by_name_->emplace(file.filename(), file);
+      if (file.has_extension()) by_name_->emplace(file.stem(), file);
+    }
+    return true;
   }
 
  private:
@@ -52,14 +74,10 @@ class Finder {
     return names->second.count(lower) == 1 ? names->second.find(lower)->second : name;
   }
 
-  fs::path folder_;
+  std::vector<fs::path> folders_;
+  std::optional<std::multimap<std::string, std::string>> by_name_;
   std::map<fs::path, std::multimap<std::string, std::string>> lowercase_names_;
 };
-
-const std::string& cell_of(const CsvRow& row, std::optional<std::size_t> column) {
-  static const std::string none;
-  return column && *column < row.cells.size() ? row.cells[*column] : none;
-}
 
 struct Layout {
   char separator = 0;
@@ -70,101 +88,34 @@ Layout find_layout(std::string_view text, Finder& finder) {
   constexpr int sampled_rows = 200;
   constexpr std::size_t sampled_columns = 32;
   Layout best;
-  int most = 0;
+  std::size_t most = 0;
   std::string fault;
   for (const char separator : {',', ';', '\t', '|', ' '}) {
-    std::map<std::size_t, int> found;
+    std::map<std::size_t, std::set<std::string>> found;
     try {
       io::CsvReader reader(text, separator);
       std::optional<CsvRow> row = reader.next();
       for (int i = 0; row && i < sampled_rows; ++i, row = reader.next()) {
         for (std::size_t column = 0; column < std::min(row->cells.size(), sampled_columns);
-             ++column)
-          found[column] += finder.find(row->cells[column]) ? 1 : 0;
+             ++column) {
+          if (const auto file = finder.find(row->cells[column])) found[column].insert(*file);
+        }
       }
     } catch (const InputError& error) {
       if (fault.empty()) fault = error.what();
     }
-    for (const auto& [column, count] : found) {
-      if (count > most) best = {separator, column};
-      most = std::max(most, count);
+    for (const auto& [column, files] : found) {
+      if (files.size() > most) best = {separator, column};
+      most = std::max(most, files.size());
     }
   }
   if (most > 0) return best;
   if (!fault.empty()) fail<InputError>("{}", fault);
+  if (finder.search_by_name()) return find_layout(text, finder);
   fail<InputError>(
       "no cell in its first {} rows is the path of a file; give a table of images' paths, from its "
       "own folder, and their labels",
       sampled_rows);
-}
-
-/// The likelier ones first.
-const std::vector<std::string> label_names{"label",     "labels",     "class",    "class_name",
-                                           "classname", "class name", "category", "target",
-                                           "class_id",  "y"};
-const std::vector<std::string> split_names{"split", "subset", "partition", "set"};
-
-std::optional<std::size_t> column_named(const CsvRow& header,
-                                        const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    const auto found = std::ranges::find(header.cells, name, io::lowercase);
-    if (found != header.cells.end()) return found - header.cells.begin();
-  }
-  return std::nullopt;
-}
-
-/// Among the rows `above` the first file's, the last that names a column of labels, or else the
-/// last that is as wide as most rows.
-std::optional<CsvRow> find_header(std::vector<CsvRow> above, const std::vector<CsvRow>& rows,
-                                  std::size_t paths) {
-  std::ranges::reverse(above);
-  for (const CsvRow& row : above) {
-    if (row.cells.size() > 1 && column_named(row, label_names).value_or(paths) != paths) return row;
-  }
-  for (const CsvRow& row : above) {
-    const auto fits = [&](const CsvRow& other) { return other.cells.size() <= row.cells.size(); };
-    if (2 * std::ranges::count_if(rows, fits) > std::ssize(rows)) return row;
-  }
-  return std::nullopt;
-}
-
-struct Columns {
-  std::optional<std::size_t> labels;
-  std::optional<std::size_t> splits;
-};
-
-Columns find_columns(const std::vector<CsvRow>& rows, const std::optional<CsvRow>& header,
-                     std::size_t paths) {
-  Columns columns;
-  if (header) columns = {column_named(*header, label_names), column_named(*header, split_names)};
-  std::map<std::size_t, bool> has_only_splits;  // for each other column that is not empty
-  for (const CsvRow& row : rows) {
-    for (std::size_t column = 0; column < row.cells.size(); ++column) {
-      if (column == paths || column == columns.labels || column == columns.splits ||
-          row.cells[column].empty())
-        continue;
-      has_only_splits.try_emplace(column, true).first->second &=
-          role_named(row.cells[column]).has_value();
-    }
-  }
-  std::vector<std::size_t> others;
-  for (const auto& [column, is_of_splits] : has_only_splits) {
-    const std::string name = header ? io::lowercase(cell_of(*header, column)) : "?";
-    const bool counts_rows = column < paths && (name.empty() || name == "id" || name == "index");
-    if (is_of_splits && !columns.splits) {
-      columns.splits = column;
-    } else if (!counts_rows) {
-      others.push_back(column);
-    }
-  }
-  if (columns.labels || others.empty()) return columns;
-  if (others.size() == 1) return {others[0], columns.splits};
-  const auto shown = [&](std::size_t column) {
-    return io::excerpt(cell_of(header ? *header : rows.front(), column));
-  };
-  fail<InputError>(
-      "columns {} ('{}') and {} ('{}') could each be the labels; name one 'label' in a header line",
-      others[0] + 1, shown(others[0]), others[1] + 1, shown(others[1]));
 }
 
 struct Entry {
@@ -174,13 +125,23 @@ struct Entry {
   std::string label;
 };
 
-Entry entry_of(const CsvRow& row, std::string file, const Columns& columns) {
-  const std::string& split = cell_of(row, columns.splits);
-  const std::optional<Role> role = split.empty() ? Role::train : role_named(split);
-  if (!role)
-    fail<InputError>("line {} has the split '{}'; use train, val, test or unlabelled", row.line,
-                     io::excerpt(split));
-  return {std::move(file), row.line, *role, std::string(io::trimmed(cell_of(row, columns.labels)))};
+/// Images that lie beside those of the table, and have no row.
+void count_unlisted(const std::vector<Entry>& entries, LeftOut& left_out) {
+  std::set<fs::path> listed;
+  std::set<fs::path> folders;
+  for (const Entry& entry : entries) {
+    listed.emplace(entry.file);
+    folders.insert(fs::path(entry.file).parent_path());
+  }
+  for (const fs::path& folder : folders) {
+    std::error_code error;
+    for (fs::directory_iterator entry(folder / ".", error);
+         !error && entry != fs::directory_iterator(); entry.increment(error)) {
+      const fs::path path = folder / entry->path().filename();
+      if (LeftOut::has_image_ending(path) && !listed.contains(path))
+        left_out.add("unlisted image", path);
+    }
+  }
 }
 
 Listing listing_of(std::vector<Entry> entries, LeftOut left_out) {
@@ -202,7 +163,7 @@ Listing listing_of(std::vector<Entry> entries, LeftOut left_out) {
   return listing;
 }
 
-Listing read_table(const std::string& text, Finder finder) {
+Listing read_table(const std::string& text, Finder finder, const LabelOptions& options) {
   const Layout layout = find_layout(text, finder);
   io::CsvReader reader(text, layout.separator);
   std::vector<CsvRow> rows;
@@ -232,7 +193,7 @@ Listing read_table(const std::string& text, Finder finder) {
     if (!header || row.line != header->line) pass_over("title line", row, 0);
   }
 
-  const Columns columns = find_columns(rows, header, layout.paths);
+  const LabelColumns columns(rows, header, layout.paths, options);
   std::vector<Entry> entries;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     if (header && rows[i].cells.size() > header->cells.size()) {
@@ -242,20 +203,27 @@ Listing read_table(const std::string& text, Finder finder) {
           rows[i].line, rows[i].cells.size(), header->line, header->cells.size(),
           io::printable({&layout.separator, 1}));
     }
-    if (left_out.admits(files[i]))
-      entries.push_back(entry_of(rows[i], std::move(files[i]), columns));
+    if (!left_out.admits(files[i])) continue;
+    entries.push_back(
+        {std::move(files[i]), rows[i].line, columns.role_in(rows[i]), columns.label_in(rows[i])});
   }
+  LeftOut unlisted;
+  if (options.file.empty()) count_unlisted(entries, unlisted);
   Listing listing = listing_of(std::move(entries), std::move(left_out));
-  if (header && columns.labels && !column_named(*header, label_names))
-    listing.notes.push_back(fmt::format("The column '{}' is taken for the labels.",
-                                        io::excerpt(cell_of(*header, columns.labels))));
+  listing.names_splits = columns.has_splits();
+  for (const std::string& note : unlisted.notes())
+    listing.notes.push_back(note + " To train on those too, give --data FOLDER --labels FILE.");
+  if (std::optional<std::string> note = columns.note()) listing.notes.push_back(std::move(*note));
   return listing;
 }
 
 }  // namespace
 
-Listing read_label_file(const fs::path& path) try {
-  return read_table(io::as_text(io::read_bytes(path, 1 << 30)), Finder(path.parent_path()));
+Listing read_label_file(const fs::path& path, const LabelOptions& options,
+                        const fs::path& images) try {
+  std::vector<fs::path> folders{path.parent_path()};
+  if (!images.empty()) folders.insert(folders.begin(), images);
+  return read_table(io::as_text(io::read_bytes(path, 1 << 30)), Finder(folders), options);
 } catch (const InputError& error) {
   fail<InputError>("cannot read {} as a label file: {}", io::printable(path.string()),
                    error.what());

@@ -23,6 +23,8 @@ struct Listing {
   std::vector<std::string> notes = {};
   /// Why it has no labels, if the layout looks as if it might.
   std::string why_unlabelled = {};
+  /// Whether a label file has a column of splits.
+  bool names_splits = false;
 
   /// For the next file. An empty class is none, and unlabelled images are training images.
   void place(Role role, std::string_view class_name);
@@ -48,7 +50,9 @@ class LeftOut {
 std::size_t end_of_shared_folders(std::string_view first, std::string_view last);
 
 Listing list_folder(const std::filesystem::path& folder);
-Listing read_label_file(const std::filesystem::path& path);
+/// Its cells name files in `images`, if that is not empty, or else from its own folder.
+Listing read_label_file(const std::filesystem::path& path, const LabelOptions& options,
+                        const std::filesystem::path& images = {});
 
 // These hold all their pixels in memory. Each gives nothing for a folder without its files.
 std::optional<Collection> idx_collection(const std::filesystem::path& folder, Wanted wanted);

@@ -29,6 +29,8 @@ std::optional<Role> role_named(std::string_view name) {
                                                  {"dev", Role::validation},
                                                  {"validation", Role::validation},
                                                  {"eval", Role::validation},
+                                                 {"publictest", Role::validation},
+                                                 {"privatetest", Role::test},
                                                  {"unlabeled", Role::unlabelled},
                                                  {"unlabelled", Role::unlabelled}};
   const auto found = roles.find(io::lowercase(name));

@@ -98,7 +98,7 @@ class Loader::State {
     for (const Kind& kind : kinds_) {
       batch.crops.push_back(Array::empty(
           {kind.count * rows_.size(), images_.channels(), kind.size.height, kind.size.width},
-          DType::u8, Device::cpu()));
+          images_.dtype(), Device::cpu()));
     }
     Pending& added = pending_.emplace_back(std::move(batch));
     for (Index row = 0; row < rows_.size(); ++row)
@@ -137,12 +137,12 @@ class Loader::State {
       const auto& [recipe, size, count] = kinds_[kind];
       const Array& crops = batch.crops[kind];
       for (Index view = 0; view < count; ++view) {
-        cuts.push_back(
-            {draw_crop(recipe, key[cuts.size()], decoder->extent()), size,
-             crops.data<std::uint8_t>() + (view * rows_.size() + row) * crops.strides()[0]});
+        const Index index = view * rows_.size() + row;
+        cuts.push_back({draw_crop(recipe, key[cuts.size()], decoder->extent()), size,
+                        crops.slice(0, index, index + 1).data()});
       }
     }
-    cut_out(*decoder, cuts, images_.channels(), 1);
+    cut_out(*decoder, cuts, format_of(images_, images_.channels()), 1);
   }
 
   Images images_;

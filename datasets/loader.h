@@ -72,7 +72,7 @@ struct CropOptions {
 
 /// A batch from `centre_crops`.
 struct Crops {
-  Tensor pixels;   ///< u8 [rows, channels, height, width]
+  Tensor pixels;   ///< [rows, channels, height, width], in the images' dtype
   Tensor samples;  ///< each row's image, as i64 on the CPU
   /// These have no row.
   std::vector<Unreadable> skipped;

@@ -14,6 +14,7 @@ sources += files(
   'decoder.cpp',
   'png.cpp',
   'resample.cpp',
+  'value_range.cpp',
 )
 
 light_sources += files(
@@ -26,6 +27,7 @@ light_sources += files(
   'idx.cpp',
   'images.cpp',
   'jpeg.cpp',
+  'label_columns.cpp',
   'label_file.cpp',
   'listing.cpp',
   'loader.cpp',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,19 +18,31 @@ using formulas::Extent;
 struct Picture {
   Picture() = default;
   /// Uninitialised, so a page costs nothing until a file has really filled it.
-  Picture(Extent extent, int channel_count)
+  Picture(Extent extent, int channel_count, int bytes_per_value = 1)
       : width(extent.width),
         height(extent.height),
         channels(channel_count),
-        values(std::make_unique_for_overwrite<Values>(pixels() * channels)) {}
+        value_bytes(bytes_per_value),
+        values(std::make_unique_for_overwrite<Values>(pixels() * pixel_bytes())) {}
 
   Index pixels() const { return Index{width} * height; }
-  std::uint8_t* row(Index y) const { return values.get() + y * width * channels; }
+  Index pixel_bytes() const { return Index{channels} * value_bytes; }
+  template <class Value = std::uint8_t>
+  Value* row(Index y) const {
+    return reinterpret_cast<Value*>(values.get() + y * width * pixel_bytes());
+  }
+  /// Calls `use` with the first value's address, in its own type.
+  auto visit(const auto& use) const {
+    return value_bytes == 1   ? use(row(0))
+           : value_bytes == 2 ? use(row<std::uint16_t>(0))
+                              : use(row<float>(0));
+  }
 
   using Values = std::uint8_t[];  // NOLINT(modernize-avoid-c-arrays)
   int width = 0;
   int height = 0;
   int channels = 0;
+  int value_bytes = 1;  ///< 1 or 2 for unsigned integers, and 4 for floats
   std::unique_ptr<Values> values;
 };
 
@@ -41,9 +54,16 @@ struct Patch {
   int shrink = 1;
 };
 
-/// Resizes a box of the image as `augment` does, to u8 [channels, height, width]. Grey becomes
-/// colour, or colour grey, if the channels ask for that.
-void resample(const Patch& patch, Box box, Extent size, int channels, std::uint8_t* out);
+/// What a resized image is made of.
+struct PixelFormat {
+  Index channels;
+  /// The values that become 0 and 1 in f32. Without it, pixels are u8.
+  std::optional<formulas::Interval> range = {};
+};
+
+/// Resizes a box of the image as `augment` does, to [channels, height, width]. Grey becomes colour,
+/// or colour grey, if the channels ask for that.
+void resample(const Patch& patch, Box box, Extent size, PixelFormat format, std::byte* out);
 
 /// Converts grey, RGB or CMYK with an ICC profile to sRGB. If the profile is missing or unusable,
 /// grey and RGB stay as they are. In CMYK, 255 is no ink.

@@ -2,6 +2,7 @@
 #include <png.h>
 
 #include <cstring>
+#include <limits>
 
 #include "datasets/decoder.h"
 #include "tensor/fail.h"
@@ -21,14 +22,17 @@ void take_bytes(png_structp png, png_bytep to, std::size_t count) {
   rest.remove_prefix(count);
 }
 
+template <class Value>
 Picture on_white(Picture clear) {
   const int channels = clear.channels - 1;
   if (channels != 1 && channels != 3) return clear;
-  Picture opaque({clear.width, clear.height}, channels);
+  constexpr std::uint32_t white = std::numeric_limits<Value>::max();
+  Picture opaque({clear.width, clear.height}, channels, sizeof(Value));
   for (Index i = 0; i < clear.pixels(); ++i) {
-    const std::uint8_t* pixel = &clear.values[i * clear.channels];
+    const Value* pixel = clear.row<Value>(0) + i * clear.channels;
     for (int c = 0; c < channels; ++c)
-      opaque.values[i * channels + c] = 255 - ((255 - pixel[c]) * pixel[channels] + 127) / 255;
+      opaque.row<Value>(0)[i * channels + c] =
+          white - ((white - pixel[c]) * pixel[channels] + white / 2) / white;
   }
   return opaque;
 }
@@ -75,14 +79,16 @@ class Png : public Decoder {
 
   void read_pixels(png_structp png, png_infop info) {
     png_set_expand(png);
-    png_set_scale_16(png);
+    png_set_swap(png);  // 16-bit values to little-endian
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    picture_ = Picture(stored, png_get_channels(png, info));
+    picture_ = Picture(stored, png_get_channels(png, info), png_get_bit_depth(png, info) / 8);
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < stored.height; ++y) png_read_row(png, picture_.row(y), nullptr);
     }
-    picture_ = on_white(std::move(picture_));
+    const auto flatten =
+        picture_.value_bytes == 1 ? on_white<std::uint8_t> : on_white<std::uint16_t>;
+    picture_ = flatten(std::move(picture_));
   }
 
   Patch decode_stored(Box /*box*/, float /*shrink*/) override {

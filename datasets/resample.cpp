@@ -109,15 +109,9 @@ WEFT_WIDE_IF_POSSIBLE void store_row(const float* line, std::uint8_t* __restrict
   }
 }
 
-}  // namespace
-
-void resample(const Patch& patch, Box box, Extent size, int channels, std::uint8_t* out) {
-  const Picture& picture = patch.picture;
-  const float scale = 1 / static_cast<float>(patch.shrink);
-  const Filter down((box.top - static_cast<float>(patch.top)) * scale, box.height * scale,
-                    size.height, picture.height);
-  const Filter across((box.left - static_cast<float>(patch.left)) * scale, box.width * scale,
-                      size.width, picture.width);
+/// The fast path, from bytes to bytes.
+void resample_bytes(const Picture& picture, const Filter& down, const Filter& across, Extent size,
+                    int channels, std::uint8_t* out) {
   const Index skipped = Index{across.first.front()} * picture.channels;
   const Index count = Index{across.first.back() + across.taps} * picture.channels - skipped;
   std::vector<std::uint16_t> sums(count);
@@ -137,6 +131,66 @@ void resample(const Patch& patch, Box box, Extent size, int channels, std::uint8
     store_row(narrow.data(), levels.data(), picture.channels, size.width, channels,
               out + y * size.width, Index{size.width} * size.height);
   }
+}
+
+/// The picture's values that are black and white. A file of 8 bits among deeper ones keeps its own.
+formulas::Interval range_for(const Picture& picture, const PixelFormat& format) {
+  if (format.range && (picture.value_bytes > 1 || format.range->high <= 255)) return *format.range;
+  return {0, picture.value_bytes == 1 ? 255.0 : picture.value_bytes == 2 ? 65535 : 1};
+}
+
+/// From and to any type of value, with no rounding on the way.
+void resample_floats(const Picture& picture, const Filter& down, const Filter& across, Extent size,
+                     PixelFormat format, std::byte* out) {
+  const Index from = picture.channels;
+  const Index stride = picture.width * from;
+  const formulas::Interval range = range_for(picture, format);
+  std::vector<float> line(stride);
+  for (Index y = 0; y < size.height; ++y) {
+    std::ranges::fill(line, 0);
+    picture.visit([&](const auto* values) {
+      for (Index tap = 0; tap < down.taps; ++tap) {
+        const auto* row = values + (down.first[y] + tap) * stride;
+        const float weight = down.weights[y * down.taps + tap];
+        for (Index i = 0; i < stride; ++i) line[i] += weight * row[i];
+      }
+    });
+    for (Index x = 0; x < size.width; ++x) {
+      const auto value = [&](Index c) {
+        float total = 0;
+        for (Index tap = 0; tap < across.taps; ++tap)
+          total += across.weights[x * across.taps + tap] * line[(across.first[x] + tap) * from + c];
+        return double{total};
+      };
+      for (Index c = 0; c < format.channels; ++c) {
+        const double stored = from == 3 && format.channels == 1
+                                  ? 0.299 * value(0) + 0.587 * value(1) + 0.114 * value(2)
+                                  : value(c % from);
+        const double scaled = (stored - range.low) / (range.high - range.low);
+        const Index index = (c * size.height + y) * size.width + x;
+        if (format.range) {
+          reinterpret_cast<float*>(out)[index] = static_cast<float>(scaled);
+        } else {
+          out[index] = static_cast<std::byte>(std::lround(255 * std::clamp(scaled, 0.0, 1.0)));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void resample(const Patch& patch, Box box, Extent size, PixelFormat format, std::byte* out) {
+  const Picture& picture = patch.picture;
+  const float scale = 1 / static_cast<float>(patch.shrink);
+  const Filter down((box.top - static_cast<float>(patch.top)) * scale, box.height * scale,
+                    size.height, picture.height);
+  const Filter across((box.left - static_cast<float>(patch.left)) * scale, box.width * scale,
+                      size.width, picture.width);
+  if (format.range || picture.value_bytes > 1)
+    return resample_floats(picture, down, across, size, format, out);
+  resample_bytes(picture, down, across, size, static_cast<int>(format.channels),
+                 reinterpret_cast<std::uint8_t*>(out));
 }
 
 }  // namespace weft::datasets

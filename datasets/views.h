@@ -8,6 +8,9 @@
 
 namespace weft::datasets {
 
+/// Throws, naming `op`, unless they are u8 or f32 [n, channels, height, width].
+void check_images(const char* op, const Tensor& images);
+
 /// Throws unless the ranges make sense.
 formulas::ViewRecipe view_recipe(const Augmentation& augmentation);
 

@@ -6,8 +6,8 @@
 #include "dist/meeting.h"
 #include "dist/reducer.h"
 #include "tensor/backend.h"
-#include "tensor/fail.h"
 #include "tensor/cores.h"
+#include "tensor/fail.h"
 
 namespace weft::dist {
 namespace {

@@ -89,7 +89,8 @@ Job job_under(const Launcher& launcher, int rank, int size) {
   const bool is_wefts = &launcher == launchers.data();
   // Under srun, Slurm's variables make up for those that another launcher's kind lacks.
   const Launcher& slurm = launchers.back();
-  const bool is_slurms = !is_wefts && !is_in_interactive_shell() && text_of(slurm.rank) == std::to_string(rank) &&
+  const bool is_slurms = !is_wefts && !is_in_interactive_shell() &&
+                         text_of(slurm.rank) == std::to_string(rank) &&
                          text_of(slurm.size) == std::to_string(size);
   const auto chosen = [&](const char* Launcher::*part) {
     return is_slurms && text_of(launcher.*part).empty() ? slurm.*part : launcher.*part;

@@ -4,6 +4,8 @@
 #include <gloo/rendezvous/store.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
+#include <linux/filter.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -14,6 +16,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "tensor/fail.h"
@@ -64,17 +67,46 @@ void set_policy(pid_t thread, int policy) {
   sched_setscheduler(thread, policy, &none);
 }
 
-/// The thread of this process that has this name and is not `other`, or 0.
-pid_t thread_named(const std::string& name, pid_t other) {
+/// The numbers that name the entries of a folder in /proc.
+std::set<int> numbers_in(const char* folder) {
+  std::set<int> numbers;
   std::error_code error;
-  for (std::filesystem::directory_iterator task("/proc/self/task", error), end;
-       !error && task != end; task.increment(error)) {
-    std::string found;
-    std::ifstream(task->path() / "comm") >> found;
-    if (const pid_t id = std::stoi(task->path().filename()); found == name && id != other)
-      return id;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error))
+    numbers.insert(std::stoi(entry->path().filename()));
+  return numbers;
+}
+
+/// Gloo's thread that is not among those from `before`, or 0. Newer versions rename it.
+pid_t new_io_thread(const std::set<int>& before, const std::string& inherited_name) {
+  for (const pid_t id : numbers_in("/proc/self/task")) {
+    std::string name;
+    std::ifstream(fmt::format("/proc/self/task/{}/comm", id)) >> name;
+    if (!before.contains(id) && (name == inherited_name || name == "gloo_tcp_loop")) return id;
   }
   return 0;
+}
+
+/// From May 2023 on, a device of Gloo's listens for as long as it lives, and aborts the process if
+/// clients use up its descriptors. Gloo owns the socket, so this makes it drop every packet.
+void stop_listening([[maybe_unused]] gloo::transport::Device& device) {
+#if __has_include(<gloo/transport/tcp/listener.h>)
+  const std::string address = device.createContext(0, 2)->createPair(1)->address().str();
+  const int port = std::stoi(address.substr(address.rfind(':') + 1));
+  for (const int socket : numbers_in("/proc/self/fd")) {
+    int listens = 0;
+    socklen_t size = sizeof listens;
+    if (getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0)
+      continue;
+    sockaddr_in6 own{};  // the port has the same offset for IPv4
+    size = sizeof own;
+    getsockname(socket, reinterpret_cast<sockaddr*>(&own), &size);
+    if (own.sin6_family == AF_UNIX || ntohs(own.sin6_port) != port) continue;
+    sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    const sock_fprog program{1, &drop};
+    setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+  }
+#endif
 }
 
 /// A device, and its I/O thread, which inherits its creator's name and scheduling policy. Under the
@@ -88,8 +120,9 @@ std::pair<std::shared_ptr<gloo::transport::Device>, pid_t> device_at(const std::
     gloo::transport::tcp::attr address;
     address.hostname = host;
     if (const char* interface = std::getenv("WEFT_INTERFACE")) address.iface = interface;
+    const std::set<int> threads = numbers_in("/proc/self/task");
     auto device = gloo::transport::tcp::CreateDevice(address);
-    return std::pair(std::move(device), thread_named(name, gettid()));
+    return std::pair(std::move(device), new_io_thread(threads, name));
   };
   return std::async(std::launch::async, create).get();
 }
@@ -164,6 +197,7 @@ std::string Mesh::connect(const Job& job, Meeting& meeting, const std::string& h
     for (std::uint64_t& greeting : greetings)
       in.push_back(std::as_writable_bytes(std::span(&greeting, 1)));
     exchange({in.size(), in[job.rank]}, in, Clock::now() + 4 * patience);
+    stop_listening(*device);
     return std::ranges::count(greetings, greetings[job.rank]) == job.size ? ""
                                                                           : "a stranger answered";
   } catch (const PeerLost& lost) {

@@ -12,6 +12,7 @@
 #include "inspect/problem.h"
 #include "inspect/text.h"
 #include "io/files.h"
+#include "io/outputs.h"
 #include "tensor/fail.h"
 
 namespace weft::inspect {
@@ -30,7 +31,10 @@ Problem problem_of(const Question& question, int ranks) {
     fail<InputError>("the values have {} elements, and with --order {} the most is {}",
                      problem.size(), question.order, most);
   }
-  if (!question.html.empty()) const io::AtomicFile can_be_written(question.html);
+  if (question.html.empty()) return problem;
+  io::check_output({"--html", question.html, "a page of a tape",
+                    io::has_signature(question.html, "<title>A tape</title>")});
+  const io::AtomicFile can_be_written(question.html);
   return problem;
 }
 

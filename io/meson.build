@@ -15,6 +15,7 @@ light_sources += files(
   'events.cpp',
   'files.cpp',
   'npy.cpp',
+  'outputs.cpp',
   'safetensors.cpp',
   'spelling.cpp',
   'text.cpp',

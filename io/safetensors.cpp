@@ -73,6 +73,15 @@ struct Reader {
           "it is a file of torch.save; write it again with safetensors.torch.save_file(state_dict, "
           "'weights.safetensors')");
     }
+    const std::string start = first_bytes(path, 4096);
+    if (start.starts_with("version https://git-lfs"))
+      fail("it is a Git LFS pointer, and not the weights; fetch those with `git lfs pull`");
+    if (start.starts_with('{') && length > longest_header) {
+      fail("it is JSON text{}",
+           start.find("weight_map") == std::string::npos
+               ? ", and not the weights"
+               : ", the index of a sharded model; save the shards as one file");
+    }
     if (length > longest_header || length > size - sizeof length) {
       fail("it claims a header of {} bytes in a file of {}, so it is cut off or not safetensors",
            length, size);

@@ -1,6 +1,8 @@
 #include "io/text.h"
 
-#include <iconv.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
 
@@ -10,24 +12,6 @@ namespace weft::io {
 namespace {
 
 using namespace std::string_view_literals;
-
-std::string to_utf8(std::string bytes, const char* encoding) {
-  std::string text(2 * bytes.size(), 0);
-  char* from = bytes.data();
-  char* to = text.data();
-  std::size_t left = bytes.size();
-  std::size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) != -1) {
-    iconv(converter, &from, &left, &to, &room);
-    iconv_close(converter);
-  }
-  if (left > 0)
-    fail<InputError>("it cannot be read as the {} that it is marked as; save it as UTF-8",
-                     encoding);
-  text.resize(text.size() - room);
-  return text;
-}
 
 /// The bytes of the character at the front, or 0 if that is a control character or not UTF-8.
 std::size_t character_size(std::string_view text) {
@@ -49,25 +33,24 @@ std::size_t character_size(std::string_view text) {
 
 }  // namespace
 
-std::string as_text(std::string bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
-    bytes = to_utf8(std::move(bytes), "UTF-32");
-  } else if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    bytes = to_utf8(std::move(bytes), "UTF-16");
-  }
-  if (bytes.find('\0') != std::string::npos)
-    fail<InputError>(
-        "it holds zero bytes, so it is not text, or is UTF-16 with no mark; save it as UTF-8");
-  std::string text;
-  text.reserve(bytes.size());
-  for (std::size_t i = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < bytes.size(); ++i) {
-    if (bytes[i] != '\r') {
-      text += bytes[i];
-    } else if (bytes[i + 1] != '\n') {
-      text += '\n';
+std::string as_text(std::string_view bytes) {
+  rapidjson::MemoryStream stream(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(stream);
+  rapidjson::StringBuffer out;
+  for (unsigned previous = 0; in.Peek() != 0 || stream.Tell() < bytes.size();) {
+    const unsigned next = in.Peek();
+    if (next == 0) fail<InputError>("it holds zero bytes, so it is not text; save it as UTF-8");
+    if (next == '\r' || next == '\n') {
+      in.Take();
+      if (next == '\r' || previous != '\r') out.Put('\n');
+    } else if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(
+                   in, out)) {
+      fail<InputError>("line {} is not UTF-8; save it as UTF-8, which Excel calls \"CSV UTF-8\"",
+                       1 + std::ranges::count(std::string_view(out.GetString()), '\n'));
     }
+    previous = next;
   }
-  return text;
+  return {out.GetString(), out.GetSize()};
 }
 
 std::string_view trimmed(std::string_view text) {

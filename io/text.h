@@ -7,9 +7,9 @@
 
 namespace weft::io {
 
-/// A file's bytes as lines that end in '\n', with no encoding mark. UTF-16 and UTF-32 with a mark
-/// become UTF-8, and other bytes stay. What is not text is an `InputError` that names no file.
-std::string as_text(std::string bytes);
+/// A file in UTF-8, UTF-16 or UTF-32 as UTF-8, with lines that end in '\n' and no byte-order mark.
+/// Anything else is an `InputError` that names no file.
+std::string as_text(std::string_view bytes);
 
 /// Without spaces, tabs and no-break spaces at its ends.
 std::string_view trimmed(std::string_view text);

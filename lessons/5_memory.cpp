@@ -53,7 +53,7 @@ void barriers(bool has_barriers, const dist::Group& world) {
   model.shard(world);
   const std::int64_t before = memory_use().in_use;
   reset_peak_memory();
-  backward(sum(model(ones({1, 512}))));
+  std::ignore = backward(sum(model(ones({1, 512}))));
   show(has_barriers ? "8 barriers: MiB more at the peak"
                     : "FAULTY: no barrier: MiB more at the peak",
        mebibytes(memory_use().peak - before), world);
@@ -63,7 +63,8 @@ void picture(const dist::Group& world) {
   inspect::Recorder recorder;
   const Tensor x = variable(ones({512, 512}));
   recorder.name(x, "x");
-  backward(sum(recompute([](const Tensor& h) { return tanh(tanh(h)); }, tanh(x + 1))));
+  std::ignore =
+      backward(sum(recompute([](const Tensor& h) { return tanh(tanh(h)); }, tanh(x + 1))));
   if (world.rank() == 0) draw(recorder.finish(), "5_memory");
 }
 

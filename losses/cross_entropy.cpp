@@ -40,8 +40,8 @@ Tensor cross_entropy(const Operand& logits, const Tensor& labels, const dist::Gr
   const Source line = logits.where();
   // The logits of an ignored row may be infinite, and 0 times their softmax would be NaN.
   const Tensor counts = options.ignore_index ? not_equal(labels, *options.ignore_index) : Tensor();
-  const Operand used(counts.defined() ? where({unsqueeze(counts, 1), line}, logits, 0) : Tensor(logits),
-                     line);
+  const Operand used(
+      counts.defined() ? where({unsqueeze(counts, 1), line}, logits, 0) : Tensor(logits), line);
   const Operand logs(log_softmax(widened(used), 1), line);
   const auto terms = [&](const Tensor& targets) -> Operand {
     const Tensor own = likelihoods(logs, targets);

@@ -1,6 +1,7 @@
 #include <weft/autograd/ops.h>
 #include <weft/nn/module.h>
 
+#include <atomic>
 #include <set>
 #include <typeinfo>
 
@@ -18,6 +19,7 @@ namespace weft::nn {
 namespace {
 
 thread_local Source innermost_caller;
+thread_local Module* outermost_module = nullptr;
 thread_local bool is_in_checked_module = false;
 
 std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
@@ -104,10 +106,16 @@ Members Module::members() const {
 
 Tensor Module::operator()(const Operand& x) {
   const Source outer = std::exchange(innermost_caller, x.where());
-  const OnExit restore([outer, was_checked = is_in_checked_module] {
+  const OnExit restore([outer, was_checked = is_in_checked_module, outermost = outermost_module] {
+    outermost_module = outermost;
     innermost_caller = outer;
     is_in_checked_module = was_checked;
   });
+  if (outermost_module == nullptr) {
+    outermost_module = this;
+  } else if (Recording::is_on() && !std::atomic_ref(was_looked_up_).exchange(true)) {
+    mark_if_undeclared(*outermost_module);
+  }
   if (group_.size() > 1 && !std::exchange(is_in_checked_module, true)) {
     Members all;
     all.modules_.push_back(this);
@@ -121,6 +129,21 @@ Tensor Module::operator()(const Operand& x) {
     if (Observer* observer = Observer::current()) observer->left();
   });
   return unit_ ? Loan::during(*unit_, x.where(), [&] { return forward(x); }) : forward(x);
+}
+
+void Module::mark_if_undeclared(Module& outermost) {
+  Members own;
+  own.modules_.push_back(this);
+  declare(own);
+  if (own.entries_.empty()) return;
+  Members all;
+  all.modules_.push_back(&outermost);
+  outermost.declare(all);
+  if (std::ranges::find(all.modules_, this) != all.modules_.end()) return;
+  for (const Members::Entry& entry : own.entries_) {
+    if (entry.variable->is_variable())
+      Cell::of(*entry.variable).record->variable->is_undeclared = true;
+  }
 }
 
 Source Module::caller() { return innermost_caller; }

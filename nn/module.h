@@ -127,7 +127,8 @@ class Module {
   Module(Module&&) = default;
   Module& operator=(Module&&) = default;
 
-  /// Lists the variables and children. Whatever it leaves out is not trained, saved or replicated.
+  /// Lists the variables and children. Whatever it leaves out is not trained, saved or replicated,
+  /// so a step refuses the gradients of a child that is left out and that no optimizer has.
   virtual void declare(Members& /*members*/) {}
 
   /// The group that this module was replicated or sharded over, or a group of one.
@@ -146,10 +147,12 @@ class Module {
   std::map<const Cell*, std::size_t> mark_barriers(const Members& all);
   virtual std::unique_ptr<Module> make_blank() const;
   Members members() const;
+  void mark_if_undeclared(Module& outermost);
   ModuleCall described(Source where) const;
   void convert(const std::function<Tensor(const Tensor&)>& conversion);
 
   bool is_training_ = true;
+  bool was_looked_up_ = false;  // among the members of a module that called it
   dist::Group group_;
   std::uint64_t barrier_ = 0;
   std::shared_ptr<UnitOfSharding> unit_;  // what a call gathers

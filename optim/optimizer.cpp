@@ -44,6 +44,16 @@ void refuse_idle_step(const std::vector<Tensor>& parameters, const Gradients& gr
       gradients.size(), parameters.size());
 }
 
+void refuse_undeclared(const Gradients& gradients) {
+  for (const auto& [number, entry] : GradientTable::of(gradients).entries) {
+    const auto& variable = entry.target->variable;
+    if (!variable || !variable->is_undeclared || variable->has_optimizer) continue;
+    fail(
+        "step: a layer has gradients, but the module that calls it does not list it, so it would "
+        "be neither trained nor saved; add it in declare(), or freeze() it");
+  }
+}
+
 }  // namespace
 
 void check_setting(const char* name, double value, double below) {
@@ -72,7 +82,8 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, GroupOptions op
   const double weight_decay = options.weight_decay.value_or(weight_decay_);
   check_setting("lr_scale", options.lr_scale);
   check_setting("weight_decay", weight_decay);
-  for (const Tensor& parameter : parameters) leaf_of("optimizer", parameter);
+  for (const Tensor& parameter : parameters)
+    leaf_of("optimizer", parameter)->variable->has_optimizer = true;
 
   std::unordered_map<const Cell*, std::size_t> places;
   for (const Slot& slot : slots_) places.emplace(&Cell::of(slot.parameter), places.size());
@@ -238,6 +249,7 @@ void Optimizer::step(const Gradients& gradients, Source where) {
     arrived.slots.push_back(&slot);
   }
   if (arrived.slots.empty()) return refuse_idle_step(parameters, reduced);
+  if (reduced.size() > arrived.slots.size()) refuse_undeclared(reduced);
   if (orphan != slots_.end() && reduced.size() > arrived.slots.size()) {
     fail(
         "step: the optimizer's parameter of shape {} is no longer in any model, and there are "

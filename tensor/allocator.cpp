@@ -1,5 +1,7 @@
 #include "tensor/allocator.h"
 
+#include <malloc.h>
+
 #include <bit>
 #include <cstdlib>
 
@@ -90,6 +92,9 @@ void Allocator::release_blocks() {
     blocks.clear();
   }
   use_.cached = 0;
+#ifdef __GLIBC__
+  if (is_host_) malloc_trim(0);  // or its heap would keep the pages of blocks up to 32 MiB
+#endif
 }
 
 void Allocator::reset_peak() {

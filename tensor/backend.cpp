@@ -160,7 +160,8 @@ Runtime* start_cpu() {
                           std::getenv("GOMP_CPU_AFFINITY") != nullptr;
   if (would_bind) setenv("OMP_PROC_BIND", "false", 1);
   const OnExit restore([&] {
-    if (would_bind) asked.empty() ? unsetenv("OMP_PROC_BIND") : setenv("OMP_PROC_BIND", asked.c_str(), 1);
+    if (would_bind)
+      asked.empty() ? unsetenv("OMP_PROC_BIND") : setenv("OMP_PROC_BIND", asked.c_str(), 1);
   });
   return new Runtime(library_folder() / ("libweft-cpu-" + chosen_instruction_set() + ".so"),
                      Device::cpu());

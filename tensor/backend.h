@@ -76,7 +76,7 @@ inline formulas::Extent extent_of(const Array& images) {
 /// What `augment` makes its views from.
 struct ViewSource {
   formulas::ViewRecipe recipe;
-  Array images;                          ///< contiguous u8 [n, channels, height, width]
+  Array images;                          ///< contiguous u8 or f32 [n, channels, height, width]
   std::vector<formulas::Levels> levels;  ///< one for each channel
 };
 

@@ -61,8 +61,12 @@ struct Extent {
 /// The part of an image that a view shows.
 WEFT_PORTABLE inline Box draw_crop(const ViewRecipe& recipe, RandomKey key, Extent image) {
   const Box whole{0, 0, float(image.width), float(image.height)};
-  if (recipe.is_cropped) return whole;
-  return draw_box(key[0], recipe.crop_area, recipe.crop_aspect, image.width, image.height, whole);
+  if (recipe.is_cropped || recipe.crop_area.low >= 1) return whole;
+  // As in torchvision, the fallback is the largest central crop whose aspect is in range.
+  const float width = std::fmin(whole.width, float(whole.height * recipe.crop_aspect.high));
+  const float height = std::fmin(whole.height, float(whole.width / recipe.crop_aspect.low));
+  const Box central{(whole.width - width) / 2, (whole.height - height) / 2, width, height};
+  return draw_box(key[0], recipe.crop_area, recipe.crop_aspect, image.width, image.height, central);
 }
 
 /// What one channel is normalised with.
@@ -70,6 +74,10 @@ struct Levels {
   double mean;
   double deviation;
 };
+
+/// A source pixel on the scale from 0 to 255. Those of f32 run from 0 to 1.
+WEFT_PORTABLE inline float level_of(std::uint8_t pixel) { return pixel; }
+WEFT_PORTABLE inline float level_of(float pixel) { return 255 * std::fmax(pixel, 0.0F); }
 
 /// Where a view's pixel lies along one axis of its image, in the image's pixels.
 template <class T>
@@ -147,11 +155,12 @@ struct ImageView {
   }
 
   /// The level of the view's pixel, from one channel of the image.
-  WEFT_PORTABLE T filtered(const std::uint8_t* plane, int x, int y) const {
+  template <class Pixel>
+  WEFT_PORTABLE T filtered(const Pixel* plane, int x, int y) const {
     const Footprint<T> columns = across(x);
     return down(y).mean(image.height, [&](std::int64_t line) {
-      return columns.mean(image.width,
-                          [&](int place) { return T(plane[line * image.width + place]); });
+      return columns.mean(
+          image.width, [&](int place) { return T(level_of(plane[line * image.width + place])); });
     });
   }
 

@@ -9,7 +9,7 @@ open_dep = declare_dependency(link_with: open_library, include_directories: incl
 
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
 test_options = {
-  'dependencies': [open_dep, eigen, fmt, jpeg, json, threads, zlib],
+  'dependencies': [open_dep, eigen, fmt, jpeg, json, threads, toml, zlib],
   'cpp_args': [
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-Wno-unused-result',  # many calls are made for their errors
@@ -36,12 +36,14 @@ suites = {
   'rounds': ['rounds'],
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
-  'datasets': ['augmentation', 'dataset', 'loader'],
+  'datasets': ['augmentation', 'dataset', 'loader', 'precision'],
   'files': ['collection', 'images'],
   'fuzz': ['parsers'],
   'training': ['methods', 'report', 'resume', 'training'],
-  'tools': ['docs', 'examples', 'machines', 'methods', 'run', 'threads', 'train'],
-  'runs': ['images', 'resume'],
+  'tools': ['docs', 'examples', 'train'],
+  'commands': ['methods', 'setup', 'threads'],
+  'launchers': ['machines', 'run'],
+  'runs': ['images', 'inputs', 'outputs', 'resume'],
   'workers': ['command', 'faults'],
   'compatibility': ['names', 'stored'],
 }
@@ -62,7 +64,8 @@ if has_cuda
   suites += {'cuda': ['convolutions', 'device', 'kernels', 'train']}
 endif
 
-folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools', 'rounds': 'optim'}
+folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools',
+           'commands': 'tools', 'launchers': 'tools', 'rounds': 'optim'}
 victim = executable('victim', 'workers/victim.cpp', export_dynamic: true, kwargs: test_options)
 programs = {}
 foreach name, stems : suites

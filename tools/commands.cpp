@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "io/text.h"
 #include "training/encoders.h"
 
 namespace weft::tools {
@@ -35,11 +36,16 @@ CLI::Option* add_count(CLI::App& command, const std::string& name, auto& value,
   return command.add_option(name, value, help)->transform(whole_number(1, high))->option_text("N");
 }
 
+std::string in_one_spelling(std::string choice) {
+  std::ranges::replace(choice, '_', '-');
+  return io::lowercase(choice);
+}
+
 void add_choice(CLI::App& command, const std::string& name, std::string& value,
                 const std::vector<std::string>& choices, const std::string& help) {
   command
       .add_option(name, value, value.empty() ? help : fmt::format("{} (default {})", help, value))
-      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->transform(CLI::IsMember(choices, in_one_spelling))
       ->option_text(fmt::format("{}", fmt::join(choices, "|")));
 }
 
@@ -47,7 +53,7 @@ void add_choice(CLI::App& command, const std::string& name, std::string& value,
 void add_name(CLI::App& command, const std::string& name, std::string& value,
               const std::vector<std::string>& choices, const std::string& help) {
   command.add_option(name, value, fmt::format("{}:\n{}", help, fmt::join(choices, " ")))
-      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->transform(CLI::IsMember(choices, in_one_spelling))
       ->option_text("NAME");
 }
 
@@ -71,8 +77,8 @@ void add_refusal(CLI::App& command, const std::string& name, bool& wanted,
       ->take_last();
 }
 
-void add_levels(CLI::App& command, const std::string& name, std::vector<double>& levels,
-                const std::string& help) {
+CLI::Option* add_levels(CLI::App& command, const std::string& name, std::vector<double>& levels,
+                        const std::string& help) {
   const auto read = [&levels](const std::string& text) {
     levels.clear();
     for (const std::string& word : CLI::detail::split(text, ',')) {
@@ -81,7 +87,7 @@ void add_levels(CLI::App& command, const std::string& name, std::vector<double>&
             fmt::format("'{}' is not a list of numbers, as in 0.5,0.5,0.5", text));
     }
   };
-  command.add_option(name, help)->each(read)->option_text("X[,X,X]");
+  return command.add_option(name, help)->each(read)->option_text("X[,X,X]");
 }
 
 // Sets of flags.
@@ -93,6 +99,24 @@ void add_input(CLI::App& command, auto& options, const std::string& usual_size) 
   add_levels(command, "--mean", options.mean,
              "What is taken from pixels in [0, 1] (for colour, ImageNet's)");
   add_levels(command, "--deviation", options.deviation, "What they are then divided by");
+}
+
+void add_range(CLI::App& command, std::vector<double>& range) {
+  add_levels(command, "--value-range", range,
+             "The values of black and white (default: the weights', or the images' own)")
+      ->option_text("LOW,HIGH");
+}
+
+void add_labels(CLI::App& command, datasets::LabelOptions& labels) {
+  command
+      .add_option("--labels", labels.file, "A label file for some or all of the folder's images")
+      ->option_text("FILE");
+  command.add_option("--label-column", labels.label_column, "The label file's column of classes")
+      ->option_text("NAME");
+  command.add_option("--split-column", labels.split_column, "Its column of splits")
+      ->option_text("NAME");
+  add_choice(command, "--test-split", labels.test_split, {"test", "val"},
+             "The split that is scored (default: test, if it has labels)");
 }
 
 void add_threads(CLI::App& command, RawFlags& flags) {
@@ -210,6 +234,7 @@ void add_folder(CLI::App& command, RawFlags& flags) {
            "The run's folder (default: the next free one in runs/)");
   command.add_flag("--resume", run.resume,
                    "Go on from that folder's last checkpoint, with its settings");
+  command.add_flag("--extend", run.extend, "Let --resume go on for longer, or with changed images");
   command.add_flag("--overwrite", run.overwrite, "Replace an earlier run in that folder");
   add_count(command, "--checkpoint-every", run.checkpoint_every,
             "Steps between checkpoints (default: ten minutes)");
@@ -236,9 +261,11 @@ void add_train(CLI::App& app, RawFlags& flags) {
       .add_option("--data", flags.run.data,
                   "A folder of images, a CSV, IDX, CIFAR or .npy (default fashion-mnist)")
       ->option_text("NAME|PATH");
+  add_labels(command, flags.run.labels);
   command.add_option("--config", flags.config, "A TOML file of these flags; those given here win")
       ->option_text("FILE");
   add_input(command, settings, "the images', up to 224 for files");
+  add_range(command, flags.run.value_range);
   add_choice(command, "--views", settings.views, {"plain", "photo"},
              "The usual views (default: photo for colour images)");
   command.add_option("--init", settings.init, "Weights for the encoder to start from")
@@ -261,6 +288,7 @@ void add_eval(CLI::App& app, RawFlags& flags) {
   command.add_option("RUN_DIR", flags.folder, "A folder that `weft train` wrote")->required();
   command.add_option("--data", flags.evaluation.data, "Other data than the run's own")
       ->option_text("NAME|PATH");
+  add_labels(command, flags.evaluation.labels);
   add_no_baselines(command, flags.evaluation.baselines);
   add_device(command, flags);
   add_count(command, "--ranks", flags.ranks, "Processes that share the images (default 1)",
@@ -273,7 +301,7 @@ void add_embed(CLI::App& app, RawFlags& flags) {
       *app.add_subcommand("embed", "Write an encoder's output for each image, for NumPy");
   training::EmbedOptions& options = flags.embed;
   add_path(command, "--weights", options.weights, "FILE",
-           "A run's folder or encoder, or torchvision's or timm's safetensors");
+           "A run's folder, checkpoint or encoder, or torchvision's or timm's safetensors");
   add_name(command, "--model", options.model, training::model_names(),
            "The encoder, unless a run's says so itself");
   command.add_option("--data", options.data, "The images, as for `weft train`")
@@ -282,6 +310,7 @@ void add_embed(CLI::App& app, RawFlags& flags) {
            "The rows; their images' names go to FILE.paths.txt");
   for (const char* name : {"--weights", "--data", "--out"}) command.get_option(name)->required();
   add_input(command, options, "the run's, or 224");
+  add_range(command, options.value_range);
   add_device(command, flags);
   add_threads(command, flags);
 }

@@ -1,8 +1,10 @@
-// TOML with a value on each line, and what people type in its place.
 #include "tools/config_file.h"
+
+#include <toml++/toml.h>
 
 #include <algorithm>
 #include <map>
+#include <regex>
 #include <sstream>
 
 #include "io/files.h"
@@ -13,186 +15,137 @@
 namespace weft::tools {
 namespace {
 
-using io::trimmed;
-
-bool is_blank(std::string_view text) {
-  return trimmed(text).empty() || trimmed(text).starts_with('#');
+/// In lower case, with `joint` between its words.
+std::string spelt_with(char joint, std::string_view key) {
+  std::string name = io::lowercase(key);
+  std::ranges::replace(name, joint == '-' ? '_' : '-', joint);
+  return name;
 }
 
-/// Takes a quoted string off the front. Between double quotes, \" and \\ stand for those two.
-std::string take_quoted(std::string_view& text) {
-  const char quote = text.front();
-  std::string value;
-  for (std::size_t i = 1; i < text.size(); ++i) {
-    if (text[i] == quote) {
-      text.remove_prefix(i + 1);
-      return value;
-    }
-    if (quote == '"' && text.substr(i, 2) == R"(\u)")
-      fail("\\u is not read; write the letter itself");
-    if (quote == '"' && (text.substr(i, 2) == R"(\")" || text.substr(i, 2) == R"(\\)")) ++i;
-    value += text[i];
-  }
-  fail("a quote is never closed");
-}
-
-/// A list of numbers keeps its commas, and a list of one string is that string.
-std::string value_of(std::string_view text) {
-  const bool is_list = text.starts_with('[');
-  if (is_list) text = trimmed(text.substr(1));
-  if (text.starts_with('"') || text.starts_with('\'')) {
-    std::string value = take_quoted(text);
-    text.remove_prefix(std::min(text.find_first_not_of(is_list ? " \t,;]" : " \t,;"), text.size()));
-    if (!is_blank(text)) fail("'{}' follows the value; give one value", io::excerpt(text));
-    return value;
-  }
-  text = text.substr(0, std::min(text.find('#'), text.find(" ; ")));
-  return std::string(
-      trimmed(text.substr(0, text.find_last_not_of(is_list ? " \t,;]" : " \t,;") + 1)));
-}
-
-bool is_number(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789_.eE+-") == std::string_view::npos;
-}
-
-struct Setting {
-  std::string key;  // in lower case
-  std::string value;
-};
-
-/// A key on its own is true.
-Setting setting_of(std::string_view line) {
-  std::string key;
-  if (line.starts_with('"') || line.starts_with('\'')) {
-    key = take_quoted(line);
-  } else {
-    key = line.substr(0, line.find_first_of("=:;,| \t#\xC2"));
-    line.remove_prefix(key.size());
-  }
-  if (is_blank(line)) return {io::lowercase(key), "true"};
-  line = trimmed(line);
-  if (std::string_view("=:;,|").find(line.front()) != std::string_view::npos) line.remove_prefix(1);
-  return {io::lowercase(key), value_of(trimmed(line))};
-}
-
-std::string flag_of(std::string key) {
-  std::ranges::replace(key, '_', '-');
-  return key.starts_with("--") ? key.substr(2) : key;
+/// As on a command line, where a list of numbers has commas.
+std::string word_for(const toml::node& node) {
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
+  if (const auto* number = node.as_floating_point()) return fmt::format("{}", number->get());
+  if (const auto* flag = node.as_boolean()) return flag->get() ? "true" : "false";
+  if (!node.is_array()) fail("must be a string, a number, true, false or a list");
+  std::vector<std::string> words;
+  for (const toml::node& element : *node.as_array()) words.push_back(word_for(element));
+  return fmt::format("{}", fmt::join(words, ","));
 }
 
 class Reader {
  public:
-  explicit Reader(const std::vector<std::string>& flags) : flags_(flags) {}
+  Reader(const std::string& path, const std::vector<std::string>& flags)
+      : path_(path), flags_(flags) {}
 
-  void read(std::string_view line) {
-    if (line.starts_with('[')) {
-      table_ = io::lowercase(value_of(line));
-      if (table_ == "default") table_.clear();
-      if (!table_.empty() && table_ != "set")
-        fail("the table '{}' is unknown; the only one is [set]", io::excerpt(table_));
-      return;
+  /// In the order of the file.
+  void read(const toml::table& table, bool is_set) {
+    std::map<toml::source_position, const toml::key*> keys;
+    for (const auto& [key, node] : table) keys.emplace(key.source().begin, &key);
+    for (const auto& [place, key] : keys) {
+      const toml::node& node = *table.get(*key);
+      if (!is_set && node.is_table() && io::lowercase(key->str()) == "set") {
+        read(*node.as_table(), true);
+        continue;
+      }
+      try {
+        is_set ? read_option(spelt_with('_', key->str()), node) : read_flag(key->str(), node);
+      } catch (const Error& error) {
+        fail<InputError>("{}, line {}: '{}' {}", path_, place.line, io::excerpt(key->str()),
+                         error.what());
+      }
     }
-    auto [key, value] = setting_of(line);
-    if (!table_.empty()) key.insert(0, "set.");
-    if (value.empty()) fail("'{}' is empty; give a value, or leave it out", io::excerpt(key));
-    const std::string flag = flag_of(key);
-    const bool is_path = flag == "data" || flag == "out" || flag == "init" || flag == "timeline";
-    if (!is_path && is_number(value)) std::erase(value, '_');  // as in 10_000
-    if (key.starts_with("set.")) {
-      std::ranges::replace(key, '-', '_');
-      words.push_back(fmt::format("--set={}={}", key.substr(4), value));
-    } else if (flag == "format-version") {
-      if (value != "1")
-        fail("it has format version {}, and this weft reads version 1", io::excerpt(value));
-    } else if (std::ranges::find(flags_, flag) != flags_.end()) {
-      words.push_back(fmt::format("--{}={}", flag, value));
-    } else {
-      fail("'{}' is unknown; {}", io::excerpt(key), io::suggestion(flag, flags_));
-    }
-    if (const std::string& first = values_.emplace(flag, value).first->second;
-        first != value && flag != "set")
-      fail("'{}' is both {} and {}; keep one", io::excerpt(key), io::excerpt(first),
-           io::excerpt(value));
   }
 
   std::vector<std::string> words;
 
  private:
+  void read_option(const std::string& name, const toml::node& node) {
+    add("--set=" + name, node.is_boolean() ? node.value_or(false) ? "1" : "0" : word_for(node));
+  }
+
+  void read_flag(std::string_view key, const toml::node& node) {
+    const std::string flag = spelt_with('-', key);
+    if (node.is_table()) fail("is a table, and the only one is [set]");
+    if (flag == "format-version") {
+      if (word_for(node) != "1")
+        fail("is version {}, and this weft reads version 1", io::excerpt(word_for(node)));
+    } else if (flag == "set" && node.is_array()) {
+      for (const toml::node& one : *node.as_array()) words.push_back("--set=" + word_for(one));
+    } else if (std::ranges::find(flags_, flag) != flags_.end()) {
+      add("--" + flag, word_for(node));
+    } else {
+      fail("is unknown; {}", io::suggestion(flag, flags_));
+    }
+  }
+
+  /// TOML tells `no_eval` from `No-Eval`, and weft does not.
+  void add(const std::string& flag, const std::string& value) {
+    if (value.empty()) fail("is empty; give a value, or leave it out");
+    if (const std::string& first = values_.emplace(flag, value).first->second; first != value)
+      fail("is both {} and {}; keep one", io::excerpt(first), io::excerpt(value));
+    words.push_back(flag + "=" + value);
+  }
+
+  const std::string& path_;
   const std::vector<std::string>& flags_;
-  std::string table_;
   std::map<std::string, std::string> values_;
 };
 
-struct Line {
-  int number;
-  std::string text;
-};
-
-/// Those that say something. A list that spans several is one.
-std::vector<Line> lines_of(const std::string& text) {
-  std::vector<Line> lines;
-  std::istringstream stream(text);
-  bool is_in_list = false;
-  std::string whole;
-  for (int number = 1; std::getline(stream, whole); ++number) {
-    const std::string_view line = trimmed(whole);
-    if (is_blank(line) || line.starts_with(';') ||
-        line.find_first_not_of(",-") == std::string_view::npos)
-      continue;
-    if (!is_in_list) lines.push_back({number, ""});
-    const std::string_view code = trimmed(line.substr(0, line.find('#')));
-    is_in_list = is_in_list ? !code.ends_with(']') : code.ends_with('[');
-    lines.back().text += is_in_list ? code : line;
-  }
-  return lines;
+bool is_toml(const std::string& text) try {
+  return !toml::parse(text).empty();
+} catch (const toml::parse_error&) {
+  return false;
 }
 
-/// Whether the first line is words, and no setting. Where the other lines have a sign between key
-/// and value, the words may even start with a flag's name.
-bool has_title(const std::vector<Line>& lines, const std::vector<std::string>& flags) {
-  if (lines.empty()) return false;
-  const std::string& line = lines.front().text;
-  if (line.find('=') != std::string::npos || line.find_first_of("[\"'-") == 0) return false;
-  const std::size_t end = std::min(line.find_first_of(":;,| \t#"), line.size());
-  const std::string_view rest = trimmed(
-      std::string_view(line).substr(std::min(line.find_first_not_of(":;,| \t", end), line.size())));
-  if (is_number(rest) || (line[end] == ':' && rest.find(' ') == std::string_view::npos))
-    return false;
-  const bool others_have_signs =
-      lines.size() > 1 && lines[1].text.find_first_of("=:") != std::string::npos;
-  if (others_have_signs && line[end] == ' ' && !is_blank(rest) && !rest.starts_with(':'))
-    return true;
-  const std::string first = flag_of(io::lowercase(line.substr(0, end)));
-  return !first.starts_with("set.") && io::suggestion(first, flags).starts_with("use");
+/// How to write a line that seems to hold a key and a value, or else is words.
+std::string correction_of(const std::string& line) {
+  static const std::regex setting(
+      R"(\s*-*([\w.-]+(?: [A-Za-z]+(?=\s*[=:]| [\d.]))?)\s*[=:;,|]?\s*(["']?)(.*?)\2[\s,;]*(?:\s[#;].*)?)");
+  std::smatch parts;
+  if (line.size() > 500 || is_toml(line) || !std::regex_match(line, parts, setting)) return "";
+  std::string key = parts[1];
+  std::ranges::replace(key, ' ', '_');
+  const std::string value = parts[3];
+  const std::string number = std::regex_replace(value, std::regex(R"(^(\d*)[.,](\d+)$)"), "0$1.$2");
+  for (const std::string& form :
+       {value.empty() ? "true" : value, io::lowercase(value), number,
+        number.empty() ? number : number.substr(1), "[" + value + "]", "'" + value + "'"}) {
+    if (const std::string corrected = fmt::format("{} = {}", key, form); is_toml(corrected))
+      return fmt::format("; write `{}`, or put # before a comment", io::printable(corrected));
+  }
+  return "";
+}
+
+std::string line_of(const std::string& text, std::size_t number) {
+  std::istringstream lines(text);
+  std::string line;
+  while (number-- > 0) std::getline(lines, line);
+  return line;
 }
 
 }  // namespace
 
 std::vector<std::string> config_words(const std::string& path,
                                       const std::vector<std::string>& flags) {
-  std::vector<Line> lines;
+  std::string text;
   try {
-    lines = lines_of(io::as_text(io::read_bytes(path, 1 << 20)));
+    text = io::as_text(io::read_bytes(path, 64 << 10));
   } catch (const InputError& error) {
     fail<InputError>("cannot read --config {}: {}; give a TOML file such as those in configs/",
                      path, error.what());
   }
-  if (has_title(lines, flags)) {
-    fmt::print(stderr, "weft: {}, line {}: taking '{}' for a title; a # before it says so\n", path,
-               lines[0].number, io::excerpt(lines[0].text));
-    lines.erase(lines.begin());
+  try {
+    Reader reader(path, flags);
+    reader.read(toml::parse(text), false);
+    return reader.words;
+  } catch (const toml::parse_error& error) {
+    const toml::source_position place = error.source().begin;
+    fail<InputError>("{}, line {}, column {}: this is not TOML ({}){}", path, place.line,
+                     place.column, io::printable(error.description()),
+                     correction_of(line_of(text, place.line)));
   }
-  Reader reader(flags);
-  for (const Line& line : lines) {
-    try {
-      reader.read(line.text);
-    } catch (const Error& error) {
-      const bool may_be_title = &line == lines.data() && line.text.find('=') == std::string::npos;
-      fail<InputError>("{}, line {}: {}{}", path, line.number, error.what(),
-                       may_be_title ? " (before a title, put #)" : "");
-    }
-  }
-  return reader.words;
 }
 
 }  // namespace weft::tools

@@ -12,6 +12,7 @@
 #include "tools/commands.h"
 #include "tools/config_file.h"
 #include "training/run_folder.h"
+#include "training/weights_source.h"
 
 namespace weft::tools {
 namespace {
@@ -119,7 +120,15 @@ void parse_in_layers(CLI::App& app, const CLI::App& command, RawFlags& flags,
   parse(app, all);
   training::RunOptions& run = flags.run;
   training::Settings& settings = run.settings;
+  const std::string init = settings.init;
   settings = training::defaults_for(settings.method);
+  // A run that is resumed has its own model, and the file may be gone by then.
+  if (!init.empty() && !(run.resume && training::holds_run(run.out))) {
+    if (const std::optional<training::EncoderInfo> info = training::WeightsSource(init).info()) {
+      if (!info->model.empty()) settings.model = info->model;
+      settings.norm = info->norm;
+    }
+  }
   if (run.resume && !run.out.empty()) {
     const std::optional<training::RunOptions> stored = training::options_of_run(run.out);
     const auto is_given = [&](const char* flag) { return command.count(flag) > 0; };
@@ -142,6 +151,7 @@ void parse_in_layers(CLI::App& app, const CLI::App& command, RawFlags& flags,
   if (settings.parallel != "diloco") refuse_group(command, rounds_group, "--parallel diloco");
   if (command.count("--worker-ranks") > 0)
     settings.worker_ranks = flags.launch.elastic.worker_ranks;
+  run.fit_batch = command.count("--batch") == 0;
   flags.names_data = command.count("--data") > 0;
   if (command.count("--epochs") > 0) settings.steps.reset();
   for (const std::string& text : flags.assignments) assign_option(settings, text);

@@ -66,8 +66,9 @@ int evaluate(const Flags& flags, const std::vector<std::string>& words) {
     training::trained_run(flags.folder);  // so that its error comes once
     return as_ranks(words, flags.ranks, flags.threads);
   }
-  training::evaluate(flags.folder, {flags.evaluation.data, flags.evaluation.baselines, device},
-                     join_ranks(flags));
+  training::EvaluationOptions options = flags.evaluation;
+  options.device = device;
+  training::evaluate(flags.folder, options, join_ranks(flags));
   return 0;
 }
 
@@ -151,12 +152,18 @@ int run_command(const std::vector<std::string>& words) {
   std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on files' sizes is an error like a full disk
   if (flags.tf32) set_tf32(true);
   if (flags.threads > 0) set_threads(flags.threads);
+  if (flags.command == "train" || flags.command == "embed")
+    std::signal(SIGPIPE, SIG_IGN);  // their results are files, whoever reads what they print
   if (flags.command == "train") return train(flags, words);
-  if (flags.command == "eval") return evaluate(flags, words);
   if (flags.command == "embed") return embed(flags);
-  if (flags.command == "check") return check(flags, words);
-  if (flags.command == "explain") return explain(flags, words);
-  return flags.command == "doctor" ? tools::doctor(flags.cudnn_properties) : 0;
+  const int status = flags.command == "eval"      ? evaluate(flags, words)
+                     : flags.command == "check"   ? check(flags, words)
+                     : flags.command == "explain" ? explain(flags, words)
+                     : flags.command == "doctor"  ? tools::doctor(flags.cudnn_properties)
+                                                  : 0;
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw Error("cannot write the result to standard output");
+  return status;
 }
 
 int report(const std::exception& error, int status) {

@@ -2,21 +2,23 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 #include <weft/io/npy.h>
-#include <weft/io/safetensors.h>
 #include <weft/training/run.h>
 
 #include <cstring>
+#include <fstream>
+#include <regex>
 
 #include "io/files.h"
-#include "io/json.h"
+#include "io/outputs.h"
 #include "io/text.h"
 #include "tensor/backend.h"
+#include "tensor/fail.h"
 #include "training/encoders.h"
 #include "training/progress.h"
 #include "training/recipe.h"
 #include "training/scores.h"
 #include "training/stopwatch.h"
-#include "training/weights.h"
+#include "training/weights_source.h"
 
 namespace weft::training {
 namespace {
@@ -26,31 +28,24 @@ namespace fs = std::filesystem;
 /// How an encoder is built and fed.
 struct Blueprint {
   Settings settings;
-  Shape shape = {0, 3, 224, 224};
+  Shape shape;
+  std::vector<double> value_range;
 };
 
-Blueprint stored_blueprint(const fs::path& file) {
-  const datasets::PixelStatistics usual = datasets::imagenet_statistics();
-  Blueprint found{{.model = "", .mean = usual.mean, .deviation = usual.deviation, .init = file}};
-  io::Metadata stored = io::load_safetensors_metadata(file);
-  if (!stored.contains("weft_version")) return found;
-  try {
-    found.settings.model = stored["model"];
-    if (stored.contains("norm")) found.settings.norm = stored["norm"];
-    io::parse_json(stored["mean"]).get_to(found.settings.mean);
-    io::parse_json(stored["deviation"]).get_to(found.settings.deviation);
-    const auto input = io::parse_json(stored["input_shape"]).get<std::array<std::int64_t, 3>>();
-    found.shape = {0, input[0], input[1], input[2]};
-    if (std::ranges::min(input) < 1 || std::ranges::max(input) > 1 << 15)
-      fail("its input's shape is {}", found.shape);
-  } catch (const std::exception& error) {
-    fail<InputError>("cannot read the metadata of {}: {}", file.string(), error.what());
-  }
-  return found;
+Blueprint stored_blueprint(const WeightsSource& weights) {
+  const EncoderInfo info = weights.info().value_or(
+      EncoderInfo{.images = {0, 3, 224, 224}, .statistics = datasets::imagenet_statistics()});
+  return {{.model = info.model,
+           .norm = info.norm,
+           .mean = info.statistics.mean,
+           .deviation = info.statistics.deviation,
+           .init = weights.path()},
+          info.images,
+          info.value_range};
 }
 
 Blueprint blueprint_for(const EmbedOptions& options) {
-  Blueprint blueprint = stored_blueprint(Weights::file_in(options.weights));
+  Blueprint blueprint = stored_blueprint(WeightsSource(options.weights));
   Settings& settings = blueprint.settings;
   if (!options.model.empty()) settings.model = options.model;
   if (!options.mean.empty()) settings.mean = options.mean;
@@ -64,13 +59,26 @@ Blueprint blueprint_for(const EmbedOptions& options) {
   return blueprint;
 }
 
+fs::path list_beside(fs::path array) { return array.replace_extension(".paths.txt"); }
+
+/// Whether it is a matrix of f32, with a list beside it that has a line for each row.
+bool is_earlier_output(const fs::path& array) {
+  std::ifstream list(list_beside(array));
+  const auto rows = std::count(std::istreambuf_iterator<char>(list), {}, '\n');
+  const std::regex header(fmt::format(R"('<f4'.*'shape': \({}, \d+,? ?\))", rows));
+  return std::regex_search(io::first_bytes(array, 128), header);
+}
+
 /// Before the work, and not after it.
 void check_out(const EmbedOptions& options) {
   std::error_code error;
   if (options.out.extension() != ".npy" || fs::is_directory(options.out, error))
     fail<InputError>("--out is '{}'; give a file whose name ends in .npy", options.out.string());
-  if (fs::equivalent(options.out, options.data, error))
-    fail<InputError>("--out {} is the data itself; give another file", options.out.string());
+  const bool is_replaceable = is_earlier_output(options.out);
+  for (const fs::path& path : {options.out, list_beside(options.out)}) {
+    io::check_output({"--out", path, "an earlier output of `weft embed`", is_replaceable},
+                     {options.data, options.weights});
+  }
   const fs::path folder = fs::absolute(options.out).parent_path();
   fs::create_directories(folder, error);
   if (access((folder / ".").c_str(), W_OK) != 0)
@@ -80,18 +88,19 @@ void check_out(const EmbedOptions& options) {
 }  // namespace
 
 void write_embeddings(const EmbedOptions& options) {
-  const auto [settings, shape] = blueprint_for(options);
+  const auto [settings, shape, value_range] = blueprint_for(options);
   Plan plan(settings, shape);
   nn::Sequential encoder = make_encoder(plan).network;
-  const datasets::Collection data = datasets::discover(options.data, datasets::Wanted::all_images);
-  const datasets::Images& images = data.train.images;
+  datasets::Collection data = datasets::discover(options.data, datasets::Wanted::all_images);
+  const datasets::Images images = in_range(data.train.images, options.value_range, value_range);
+  if (const auto& range = images.range()) data.notes.push_back(note_on_range(*range));
   check_out(options);
 
   const Device device = options.device ? *options.device : device_for(0);
-  fmt::print("Embedding {} with '{}' at {} × {}, less {} and over {}, on {}\n",
-             io::counted(images.size(), "image"), settings.model, shape[3], shape[2],
-             fmt::join(settings.mean, ","), fmt::join(settings.deviation, ","), device);
-  for (const std::string& note : data.notes) fmt::print("Note: {}\n", note);
+  put(stdout, "Embedding {} with '{}' at {} × {}, mean {}, std {}, on {}\n",
+      io::counted(images.size(), "image"), settings.model, shape[3], shape[2],
+      fmt::join(settings.mean, ","), fmt::join(settings.deviation, ","), device);
+  for (const std::string& note : data.notes) put(stdout, "Note: {}\n", note);
   std::fflush(stdout);
   encoder.to(device);
   const Stopwatch whole;
@@ -99,9 +108,9 @@ void write_embeddings(const EmbedOptions& options) {
   const auto progress = [&](std::int64_t done) {
     if (silence.seconds() < 10) return;
     silence.lap();
-    fmt::print("{}/{} images, {} left\n", done, images.size(),
-               clock_time(whole.seconds() * static_cast<double>(images.size() - done) /
-                          static_cast<double>(done)));
+    put(stdout, "{}/{} images, {} left\n", done, images.size(),
+        clock_time(whole.seconds() * static_cast<double>(images.size() - done) /
+                   static_cast<double>(done)));
     std::fflush(stdout);
   };
   const Embedded found =
@@ -110,20 +119,24 @@ void write_embeddings(const EmbedOptions& options) {
     fail<InputError>("none of the images can be read, such as {}: {}",
                      io::printable(images.name(0)), found.unreadable.front().cause);
   }
-  for (const auto& [index, cause] : found.unreadable)
-    fmt::print(stderr, "weft: skipping {}: {}\n", io::printable(images.name(index)), cause);
+  UnreadableImages unreadable;
+  unreadable.add(images, found.unreadable);
+  const std::vector<std::string> warnings = unreadable.share({});
+  unreadable.check_few(std::ssize(found.unreadable), images.size());
+  for (const std::string& warning : warnings) put(stderr, "weft: {}\n", warning);
 
   std::string names;
   for (const std::int64_t index : found.samples.to_vector<std::int64_t>())
     names.append(io::printable(images.name(index))).push_back('\n');
-  const fs::path list = fs::path(options.out).replace_extension(".paths.txt");
+  const fs::path list = list_beside(options.out);
   io::AtomicFile file(list);  // so that a full disk leaves no new rows beside an old list
   file.write(names);
   io::save_npy(options.out, found.features);
   file.commit();
-  fmt::print("Wrote {} of {} numbers to {}, and their names to {}\n",
-             io::counted(found.samples.size(), "row"), found.features.shape()[1],
-             options.out.string(), list.string());
+  put(stdout, "Wrote {} of {} numbers to {}, and their names to {}{}\n",
+      io::counted(found.samples.size(), "row"), found.features.shape()[1], options.out.string(),
+      list.string(),
+      warnings.empty() ? "" : "; skipped " + io::counted(std::ssize(warnings), "image"));
 }
 
 }  // namespace weft::training

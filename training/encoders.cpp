@@ -57,7 +57,7 @@ Encoder make_encoder(Plan& plan) {
   const Shape& images = plan.images();
   const nn::Norm norm = plan.settings().norm == "group" ? nn::Norm::group : nn::Norm::batch;
   std::optional<Weights> weights;
-  if (!plan.settings().init.empty()) weights.emplace(plan.settings().init);
+  if (!plan.settings().init.empty()) weights.emplace(WeightsSource(plan.settings().init));
   Encoder encoder{{}, 256};
   if (resnets.contains(model)) {
     const bool usual =

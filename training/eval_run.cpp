@@ -1,11 +1,10 @@
 // `weft eval`.
-#include <weft/io/safetensors.h>
-
 #include "io/text.h"
 #include "tensor/fail.h"
 #include "training/encoders.h"
 #include "training/recipe.h"
 #include "training/run_folder.h"
+#include "training/weights.h"
 
 namespace weft::training {
 
@@ -13,10 +12,22 @@ void evaluate(const std::filesystem::path& folder, const EvaluationOptions& opti
               const dist::Group& group) {
   const Summary run = trained_run(folder);
   const Settings& settings = run.options.settings;
-  const std::filesystem::path file = folder / encoder_file;
-  const NamedTensors weights = io::load_safetensors(file);
+  const WeightsSource source(folder);
+  const Weights weights(source);
   const std::string& name = options.data.empty() ? run.options.data : options.data;
-  const RunData data(name, true, options.data.empty() ? run.options.hold_out : 0);
+  const bool is_own = options.data.empty();
+  const bool has_own_labels = is_own && options.labels == datasets::LabelOptions();
+  RunData data(name, has_own_labels ? run.options.labels : options.labels, true,
+               is_own ? run.options.hold_out : 0, run.held_out);
+  data.settle_range(is_own ? run.options.value_range : std::vector<double>(),
+                    run.options.value_range);
+  if (is_own && run.options.hold_out > 0 && run.held_out.empty() && !run.fingerprint.empty() &&
+      data.fingerprint() != run.fingerprint) {
+    fail<InputError>(
+        "the images of {} have changed since the run, so those that it held out cannot be told; "
+        "restore them, or give --data with test images that it has not seen",
+        io::printable(name));
+  }
   if (!data.has_labels())
     fail<InputError>(
         "the data {} has no labels to score; give --data with a folder for each class, or a label "
@@ -30,21 +41,22 @@ void evaluate(const std::filesystem::path& folder, const EvaluationOptions& opti
   }
 
   nn::Sequential encoder = initial_encoder(settings, run.images);
-  try {
-    stored_module(encoder).load_state_dict(weights);
-  } catch (const InputError& error) {
-    fail<InputError>("{} is not the run's encoder; restore it ({})", file.string(), error.what());
-  }
+  weights.load_into(stored_module(encoder), settings.model);
   if (group.rank() == 0) {
-    fmt::print("Evaluating {} on {}\n", file.string(), io::printable(name));
+    fmt::print("Evaluating {} on {}\n", source.path().string(), io::printable(name));
     for (const std::string& note : data.notes) fmt::print("Note: {}\n", note);
   }
   UnreadableImages unreadable;
   const Device device = options.device ? *options.device : group.device();
-  Scoring{data, settings, run.images, device, group, unreadable}.table(encoder, options.baselines);
+  std::vector<Score> scores;
+  Scoring{data, settings, run.images, device, group, unreadable}.table(encoder, options.baselines,
+                                                                       settings.init, scores);
   for (const std::string& warning : unreadable.share(group)) {
     if (group.rank() == 0) fmt::print(stderr, "weft: {}\n", warning);
   }
+  if (group.rank() == 0 && !unreadable.known.empty())
+    fmt::print("Skipped {} that could not be read\n",
+               io::counted(std::ssize(unreadable.known), "image"));
 }
 
 }  // namespace weft::training

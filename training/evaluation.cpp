@@ -5,7 +5,6 @@
 #include <weft/dist/collectives.h>
 #include <weft/losses/cross_entropy.h>
 #include <weft/losses/similarity.h>
-#include <weft/nn/batch_norm.h>
 #include <weft/optim/optimizer.h>
 #include <weft/optim/schedules.h>
 #include <weft/training/evaluation.h>
@@ -21,6 +20,9 @@
 
 namespace weft::training {
 namespace {
+
+/// So many rows are worked on at a time, since there may be thousands of features or classes.
+constexpr std::int64_t block_rows = 1024;
 
 /// Up to `count` rows from `begin` on.
 Tensor rows_from(const Tensor& x, std::int64_t begin, std::int64_t count) {
@@ -58,7 +60,8 @@ void check_labelled(const char* op, const Labelled& train, const Labelled& test)
 Labelled gathered(const char* op, const Labelled& train, const Labelled& test,
                   const dist::Group& group) {
   check_labelled(op, train, test);
-  Labelled all{dist::all_gather(detach(train.features).to(DType::f32), group),
+  const Tensor own = detach(train.features).to(DType::f32);
+  Labelled all{group.size() == 1 ? own : dist::all_gather(own, group),
                dist::all_gather(train.labels.to(Device::cpu()), group)};
   if (all.labels.size() == 0) fail("{}: the training rows are empty", op);
   return all;
@@ -106,17 +109,44 @@ class Neighbours {
   std::priority_queue<Neighbour, std::vector<Neighbour>, std::greater<>> nearest_;
 };
 
+/// Those rows of `all` that a classifier is fitted to. They are read a block at a time, so that the
+/// features are never copied whole.
+struct FittedRows {
+  FittedRows(const Labelled& all, const Tensor& chosen)
+      : features(all.features),
+        labels(all.labels.to(features.device())),
+        rows(chosen.to(features.device())) {
+    const auto count = static_cast<double>(rows.size());
+    mean = total([](const Tensor& x) { return x; }) / count;
+    const Tensor variance = total([&](const Tensor& x) { return square(x - mean); });
+    scale = 1 / sqrt(variance / std::max(count - 1, 1.0) + 1e-5);
+  }
+
+  Tensor standardized(const Tensor& x) const { return (x - mean) * scale; }
+
+  Tensor total(const std::function<Tensor(const Tensor&)>& term) const {
+    Tensor all = zeros({features.shape()[1]}, like(features));
+    for (std::int64_t begin = 0; begin < rows.size(); begin += block_rows)
+      all = all + sum(term(index_select(features, 0, rows_from(rows, begin, block_rows))), 0);
+    return all;
+  }
+
+  Tensor features;
+  Tensor labels;
+  Tensor rows;
+  Tensor mean;
+  Tensor scale;
+};
+
 /// The weights [features, classes] of a linear classifier, with its biases as one more row.
-Tensor fit(const Labelled& train, nn::BatchNorm& standardized, std::int64_t classes,
-           const LinearProbeOptions& options) {
+Tensor fit(const FittedRows& train, std::int64_t classes, const LinearProbeOptions& options) {
   const Recording recording(true);
   const Tensor& features = train.features;
-  const Tensor labels = train.labels.to(features.device());
-  const std::int64_t count = features.shape()[0];
+  const std::int64_t count = train.rows.size();
 
   const Tensor weight = variable(zeros({features.shape()[1], classes}, like(features)));
   const Tensor bias = variable(zeros({classes}, like(features)));
-  const auto logits = [&](const Tensor& x) { return matmul(standardized(x), weight) + bias; };
+  const auto logits = [&](const Tensor& x) { return matmul(train.standardized(x), weight) + bias; };
   optim::AdamW optimizer({weight}, {.weight_decay = options.weight_decay});
   optimizer.add_group({bias}, {.weight_decay = 0});
 
@@ -125,41 +155,40 @@ Tensor fit(const Labelled& train, nn::BatchNorm& standardized, std::int64_t clas
       std::max(options.epochs, (500 + steps_per_epoch - 1) / steps_per_epoch);
   const optim::WarmupCosine schedule{.lr = options.lr, .steps = epochs * steps_per_epoch};
   for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
-    const Tensor order = datasets::shuffled(count, options.seed, epoch).to(features.device());
+    const Tensor order = index_select(
+        train.rows, 0, datasets::shuffled(count, options.seed, epoch).to(features.device()));
     for (std::int64_t step = 0; step < steps_per_epoch; ++step) {
       const Tensor rows = rows_from(order, step * options.batch, options.batch);
       optimizer.set_lr(schedule(epoch * steps_per_epoch + step));
       optimizer.step(backward(losses::cross_entropy(logits(index_select(features, 0, rows)),
-                                                    index_select(labels, 0, rows))));
+                                                    index_select(train.labels, 0, rows))));
     }
   }
 
   return detach(cat({weight, unsqueeze(bias, 0)}));
 }
 
-/// Every rank passes all of `train`. Its steps are too small to share, so rank 0 takes them.
-double probe(const char* op, const Labelled& train, const Labelled& test,
+/// Fits to the `chosen` rows of `train`, all of which every rank passes. The steps are too small to
+/// share, so rank 0 takes them.
+double probe(const char* op, const Labelled& train, const Tensor& chosen, const Labelled& test,
              const LinearProbeOptions& options, const dist::Group& group) {
   if (options.epochs < 1 || options.batch < 1)
     fail("{}: epochs and batch must be positive, got {} and {}", op, options.epochs, options.batch);
-  const Tensor& features = train.features;
-  const std::int64_t width = features.shape()[1];
+  const std::int64_t width = train.features.shape()[1];
   const std::int64_t classes = max(train.labels).item<std::int64_t>() + 1;
-
-  // A batch norm that has seen one batch, the whole of `train`, standardises both splits alike.
-  nn::BatchNorm standardized(width, {.momentum = 1, .affine = false});
-  standardized.to(features.device());
-  if (features.shape()[0] > 1) standardized(features);
-  standardized.eval();
-
+  const FittedRows fitted(train, chosen);
   const Tensor weights =
-      dist::broadcast(group.rank() == 0 ? fit(train, standardized, classes, options)
-                                        : zeros({width + 1, classes}, like(features)),
+      dist::broadcast(group.rank() == 0 ? fit(fitted, classes, options)
+                                        : zeros({width + 1, classes}, like(train.features)),
                       group);
-  const Tensor logits =
-      matmul(standardized(detach(test.features).to(DType::f32)), slice(weights, 0, 0, width)) +
-      select(weights, 0, width);
-  return accuracy(op, argmax(logits, 1), test.labels, group);
+  std::vector<Tensor> predicted;
+  for (std::int64_t begin = 0; begin == 0 || begin < test.labels.size(); begin += options.batch) {
+    const Tensor rows =
+        fitted.standardized(rows_from(detach(test.features), begin, options.batch).to(DType::f32));
+    predicted.push_back(
+        argmax(matmul(rows, slice(weights, 0, 0, width)) + select(weights, 0, width), 1));
+  }
+  return accuracy(op, cat(predicted), test.labels, group);
 }
 
 }  // namespace
@@ -200,18 +229,17 @@ double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions opti
   }
   const std::vector<std::int64_t> known = all.labels.to_vector<std::int64_t>();
   const std::int64_t count = test.labels.size();
-  const Tensor queries = losses::unit_rows(detach(test.features).to(DType::f32));
   std::vector<Neighbours> neighbours(count, Neighbours(std::min(options.k, std::ssize(known))));
 
   // A block of the similarities at a time: all of them would take gigabytes.
-  constexpr std::int64_t block = 2048;
-  for (std::int64_t first = 0; first < std::ssize(known); first += block) {
-    const Tensor bank = transpose(losses::unit_rows(rows_from(all.features, first, block)), 0, 1);
-    for (std::int64_t begin = 0; begin < count; begin += block) {
-      for_each_row(matmul(rows_from(queries, begin, block), bank),
-                   [&](std::int64_t row, auto values) {
-                     neighbours[begin + row].consider(values, &known[first]);
-                   });
+  for (std::int64_t first = 0; first < std::ssize(known); first += block_rows) {
+    const Tensor bank =
+        transpose(losses::unit_rows(rows_from(all.features, first, block_rows)), 0, 1);
+    for (std::int64_t begin = 0; begin < count; begin += block_rows) {
+      const Tensor queries = rows_from(detach(test.features), begin, block_rows).to(DType::f32);
+      for_each_row(matmul(losses::unit_rows(queries), bank), [&](std::int64_t row, auto values) {
+        neighbours[begin + row].consider(values, &known[first]);
+      });
     }
   }
   std::vector<std::int64_t> predicted(count);
@@ -224,7 +252,8 @@ double linear_probe_accuracy(const Labelled& train, const Labelled& test,
                              LinearProbeOptions options, const dist::Group& group) {
   const dist::Patience patience(group);
   constexpr const char* op = "linear_probe_accuracy";
-  return probe(op, gathered(op, train, test, group), test, options, group);
+  const Labelled all = gathered(op, train, test, group);
+  return probe(op, all, arange(all.labels.size()), test, options, group);
 }
 
 double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelOptions options,
@@ -240,9 +269,7 @@ double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelO
        datasets::shuffled(all.labels.size(), options.probe.seed, 0).to_vector<std::int64_t>()) {
     if (taken[labels[row]]++ < options.per_class) chosen.push_back(row);
   }
-  const Labelled few{index_select(all.features, 0, tensor(chosen).to(all.features.device())),
-                     index_select(all.labels, 0, tensor(chosen))};
-  return probe(op, few, test, options.probe, group);
+  return probe(op, all, tensor(chosen), test, options.probe, group);
 }
 
 }  // namespace weft::training

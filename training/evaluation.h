@@ -9,8 +9,8 @@
 
 namespace weft::training {
 
-/// The encoder's outputs for u8 `images`, as f32 [n, features]. It runs in evaluation mode, without
-/// gradients, a batch at a time.
+/// The encoder's outputs for u8 or f32 `images`, as f32 [n, features]. It runs in evaluation mode,
+/// without gradients, a batch at a time.
 Tensor embed(nn::Module& encoder, const Tensor& images,
              const datasets::PixelStatistics& statistics);
 

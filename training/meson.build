@@ -54,5 +54,6 @@ light_sources += files(
   'trainer.cpp',
   'unreadable.cpp',
   'weights.cpp',
+  'weights_source.cpp',
   'worker_states.cpp',
 )

@@ -40,18 +40,17 @@ std::int64_t read_metrics(const fs::path& path, std::int64_t last_step,
                           const std::function<void(const Metrics&)>& use) {
   std::ifstream file(path);
   std::int64_t bytes = 0;
-  std::string text(1 << 12, 0);
-  while (file.getline(text.data(), std::ssize(text)).good()) {
+  // A last line with no end was cut off. Any other that is not a step's is passed over, and kept.
+  for (std::string text; std::getline(file, text).good(); bytes += std::ssize(text) + 1) {
     Metrics line;
     try {
-      line = numbers_in(io::parse_json({text.data(), static_cast<std::size_t>(file.gcount() - 1)}));
+      line = numbers_in(io::parse_json(text));
     } catch (const std::exception&) {
-      break;
+      continue;
     }
-    if (!line.contains("step") || line["step"] < 1 || line["step"] > static_cast<double>(last_step))
-      break;
+    if (!line.contains("step") || line["step"] < 1) continue;
+    if (line["step"] > static_cast<double>(last_step)) break;
     use(line);
-    bytes += file.gcount();
   }
   return bytes;
 }

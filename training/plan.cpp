@@ -140,6 +140,9 @@ std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
 }
 
 nn::Sequential Plan::mlp(std::int64_t inputs, HeadLayout layout) const {
+  constexpr std::int64_t most_layers = 64;
+  if (layout.layers > most_layers)
+    fail<InputError>("--set layers={} does not fit; give at most {}", layout.layers, most_layers);
   nn::Sequential head;
   for (std::int64_t layer = 1; layer < layout.layers; ++layer) {
     head.add(nn::Linear(std::exchange(inputs, layout.hidden), layout.hidden, {.bias = false}));

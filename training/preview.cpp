@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "datasets/layouts.h"
+#include "io/outputs.h"
 #include "training/report/report.h"
 #include "training/setup.h"
 
@@ -15,6 +16,9 @@ std::filesystem::path preview(const RunOptions& options) {
   const std::filesystem::path folder = options.out.empty() ? "runs" : options.out;
   std::error_code reported_below;
   std::filesystem::create_directories(folder, reported_below);
+  io::check_output({"--out", folder / datasets::preview_file, "a preview",
+                    io::has_signature(folder / datasets::preview_file, "\x89PNG")},
+                   {options.data});
   datasets::save_png(folder / datasets::preview_file, sheet);
   for (const std::string& note : setup.data.notes) fmt::print("Note: {}\n", note);
   return folder / datasets::preview_file;

@@ -10,12 +10,6 @@
 namespace weft::training {
 namespace {
 
-/// A terminal or a pipe that has gone must not end the run before it is saved.
-template <class... Values>
-void put(std::FILE* out, fmt::format_string<Values...> text, Values&&... values) {
-  std::fputs(fmt::format(text, std::forward<Values>(values)...).c_str(), out);
-}
-
 std::int64_t terminal_columns(std::FILE* out) {
   winsize size{};
   return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <weft/training/trainer.h>
 
 #include <cstdio>
 
 namespace weft::training {
+
+/// `fmt::print` that never throws: a terminal or a pipe that has gone must not end a run.
+template <class... Values>
+void put(std::FILE* out, fmt::format_string<Values...> text, Values&&... values) {
+  std::fputs(fmt::format(text, std::forward<Values>(values)...).c_str(), out);
+}
 
 /// Shows how training is going: a bar that redraws itself on a terminal, and plain lines elsewhere.
 class Progress {

@@ -17,6 +17,7 @@
 #include "tensor/fail.h"
 #include "training/encoders.h"
 #include "training/registry.h"
+#include "training/weights_source.h"
 
 namespace weft::training {
 namespace {
@@ -152,13 +153,53 @@ std::int64_t usual_size(const datasets::Images& images) {
 
 datasets::PixelStatistics usual_statistics(const Settings& settings,
                                            const datasets::Images& images) {
-  if (images.channels() == 3) return datasets::imagenet_statistics();
+  if (images.channels() == 3 && !images.range()) return datasets::imagenet_statistics();
   if (images.pixels().defined()) return datasets::pixel_statistics(images.pixels());
   datasets::PixelStatistics statistics;
   datasets::centre_crops(
       images.select(sample_of(images, 256)), {.size = *settings.size, .batch = 256},
       [&](const datasets::Crops& crops) { statistics = datasets::pixel_statistics(crops.pixels); });
   return statistics;
+}
+
+/// Unless the settings say otherwise, an encoder is fed as it was when weft trained it.
+void take_input_from_weights(Settings& settings, const datasets::Images& images) {
+  const std::optional<EncoderInfo> info = WeightsSource(settings.init).info();
+  if (!info) return;
+  const Shape& was = info->images;
+  const Tensor& pixels = images.pixels();
+  const bool has_size =
+      pixels.defined() && pixels.shape()[2] == was[2] && pixels.shape()[3] == was[3];
+  if (!settings.size && !has_size && was[2] == was[3]) settings.size = was[2];
+  if (was[1] != images.channels()) return;
+  if (settings.mean.empty()) settings.mean = info->statistics.mean;
+  if (settings.deviation.empty()) settings.deviation = info->statistics.deviation;
+}
+
+std::vector<nn::Module*> batch_norms_in(nn::Module& module) {
+  std::vector<nn::Module*> norms = module.modules();
+  std::erase_if(norms,
+                [](nn::Module* one) { return dynamic_cast<nn::BatchNorm*>(one) == nullptr; });
+  return norms;
+}
+
+/// Heads that start at random would undo pretrained weights at the full learning rate, and so would
+/// statistics of a few augmented images. Returns the encoder's share of the learning rate.
+double protect_pretrained(Plan& plan, Method& method) {
+  const Settings& settings = plan.settings();
+  const auto applies = [&](const char* option) {
+    return !settings.init.empty() || settings.options.contains(option);
+  };
+  if (applies("frozen_batch_norm") && plan.count("frozen_batch_norm", 1, /*least=*/0) > 0) {
+    std::vector<nn::Module*> encoders{&method.encoder};
+    for (nn::Module* module : method.modules()) {
+      if (auto* teacher = dynamic_cast<Teacher*>(module)) encoders.push_back(&teacher->encoder);
+    }
+    for (nn::Module* encoder : encoders) {
+      for (nn::Module* norm : batch_norms_in(*encoder)) norm->eval();
+    }
+  }
+  return applies("encoder_lr") ? plan.number("encoder_lr", 0.005) : 1;
 }
 
 }  // namespace
@@ -183,6 +224,7 @@ void check_input(const Settings& settings, std::int64_t channels) {
 Settings settled(Settings settings, const datasets::Images& images) {
   if (settings.views.empty()) settings.views = images.channels() == 3 ? "photo" : "plain";
   check_settings(settings, images.size());
+  if (!settings.init.empty()) take_input_from_weights(settings, images);
   check_input(settings, images.channels());
   if (!images.pixels().defined()) {
     settings.size = settings.size.value_or(usual_size(images));
@@ -234,10 +276,15 @@ Start start_of(const Settings& settings, const Shape& images, Device device,
   method->to(device);
   is_sharded(settings) ? method->shard(group) : method->replicate(group);
 
-  std::vector<Tensor> parameters = method->parameters();
+  const std::vector<Tensor> parameters = method->parameters();
   std::unique_ptr<optim::Optimizer> optimizer = optimizer_for(plan, parameters);
-  std::erase_if(parameters, [](const Tensor& parameter) { return parameter.ndim() > 1; });
-  optimizer->add_group(parameters, {.weight_decay = 0, .adapt = false});
+  const auto add_groups = [&](std::vector<Tensor> some, double lr_scale) {
+    optimizer->add_group(some, {.lr_scale = lr_scale});
+    std::erase_if(some, [](const Tensor& parameter) { return parameter.ndim() > 1; });
+    optimizer->add_group(some, {.lr_scale = lr_scale, .weight_decay = 0, .adapt = false});
+  };
+  add_groups(parameters, 1);
+  add_groups(method->encoder.parameters(), protect_pretrained(plan, *method));
   refuse_unknown_options(plan);
   for (auto& [view, count] : method->views) {
     view.statistics = {settings.mean, settings.deviation};
@@ -259,8 +306,10 @@ nn::Sequential initial_encoder(Settings settings, const Shape& images) {
 nn::Sequential calibrated(const nn::Sequential& trained, const datasets::Images& images,
                           const Shape& shape, const datasets::PixelStatistics& statistics) {
   nn::Sequential encoder = trained.clone();
+  const std::vector<nn::Module*> norms = batch_norms_in(encoder);
+  const bool are_frozen = std::ranges::none_of(norms, &nn::Module::is_training);
   encoder.eval();
-  if (encoder.named_buffers().size() == 0) return encoder;
+  if (are_frozen) return encoder;
   const Tensor weight = encoder.parameters().front();
   const std::int64_t count = shape[2] * shape[3] <= 64 * 64 ? 10'000 : 2'000;
   nn::recompute_statistics(encoder, [&] {
@@ -268,8 +317,8 @@ nn::Sequential calibrated(const nn::Sequential& trained, const datasets::Images&
         images.select(sample_of(images, count)), crops_for(shape),
         [&](const datasets::Crops& crops) {
           if (crops.samples.size() > 1)
-            encoder(datasets::normalize(crops.pixels.to(weight.device()), statistics)
-                        .to(weight.dtype()));
+            std::ignore = encoder(datasets::normalize(crops.pixels.to(weight.device()), statistics)
+                                      .to(weight.dtype()));
         });
   });
   return encoder;

@@ -10,20 +10,11 @@ namespace weft::training {
 namespace {
 
 /// They change no more than rounding, unless batch norms use each chunk's statistics.
-const std::set<std::string> free_flags{"data",
-                                       "init",
-                                       "parallel",
-                                       "ranks",
-                                       "threads",
-                                       "evaluate",
-                                       "baselines",
-                                       "report",
-                                       "knn-every",
-                                       "checkpoint-every",
-                                       "keep-checkpoints",
-                                       "anchor-on-host",
-                                       "worker-ranks",
-                                       "worker-parallel"};
+const std::set<std::string> free_flags{
+    "data",           "labels",       "label-column",   "split-column",     "test-split",
+    "init",           "parallel",     "ranks",          "threads",          "evaluate",
+    "baselines",      "report",       "knn-every",      "checkpoint-every", "keep-checkpoints",
+    "anchor-on-host", "worker-ranks", "worker-parallel"};
 
 std::string shown(const std::string& flag, const std::string& value) {
   return value.empty() ? "no --" + flag
@@ -55,23 +46,33 @@ Settings settings_to_resume(const Summary& run, const RunOptions& options, const
   std::map<std::string, std::string> was(stored.begin(), stored.end());
   std::vector<std::string> had;
   std::vector<std::string> has;
+  bool can_extend = true;
   for (const auto& [flag, value] : flags_of(now)) {
     const bool cuts_chunks = flag == "micro-batch" || (flag == "ranks" && before.micro_batch);
     const bool is_free = cuts_chunks ? before.batch_norm == "global" : free_flags.contains(flag);
-    if (is_free || was[flag] == value) continue;
+    const bool is_length = flag == "epochs" || flag == "steps";
+    if (is_free || was[flag] == value || (is_length && options.extend)) continue;
+    can_extend &= is_length;
     had.push_back(shown(flag, was[flag]));
     has.push_back(shown(flag, value));
   }
-  if (const std::string found = data.fingerprint();
-      had.empty() && !run.fingerprint.empty() && found != run.fingerprint) {
-    had.push_back(fmt::format("the images of {} ({})", run.options.data, run.fingerprint));
-    has.push_back(fmt::format("those of {} ({})", options.data, found));
+  const std::string found = data.fingerprint();
+  if (had.empty() && !run.fingerprint.empty() && found != run.fingerprint) {
+    // Without the list other images would be held out, some of them seen.
+    can_extend = options.hold_out == 0 || !run.held_out.empty();
+    if (options.extend && can_extend) return settings;
+    const std::int64_t count = data.train.images.size();
+    had.push_back(
+        fmt::format("the {} images of {} ({})", run.images[0], run.options.data, run.fingerprint));
+    has.push_back(fmt::format("the {} of {} ({}){}", count, options.data, found,
+                              count == run.images[0] ? ", whose names or contents differ" : ""));
   }
   if (had.empty()) return settings;
   fail<InputError>(
-      "cannot resume {}: it ran with {}, and would go on with {}; keep to those, or start a new "
-      "run, with --init for its weights",
-      options.out.string(), fmt::join(had, ", "), fmt::join(has, ", "));
+      "cannot resume {}: it ran with {}, and would go on with {}; keep to those, or {}",
+      options.out.string(), fmt::join(had, ", "), fmt::join(has, ", "),
+      can_extend ? "add --extend, which keeps its heads and its optimizer's state"
+                 : "start a new run, with --init for its weights");
 }
 
 }  // namespace weft::training

@@ -1,6 +1,7 @@
 // A whole run, from the data's name to the scores: what the `weft` command does.
 #pragma once
 
+#include <weft/datasets/collection.h>
 #include <weft/dist/group.h>
 #include <weft/tensor/error.h>
 #include <weft/training/settings.h>
@@ -35,6 +36,16 @@ struct RunOptions {
   std::int64_t keep_checkpoints = 3;
   /// Whether report.html is written.
   bool report = true;
+  datasets::LabelOptions labels = {};
+  /// Lets `resume` change the run's length or its images, also after it has finished. The heads and
+  /// the optimizer's state stay, and the schedule is that of the new length.
+  bool extend = false;
+  /// Lowers the batch to the number of images, if there are fewer. It is on unless --batch is
+  /// given.
+  bool fit_batch = false;
+  /// The stored values that are black and white. Images of 8 bits need none; for others it is by
+  /// default that of the starting weights, or the data's own.
+  std::vector<double> value_range = {};
 };
 
 /// The options that the run in the folder was last started with, or nothing if it holds no run.
@@ -61,7 +72,8 @@ std::filesystem::path preview(const RunOptions& options);
 /// The names are the flags of `weft embed`. The defaults of those after `out` are what a run stored
 /// with its encoder, and else ImageNet's.
 struct EmbedOptions {
-  /// A run's folder, or a safetensors file with weft's, torchvision's or timm's names.
+  /// A run's folder, a checkpoint, or a safetensors file with weft's, torchvision's or timm's
+  /// names.
   std::filesystem::path weights;
   std::string data;
   std::filesystem::path out;
@@ -71,6 +83,7 @@ struct EmbedOptions {
   std::vector<double> deviation = {};
   /// By default, a GPU if there is one.
   std::optional<Device> device = {};
+  std::vector<double> value_range = {};
 };
 
 /// Writes FILE.npy, with a row for each image that can be read, and their names in FILE.paths.txt.
@@ -83,9 +96,12 @@ struct EvaluationOptions {
   bool baselines = true;
   /// By default, the group's.
   std::optional<Device> device = {};
+  /// With the run's own data, by default the run's own.
+  datasets::LabelOptions labels = {};
 };
 
-/// Every rank calls this, and rank 0 prints the scores of a finished run.
+/// Every rank calls this, and rank 0 prints the scores of a run: of its newest checkpoint, if it
+/// has not finished.
 void evaluate(const std::filesystem::path& folder, const EvaluationOptions& options = {},
               const dist::Group& group = {});
 

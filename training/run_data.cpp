@@ -3,11 +3,13 @@
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 
+#include <set>
 #include <tuple>
 
 #include "autograd/tape.h"
 #include "datasets/layouts.h"
 #include "io/files.h"
+#include "io/text.h"
 #include "tensor/fail.h"
 #include "training/recipe.h"
 
@@ -38,7 +40,7 @@ Part only_labelled(const Part& part) {
   return std::ranges::count(has_label, false) == 0 ? part : divided(part, has_label).second;
 }
 
-std::vector<bool> held_out(const datasets::Images& images, std::int64_t count) {
+std::vector<bool> to_hold_out(const datasets::Images& images, std::int64_t count) {
   const std::int64_t all = images.size();
   if (count < 0 || count > all - 2)
     fail<InputError>("--hold-out {} must leave 2 of the data's {} training images; give fewer",
@@ -52,6 +54,27 @@ std::vector<bool> held_out(const datasets::Images& images, std::int64_t count) {
   return marks;
 }
 
+std::vector<std::string> relative_names(const datasets::Images& images, const std::string& data) {
+  std::vector<std::string> names;
+  const auto from_root = [](const std::string& path) {
+    return std::filesystem::absolute(path).lexically_normal();
+  };
+  for (std::int64_t i = 0; !images.pixels().defined() && i < images.size(); ++i)
+    names.push_back(
+        io::printable(from_root(images.name(i)).lexically_relative(from_root(data)).string()));
+  return names;
+}
+
+std::vector<bool> among(const std::vector<std::string>& names,
+                        const std::set<std::string>& chosen) {
+  std::vector<bool> marks(names.size());
+  for (std::size_t i = 0; i < names.size(); ++i) marks[i] = chosen.contains(names[i]);
+  if (std::ranges::count(marks, true) == 0)
+    fail<InputError>("the data has none of the images that the run held out, such as {}",
+                     *chosen.begin());
+  return marks;
+}
+
 /// Of each class, the second image and every fifth after it.
 std::vector<bool> every_fifth(const Tensor& labels) {
   std::map<std::int64_t, std::int64_t> seen;
@@ -59,6 +82,24 @@ std::vector<bool> every_fifth(const Tensor& labels) {
   for (const std::int64_t label : labels.to_vector<std::int64_t>())
     marks.push_back(seen[label]++ % 5 == 1);
   return marks;
+}
+
+/// "The training images are in 2 classes (cat 30, dog 28), and 300 have no label."
+std::string census(const Part& part, const std::vector<std::string>& classes) {
+  constexpr std::size_t most_shown = 12;
+  std::map<std::int64_t, std::int64_t> counts;
+  for (const std::int64_t label : part.labels.to_vector<std::int64_t>()) ++counts[label];
+  const auto unlabelled = counts.extract(-1);
+  std::vector<std::string> shown;
+  for (const auto& [label, count] : counts) {
+    if (shown.size() == most_shown) break;
+    const std::string name = label < std::ssize(classes) ? classes[label] : std::to_string(label);
+    shown.push_back(fmt::format("{}: {}", io::excerpt(name), count));
+  }
+  return fmt::format("The training images are in {} ({}{}){}.",
+                     io::counted(std::ssize(counts), "class"), fmt::join(shown, ", "),
+                     counts.size() > most_shown ? ", ..." : "",
+                     unlabelled ? fmt::format(", and {} have no label", unlabelled.mapped()) : "");
 }
 
 std::uint32_t checksum_of_files(const datasets::Images& images) {
@@ -74,17 +115,49 @@ std::uint32_t checksum_of_files(const datasets::Images& images) {
 
 }  // namespace
 
-RunData::RunData(const std::string& name_or_path, bool with_labels, std::int64_t hold_out) {
+datasets::Images in_range(const datasets::Images& images, const std::vector<double>& given,
+                          const std::vector<double>& of_encoder) {
+  const std::vector<double>& range = given.empty() && images.range() ? of_encoder : given;
+  if (range.empty()) return images;
+  if (range.size() != 2 || !(range[0] < range[1]))
+    fail<InputError>("--value-range is {}; give the values of black and white, as in 0,4095",
+                     fmt::join(range, ","));
+  return images.with_range({range[0], range[1]});
+}
+
+std::string note_on_range(datasets::Range range) {
+  return fmt::format("The images keep their precision, with {:g} as black and {:g} as white.",
+                     range.low, range.high);
+}
+
+std::vector<double> RunData::settle_range(const std::vector<double>& given,
+                                          const std::vector<double>& of_encoder) {
+  for (Part* part : {&train, &fit, &test}) part->images = in_range(part->images, given, of_encoder);
+  const std::optional<datasets::Range>& range = train.images.range();
+  if (!range) return {};
+  notes.push_back(note_on_range(*range));
+  return {range->low, range->high};
+}
+
+RunData::RunData(const std::string& name_or_path, const datasets::LabelOptions& labels,
+                 bool with_labels, std::int64_t hold_out, const std::vector<std::string>& before) {
   datasets::Collection found = datasets::discover(
-      name_or_path, with_labels ? datasets::Wanted::labelled : datasets::Wanted::training_images);
+      name_or_path, with_labels ? datasets::Wanted::labelled : datasets::Wanted::training_images,
+      labels);
   classes = std::move(found.classes);
   notes = std::move(found.notes);
-  if (hold_out != 0)
-    std::tie(found.train, found.test) =
-        divided(found.train, held_out(found.train.images, hold_out));
+  if (hold_out != 0) {
+    const datasets::Images all = found.train.images;
+    std::tie(found.train, found.test) = divided(
+        found.train,
+        before.empty() ? to_hold_out(all, hold_out)
+                       : among(relative_names(all, name_or_path), {before.begin(), before.end()}));
+    held_out = before.empty() ? relative_names(found.test.images, name_or_path) : before;
+  }
   train = found.train;
   fit = only_labelled(found.train);
   if (!fit.labels.defined()) return;
+  notes.insert(notes.begin(), census(train, classes));
   test = only_labelled(found.test);
   is_held_out = hold_out != 0 || !has_labels();
   if (has_labels()) return;

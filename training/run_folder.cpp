@@ -7,8 +7,10 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "io/outputs.h"
 #include "tensor/fail.h"
 #include "training/metrics.h"
+#include "training/weights_source.h"
 
 namespace weft::training {
 namespace {
@@ -17,6 +19,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr const char* aside_folder = "overwritten-run";
+constexpr const char* version_key = R"("weft_version")";
 
 bool is_there(const fs::path& path) {
   std::error_code error;
@@ -37,11 +40,9 @@ fs::path next_free_folder(const fs::path& parent) {
   }
 }
 
-bool is_our_report(const fs::path& path) {
-  return io::first_bytes(path, 1024).find("<title>weft: ") != std::string::npos;
-}
+bool is_our_report(const fs::path& path) { return io::has_signature(path, "<title>weft: "); }
 
-/// What a run has written there, from the folder. All else is the user's.
+/// What has the name of a run's file there, from the folder.
 std::vector<fs::path> files_of_run(const fs::path& folder) {
   std::vector<fs::path> found;
   for (const char* name : {summary_file, metrics_file, encoder_file}) {
@@ -59,6 +60,7 @@ std::vector<fs::path> files_of_run(const fs::path& folder) {
 }
 
 void remove_run(const fs::path& folder) {
+  if (!holds_run(folder)) return;
   for (const fs::path& name : files_of_run(folder)) fs::remove_all(folder / name);
   std::error_code unless_empty;
   fs::remove(folder / checkpoints_folder, unless_empty);
@@ -111,14 +113,34 @@ fs::path made_folder(const RunOptions& options) try {
   refuse_to_write(error);
 }
 
+std::vector<fs::path> inputs_of(const RunOptions& options) {
+  std::vector<fs::path> inputs{options.data, options.labels.file};
+  if (!options.resume && !options.settings.init.empty())
+    inputs.push_back(WeightsSource(options.settings.init).path());
+  return inputs;
+}
+
+void check_files(const fs::path& folder, const std::vector<fs::path>& inputs) {
+  const bool is_run = holds_run(folder);
+  for (const fs::path& name : files_of_run(folder)) {
+    const bool is_ours =
+        is_run && (name != encoder_file || io::has_signature(folder / name, version_key));
+    io::check_output({"--out", folder / name, "part of a run", is_ours}, inputs);
+  }
+}
+
 void check_contents(const RunOptions& options, const fs::path& folder) {
   if (io::OutputFile::is_locked(folder / metrics_file)) refuse_as_in_use(folder);
-  if (options.report && is_there(folder / report_file) && !is_our_report(folder / report_file))
-    fail<InputError>("{} is not a run's report; move it, or give --no-report",
-                     (folder / report_file).string());
+  if (options.report) {
+    io::check_output({"--out, or --no-report", folder / report_file, "a run's report",
+                      is_our_report(folder / report_file)});
+  }
   if (std::error_code error; is_there(folder / checkpoints_folder) &&
                              !fs::is_directory(folder / checkpoints_folder, error))
     fail<InputError>("{} is not a folder; move it", (folder / checkpoints_folder).string());
+  const std::vector<fs::path> inputs = inputs_of(options);
+  check_files(folder, inputs);
+  check_files(folder / aside_folder, inputs);
   const std::vector<fs::path> names = files_of_run(folder);
   if (names.empty() || options.overwrite) return;
   if (!options.resume) {
@@ -136,6 +158,8 @@ void check_contents(const RunOptions& options, const fs::path& folder) {
 void RunFolder::check(const RunOptions& options) {
   if (options.resume && options.out.empty())
     fail<InputError>("--resume needs the run's folder; give it as --out");
+  if (options.extend && !options.resume)
+    fail<InputError>("--extend changes a run that is resumed; give --resume too");
   if (options.resume && options.overwrite)
     fail<InputError>("--resume keeps a run, and --overwrite replaces it; give one of them");
   const fs::path folder = options.out.empty() ? "runs" : options.out;
@@ -153,6 +177,14 @@ void RunFolder::check(const RunOptions& options) {
     if (fs::is_directory(options.timeline) ||
         (!is_in_run && access((parent / ".").c_str(), W_OK) != 0))
       fail<InputError>("cannot write --timeline {}; give a file in a folder that exists",
+                       options.timeline.string());
+    io::check_output(
+        {"--timeline", options.timeline, "a timeline",
+         io::has_signature(options.timeline, R"("format_version":1,"displayTimeUnit")")});
+    const fs::path name = options.timeline.filename();
+    if (is_in_run && (name == summary_file || name == metrics_file || name == encoder_file ||
+                      name == report_file))
+      fail<InputError>("--timeline {} is one of the run's own files; give another name",
                        options.timeline.string());
   }
   if (options.out.empty()) return;
@@ -184,7 +216,8 @@ void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
                         {"norm", settings.norm},
                         {"input_shape", Json{images[1], images[2], images[3]}.dump()},
                         {"mean", Json(settings.mean).dump()},
-                        {"deviation", Json(settings.deviation).dump()}});
+                        {"deviation", Json(settings.deviation).dump()},
+                        {"value_range", Json(summary.options.value_range).dump()}});
   remove_run(path_ / aside_folder);
   std::error_code unless_empty;
   fs::remove(path_ / aside_folder, unless_empty);
@@ -194,6 +227,18 @@ void RunFolder::save(io::Checkpoint checkpoint, const Summary& summary) const {
   io::sync_to_disk(path_ / metrics_file);  // so that it has a line for each step before
   checkpoint.notes = to_json(summary);
   io::save_checkpoint(path_ / checkpoints_folder, checkpoint, {summary.options.keep_checkpoints});
+}
+
+bool is_runs_checkpoint(const fs::path& path) {
+  return io::has_signature(path / "checkpoint.json", R"("train_seconds")");
+}
+
+bool holds_run(const fs::path& folder) {
+  const auto is_checkpoint = [&](const fs::path& name) {
+    return is_runs_checkpoint(folder / name);
+  };
+  return io::has_signature(folder / summary_file, version_key) ||
+         std::ranges::any_of(files_of_run(folder), is_checkpoint);
 }
 
 std::optional<Summary> stored_summary(const fs::path& folder) {
@@ -220,9 +265,7 @@ Summary trained_run(const fs::path& folder) {
   if (!summary)
     fail<InputError>("{} is missing; give a folder that `weft train` wrote",
                      (folder / summary_file).string());
-  if (!is_there(folder / encoder_file))
-    fail<InputError>("{} is missing; give the folder of a run that has finished training",
-                     (folder / encoder_file).string());
+  const WeightsSource must_exist(folder);
   return *summary;
 }
 

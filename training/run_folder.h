@@ -34,9 +34,13 @@ class RunFolder {
   io::FolderLock lock_;
 };
 
+/// Whether `weft train` wrote the folder, and not something that uses the same names.
+bool holds_run(const std::filesystem::path& folder);
+bool is_runs_checkpoint(const std::filesystem::path& path);
+
 /// That of the run in the folder, or nothing if there is none.
 std::optional<Summary> stored_summary(const std::filesystem::path& folder);
-/// The same, for a run that must have its encoder.
+/// The same, for a run that must have its encoder or a checkpoint.
 Summary trained_run(const std::filesystem::path& folder);
 
 }  // namespace weft::training

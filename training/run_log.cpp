@@ -46,21 +46,20 @@ RunLog::RunLog(const RunFolder& folder, Summary summary, const std::optional<Sum
   });
 
   const Settings& settings = summary_.options.settings;
-  fmt::print("Training '{}' with '{}' on {} of {}, without labels\n", settings.model,
-             settings.method, counted(summary_.images[0], "image"),
-             io::printable(summary_.options.data));
-  fmt::print("{} of {} images at {} × {} in {}, on {} of {}\n", counted(steps, "step"),
-             settings.batch, summary_.images[3], summary_.images[2], settings.dtype,
-             counted(summary_.ranks, "rank"), counted(summary_.threads, "thread"));
+  put(stdout, "Training '{}' with '{}' on {} of {}, without labels\n", settings.model,
+      settings.method, counted(summary_.images[0], "image"), io::printable(summary_.options.data));
+  put(stdout, "{} of {} images at {} × {} in {}, on {} of {}\n", counted(steps, "step"),
+      settings.batch, summary_.images[3], summary_.images[2], settings.dtype,
+      counted(summary_.ranks, "rank"), counted(summary_.threads, "thread"));
   if (settings.parallel == "diloco")
-    fmt::print("DiLoCo: workers meet every {}, with outer rate {} and momentum {}\n",
-               counted(settings.sync_every, "step"), settings.outer_lr, settings.outer_momentum);
-  fmt::print("Device: {}\nFolder: {}\n", summary_.device, folder_.path().string());
-  for (const std::string& note : summary_.notes) fmt::print("Note: {}\n", note);
+    put(stdout, "DiLoCo: workers meet every {}, with outer rate {} and momentum {}\n",
+        counted(settings.sync_every, "step"), settings.outer_lr, settings.outer_momentum);
+  put(stdout, "Device: {}\nFolder: {}\n", summary_.device, folder_.path().string());
+  for (const std::string& note : summary_.notes) put(stdout, "Note: {}\n", note);
   if (notes) {
-    fmt::print("Resuming after step {}\n", summary_.steps_done);
+    put(stdout, "Resuming after step {}\n", summary_.steps_done);
   } else if (summary_.options.resume) {
-    fmt::print("There is no checkpoint to resume from, so this starts at step 1\n");
+    put(stdout, "There is no checkpoint to resume from, so this starts at step 1\n");
   }
   std::fflush(stdout);
   spent("start");
@@ -128,12 +127,13 @@ void RunLog::trained() {
   progress_.say(fmt::format("Trained in {}, at {:.0f} images/s", clock_time(summary_.train_seconds),
                             images / summary_.train_seconds));
   if (summary_.steps_skipped > 0)
-    fmt::print("Skipped {}, whose gradient was not finite\n",
-               counted(summary_.steps_skipped, "step"));
+    put(stdout, "Skipped {}, whose gradient was not finite\n",
+        counted(summary_.steps_skipped, "step"));
   summary_.collapsed = watch_.is_collapsed();
   if (!summary_.warnings.empty())
-    fmt::print("{}\n", summary_.collapsed ? "Warning: the embeddings are still collapsed."
-                                          : "The embeddings have spread out again.");
+    put(stdout, "{}\n",
+        summary_.collapsed ? "Warning: the embeddings are still collapsed."
+                           : "The embeddings have spread out again.");
 }
 
 void RunLog::save(nn::Sequential& encoder) {
@@ -148,16 +148,21 @@ void RunLog::scored(std::vector<Score> scores) {
   spent("scores");
 }
 
+void RunLog::note(const std::string& sentence) {
+  progress_.warn(sentence);
+  summary_.notes.push_back(sentence);
+}
+
 void RunLog::finished() {
   summary_.status = "finished";
   folder_.save(summary_);
-  fmt::print("\n");
+  put(stdout, "\n");
   if (!summary_.unreadable.empty())
-    fmt::print("Skipped {} that could not be read; summary.json lists them\n",
-               counted(std::ssize(summary_.unreadable), "image"));
-  fmt::print("The encoder is in {}\n", (folder_.path() / encoder_file).string());
+    put(stdout, "Skipped {} that could not be read; summary.json lists them\n",
+        counted(std::ssize(summary_.unreadable), "image"));
+  put(stdout, "The encoder is in {}\n", (folder_.path() / encoder_file).string());
   if (summary_.options.report)
-    fmt::print("The report is in {}\n", (folder_.path() / report_file).string());
+    put(stdout, "The report is in {}\n", (folder_.path() / report_file).string());
 }
 
 void RunLog::ended(const std::exception& error) {

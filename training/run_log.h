@@ -36,6 +36,8 @@ class RunLog {
   void trained();
   void save(nn::Sequential& encoder);
   void scored(std::vector<Score> scores);
+  /// Prints it, and keeps it for the summary and the report.
+  void note(const std::string& sentence);
   void finished();
   void ended(const std::exception& error);
 

@@ -44,9 +44,10 @@ struct Scoring {
   UnreadableImages& unreadable;
 
   double knn(const nn::Sequential& encoder) const;
-  /// Scores `encoder` and, with `baselines`, one with random weights and raw pixels. Rank 0 prints
-  /// them as a table.
-  std::vector<Score> table(const nn::Sequential& encoder, bool baselines) const;
+  /// Scores `encoder` and, with `baselines`, the weights in `init` if there are any, random weights
+  /// and raw pixels. Rank 0 prints them as a table. Each goes into `scores` when it is done.
+  void table(const nn::Sequential& encoder, bool baselines, const std::string& init,
+             std::vector<Score>& scores) const;
 };
 
 }  // namespace weft::training

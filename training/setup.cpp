@@ -4,6 +4,7 @@
 #include "training/recipe.h"
 #include "training/resumption.h"
 #include "training/run_folder.h"
+#include "training/weights_source.h"
 
 namespace weft::training {
 namespace {
@@ -18,10 +19,18 @@ RunData data_for(const RunOptions& options) {
   if (options.keep_checkpoints < 1)
     fail<InputError>("--keep-checkpoints is {}; give 1 or more", options.keep_checkpoints);
   const bool needs_labels = options.evaluate || options.knn_every > 0;
-  RunData data(options.data, needs_labels, options.hold_out);
+  const std::optional<Summary> run =
+      options.resume && options.hold_out > 0 ? stored_summary(options.out) : std::nullopt;
+  RunData data(options.data, options.labels, needs_labels, options.hold_out,
+               run.value_or(Summary()).held_out);
   if (needs_labels && !data.has_labels())
     data.notes.emplace_back("There are no labels, so evaluation is skipped.");
   return data;
+}
+
+std::vector<double> range_of_weights(const std::string& init) {
+  return init.empty() ? std::vector<double>()
+                      : WeightsSource(init).info().value_or(EncoderInfo()).value_range;
 }
 
 }  // namespace
@@ -33,11 +42,25 @@ std::string from_root(const std::string& path) {
 Setup::Setup(RunOptions given, std::optional<int> ranks)
     : options(std::move(given)), data(data_for(options)), settings(options.settings) {
   const std::optional<Summary> run = options.resume ? stored_summary(options.out) : std::nullopt;
+  if (!run && options.fit_batch && data.train.images.size() >= 2)
+    options.settings.batch = settings.batch = std::min(settings.batch, data.train.images.size());
+  if (run && options.value_range.empty()) options.value_range = run->options.value_range;
+  const std::vector<double> range =
+      data.settle_range(options.value_range, range_of_weights(run ? "" : settings.init));
+  if (run) settings = settings_to_resume(*run, options, data, ranks);
+  options.value_range = range;
   if (!run) return;
-  settings = settings_to_resume(*run, options, data, ranks);
   const std::string& init = run->options.settings.init;
   if (settings.init.empty()) options.settings.init = settings.init = init;
-  is_finished = run->status == "finished";
+  const std::int64_t steps = steps_of(settings, data.train.images.size());
+  is_finished = run->status == "finished" && (!options.extend || steps == run->steps_done);
+  if (options.extend && steps < run->steps_done)
+    fail<InputError>("the run has taken {} steps, and would now end after {}; give more --{}",
+                     run->steps_done, steps, settings.steps ? "steps" : "epochs");
+  if (is_finished && data.fingerprint() != run->fingerprint && options.extend)
+    fail<InputError>(
+        "the run has taken all its {} steps; to go on with other images, give more --{}", steps,
+        settings.steps ? "steps" : "epochs");
   if (!io::checkpoint_steps(options.out / checkpoints_folder).empty()) {
     if (from_root(settings.init) != init)
       data.notes.emplace_back("The weights come from the checkpoint, and not from --init.");

@@ -22,7 +22,9 @@ Summary first_summary(const Setup& setup, const Settings& settings, Device devic
                   setup.data.notes};
   summary.options.settings = settings;
   summary.options.settings.init = from_root(setup.options.settings.init);
+  summary.held_out = setup.data.held_out;
   summary.options.data = from_root(setup.options.data);
+  summary.options.labels.file = from_root(setup.options.labels.file);
   return summary;
 }
 
@@ -52,14 +54,23 @@ void finish_run(const Trainer& trainer, const Scoring& scoring, const RunOptions
   nn::Sequential encoder = trainer.encoder();
   if (log != nullptr) log->save(encoder);
   if (options.evaluate && scoring.data.has_labels()) {
-    std::vector<Score> scores = scoring.table(encoder, options.baselines);
+    std::vector<Score> scores;
+    try {
+      scoring.table(encoder, options.baselines, options.settings.init, scores);
+    } catch (const Error& error) {
+      // Ranks can go on together only after what they have all seen.
+      if (scoring.group.size() > 1 && dynamic_cast<const TooManyUnreadable*>(&error) == nullptr)
+        throw;
+      if (log != nullptr) log->note(fmt::format("Scoring stopped: {}.", error.what()));
+    }
     if (log != nullptr) log->scored(std::move(scores));
   }
   std::optional<Gallery> gallery;
   if (log != nullptr && options.report)
     gallery = gallery_of(encoder, trainer.method().views, scoring);
-  share_unreadable(scoring, log);
+  const std::vector<std::string> warnings = scoring.unreadable.share(scoring.group);
   if (log != nullptr) {
+    log->unreadable(warnings, scoring.unreadable);
     if (gallery)
       io::write_whole(log->folder() / report_file,
                       report_page(log->summary(), log->folder(), *gallery));

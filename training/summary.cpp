@@ -3,6 +3,7 @@
 #include <weft/tensor/version.h>
 
 #include "io/json.h"
+#include "io/text.h"
 
 namespace weft::training {
 namespace {
@@ -14,6 +15,10 @@ void for_each_setting(auto& options, const auto& visit) {
   auto& settings = options.settings;
   visit("method", settings.method);
   visit("data", options.data);
+  visit("labels", options.labels.file);
+  visit("label_column", options.labels.label_column);
+  visit("split_column", options.labels.split_column);
+  visit("test_split", options.labels.test_split);
   visit("model", settings.model);
   visit("init", settings.init);
   visit("epochs", settings.epochs);
@@ -23,6 +28,7 @@ void for_each_setting(auto& options, const auto& visit) {
   visit("views", settings.views);
   visit("mean", settings.mean);
   visit("deviation", settings.deviation);
+  visit("value_range", options.value_range);
   visit("lr", settings.lr);
   visit("optimizer", settings.optimizer);
   visit("weight_decay", settings.weight_decay);
@@ -52,6 +58,12 @@ void for_each_setting(auto& options, const auto& visit) {
   visit("outer_momentum", settings.outer_momentum);
   visit("worker_ranks", settings.worker_ranks);
   visit("worker_parallel", settings.worker_parallel);
+}
+
+void for_each_path(auto& options, const auto& visit) {
+  visit("data", options.data);
+  visit("labels", options.labels.file);
+  visit("init", options.settings.init);
 }
 
 Json stored(const auto& value) { return value; }
@@ -116,6 +128,12 @@ std::string to_json(const Summary& summary) {
   for (const Score& score : summary.scores)
     json["scores"][score.key] = {
         {"knn", score.knn}, {"linear", score.linear}, {"few_label", score.few_label}};
+  // JSON's strings hold only UTF-8.
+  for_each_path(summary.options, [&](const char* key, const std::string& path) {
+    if (io::printable(path) != path)
+      json["path_bytes"][key] = std::vector<std::uint8_t>(path.begin(), path.end());
+  });
+  if (!summary.held_out.empty()) json["held_out"] = summary.held_out;
   json["unreadable"] = nlohmann::json(summary.unreadable);
   return text_of(json, 2) + "\n";
 }
@@ -137,6 +155,11 @@ Summary summary_from(std::string_view json) {
 
   const Json& given = all.at("settings");
   for_each_setting(summary.options, [&](const char* key, auto& value) { take(given, key, value); });
+  for_each_path(summary.options, [&](const char* key, std::string& path) {
+    std::vector<std::uint8_t> bytes;
+    take(all.value("path_bytes", Json::object()), key, bytes);
+    if (!bytes.empty()) path.assign(bytes.begin(), bytes.end());
+  });
   const std::string dtype = given.at("dtype");
   settings.dtype = dtype == "f64" ? DType::f64 : dtype == "bf16" ? DType::bf16 : DType::f32;
   if (to_string(settings.dtype) != dtype) fail("its dtype '{}' is unknown", dtype);
@@ -149,6 +172,7 @@ Summary summary_from(std::string_view json) {
   take(all, "final_loss", summary.final_loss);
   take(all, "train_seconds", summary.train_seconds);
   take(all, "seconds", summary.seconds);
+  take(all, "held_out", summary.held_out);
   take(all, "warnings", summary.warnings);
   take(all, "unreadable", summary.unreadable);
   if (all.contains("spread")) {

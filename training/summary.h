@@ -33,6 +33,7 @@ struct Summary {
   std::vector<std::string> warnings = {};
   std::map<std::string, std::string> unreadable = {};
   std::vector<Score> scores = {};
+  std::vector<std::string> held_out = {};  ///< as in `RunData`
 };
 
 std::string to_json(const Summary& summary);

@@ -25,7 +25,9 @@ namespace {
 
 Settings for_tensor(Settings settings, const Tensor& images) {
   if (settings.views.empty()) settings.views = "plain";
-  if (images.dtype() != DType::u8 || images.ndim() != 4 || images.size() == 0) return settings;
+  if ((images.dtype() != DType::u8 && images.dtype() != DType::f32) || images.ndim() != 4 ||
+      images.size() == 0)
+    return settings;
   const datasets::PixelStatistics own = datasets::pixel_statistics(images);
   if (settings.mean.empty()) settings.mean = own.mean;
   if (settings.deviation.empty()) settings.deviation = own.deviation;

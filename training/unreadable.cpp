@@ -12,6 +12,13 @@
 #include "tensor/fail.h"
 
 namespace weft::training {
+namespace {
+
+bool are_few(std::int64_t some, std::int64_t all) {
+  return some <= std::max<std::int64_t>(3, all / 100);
+}
+
+}  // namespace
 
 bool has_vanished(const std::string& cause) {
   return std::ranges::any_of(std::array{ENOENT, EIO, ESTALE, ENOTCONN},
@@ -21,11 +28,19 @@ bool has_vanished(const std::string& cause) {
 void UnreadableImages::check_few_vanished(std::int64_t count) const {
   const auto is_gone = [](const auto& entry) { return has_vanished(entry.second); };
   const std::int64_t gone = std::ranges::count_if(known, is_gone);
-  if (gone <= std::max<std::int64_t>(3, count / 100)) return;
+  if (are_few(gone, count)) return;
   const auto& [name, cause] = *std::ranges::find_if(known, is_gone);
   fail<InputError>(
       "{} images have gone since the run started, such as {} ({}); bring them back, and --resume",
       gone, name, cause);
+}
+
+void UnreadableImages::check_few(std::int64_t missing, std::int64_t count) const {
+  if (missing < count && are_few(missing, count)) return;
+  const auto& all = news_.empty() ? known : news_;
+  fail<TooManyUnreadable>(
+      "{} of {} cannot be read{}; restore or remove them", missing, io::counted(count, "image"),
+      all.empty() ? "" : fmt::format(", such as {} ({})", all.begin()->first, all.begin()->second));
 }
 
 void UnreadableImages::add(const datasets::Images& images,

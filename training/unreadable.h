@@ -2,10 +2,15 @@
 
 #include <weft/datasets/images.h>
 #include <weft/dist/group.h>
+#include <weft/tensor/error.h>
 
 #include <map>
 
 namespace weft::training {
+
+struct TooManyUnreadable : Error {
+  using Error::Error;
+};
 
 /// Whether that cause lies with the storage, and not with the file.
 bool has_vanished(const std::string& cause);
@@ -21,6 +26,8 @@ class UnreadableImages {
   /// Throws an `InputError` if a disk or a folder seems to have gone, so that a run does not go on
   /// with what is left of its `count` images.
   void check_few_vanished(std::int64_t count) const;
+  /// Throws `TooManyUnreadable` past the same limit, for a result that would lack `missing` images.
+  void check_few(std::int64_t missing, std::int64_t count) const;
 
   /// Each one's name and cause.
   std::map<std::string, std::string> known;

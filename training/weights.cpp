@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 #include <weft/autograd/image_ops.h>
 #include <weft/autograd/ops.h>
-#include <weft/io/safetensors.h>
 
 #include <cmath>
 
@@ -59,15 +58,7 @@ std::string some_of(const char* what, std::vector<std::string> names) {
 
 }  // namespace
 
-std::filesystem::path Weights::file_in(const std::filesystem::path& path) {
-  std::error_code error;
-  if (!std::filesystem::is_directory(path, error)) return path;
-  const std::filesystem::path from_hub = path / "model.safetensors";
-  return std::filesystem::exists(from_hub, error) ? from_hub : path / "encoder.safetensors";
-}
-
-Weights::Weights(const std::filesystem::path& path)
-    : path_(file_in(path)), tensors_(io::load_safetensors(path_)) {}
+Weights::Weights(const WeightsSource& source) : path_(source.path()), tensors_(source.tensors()) {}
 
 std::optional<std::int64_t> Weights::kernel_side(const std::string& name) const {
   for (const auto& [stored, value] : tensors_) {

@@ -2,16 +2,14 @@
 
 #include <weft/nn/module.h>
 
-#include <filesystem>
+#include "training/weights_source.h"
 
 namespace weft::training {
 
 /// A file of an encoder's weights, as weft, torchvision, timm or an SSL library wrote it.
 class Weights {
  public:
-  /// A safetensors file, or a run's folder.
-  explicit Weights(const std::filesystem::path& path);
-  static std::filesystem::path file_in(const std::filesystem::path& path);
+  explicit Weights(const WeightsSource& source);
 
   /// That of the convolution with this name, under any prefix.
   std::optional<std::int64_t> kernel_side(const std::string& name) const;

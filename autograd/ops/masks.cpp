@@ -84,7 +84,9 @@ Tensor operator<=(detail::Number a, const Operand& b) { return number("less_equa
 Tensor operator>(detail::Number a, const Operand& b) { return number("greater", a, b) > b; }
 Tensor operator>=(detail::Number a, const Operand& b) { return number("greater_equal", a, b) >= b; }
 Tensor equal(const Operand& a, detail::Number b) { return equal(a, number("equal", b, a)); }
-Tensor not_equal(const Operand& a, detail::Number b) { return not_equal(a, number("not_equal", b, a)); }
+Tensor not_equal(const Operand& a, detail::Number b) {
+  return not_equal(a, number("not_equal", b, a));
+}
 
 Tensor is_nan(const Operand& x) { return not_equal(x, x); }
 Tensor is_finite(const Operand& x) {

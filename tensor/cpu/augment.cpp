@@ -16,7 +16,7 @@ class Painter {
   Painter(formulas::Extent image, formulas::Extent size)
       : columns_(size.width), line_(image.width), plane_(Index{size.width} * size.height) {}
 
-  void paint(const formulas::ImageView<T> view, const std::uint8_t* image, T mean, T scale, T* out,
+  void paint(const formulas::ImageView<T> view, const auto* image, T mean, T scale, T* out,
              Index step) {
     const Index width = view.size.width;
     view.shrinks() ? shrink(view, image) : enlarge(view, image);
@@ -31,24 +31,25 @@ class Painter {
   }
 
  private:
-  void shrink(const formulas::ImageView<T>& view, const std::uint8_t* image) {
+  void shrink(const formulas::ImageView<T>& view, const auto* image) {
     T* to = plane_.data();
     for (int y = 0; y < view.size.height; ++y) {
       for (int x = 0; x < view.size.width; ++x) *to++ = view.filtered(image, x, y);
     }
   }
 
-  void enlarge(const formulas::ImageView<T> view, const std::uint8_t* image) {
+  void enlarge(const formulas::ImageView<T> view, const auto* image) {
     const Index width = view.size.width;
     const Index stride = view.image.width;
     for (int x = 0; x < width; ++x) columns_[x] = view.column(x);
     for (int y = 0; y < view.size.height; ++y) {
       const formulas::Neighbours<T> rows = view.row(y);
-      const std::uint8_t* upper = image + rows.first * stride;
-      const std::uint8_t* lower = image + rows.second * stride;
+      const auto* upper = image + rows.first * stride;
+      const auto* lower = image + rows.second * stride;
       T* line = line_.data();
 #pragma omp simd
-      for (int x = 0; x < stride; ++x) line[x] = rows.blend(upper[x], lower[x]);
+      for (int x = 0; x < stride; ++x)
+        line[x] = rows.blend(formulas::level_of(upper[x]), formulas::level_of(lower[x]));
       for (int x = 0; x < width; ++x) {
         const formulas::Neighbours<T>& pair = columns_[x];
         plane_[y * width + x] = pair.blend(line[pair.first], line[pair.second]);
@@ -199,17 +200,21 @@ void CpuBackend::augment(const ViewAddresses& rows, const ViewSource& source, co
       Painter<T> painter(image, size);
       for (Index row = begin; row < end; ++row) {
         const formulas::ImageView<T> view(source.recipe, key_of(rows, row), image, size);
-        if (source.recipe.is_cropped) {
+        const bool has_bytes = images.dtype() == DType::u8;
+        if (source.recipe.is_cropped && has_bytes) {
           paint_crop(view, images.data<std::uint8_t>() + row * values, source.levels,
                      out.data<T>() + row * values);
           continue;
         }
-        for (Index c = 0; c < channels; ++c) {
-          painter.paint(view,
-                        images.data<std::uint8_t>() + (sample_of(rows, row) * channels + c) * plane,
-                        T(source.levels[c].mean), 1 / T(source.levels[c].deviation),
-                        out.data<T>() + row * values + c, channels);
-        }
+        const Index sample = source.recipe.is_cropped ? row : sample_of(rows, row);
+        const auto paint = [&](const auto* pixels) {
+          for (Index c = 0; c < channels; ++c) {
+            painter.paint(view, pixels + (sample * channels + c) * plane, T(source.levels[c].mean),
+                          1 / T(source.levels[c].deviation), out.data<T>() + row * values + c,
+                          channels);
+          }
+        };
+        has_bytes ? paint(images.data<std::uint8_t>()) : paint(images.data<float>());
       }
     });
   });

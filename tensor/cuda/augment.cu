@@ -31,7 +31,6 @@ struct Rows {
 struct Views {
   formulas::ViewRecipe recipe;
   Rows rows;
-  const std::uint8_t* images;
   IndexCheck range;
   Index channels;
   formulas::Extent image;
@@ -40,8 +39,8 @@ struct Views {
   std::array<formulas::Levels, 4> levels = {};
 };
 
-template <class T>
-__device__ void paint(const Views& views, const formulas::ImageView<T>& view, Index sample,
+template <class T, class Pixel>
+__device__ void paint(const Views& views, const formulas::ImageView<T>& view, const Pixel* image,
                       Index pixel, T* out) {
   const Index width = view.image.width;
   const auto x = static_cast<int>(pixel % view.size.width);
@@ -52,22 +51,22 @@ __device__ void paint(const Views& views, const formulas::ImageView<T>& view, In
   for (int i = 0; i < 4; ++i) {
     const Index c = views.first_channel + i;
     if (c >= views.channels) break;
-    const std::uint8_t* plane =
-        views.images + (sample * views.channels + c) * view.image.height * width;
-    const std::uint8_t* upper = plane + rows.first * width;
-    const std::uint8_t* lower = plane + rows.second * width;
+    const Pixel* plane = image + c * view.image.height * width;
+    const auto in_column = [&](int column) {
+      return rows.blend(formulas::level_of(plane[rows.first * width + column]),
+                        formulas::level_of(plane[rows.second * width + column]));
+    };
     const T level = view.shrinks()
                         ? view.filtered(plane, x, y)
-                        : columns.blend(rows.blend(upper[columns.first], lower[columns.first]),
-                                        rows.blend(upper[columns.second], lower[columns.second]));
+                        : columns.blend(in_column(columns.first), in_column(columns.second));
     out[c] = view.finish(view.tone(level), x, y, T(views.levels[i].mean),
                          1 / T(views.levels[i].deviation));
   }
 }
 
 /// A block for each view. One thread makes its draws, and all paint.
-template <class T>
-WEFT_KERNEL void augment_kernel(Views views, T* out) {
+template <class T, class Pixel>
+WEFT_KERNEL void augment_kernel(Views views, const Pixel* images, T* out) {
   __shared__ formulas::ImageView<T> view;
   const Index pixels = Index{views.size.height} * views.size.width;
   for (Index row = blockIdx.x; row < views.rows.count; row += gridDim.x) {
@@ -75,8 +74,9 @@ WEFT_KERNEL void augment_kernel(Views views, T* out) {
     if (!accepts(views.range, sample)) continue;  // in every thread alike
     if (threadIdx.x == 0) view = {views.recipe, views.rows.key_of(row), views.image, views.size};
     __syncthreads();
+    const Pixel* image = images + sample * views.channels * views.image.height * views.image.width;
     for (Index pixel = threadIdx.x; pixel < pixels; pixel += blockDim.x)
-      paint(views, view, sample, pixel, out + (row * pixels + pixel) * views.channels);
+      paint(views, view, image, pixel, out + (row * pixels + pixel) * views.channels);
     __syncthreads();  // before the next draws replace these
   }
 }
@@ -132,7 +132,6 @@ void CudaBackend::augment(const ViewAddresses& rows, const ViewSource& source, c
   if (out.size() == 0) return;
   Views views{source.recipe,
               Rows::of(rows, out),
-              source.images.data<std::uint8_t>(),
               gpu_.index_check("augment", source.images.shape()[0]),
               out.shape()[1],
               extent_of(source.images),
@@ -141,8 +140,12 @@ void CudaBackend::augment(const ViewAddresses& rows, const ViewSource& source, c
     std::copy_n(&source.levels[views.first_channel],
                 std::min<Index>(4, views.channels - views.first_channel), views.levels.begin());
     with_floating_type(out.dtype(), [&]<class T>(T) {
-      launch(gpu_, augment_kernel<T>, grid_for(gpu_, views.rows.count * block_size), views,
-             out.data<T>());
+      const auto from = [&]<class Pixel>(const Pixel* images) {
+        launch(gpu_, augment_kernel<T, Pixel>, grid_for(gpu_, views.rows.count * block_size), views,
+               images, out.data<T>());
+      };
+      source.images.dtype() == DType::u8 ? from(source.images.data<std::uint8_t>())
+                                         : from(source.images.data<float>());
     });
   }
 }

@@ -79,7 +79,7 @@ TEST_CASE("a second derivative through a rule that reads raw numbers is an error
           return std::vector{g * std::exp(in[0].template item<double>())};
         });
   };
-  const Tensor first = backward(exponential() + x * x, {.differentiable = true})[x];
+  const Tensor first = vjp(exponential() + x * x, scalar(1), {.differentiable = true})[x];
   CHECK(first.item<double>() == doctest::Approx(std::exp(0.5) + 1));
   CHECK(error_of([&] { backward(first); }) == has("raw_exp", "write it with ops"));
 }
@@ -141,6 +141,26 @@ TEST_CASE("a step that would leave a model untrained is an error") {
   const Tensor before = detach(head.weight);
   optimizer.step(gradients());
   CHECK(gap(head.weight, before) > 0);
+}
+
+TEST_CASE(
+    "a step refuses the gradients of a child that declare() leaves out, unless it is frozen") {
+  struct Forgetful : nn::Module {
+    nn::Linear listed{2, 2};
+    nn::Linear forgotten{2, 1};
+    Tensor forward(const Tensor& x) override { return forgotten(listed(x)); }
+    void declare(nn::Members& members) override { members.child("listed", listed); }
+  } model;
+  model.to(device());
+  model.forgotten.to(device());
+  optim::SGD optimizer(model.parameters());
+  const auto step = [&] { optimizer.step(backward(sum(model(ones({3, 2}))))); };
+  CHECK(error_of(step) == has("declare()", "freeze()"));
+  model.forgotten.freeze();
+  step();
+  model.forgotten.freeze(false);
+  const optim::SGD its_own(model.forgotten.parameters());
+  step();
 }
 
 }  // namespace weft::test

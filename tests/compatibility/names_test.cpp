@@ -64,6 +64,7 @@ class Declarations {
       const std::string& token = tokens_[i];
       if (token == "template") {
         i = closing(tokens_, i + 1);
+        if (tokens_[i + 1] == "requires" && tokens_[i + 2] == "(") i = closing(tokens_, i + 2);
       } else if (head.empty() &&
                  (token == "public" || token == "protected" || token == "private")) {
         is_visible = token != "private";
@@ -87,7 +88,7 @@ class Declarations {
                    const std::string& owner) {
     const std::string first = head.empty() ? "" : head[0];
     if (first == "namespace") {
-      read(begin, end, "", true);
+      if (head.back() != "detail") read(begin, end, "", true);
     } else if (first == "class" || first == "struct") {
       add("", head[1]);
       read(begin, end, head[1], first == "struct");

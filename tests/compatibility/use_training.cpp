@@ -206,6 +206,7 @@ void use_datasets(const dist::Group& world) {
   expect(Images().size() == 0 && array.pixels().defined() && files.name(0) == "photos/a.png");
   expect(own.channels() == 1 && own.select({0, 2}).size() == 2);
   use_loaders(own, world);
+  expect(files.with_range({0, 4095}).range() == Range{0, 4095} && files.dtype() == DType::u8);
 }
 
 void link_datasets() {
@@ -255,12 +256,21 @@ void link_runs(const dist::Group& world) try {
                            .resume = false,
                            .checkpoint_every = 0,
                            .keep_checkpoints = 3,
-                           .report = true};
+                           .report = true,
+                           .labels = datasets::LabelOptions{.file = "labels.csv",
+                                                            .label_column = "label",
+                                                            .split_column = "split",
+                                                            .test_split = "val"},
+                           .extend = false,
+                           .fit_batch = false,
+                           .value_range = {0, 4095}};
   check_run(options);
   train(options, world);
   use(preview(options), options_of_run("run"));
-  evaluate("run", EvaluationOptions{.data = "photos", .baselines = true, .device = Device::cpu()},
-           world);
+  evaluate(
+      "run",
+      EvaluationOptions{.data = "photos", .baselines = true, .device = Device::cpu(), .labels = {}},
+      world);
   write_embeddings(EmbedOptions{.weights = "run",
                                 .data = "photos",
                                 .out = "photos.npy",
@@ -268,7 +278,8 @@ void link_runs(const dist::Group& world) try {
                                 .size = 8,
                                 .mean = {0.5},
                                 .deviation = {0.25},
-                                .device = Device::cpu()});
+                                .device = Device::cpu(),
+                                .value_range = {0, 4095}});
   expect(world.size() == proof_ranks && prove({"own"}, world, Device::cpu()));
 } catch (const training::Stopped&) {
   expect(false);

@@ -72,6 +72,19 @@ TEST_CASE("a view depends on its seed, epoch, sample and number, and not on its 
   CHECK(datasets::augment(images, arange(0), {}).shape() == Shape{0, 1, side, side});
 }
 
+TEST_CASE("the crops of a wide image keep to their range of aspects") {
+  // Each pixel holds its column, or its row, so a view's range of values is its crop's size.
+  const Tensor columns = expand(arange(200), {50, 200});
+  const Tensor rows = expand(unsqueeze(arange(50), 1), {50, 200});
+  datasets::Augmentation crop = nothing;
+  crop.crop_area = {0.2, 1};
+  crop.crop_aspect = {0.75, 4.0 / 3};
+  const Tensor views = 255 * datasets::augment(unsqueeze(stack({columns, rows}), 0).to(DType::u8),
+                                               zeros({1}, {DType::i64}), crop, {.views = 200});
+  const Tensor sizes = max(views, {2, 3}) - min(views, {2, 3});
+  CHECK(max(select(sizes, 1, 0) / select(sizes, 1, 1)).item<double>() < 1.4);
+}
+
 TEST_CASE("a crop has the area and aspect asked for, anywhere in the image") {
   // Bilinear sampling keeps a ramp a ramp, and its slopes give the crop's width and height.
   const Tensor steps = arange(side) * 6;
@@ -204,8 +217,8 @@ TEST_CASE("augment names what does not fit") {
   const Tensor images = random_images(2, 1);
   CHECK(error_of([&] { values(datasets::augment(images, arange(3), {})); }) ==
         has("augment", "index 2"));
-  CHECK(error_of([&] { datasets::augment(images.to(DType::f32), arange(1), {}); }) ==
-        has("u8", "f32"));
+  CHECK(error_of([&] { datasets::augment(images.to(DType::f64), arange(1), {}); }) ==
+        has("u8", "f64"));
   CHECK(error_of([&] {
           datasets::augment(images, arange(1), {.crop_area = {0.5, 2}});
         }) == has("crop_area", "2"));

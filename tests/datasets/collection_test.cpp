@@ -18,8 +18,9 @@ struct Tree : TemporaryFolder {
 
   /// "train: a.jpg=cat b.jpg; test: ...", and then the notes.
   std::string found(const std::string& inside = "",
-                    datasets::Wanted wanted = datasets::Wanted::labelled) const {
-    const datasets::Collection data = datasets::discover(*this / inside, wanted);
+                    datasets::Wanted wanted = datasets::Wanted::labelled,
+                    const datasets::LabelOptions& options = {}) const {
+    const datasets::Collection data = datasets::discover(*this / inside, wanted, options);
     std::string text;
     for (const auto& [images, labels] : {data.train, data.test}) {
       for (std::int64_t i = 0; i < images.size(); ++i) {
@@ -33,10 +34,11 @@ struct Tree : TemporaryFolder {
     return text;
   }
 
-  std::string table(const std::string& text) const {
+  std::string table(const std::string& text, const datasets::LabelOptions& options = {},
+                    const std::string& data = "labels.csv") const {
     write_file(*this / "labels.csv", text);
     try {
-      return found("labels.csv");
+      return found(data, datasets::Wanted::labelled, options);
     } catch (const InputError& error) {
       return std::string("refused: ") + error.what();
     }
@@ -99,8 +101,10 @@ TEST_CASE("a label file means the same however it was saved") {
   const std::string expected = "in/a.jpg=cat in/b c.jpg=dog | in/d.png=dog | ";
   std::string utf16 = "\xFF\xFE";
   for (const char letter : replaced(plain, ",", "\t")) utf16 += std::string{letter, 0};
+  std::string utf32{0, 0, '\xFE', '\xFF'};
+  for (const char letter : plain) utf32 += std::string{0, 0, 0, letter};
   for (const std::string& text :
-       {plain, rows, utf16, "\xEF\xBB\xBF" + rows, replaced(plain, ",", ";"),
+       {plain, rows, utf16, utf32, "\xEF\xBB\xBF" + rows, replaced(plain, ",", ";"),
         replaced(rows, ",", "|"), replaced(plain, ",", " , "), replaced(plain, "\n", "\r\n"),
         replaced(plain, "\n", "\r"), replaced(plain, "\n", ",\n\n,,\n"),
         replaced(plain, "in/", "IN\\"), "FILE,Class,SPLIT\n" + replaced(rows, "train", "Train"),
@@ -113,9 +117,11 @@ TEST_CASE("a label file means the same however it was saved") {
   for (const std::string& text : {"My pets, by kind\n\n" + plain, "My pets,,\n" + rows,
                                   "sep=;\n" + replaced(plain, ",", ";")})
     CHECK(tree.table(text) == has(expected + "Left out 1 title line (line 1: "));
-  CHECK(tree.table("in/a.jpg 3\nin/d.png   4\n") == "in/a.jpg=3 in/d.png=4 | | ");
-  CHECK(tree.table("in/a.jpg,\"a, \"\"b\"\"\"\nin/d.png,\n") == "in/a.jpg=a, \"b\" in/d.png | | ");
-  CHECK(tree.table("in/b c.jpg\nin/a.jpg\n") == "in/a.jpg in/b c.jpg | | ");
+  CHECK(tree.table("in/a.jpg 3\nin/d.png   4\n") ==
+        has("in/a.jpg=3 in/d.png=4 | | Left out 1 unlisted image", "in/b c.jpg", "--labels"));
+  CHECK(tree.table("in/a.jpg,\"a, \"\"b\"\"\"\nin/d.png,\n") ==
+        has("in/a.jpg=a, \"b\" in/d.png | | "));
+  CHECK(tree.table("in/b c.jpg\nin/a.jpg\n") == has("in/a.jpg in/b c.jpg | | "));
 }
 
 TEST_CASE("what is doubtful in a label file is named") {
@@ -134,7 +140,59 @@ TEST_CASE("what is doubtful in a label file is named") {
   CHECK(tree.table("file,label,width\ngone.webp,,1\na.jpg,,640\n") == has("a.jpg | |"));
   CHECK(tree.table("file,ID\na.jpg,7\n") == has("a.jpg=7 | |", "'ID' is taken for the labels"));
   CHECK(tree.table("id,label\n1,x\n") == has("refused", "path of a file"));
-  CHECK(tree.table(std::string{'a', 0, '.', 0}) == has("refused", "UTF-16"));
+  CHECK(tree.table(std::string{'a', '.', 'j', 0, 'p'}) == has("refused", "zero bytes"));
+}
+
+TEST_CASE("unlabelled/ is no class") {
+  CHECK(Tree({"cat/1.jpg", "ship/2.jpg", "unlabelled/3.jpg", "unlabelled/more/4.jpg"}).found() ==
+        "cat/1.jpg=cat ship/2.jpg=ship unlabelled/3.jpg unlabelled/more/4.jpg | | ");
+  CHECK(Tree({"labelled/cat/1.jpg", "labelled/ship/2.jpg", "Unlabeled/3.jpg"}).found() ==
+        "Unlabeled/3.jpg labelled/cat/1.jpg=cat labelled/ship/2.jpg=ship | | ");
+}
+
+TEST_CASE("a label file beside a folder labels some of its images, by path, name or id") {
+  const Tree tree({"photos/a.jpg", "photos/more/b.jpg", "photos/c.png"});
+  const datasets::LabelOptions beside{.file = tree / "labels.csv"};
+  for (const char* rows : {"a.jpg,x\nmore/b.jpg,y\n", "photos/a.jpg,x\nphotos/more/b.jpg,y\n",
+                           "id,label\na,x\nb,y\n"}) {
+    CAPTURE(rows);
+    CHECK(tree.table(rows, beside, "photos") ==
+          "photos/a.jpg=x photos/c.png photos/more/b.jpg=y | | ");
+  }
+  CHECK(tree.table("b.jpg,y\n", beside, "photos") == has("photos/more/b.jpg=y"));
+  // Among paths, a name that is missing is not taken for another folder's file.
+  CHECK(tree.table("a.jpg,x\nb.jpg,y\n", beside, "photos") == has("b.jpg | |", "1 missing file"));
+  CHECK(tree.table("id,label\na,x\nb,y\n") == has("photos/a.jpg=x photos/more/b.jpg=y |", "c.png"));
+  CHECK(Tree({"1/a.jpg", "2/a.jpg"}).table("a,x\n") == has("refused", "could be"));
+}
+
+TEST_CASE("a column is taken for the labels only where one reading is possible") {
+  const Tree tree({"a.jpg", "b.jpg"});
+  const std::string located = "path,species,x,y\na.jpg,cat,1,2\nb.jpg,dog,3,4\n";
+  CHECK(tree.table(located) == has("refused", "'species'", "'y'", "--label-column"));
+  CHECK(tree.table(located, {.label_column = "Species"}) == "a.jpg=cat b.jpg=dog | | ");
+  CHECK(tree.table(located, {.label_column = "kind"}) == has("refused", "path, species, x, y"));
+  CHECK(tree.table("path,class,target\na.jpg,x,1\nb.jpg,x,2\n") == has("refused", "'target'"));
+  CHECK(tree.table("path,label,class_id\na.jpg,x,1\nb.jpg,y,2\n") == "a.jpg=x b.jpg=y | | ");
+  CHECK(tree.table("a.jpg,0\nb.jpg,0.0\n") == "a.jpg=0 b.jpg=0 | | ");
+  CHECK(tree.table("# path label\na.jpg x\nb.jpg y\n") == "a.jpg=x b.jpg=y | | ");
+  for (const char* rows : {"a.jpg,caf\xE9\n", "a.jpg,x\ncaf\xE9.jpg,x\n", "caf\xE9.jpg,x\n"})
+    CHECK(tree.table(rows) == has("refused", "not UTF-8", "save it as"));
+}
+
+TEST_CASE("a column of splits is honoured or refused") {
+  const Tree tree({"a.jpg", "b.jpg"});
+  const auto with = [&](const std::string& name, const std::string& a, const std::string& b) {
+    return tree.table("path,label," + name + "\na.jpg,x," + a + "\nb.jpg,x," + b + "\n");
+  };
+  for (const std::string& found : {with("is_valid", "False", "True"), with("is_train", "1", "0"),
+                                   with("Usage", "Training", "PublicTest")})
+    CHECK(found == "a.jpg=x | b.jpg=x | ");
+  CHECK(with("split", "val", "test") == has("refused", "none to train on"));
+  const Tree both({"train/x/a.jpg", "train/y/a.jpg", "val/x/b.jpg", "test/x/c.jpg"});
+  CHECK(both.found() == has("| test/x/c.jpg=x |"));
+  CHECK(both.found("", datasets::Wanted::labelled, {.test_split = "val"}) ==
+        has("| val/x/b.jpg=x |"));
 }
 
 TEST_CASE("CIFAR's binaries are read, with the fine labels of CIFAR-100") {
@@ -174,10 +232,18 @@ TEST_CASE("an array's channels may be first, last or absent, and its white 1 or 
                               images.to(DType::f64) / 255})
     CHECK(gap(read(array), images) == 0);
   CHECK(gap(read(select(images, 1, 0)), slice(images, 1, 0, 1)) == 0);
-  CHECK(error_of<InputError>([&] { read(images.to(DType::f32) - 128); }) ==
-        has("x.npy", "from 0 to 255"));
   CHECK(error_of<InputError>([&] { read(images.to(DType::f32) * NAN); }) == has("x.npy", "nan"));
   CHECK(error_of<InputError>([&] { read(zeros({2, 3, 5, 3})); }) == has("first or last"));
+  CHECK(error_of<InputError>([&] {
+          read(zeros({28, 28, 500}));
+        }) == has("500 images", "transpose"));
+  CHECK(error_of<InputError>([&] { read(zeros({28, 28, 3, 500})); }) == has("500 images"));
+  for (const std::int64_t bands : {2, 4, 13, 200}) {
+    const Tensor cube = randint(0, 256, {2, bands, 8, 8}).to(DType::u8);
+    CHECK(gap(read(cube), cube) == 0);
+    CHECK(gap(read(permute(cube, {0, 2, 3, 1})), cube) == 0);
+  }
+  CHECK(max(read((last > 128).to(DType::u8))).item<int>() == 255);
   CHECK(error_of<InputError>([&] { read(zeros({2, 784})); }) == has("[2, 784]"));
 }
 

@@ -106,7 +106,7 @@ TEST_CASE("the loader reads only a few batches ahead, and passes a program's err
         "a bug");
   CHECK(first_error({4, [](std::int64_t) { return std::vector<std::byte>(); }}) ==
         has("nor any image", "empty"));
-  CHECK(first_error({4, [&](std::int64_t) { return image.to(DType::f32); }}) == has("u8", "f32"));
+  CHECK(first_error({4, [&](std::int64_t) { return image.to(DType::f64); }}) == has("u8", "f64"));
   CHECK(first_error(scenes(1)) == has("batch", "1 images"));
 }
 

@@ -89,6 +89,7 @@ TEST_CASE("uploads hold at most a sixteenth of the GPU's memory, and give it up 
     cudaMemGetInfo(&free, &total);
     CHECK(total - free == 16 << 20);
     std::vector<Tensor> all;
+    all.reserve(63);
     for (int block = 0; block < 63; ++block) all.push_back(zeros({1 << 19}, f64));
     CHECK(memory_use(device()).in_use == 252 << 20);
   });

@@ -56,11 +56,13 @@ void read_image(const std::string& bytes) {
   const datasets::Extent size{1 + static_cast<int>(bytes.size() % 19),
                               1 + static_cast<int>(bytes.size() % 7)};
   const datasets::Extent image = decoder->extent();
-  std::vector<std::uint8_t> out(std::size_t{3} * size.width * size.height);
+  std::vector<float> out(std::size_t{3} * size.width * size.height);
   const datasets::Cut cut{formulas::draw_box(key, {0.01, 1.5}, {0.2, 5}, image.width, image.height,
                                              datasets::centre_box(image, size)),
-                          size, out.data()};
-  datasets::cut_out(*decoder, {&cut, 1}, bytes.size() % 2 == 0 ? 3 : 1, 1);
+                          size, reinterpret_cast<std::byte*>(out.data())};
+  datasets::PixelFormat format{bytes.size() % 2 == 0 ? 3 : 1};
+  if (bytes.size() % 5 == 0) format.range = {0, 4095};
+  datasets::cut_out(*decoder, {&cut, 1}, format, 1);
 }
 
 void read_labels(const std::string& bytes) {
@@ -150,9 +152,9 @@ std::vector<Parser> parsers() {
             "a\0.\0j\0p\0g\0;\0x\0\n\0"s},
            read_labels},
           {"config",
-           {"format_version = 1\nLR: 1_0 # fast\ndata = \"a \\\"b\"\nmean = [0.5, "
-            "1]\nno_eval\n[set]\n'width' = 3\n",
-            "My run\r\nmethod\tdino\r\n"},
+           {"format_version = 1\nLR = 1_0 # fast\ndata = \"a \\\"b\"\nmean = [0.5, "
+            "1]\nno_eval = true\n[set]\n'width' = 3\n",
+            "# My run\r\nmethod\t= 'dino'\r\nset = {width = 3}\r\n"},
            read_config},
           {"npy", npy_seeds(), read_npy},
           {"safetensors", files_in("tests/fixtures/files", ".safetensors"), read_safetensors},

@@ -12,7 +12,7 @@ const std::string controls = R"js(
 
 }  // namespace
 
-TEST_CASE("stepping shows the engine's values, forwards and back") {
+TEST_CASE("stepping shows the engine's values, forwards and back" * needs_chromium()) {
   const Workspace here;
   inspect::Recorder recorder;
   const Tensor x = variable(full({}, 2, {.dtype = DType::f64}));
@@ -48,7 +48,7 @@ TEST_CASE("stepping shows the engine's values, forwards and back") {
   CHECK(seen["clicked"] == seen["add"]);
 }
 
-TEST_CASE("names with <, & and quotes stay text") {
+TEST_CASE("names with <, & and quotes stay text" * needs_chromium()) {
   const Workspace here;
   const std::string name = "</script><img src=x onerror=alert(1)><!--\"'&amp;\\";
   inspect::Recorder recorder;
@@ -68,7 +68,7 @@ TEST_CASE("names with <, & and quotes stay text") {
   CHECK(seen["active"] == 0);
 }
 
-TEST_CASE("lanes of different lengths meet at their collectives") {
+TEST_CASE("lanes of different lengths meet at their collectives" * needs_chromium()) {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor w = variable(ones({}));
     dist::replicate({w}, world);
@@ -98,7 +98,7 @@ TEST_CASE("lanes of different lengths meet at their collectives") {
   });
 }
 
-TEST_CASE("a ResNet-18 opens folded, unfolds, and frees its memory") {
+TEST_CASE("a ResNet-18 opens folded, unfolds, and frees its memory" * needs_chromium()) {
   const Workspace here;
   nn::ResNet model = nn::resnet18();
   inspect::Recorder recorder;

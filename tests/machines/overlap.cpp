@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
       dist::Timeline timeline(world);
       const Gradients gradients = backward(loss, {.reduce = overlaps});
       if (!overlaps) dist::barrier(world);
-      optim::global_norm(gradients);
+      std::ignore = optim::global_norm(gradients);
       timeline.save(std::filesystem::path(argv[1]) /
                     ((overlaps ? "beside" : "after") + std::to_string(round) + ".json"));
     }

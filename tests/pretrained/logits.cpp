@@ -15,7 +15,7 @@ void run(nn::Module&& model, const std::filesystem::path& folder) {
   if (exists(folder / "given.safetensors")) {
     model.load_state_dict(io::load_safetensors(folder / "given.safetensors"));
   } else {
-    nn::recompute_statistics(model, [&] { model(images); });
+    nn::recompute_statistics(model, [&] { std::ignore = model(images); });
   }
   model.eval();
   io::save_npy(folder / "logits.npy", model(images));

@@ -25,6 +25,7 @@ from torchvision.transforms.functional import normalize, pil_to_tensor
 WEFT = str(Path(sys.argv[1]).resolve())
 # A resized pixel that lies about halfway between two levels may round either way.
 TOLERANCE = 0.01
+MANUAL = Path(__file__).resolve().parents[2] / "docs/runs.md"
 
 
 def weft(words):
@@ -65,6 +66,17 @@ def check_events():
     print(f"TensorBoard reads {len(lines)} steps of a resumed run, each once", flush=True)
 
 
+def check_manual():
+    snippet = MANUAL.read_text().split("```python\n")[1].split("```")[0]
+    Path("photo.jpg").write_bytes(Path("photos/astronaut.jpg").read_bytes())
+    found = {}
+    exec(snippet, found)
+    weft("embed --weights run --data photo.jpg --out photo.npy")
+    cosine = torch.cosine_similarity(found["embedding"], torch.from_numpy(np.load("photo.npy")))
+    print(f"the manual's Python has cosine {cosine.item():.5f} with weft embed", flush=True)
+    assert cosine.item() > 0.999
+
+
 def main():
     Path("photos").mkdir()
     for name in ["astronaut", "chelsea", "coffee", "rocket"]:
@@ -82,6 +94,8 @@ def main():
     model.fc = torch.nn.Identity()
     model.load_state_dict(load_file("run/encoder.safetensors"), strict=True)
     check_embeddings("a run's encoder in torchvision", "--weights run", model, 64)
+
+    check_manual()
 
     name = "timm/resnet18.a1_in1k"
     flags = f"--model resnet18 --weights {hf_hub_download(name, 'model.safetensors')}"

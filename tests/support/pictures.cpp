@@ -1,6 +1,7 @@
 #include "tests/support/pictures.h"
 
 #include <jpeglib.h>
+#include <zlib.h>
 
 namespace weft::test {
 
@@ -39,6 +40,30 @@ std::string jpeg_bytes(const Tensor& image, char orientation) {
   jpeg_destroy_compress(&jpeg);
   std::free(buffer);
   return bytes;
+}
+
+std::string png16_bytes(const Tensor& image) {
+  const auto big_endian = [](std::uint64_t x) {
+    return std::string{char(x >> 24), char(x >> 16), char(x >> 8), char(x)};
+  };
+  const auto bytes_of = [](std::string& text) { return reinterpret_cast<Bytef*>(text.data()); };
+  const auto chunk = [&](std::string body) {
+    return big_endian(body.size() - 4) + body + big_endian(crc32(0, bytes_of(body), body.size()));
+  };
+  const Shape& shape = image.shape();
+  std::string rows;
+  for (std::int64_t i = 0;
+       const std::int64_t value : permute(image, {1, 2, 0}).to_vector<std::int64_t>()) {
+    if (i++ % (shape[0] * shape[2]) == 0) rows += '\0';  // the row has no filter
+    rows += big_endian(value).substr(2);
+  }
+  uLongf size = compressBound(rows.size());
+  std::string packed(size, 0);
+  compress(bytes_of(packed), &size, bytes_of(rows), rows.size());
+  const std::string format{16, char(shape[0] - 1), 0, 0, 0};
+  return "\x89PNG\r\n\x1A\n" +
+         chunk("IHDR" + big_endian(shape[2]) + big_endian(shape[1]) + format) +
+         chunk("IDAT" + packed.substr(0, size)) + chunk("IEND");
 }
 
 void write_photos(const std::string& folder, int count, int first_scene) {

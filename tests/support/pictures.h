@@ -11,6 +11,9 @@ Tensor scene(int number, std::int64_t height, std::int64_t width);
 /// The bytes of a JPEG file of such an image, with Exif's `orientation`.
 std::string jpeg_bytes(const Tensor& image, char orientation = 1);
 
+/// The bytes of a PNG file of 16 bits, from whole numbers [1 or 3, height, width].
+std::string png16_bytes(const Tensor& image);
+
 /// Writes `count` JPEGs of mixed sizes, named 100.jpg and on, in a folder that it makes.
 void write_photos(const std::string& folder, int count, int first_scene = 0);
 

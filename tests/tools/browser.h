@@ -4,6 +4,11 @@
 
 namespace weft::test {
 
+/// Ubuntu has Chromium only as a snap, which cannot read the tests' files.
+inline doctest::skip needs_chromium() {
+  return {std::system("command -v chromium | grep -qv /snap/") != 0};
+}
+
 /// Opens a page in Chromium, offline and 1200 pixels wide, and returns what the body of a
 /// JavaScript function returns. That may use `page`, and `all(query)` for the elements that match.
 inline Json seen_in(const Workspace& here, const std::string& page, const std::string& body) {

@@ -137,9 +137,9 @@ TEST_CASE("an array is resized, normalised as asked, and embedded as it was trai
   CHECK(here.summary("run")["images"]["shape"] == Json{64, 1, 16, 16});
   CHECK(here.succeeds(
                 "weft embed --weights run/encoder.safetensors --data data --size 24 --out a.npy")
-            .out == has("less 0.5 and over 0.25", "84 rows of 128"));
+            .out == has("mean 0.5, std 0.25", "84 rows of 128"));
   CHECK(refusal(here, "weft embed --weights run --data x.npy --out x.npy") ==
-        has("the data itself"));
+        has("x.npy is an input"));
   CHECK(refusal(here, "weft train --data x.npy --batch 8 --mean 0.5,0.5") ==
         has("--mean", "1 channels"));
 }
@@ -155,7 +155,8 @@ TEST_CASE("a preview draws the views, and starts no run") {
   CHECK(levels_apart(slice(sheet, 2, cell, 2 * cell), slice(sheet, 2, 2 * cell, 3 * cell)) > 50);
 }
 
-TEST_CASE("in Chromium, offline, the report shows its pictures and charts, and names stay text") {
+TEST_CASE("in Chromium, offline, the report shows its pictures and charts, and names stay text" *
+          needs_chromium()) {
   const Workspace here;
   const std::string name = "<img src=x onerror=alert(1)>\"'&amp;";
   write_photos(here / "pets/" + name, 6);

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <atomic>
 #include <deque>
 #include <sstream>
 
@@ -34,6 +35,8 @@ class Caller {
 
   bool say(int port, const std::string& bytes) const {
     sockaddr_in address = at(port);
+    const timeval timeout{0, 200'000};  // for a port that drops what it is sent
+    setsockopt(socket_, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     return connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
            send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0;
   }
@@ -129,6 +132,20 @@ TEST_CASE(
     CHECK(first.output() == shell(here, "'" + fit + "'").out);
   }
   CHECK(has_called);
+}
+
+TEST_CASE("once ranks have connected, Gloo accepts no client") {
+  const std::vector<std::string> before = listeners_of(getpid());
+  std::atomic<int> accepted = 0;
+  on_ranks({2}, [&](const dist::Group& group) {
+    dist::barrier(group);
+    for (const std::string& listener : listeners_of(getpid())) {
+      if (std::ranges::count(before, listener) == 0)
+        accepted += Caller().say(std::stoi(listener.substr(9), nullptr, 16), "x") ? 1 : 0;
+    }
+    dist::barrier(group);
+  });
+  CHECK(accepted == 0);
 }
 
 TEST_CASE("ranks join by the variables of torchrun, Open MPI, MPICH and Slurm") {

@@ -79,7 +79,7 @@ TEST_CASE("flags win over a config file, and that over the method's defaults") {
     return refusal(here, brief + "--config bad.toml");
   };
   CHECK(with("epoch = 3\n") == has("bad.toml", "'epoch'", "did you mean 'epochs'"));
-  CHECK(with("lr = fast\n") == has("bad.toml", "--lr"));
+  CHECK(with("lr = 'fast'\n") == has("bad.toml", "--lr"));
   CHECK(with("out = \"\"\nlr = 1\n") == has("'out' is empty"));
   CHECK(with("format_version = 2\n") == has("bad.toml", "version 2"));
   CHECK(with("[set]\nlamda = 1\n") == has("did you mean 'lambda'"));

@@ -195,7 +195,7 @@ TEST_CASE("neither a failed overwrite, a lost pipe nor a lost folder costs a run
         has("report.html", "--no-report"));
 }
 
-TEST_CASE("a config file means the same however it was typed, and takes every flag") {
+TEST_CASE("a config file is any TOML with the flags for keys, and other text gets its correction") {
   const Workspace here;
   const auto settings_from = [&](const std::string& text) {
     write_file(here / "my.toml", text);
@@ -210,22 +210,39 @@ TEST_CASE("a config file means the same however it was typed, and takes every fl
   std::string utf16 = "\xFE\xFF";
   for (const char letter : plain) utf16 += std::string{0, letter};
   for (const std::string& text :
-       {"\xEF\xBB\xBF" + plain, utf16, "My first run\n\n" + plain, "Out of town\n" + plain,
-        std::string("method,simclr,,\nbatch = 12 ; a dozen\nno_eval\nmean = [\n  0.5,\n]\nset = "
-                    "[\"temperature=0.25\"]"),
-        std::string("Method: SimCLR\r\n\r\nBATCH;1_2\r\nNo-Eval\tTRUE\r\n--mean 0.5\r\n[SET] # "
-                    "it\r\nTemperature,0.25"),
-        std::string("method='simclr'\rbatch=12\rno_eval\rmean=.5\rset.temperature=0.25\r")})
+       {"\xEF\xBB\xBF" + plain, utf16,
+        std::string(
+            "method = \"sim\\u0063lr\"\nbatch = +1_2\nno_eval = true\nmean = [\n  5e-1,\n]\n"
+            "set = [\"temperature=0.25\"]"),
+        std::string(
+            "Method = 'SimCLR'\r\n\r\nBATCH = 0xC\r\nNo-Eval = true\r\nmean = 0.5\r\n[SET] # "
+            "it\r\nTemperature = 0.25"),
+        std::string(
+            "method='''simclr'''\nbatch=12\nno_eval=true\nmean=0.5\nset={temperature=0.25}")})
     CHECK(settings_from(text) == expected);
+  CHECK(settings_from("model = 'ResNet18'\nset.small_stem = true")["options"]["small_stem"] == 1);
 
   const auto refused = [&](const std::string& text) {
     write_file(here / "bad.toml", text);
     return refusal(here, "weft train --config bad.toml");
   };
-  CHECK(refused("\nbacth 12\n") == has("line 2", "did you mean 'batch'"));
-  CHECK(refused("learning_rate 0.1\nseed = 1") == has("'learning_rate' is unknown"));
-  CHECK(refused("lr = 0,001\n") == has("--lr", "0,001"));
-  CHECK(refused("lr = 1\nseed = 1\nlr = 2\n") == has("line 3", "both 1 and 2"));
+  CHECK(refused("\nbacth = 12\n") == has("line 2", "did you mean 'batch'"));
+  CHECK(refused("no_eval = true\nseed = 1\nNo-Eval = false\n") ==
+        has("line 3", "both true and false"));
+  CHECK(refused("lr = 1\nseed = 1\nlr = 2\n") == has("line 3", "not TOML"));
+  for (const auto& [typed, corrected] :
+       std::map<std::string, std::string>{{"learning rate 0.5", "learning_rate = 0.5"},
+                                          {"method = simclr", "method = 'simclr'"},
+                                          {"Method: SimCLR", "Method = 'SimCLR'"},
+                                          {"batch,12,,", "batch = 12"},
+                                          {"batch = 12 ; a dozen", "batch = 12"},
+                                          {"--no-eval", "no-eval = true"},
+                                          {"no_eval\tTRUE", "no_eval = true"},
+                                          {"lr = 0,001", "lr = 0.001"},
+                                          {"lr = .5", "lr = 0.5"},
+                                          {"mean = 0.1,0.2,0.3", "mean = [0.1,0.2,0.3]"},
+                                          {R"(data = "C:\photos")", R"(data = 'C:\photos')"}})
+    CHECK(refused(typed + "\nseed = 1\n") == has("line 1, column", "write `" + corrected + "`"));
   std::istringstream help(here.succeeds("weft train --help").out);
   for (std::string word; help >> word;) {
     if (word.starts_with("--") && word != "--config" &&

@@ -33,14 +33,14 @@ const std::string in_a_step =
 }  // namespace
 
 TEST_CASE("a gradient is right when OpenMP grants fewer threads than were asked for") {
-  under_each({"OMP_THREAD_LIMIT=1", "OMP_THREAD_LIMIT=3", "OMP_DYNAMIC=true",
-              "OMP_MAX_ACTIVE_LEVELS=0"},
-             [] {
-               set_threads(4 * available_cores());
-               const Tensor w = variable(ones({128, 3, 8, 8}));
-               const Tensor g = backward(sum(conv2d(ones({32, 3, 32, 32}), w, {.stride = 8})))[w];
-               CHECK(values(g) == Values(g.size(), 512));
-             });
+  under_each(
+      {"OMP_THREAD_LIMIT=1", "OMP_THREAD_LIMIT=3", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"},
+      [] {
+        set_threads(4 * available_cores());
+        const Tensor w = variable(ones({128, 3, 8, 8}));
+        const Tensor g = backward(sum(conv2d(ones({32, 3, 32, 32}), w, {.stride = 8})))[w];
+        CHECK(values(g) == Values(g.size(), 512));
+      });
 }
 
 TEST_CASE("OpenMP's binding takes no core from the process") {
@@ -84,13 +84,15 @@ TEST_CASE("ranks that another launcher leaves on the same cores take a share eac
 TEST_CASE("an interactive Slurm shell is no job step, and a step inside one is") {
   const Workspace here;
   CHECK(here.succeeds(in_a_step + "SLURM_PTY_PORT=1" + train).out == has("on 1 rank"));
-  const std::string inner = " OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2 PMIX_NAMESPACE=$$";
+  const std::string inner =
+      " OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2 PMIX_NAMESPACE=$$";
   CHECK(here.succeeds("export " + in_a_step + "WEFT_TIMEOUT=60 SLURM_PTY_PORT=1" + inner +
                       "; OMPI_COMM_WORLD_RANK=1" + train + "& OMPI_COMM_WORLD_RANK=0" + train +
                       "&& wait $!")
             .out == has("on 2 ranks"));
-  CHECK(shell(here, "sh -c '" + in_a_step + "SLURM_PTY_PORT=1 SLURM_TASK_PID=$$" + train + "; true'")
-            .errors == has("did not arrive", "SLURM_STEP_NUM_TASKS=2 and SLURM_PROCID=0"));
+  CHECK(
+      shell(here, "sh -c '" + in_a_step + "SLURM_PTY_PORT=1 SLURM_TASK_PID=$$" + train + "; true'")
+          .errors == has("did not arrive", "SLURM_STEP_NUM_TASKS=2 and SLURM_PROCID=0"));
 }
 
 }  // namespace weft::test

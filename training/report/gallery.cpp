@@ -10,6 +10,12 @@
 namespace weft::training {
 namespace {
 
+/// Images [n, channels, height, width] as f32 from 0 to 1. Of several bands the first three show as
+/// colours, and of two the first as grey.
+Tensor visible(const Tensor& images) {
+  return clamp(datasets::normalize(slice(images, 1, 0, images.shape()[1] < 3 ? 1 : 3), {}), 0, 1);
+}
+
 std::string png_of(const Tensor& image) {
   return datasets::encode_png(datasets::picture_of(image));
 }
@@ -46,8 +52,9 @@ void add_pictures(Gallery& gallery, const datasets::Images& images) {
   const std::int64_t side =
       images.pixels().defined() ? std::min<std::int64_t>(images.pixels().shape()[2], 80) : 80;
   datasets::centre_crops(images.select(rows), {.size = side}, [&](const datasets::Crops& crops) {
+    const Tensor bytes = (255 * visible(crops.pixels) + 0.5).to(DType::u8);
     for (std::int64_t i = 0; const std::int64_t sample : crops.samples.to_vector<std::int64_t>())
-      gallery.items[rows[sample]].png = png_of(select(crops.pixels, 0, i++));
+      gallery.items[rows[sample]].png = png_of(select(bytes, 0, i++));
   });
 }
 
@@ -77,11 +84,11 @@ Tensor sheet_of_views(const datasets::Images& images, std::vector<datasets::View
                            const std::int64_t lost =
                                rows -
                                crops.samples.size();  // to damage that the views did not reach
-                           if (lost == 0) columns.push_back(crops.pixels.to(DType::f32) / 255);
+                           if (lost == 0) columns.push_back(visible(crops.pixels));
                          });
   for (const Tensor& kind : batch.views) {
     for (const Tensor& view : split_sizes(kind, std::vector(kind.shape()[0] / rows, rows)))
-      columns.push_back(view);
+      columns.push_back(visible(view));
   }
 
   // Each cell has a white margin, and small pixels are drawn large.

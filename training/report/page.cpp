@@ -218,7 +218,7 @@ std::string report_page(const Summary& summary, const std::filesystem::path& fol
       opening(summary),
       section("scores", "Scores",
               "Accuracy in percent, of simple classifiers on frozen features. The encoder should "
-              "beat both baselines.",
+              "beat the baselines.",
               scores(summary)),
       section("curves", "Curves", "", curves(summary, folder)),
       section(

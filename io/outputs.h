@@ -1,0 +1,26 @@
+// The one rule by which every command decides whether it may write a path.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace weft::io {
+
+struct Output {
+  std::string flag;  ///< that names it
+  std::filesystem::path path;
+  /// As in "is not a timeline".
+  std::string kind;
+  /// Whether what is there now is an earlier output of that kind.
+  bool is_replaceable;
+};
+
+/// Throws an `InputError` if writing would replace one of the inputs, or anything but an earlier
+/// output of the same kind or an empty file.
+void check_output(const Output& output, const std::vector<std::filesystem::path>& inputs = {});
+
+/// Whether the text is among the file's first bytes, where weft's formats name themselves.
+bool has_signature(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace weft::io
