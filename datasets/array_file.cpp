@@ -5,7 +5,6 @@
 
 #include "autograd/tape.h"
 #include "datasets/layouts.h"
-#include "datasets/value_range.h"
 #include "tensor/fail.h"
 
 namespace weft::datasets {
@@ -68,20 +67,51 @@ Tensor without_opacity(const Tensor& images) {
   return is_opaque ? slice(images, 1, 0, 3) : images;
 }
 
+/// As weft 0.4.0 read an array of values from 0 to 255, with a fourth band for the opacity.
+Tensor rounded_to_bytes(const Tensor& array, double high) {
+  Tensor bytes =
+      (is_floating(array.dtype()) ? array * (high <= 1.001 ? 255 : 1) + 0.5 : array).to(DType::u8);
+  if (bytes.shape()[1] != 4) return bytes;
+  const Tensor opacity = slice(bytes, 1, 3, 4).to(DType::f32) / 255;
+  return (255.5 - (255 - slice(bytes, 1, 0, 3).to(DType::f32)) * opacity).to(DType::u8);
+}
+
+/// A value such as -9999 for missing data would leave all the others nearly white.
+Range own_range(const Tensor& array, Range values) {
+  if (values.low < 0) {
+    const auto next = min(where(array > values.low, array, max(array))).item<double>();
+    if (next < values.high && next - values.low > 2 * (values.high - next))
+      fail<InputError>(
+          "its value {:g} lies far below all others, as if it marked missing data; give the values "
+          "of black and white, as in --value-range {:g},{:g}",
+          values.low, next, values.high);
+  }
+  return range_covering(values.low, values.high);
+}
+
 Images in_order(const Tensor& pixels) { return Images(constant(array_of(pixels).contiguous())); }
+
+Images scaled(const Tensor& array, Range range) {
+  return in_order(clamp(array.to(DType::f32), range.low, range.high)).with_range(range);
+}
 
 }  // namespace
 
-Images images_in_array(const Tensor& array, const std::filesystem::path& path) try {
-  const Tensor images =
-      channels_first(array.dtype() == DType::boolean ? array.to(DType::u8) : array);
+Images images_in_array(const Tensor& array, const std::filesystem::path& path,
+                       const RangeChoice& choice) try {
+  const bool is_mask = array.dtype() == DType::boolean;
+  const Tensor images = channels_first(is_mask ? array.to(DType::u8) : array);
   const Range values{min(images).item<double>(), max(images).item<double>()};
   if (!(values.low >= -FLT_MAX && values.high <= FLT_MAX))
     fail<InputError>("its values run from {} to {}; replace those that are not finite in f32",
                      values.low, values.high);
+  if (const std::optional<Range> asked = choice.asked_for(images.dtype() == DType::u8))
+    return scaled(images.dtype() == DType::u8 ? without_opacity(images) : images, *asked);
+  if (choice.rounds_to_bytes && !is_mask && values.low >= 0 && values.high <= 255)
+    return in_order(rounded_to_bytes(images, values.high));
   if (const std::optional<Tensor> bytes = as_bytes(images, values))
     return in_order(without_opacity(*bytes));
-  return in_order(images.to(DType::f32)).with_range(range_covering(values.low, values.high));
+  return scaled(images, own_range(images, values));
 } catch (const InputError& error) {
   fail<InputError>("cannot read {} as images: {}", path.string(), error.what());
 }

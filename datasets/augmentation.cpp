@@ -202,7 +202,8 @@ Tensor normalize(const Tensor& images, const PixelStatistics& statistics) {
       from_bytes(std::as_bytes(std::span(levels)), {levels.size(), 1, 2}, DType::f64)
           .to(DType::f32)
           .to(images.device());
-  const Tensor scaled = images.dtype() == DType::u8 ? images.to(DType::f32) / 255 : images;
+  const Tensor scaled =
+      images.dtype() == DType::u8 ? images.to(DType::f32) / 255 : clamp(images, 0, 1);
   return (scaled - slice(pairs, 2, 0, 1)) / slice(pairs, 2, 1, 2);
 }
 

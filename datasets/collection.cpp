@@ -6,7 +6,6 @@
 #include <set>
 
 #include "datasets/layouts.h"
-#include "datasets/value_range.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
@@ -174,7 +173,8 @@ Collection in_folder(const fs::path& folder, Wanted wanted, const LabelOptions& 
   return {{Images(cat({data->train.images.pixels(), data->test.images.pixels()}))}};
 }
 
-Collection in_file(const fs::path& path, Wanted wanted, const LabelOptions& options) {
+Collection in_file(const fs::path& path, Wanted wanted, const LabelOptions& options,
+                   const RangeChoice& choice) {
   using namespace std::string_view_literals;
   const std::string start = io::first_bytes(path, 8);
   const std::string name = io::lowercase(path.filename().string());
@@ -184,7 +184,7 @@ Collection in_file(const fs::path& path, Wanted wanted, const LabelOptions& opti
   const bool is_npy = start.starts_with("\x93NUMPY") || name.ends_with(".npy");
   if (is_npy || start.starts_with("\0\0\x08"sv) || name.find("-ubyte") != std::string::npos) {
     refuse_options(options, "an array");
-    return {{images_in_array(is_npy ? io::load_npy(path) : read_idx(path), path)}};
+    return {{images_in_array(is_npy ? io::load_npy(path) : read_idx(path), path, choice)}};
   }
   if (LeftOut().admits(path)) return {{Images(std::vector{path.string()})}};
   if (name.ends_with(".bin"))
@@ -196,7 +196,8 @@ Collection in_file(const fs::path& path, Wanted wanted, const LabelOptions& opti
   return collect(read_label_file(path, options), wanted, path, options);
 }
 
-Collection located(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels) {
+Collection located(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels,
+                   const RangeChoice& choice) {
   if (name_or_path == "fashion-mnist") {
     Collection data = in_folder(fashion_mnist_folder(), wanted, labels);
     if (data.classes.size() == 10)
@@ -207,7 +208,7 @@ Collection located(const std::string& name_or_path, Wanted wanted, const LabelOp
   std::error_code error;
   const fs::file_status status = fs::status(name_or_path, error);
   if (fs::is_directory(status)) return in_folder(name_or_path, wanted, labels);
-  if (fs::is_regular_file(status)) return in_file(name_or_path, wanted, labels);
+  if (fs::is_regular_file(status)) return in_file(name_or_path, wanted, labels, choice);
   fail<InputError>(
       "the data '{}' {}; give fashion-mnist, a folder of images, a CSV file or a .npy file",
       io::printable(name_or_path),
@@ -218,13 +219,22 @@ Collection located(const std::string& name_or_path, Wanted wanted, const LabelOp
 
 }  // namespace
 
-Collection discover(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels) {
-  Collection data = located(name_or_path, wanted, labels);
-  if (data.train.images.pixels().defined()) return data;
-  if (const std::optional<Range> range = range_of_files(data.train.images)) {
+Collection discover(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels,
+                    const RangeChoice& choice) {
+  Collection data = located(name_or_path, wanted, labels, choice);
+  if (data.train.images.range()) return data;
+  const bool has_own =
+      !data.train.images.pixels().defined() && !choice.given && !choice.rounds_to_bytes;
+  const std::optional<Range> own = has_own ? range_of_files(data.train.images) : std::nullopt;
+  const std::optional<Range> asked = choice.asked_for(/*are_bytes=*/!own);
+  if (const std::optional<Range> range = asked ? asked : own) {
     for (Part* part : {&data.train, &data.test}) part->images = part->images.with_range(*range);
   }
   return data;
+}
+
+Collection discover(const std::string& name_or_path, Wanted wanted, const LabelOptions& labels) {
+  return discover(name_or_path, wanted, labels, {});
 }
 
 }  // namespace weft::datasets

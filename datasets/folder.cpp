@@ -112,9 +112,11 @@ void place_in_splits(Listing& listing, std::size_t start) {
       if (inner != "images" && role_of_folder(inner) != role) break;
       classes += inner.size() + 1;
     }
-    for (; file != end; ++file)
-      listing.place(
-          role, role == Role::unused ? "" : first_folder(std::string_view(*file).substr(classes)));
+    for (; file != end; ++file) {
+      const std::string_view name =
+          role == Role::unused ? "" : first_folder(std::string_view(*file).substr(classes));
+      listing.place(role, role_named(name) == Role::unlabelled ? "" : name);
+    }
   }
 }
 

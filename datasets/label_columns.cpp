@@ -1,6 +1,7 @@
 #include "datasets/label_columns.h"
 
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include "io/text.h"
@@ -15,7 +16,7 @@ using io::CsvRow;
 const std::vector<std::string> label_names{"label",      "labels",    "class",
                                            "class_name", "classname", "class name",
                                            "category",   "target",    "class_id"};
-const std::vector<std::string> split_names{"split", "subset", "partition", "set", "usage"};
+const std::vector<std::string> split_names{"split", "subset", "partition", "set"};
 
 std::vector<std::size_t> columns_named(const CsvRow& header,
                                        const std::vector<std::string>& names) {
@@ -27,10 +28,19 @@ std::vector<std::size_t> columns_named(const CsvRow& header,
   return columns;
 }
 
-/// The split that a column such as "is_valid" marks.
+/// The split that a column such as "is_valid", "inTest" or "is_training_img" marks.
 std::optional<Role> role_marked_by(const std::string& name) {
   const std::string lower = io::lowercase(name);
-  return role_named(lower.starts_with("is_") ? lower.substr(3) : lower);
+  if (lower.size() > 32 || lower == "invalid") return std::nullopt;
+  static const std::regex form("(?:is|in)?[_ -]?([a-z]+?)[_ -]?(?:img|image|set|split)?");
+  std::smatch parts;
+  if (!std::regex_match(lower, parts, form)) return std::nullopt;
+  return parts[1] == "holdout" ? Role::validation : role_named(parts[1].str());
+}
+
+/// As pandas and R write their row numbers.
+bool counts_rows(const std::string& name) {
+  return name.empty() || name == "index" || name == "unnamed: 0";
 }
 
 std::optional<bool> truth_of(const std::string& cell) {
@@ -65,6 +75,11 @@ bool agree(const std::vector<CsvRow>& rows, std::size_t a, std::size_t b) {
 const std::string& cell_of(const CsvRow& row, std::optional<std::size_t> column) {
   static const std::string none;
   return column && *column < row.cells.size() ? row.cells[*column] : none;
+}
+
+bool could_hold_ids(const std::string& title) {
+  const std::string name = io::lowercase(title);
+  return !counts_rows(name) && std::ranges::count(label_names, name) == 0;
 }
 
 std::optional<CsvRow> find_header(std::vector<CsvRow> above, const std::vector<CsvRow>& rows,
@@ -115,11 +130,11 @@ LabelColumns::LabelColumns(const std::vector<CsvRow>& rows, std::optional<CsvRow
   std::vector<std::size_t> of_splits;
   for (const auto& [column, seen] : contents) {
     const std::string name = header_ ? io::lowercase(cell_of(names, column)) : "?";
-    const bool counts_rows = column < paths && (name.empty() || name == "id" || name == "index");
+    const bool is_row_number = column < paths && (counts_rows(name) || name == "id");
     const bool marks_split = seen.has_only_truths && role_marked_by(name);
     if (!splits_ && (seen.has_only_splits || marks_split || (labels_ && seen.roles.size() > 1))) {
       of_splits.push_back(column);
-    } else if (!counts_rows) {
+    } else if (!is_row_number) {
       others.push_back(column);
     }
   }
@@ -127,10 +142,14 @@ LabelColumns::LabelColumns(const std::vector<CsvRow>& rows, std::optional<CsvRow
     fail<InputError>("columns {} and {} could each be the splits; name one with --split-column",
                      of_splits[0] + 1, of_splits[1] + 1);
   }
-  if (!of_splits.empty()) splits_ = of_splits[0];
+  if (!of_splits.empty()) guess_splits(rows, of_splits[0]);
   if (labels_ || others.empty()) return;
   is_guess_ = true;
   choose_labels(rows, others);
+  if (header_) {
+    notes_.push_back(fmt::format("The column '{}' is taken for the labels.",
+                                 io::excerpt(cell_of(*header_, labels_))));
+  }
 }
 
 std::optional<std::size_t> LabelColumns::column_asked(const char* flag,
@@ -143,9 +162,27 @@ std::optional<std::size_t> LabelColumns::column_asked(const char* flag,
                    io::excerpt(fmt::format("{}", fmt::join(header_->cells, ", "))));
 }
 
+void LabelColumns::guess_splits(const std::vector<CsvRow>& rows, std::size_t column) {
+  splits_ = column;
+  if (!header_) return;
+  const std::string name = io::excerpt(cell_of(*header_, column));
+  const auto is_true = [&](const CsvRow& row) {
+    return truth_of(cell_of(row, column)).value_or(false);
+  };
+  if (io::lowercase(name).ends_with("valid") &&
+      2 * std::ranges::count_if(rows, is_true) > std::ssize(rows)) {
+    fail<InputError>(
+        "its column '{}' is mostly true, so it could mark the usable images or those for "
+        "validation; rename it, or give it as --split-column",
+        name);
+  }
+  notes_.push_back(fmt::format("The column '{}' is taken for the splits.", name));
+}
+
 void LabelColumns::choose_labels(const std::vector<CsvRow>& rows,
                                  const std::vector<std::size_t>& candidates) {
   labels_ = candidates[0];
+  if (header_ && io::lowercase(cell_of(*header_, labels_)) == "label") return;
   const auto is_rival = [&](std::size_t column) {
     return is_guess_ ? column != candidates[0] : !agree(rows, candidates[0], column);
   };
@@ -179,12 +216,6 @@ Role LabelColumns::role_in(const CsvRow& row) const {
   if (const std::optional<Role> role = cell.empty() ? Role::train : role_named(cell)) return *role;
   fail<InputError>("line {} has the split '{}'; use train, val, test or unlabelled", row.line,
                    io::excerpt(cell));
-}
-
-std::optional<std::string> LabelColumns::note() const {
-  if (!is_guess_ || !header_) return std::nullopt;
-  return fmt::format("The column '{}' is taken for the labels.",
-                     io::excerpt(cell_of(*header_, labels_)));
 }
 
 }  // namespace weft::datasets

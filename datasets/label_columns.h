@@ -9,6 +9,9 @@ namespace weft::datasets {
 /// Empty where the row has no such column.
 const std::string& cell_of(const io::CsvRow& row, std::optional<std::size_t> column);
 
+/// False for the title of a column of row numbers or of labels.
+bool could_hold_ids(const std::string& title);
+
 /// Among the rows `above` the first file's, the last that names a column of labels, or else the
 /// last that is as wide as most rows.
 std::optional<io::CsvRow> find_header(std::vector<io::CsvRow> above,
@@ -23,11 +26,12 @@ class LabelColumns {
   std::string label_in(const io::CsvRow& row) const;
   Role role_in(const io::CsvRow& row) const;
   bool has_splits() const { return splits_.has_value(); }
-  /// Says which column was taken for the labels, if its name does not.
-  std::optional<std::string> note() const;
+  /// They say which columns were taken, where their names do not.
+  const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   std::optional<std::size_t> column_asked(const char* flag, const std::string& name) const;
+  void guess_splits(const std::vector<io::CsvRow>& rows, std::size_t column);
   void choose_labels(const std::vector<io::CsvRow>& rows,
                      const std::vector<std::size_t>& candidates);
 
@@ -35,6 +39,7 @@ class LabelColumns {
   std::optional<std::size_t> labels_;
   std::optional<std::size_t> splits_;
   bool is_guess_ = false;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace weft::datasets

@@ -42,16 +42,16 @@ class Finder {
     return std::nullopt;
   }
 
+  bool searches_by_name() const { return by_name_.has_value(); }
+
   /// From now on a cell is the name of an image anywhere in the first folder, with or without its
-  /// extension. Returns false if that was so already.
-  bool search_by_name() {
-    if (by_name_) return false;
+  /// extension.
+  void search_by_name() {
     by_name_.emplace();
     for (const fs::path file : list_folder(folders_[0].empty() ? "." : folders_[0]).files) {
       by_name_->emplace(file.filename(), file);
       if (file.has_extension()) by_name_->emplace(file.stem(), file);
     }
-    return true;
   }
 
  private:
@@ -84,6 +84,24 @@ struct Layout {
   std::size_t paths = 0;
 };
 
+/// For each column, the files that it names, and the first row that names each.
+using Named = std::map<std::size_t, std::map<std::string, int>>;
+
+/// Where images are called 1.jpg, 2.jpg and so on, any column of numbers names some.
+void keep_column_of_ids(Named& found, const CsvRow& header) {
+  std::erase_if(found, [&](const auto& entry) {
+    const std::string& title = cell_of(header, entry.first);
+    return (entry.first == 0 || !title.empty()) && !could_hold_ids(title);
+  });
+  const auto best =
+      std::ranges::max_element(found, {}, [](const auto& entry) { return entry.second.size(); });
+  for (const auto& [column, files] : found) {
+    if (2 * files.size() > best->second.size() && files != best->second)
+      fail<InputError>("columns {} and {} could each name the images; keep one, or give paths",
+                       std::min(column, best->first) + 1, std::max(column, best->first) + 1);
+  }
+}
+
 Layout find_layout(std::string_view text, Finder& finder) {
   constexpr int sampled_rows = 200;
   constexpr std::size_t sampled_columns = 32;
@@ -91,17 +109,20 @@ Layout find_layout(std::string_view text, Finder& finder) {
   std::size_t most = 0;
   std::string fault;
   for (const char separator : {',', ';', '\t', '|', ' '}) {
-    std::map<std::size_t, std::set<std::string>> found;
+    Named found;
     try {
       io::CsvReader reader(text, separator);
       std::optional<CsvRow> row = reader.next();
+      const CsvRow first = row.value_or(CsvRow{});
       for (int i = 0; row && i < sampled_rows; ++i, row = reader.next()) {
         for (std::size_t column = 0; column < std::min(row->cells.size(), sampled_columns);
              ++column) {
-          if (const auto file = finder.find(row->cells[column])) found[column].insert(*file);
+          if (const auto file = finder.find(row->cells[column])) found[column].emplace(*file, i);
         }
       }
+      if (finder.searches_by_name()) keep_column_of_ids(found, first);
     } catch (const InputError& error) {
+      if (finder.searches_by_name()) found.clear();
       if (fault.empty()) fault = error.what();
     }
     for (const auto& [column, files] : found) {
@@ -111,7 +132,10 @@ Layout find_layout(std::string_view text, Finder& finder) {
   }
   if (most > 0) return best;
   if (!fault.empty()) fail<InputError>("{}", fault);
-  if (finder.search_by_name()) return find_layout(text, finder);
+  if (!finder.searches_by_name()) {
+    finder.search_by_name();
+    return find_layout(text, finder);
+  }
   fail<InputError>(
       "no cell in its first {} rows is the path of a file; give a table of images' paths, from its "
       "own folder, and their labels",
@@ -213,7 +237,7 @@ Listing read_table(const std::string& text, Finder finder, const LabelOptions& o
   listing.names_splits = columns.has_splits();
   for (const std::string& note : unlisted.notes())
     listing.notes.push_back(note + " To train on those too, give --data FOLDER --labels FILE.");
-  if (std::optional<std::string> note = columns.note()) listing.notes.push_back(std::move(*note));
+  listing.notes.insert(listing.notes.end(), columns.notes().begin(), columns.notes().end());
   return listing;
 }
 

@@ -1,10 +1,10 @@
 // The readers behind `discover`, one for each way to lay out a data set.
 #pragma once
 
-#include <weft/datasets/collection.h>
-
 #include <map>
 #include <optional>
+
+#include "datasets/value_range.h"
 
 namespace weft::datasets {
 
@@ -58,7 +58,8 @@ Listing read_label_file(const std::filesystem::path& path, const LabelOptions& o
 std::optional<Collection> idx_collection(const std::filesystem::path& folder, Wanted wanted);
 std::optional<Collection> cifar_collection(const std::filesystem::path& folder, Wanted wanted);
 /// From a .npy or an IDX file's array.
-Images images_in_array(const Tensor& array, const std::filesystem::path& path);
+Images images_in_array(const Tensor& array, const std::filesystem::path& path,
+                       const RangeChoice& choice);
 
 /// What `weft train --preview` writes, which is no part of a data set.
 constexpr const char* preview_file = "weft-preview.png";

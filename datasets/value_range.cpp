@@ -43,6 +43,12 @@ bool are_masks(const std::vector<std::string>& files) {
 
 }  // namespace
 
+std::optional<Range> RangeChoice::asked_for(bool are_bytes) const {
+  if (given || !of_encoder) return given;
+  const bool is_of_bytes = of_encoder->low >= 0 && of_encoder->high > 1 && of_encoder->high <= 255;
+  return !are_bytes || is_of_bytes ? of_encoder : std::nullopt;
+}
+
 Range range_covering(double low, double high) {
   const double white = std::max(std::exp2(std::ceil(std::log2(std::abs(high) + 1))) - 1, 1.0);
   if (low >= 0 && 2 * (high - low) >= white) return {0, white};

@@ -81,8 +81,10 @@ Group init(InitOptions options) {
     for (const std::string& wish : meeting->share(std::to_string(next_channel)))
       channel = std::max<std::uint32_t>(channel, std::stoul(wish));
     next_channel = channel + 1;
-    const std::string cores = identity_of_cores();
-    share_cores(static_cast<int>(std::ranges::count(meeting->share(cores), cores)));
+    const auto alike = [&](const std::string& identity) {
+      return static_cast<int>(std::ranges::count(meeting->share(identity), identity));
+    };
+    share_cores({alike(identity_of_cores()), alike(identity_of_cgroup())});
     reducer =
         std::make_shared<Reducer>(Mesh(job, *meeting, channel, timeout), options, job.local_rank);
   } catch (const std::exception& error) {

@@ -60,7 +60,7 @@ Reception::Reception(Venue venue, Clock::duration patience, std::string briefing
       patience_(patience),
       briefing_(std::move(briefing)),
       coordinator_(fingerprint(random_name())),
-      socket_(Socket::listen(venue_.endpoint)) {}
+      socket_(Socket::listen(venue_.endpoint, Clock::now() + patience)) {}
 
 std::vector<Party> Reception::receive() {
   for (Socket socket = socket_.accept(); socket.is_open(); socket = socket_.accept()) {

@@ -2,7 +2,6 @@
 
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
-#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
 
@@ -31,12 +30,19 @@ std::size_t character_size(std::string_view text) {
   return at(1) >= least && at(1) <= most && !ends_line ? size : 0;
 }
 
+/// An output stream, as RapidJSON wants one.
+struct Sink {
+  using Ch = char;
+  void Put(char byte) { text += byte; }  // NOLINT(readability-identifier-naming)
+  std::string text;
+};
+
 }  // namespace
 
 std::string as_text(std::string_view bytes) {
   rapidjson::MemoryStream stream(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(stream);
-  rapidjson::StringBuffer out;
+  Sink out;
   for (unsigned previous = 0; in.Peek() != 0 || stream.Tell() < bytes.size();) {
     const unsigned next = in.Peek();
     if (next == 0) fail<InputError>("it holds zero bytes, so it is not text; save it as UTF-8");
@@ -46,11 +52,11 @@ std::string as_text(std::string_view bytes) {
     } else if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(
                    in, out)) {
       fail<InputError>("line {} is not UTF-8; save it as UTF-8, which Excel calls \"CSV UTF-8\"",
-                       1 + std::ranges::count(std::string_view(out.GetString()), '\n'));
+                       1 + std::ranges::count(out.text, '\n'));
     }
     previous = next;
   }
-  return {out.GetString(), out.GetSize()};
+  return std::move(out.text);
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -14,7 +14,18 @@ std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
 /// Equal for processes that run on the same cores of one machine.
 std::string identity_of_cores();
 
-/// Lowers `threads()` to a share of the cores, unless a program or `OMP_NUM_THREADS` has set it.
-void share_cores(int processes);
+/// Equal for processes in the same cgroup of one machine.
+std::string identity_of_cgroup();
+
+/// How many of a job's processes have each of this one's identities.
+struct Neighbours {
+  int on_cores;
+  int in_cgroup;
+};
+
+/// Lowers `threads()` to a share of the cores and of the quota, unless a program or
+/// `OMP_NUM_THREADS` has set it.
+void share_cores(Neighbours neighbours);
+int share_of_cores(int cores, std::optional<double> quota, Neighbours neighbours);
 
 }  // namespace weft

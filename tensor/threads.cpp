@@ -40,6 +40,12 @@ cpu_set_t affinity() {
   return mask;
 }
 
+std::string host_name() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
 /// Where there is no quota, v2 has "max" and v1 has -1.
 double quota_in(const fs::path& group) {
   double quota = 0;
@@ -77,17 +83,25 @@ int available_cores() {
 }
 
 std::string identity_of_cores() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   const cpu_set_t mask = affinity();
-  return host.data() + std::string(reinterpret_cast<const char*>(&mask), sizeof mask);
+  return host_name() + std::string(reinterpret_cast<const char*>(&mask), sizeof mask);
 }
 
-void share_cores(int processes) {
+std::string identity_of_cgroup() {
+  std::ifstream list("/proc/self/cgroup");
+  return host_name() + std::string(std::istreambuf_iterator<char>(list), {});
+}
+
+int share_of_cores(int cores, std::optional<double> quota, Neighbours neighbours) {
+  const double of_quota = std::ceil(quota.value_or(INFINITY)) / neighbours.in_cgroup;
+  const int of_cores = cores / neighbours.on_cores;
+  return std::max(static_cast<int>(std::min<double>(of_cores, of_quota)), 1);
+}
+
+void share_cores(Neighbours neighbours) {
   if (is_set_by_program || count_in("OMP_NUM_THREADS") > 0) return;
-  // Ranks may each have a quota of their own, so that is no limit to divide.
   const cpu_set_t mask = affinity();
-  thread_count() = std::clamp(CPU_COUNT(&mask) / processes, 1, threads());
+  thread_count() = std::min(share_of_cores(CPU_COUNT(&mask), cpu_quota(), neighbours), threads());
 }
 
 int threads() { return thread_count(); }

@@ -42,7 +42,7 @@ suites = {
   'training': ['methods', 'report', 'resume', 'training'],
   'tools': ['docs', 'examples', 'train'],
   'commands': ['methods', 'setup', 'threads'],
-  'launchers': ['machines', 'run'],
+  'launchers': ['late_name', 'machines', 'run'],
   'runs': ['images', 'inputs', 'outputs', 'resume'],
   'workers': ['command', 'faults'],
   'compatibility': ['names', 'stored'],

@@ -141,7 +141,8 @@ int work_for_coordinator(const std::string& data, std::optional<Device> device) 
   options.settings.device = device;
   options.settings.init.clear();  // the weights come from the coordinator
   if (!data.empty()) options.data = data;
-  const RunData own(options.data, options.labels, options.knn_every > 0, options.hold_out);
+  const RunData own(options, options.knn_every > 0,
+                    range_choice(options.value_range, {}, run.rounds_to_bytes), run.held_out);
   if (own.fingerprint() != run.fingerprint) {
     fail<InputError>(
         "the images of {} ({}) are not the run's ({}); give this machine's copy as --data",

@@ -29,10 +29,10 @@ namespace fs = std::filesystem;
 struct Blueprint {
   Settings settings;
   Shape shape;
-  std::vector<double> value_range;
+  datasets::RangeChoice range;
 };
 
-Blueprint stored_blueprint(const WeightsSource& weights) {
+Blueprint stored_blueprint(const WeightsSource& weights, const std::vector<double>& value_range) {
   const EncoderInfo info = weights.info().value_or(
       EncoderInfo{.images = {0, 3, 224, 224}, .statistics = datasets::imagenet_statistics()});
   return {{.model = info.model,
@@ -41,11 +41,11 @@ Blueprint stored_blueprint(const WeightsSource& weights) {
            .deviation = info.statistics.deviation,
            .init = weights.path()},
           info.images,
-          info.value_range};
+          range_choice(value_range, info.value_range, info.rounds_to_bytes)};
 }
 
 Blueprint blueprint_for(const EmbedOptions& options) {
-  Blueprint blueprint = stored_blueprint(WeightsSource(options.weights));
+  Blueprint blueprint = stored_blueprint(WeightsSource(options.weights), options.value_range);
   Settings& settings = blueprint.settings;
   if (!options.model.empty()) settings.model = options.model;
   if (!options.mean.empty()) settings.mean = options.mean;
@@ -88,12 +88,13 @@ void check_out(const EmbedOptions& options) {
 }  // namespace
 
 void write_embeddings(const EmbedOptions& options) {
-  const auto [settings, shape, value_range] = blueprint_for(options);
+  const auto [settings, shape, range] = blueprint_for(options);
   Plan plan(settings, shape);
   nn::Sequential encoder = make_encoder(plan).network;
-  datasets::Collection data = datasets::discover(options.data, datasets::Wanted::all_images);
-  const datasets::Images images = in_range(data.train.images, options.value_range, value_range);
-  if (const auto& range = images.range()) data.notes.push_back(note_on_range(*range));
+  datasets::Collection data =
+      datasets::discover(options.data, datasets::Wanted::all_images, {}, range);
+  const datasets::Images& images = data.train.images;
+  if (const auto& used = images.range()) data.notes.push_back(note_on_range(*used));
   check_out(options);
 
   const Device device = options.device ? *options.device : device_for(0);

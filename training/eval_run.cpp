@@ -7,6 +7,19 @@
 #include "training/weights.h"
 
 namespace weft::training {
+namespace {
+
+/// Each flag that is given replaces the run's own. The run's columns are those of its own file.
+RunOptions with_labels(RunOptions run, const datasets::LabelOptions& given) {
+  datasets::LabelOptions& labels = run.labels;
+  if (!given.file.empty()) labels = {.file = given.file, .test_split = labels.test_split};
+  if (!given.label_column.empty()) labels.label_column = given.label_column;
+  if (!given.split_column.empty()) labels.split_column = given.split_column;
+  if (!given.test_split.empty()) labels.test_split = given.test_split;
+  return run;
+}
+
+}  // namespace
 
 void evaluate(const std::filesystem::path& folder, const EvaluationOptions& options,
               const dist::Group& group) {
@@ -14,13 +27,13 @@ void evaluate(const std::filesystem::path& folder, const EvaluationOptions& opti
   const Settings& settings = run.options.settings;
   const WeightsSource source(folder);
   const Weights weights(source);
-  const std::string& name = options.data.empty() ? run.options.data : options.data;
   const bool is_own = options.data.empty();
-  const bool has_own_labels = is_own && options.labels == datasets::LabelOptions();
-  RunData data(name, has_own_labels ? run.options.labels : options.labels, true,
-               is_own ? run.options.hold_out : 0, run.held_out);
-  data.settle_range(is_own ? run.options.value_range : std::vector<double>(),
-                    run.options.value_range);
+  const RunOptions wanted = is_own ? with_labels(run.options, options.labels)
+                                   : RunOptions{.data = options.data, .labels = options.labels};
+  const std::string& name = wanted.data;
+  const RunData data(wanted, true,
+                     range_choice(wanted.value_range, run.options.value_range, run.rounds_to_bytes),
+                     run.held_out);
   if (is_own && run.options.hold_out > 0 && run.held_out.empty() && !run.fingerprint.empty() &&
       data.fingerprint() != run.fingerprint) {
     fail<InputError>(
@@ -49,8 +62,8 @@ void evaluate(const std::filesystem::path& folder, const EvaluationOptions& opti
   UnreadableImages unreadable;
   const Device device = options.device ? *options.device : group.device();
   std::vector<Score> scores;
-  Scoring{data, settings, run.images, device, group, unreadable}.table(encoder, options.baselines,
-                                                                       settings.init, scores);
+  Scoring{data, settings, run.images, device, group, unreadable}.table(
+      encoder, options.baselines, {settings.init, run.init_fingerprint}, scores);
   for (const std::string& warning : unreadable.share(group)) {
     if (group.rank() == 0) fmt::print(stderr, "weft: {}\n", warning);
   }

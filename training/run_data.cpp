@@ -115,14 +115,16 @@ std::uint32_t checksum_of_files(const datasets::Images& images) {
 
 }  // namespace
 
-datasets::Images in_range(const datasets::Images& images, const std::vector<double>& given,
-                          const std::vector<double>& of_encoder) {
-  const std::vector<double>& range = given.empty() && images.range() ? of_encoder : given;
-  if (range.empty()) return images;
-  if (range.size() != 2 || !(range[0] < range[1]))
-    fail<InputError>("--value-range is {}; give the values of black and white, as in 0,4095",
-                     fmt::join(range, ","));
-  return images.with_range({range[0], range[1]});
+datasets::RangeChoice range_choice(const std::vector<double>& given,
+                                   const std::vector<double>& of_encoder, bool rounds_to_bytes) {
+  const auto checked = [](const std::vector<double>& range) -> std::optional<datasets::Range> {
+    if (range.empty()) return std::nullopt;
+    if (range.size() != 2 || !(range[0] < range[1]))
+      fail<InputError>("--value-range is {}; give the values of black and white, as in 0,4095",
+                       fmt::join(range, ","));
+    return datasets::Range{range[0], range[1]};
+  };
+  return {checked(given), checked(of_encoder), rounds_to_bytes};
 }
 
 std::string note_on_range(datasets::Range range) {
@@ -130,36 +132,32 @@ std::string note_on_range(datasets::Range range) {
                      range.low, range.high);
 }
 
-std::vector<double> RunData::settle_range(const std::vector<double>& given,
-                                          const std::vector<double>& of_encoder) {
-  for (Part* part : {&train, &fit, &test}) part->images = in_range(part->images, given, of_encoder);
-  const std::optional<datasets::Range>& range = train.images.range();
-  if (!range) return {};
-  notes.push_back(note_on_range(*range));
-  return {range->low, range->high};
-}
-
-RunData::RunData(const std::string& name_or_path, const datasets::LabelOptions& labels,
-                 bool with_labels, std::int64_t hold_out, const std::vector<std::string>& before) {
+RunData::RunData(const RunOptions& options, bool with_labels, const datasets::RangeChoice& range,
+                 const std::vector<std::string>& before) {
   datasets::Collection found = datasets::discover(
-      name_or_path, with_labels ? datasets::Wanted::labelled : datasets::Wanted::training_images,
-      labels);
+      options.data, with_labels ? datasets::Wanted::labelled : datasets::Wanted::training_images,
+      options.labels, range);
   classes = std::move(found.classes);
   notes = std::move(found.notes);
-  if (hold_out != 0) {
+  if (const std::optional<datasets::Range>& used = found.train.images.range()) {
+    value_range = {used->low, used->high};
+    notes.push_back(note_on_range(*used));
+  }
+  rounds_to_bytes = range.rounds_to_bytes && value_range.empty();
+  if (options.hold_out != 0) {
     const datasets::Images all = found.train.images;
     std::tie(found.train, found.test) = divided(
         found.train,
-        before.empty() ? to_hold_out(all, hold_out)
-                       : among(relative_names(all, name_or_path), {before.begin(), before.end()}));
-    held_out = before.empty() ? relative_names(found.test.images, name_or_path) : before;
+        before.empty() ? to_hold_out(all, options.hold_out)
+                       : among(relative_names(all, options.data), {before.begin(), before.end()}));
+    held_out = before.empty() ? relative_names(found.test.images, options.data) : before;
   }
   train = found.train;
   fit = only_labelled(found.train);
   if (!fit.labels.defined()) return;
   notes.insert(notes.begin(), census(train, classes));
   test = only_labelled(found.test);
-  is_held_out = hold_out != 0 || !has_labels();
+  is_held_out = options.hold_out != 0 || !has_labels();
   if (has_labels()) return;
   std::tie(fit, test) = divided(fit, every_fifth(fit.labels));
   notes.push_back(has_labels()

@@ -1,26 +1,23 @@
 #pragma once
 
-#include <weft/datasets/collection.h>
+#include <weft/training/run.h>
+
+#include "datasets/value_range.h"
 
 namespace weft::training {
 
-/// The images with the range of `--value-range` or else, if they need one, that of an encoder.
-datasets::Images in_range(const datasets::Images& images, const std::vector<double>& given,
-                          const std::vector<double>& of_encoder);
+/// From `--value-range`, and from what an encoder or a run records.
+datasets::RangeChoice range_choice(const std::vector<double>& given,
+                                   const std::vector<double>& of_encoder, bool rounds_to_bytes);
 /// For images that have a range.
 std::string note_on_range(datasets::Range range);
 
 /// A data set, divided for a run.
 struct RunData {
-  /// `hold_out` is that of `RunOptions`. The files that a run held out `before` stay so, whatever
-  /// has been added or removed since.
-  RunData(const std::string& name_or_path, const datasets::LabelOptions& labels, bool with_labels,
-          std::int64_t hold_out, const std::vector<std::string>& before = {});
-
-  /// Applies `in_range` to all the images, and returns their range as `--value-range` would give
-  /// it.
-  std::vector<double> settle_range(const std::vector<double>& given,
-                                   const std::vector<double>& of_encoder);
+  /// It takes the options' `data`, `labels` and `hold_out`. The files that a run held out `before`
+  /// stay so, whatever has been added or removed since.
+  RunData(const RunOptions& options, bool with_labels, const datasets::RangeChoice& range,
+          const std::vector<std::string>& before);
 
   bool has_labels() const { return test.labels.defined(); }
   /// Tells one set of training images from another, wherever it lies: by all the pixels of an
@@ -36,6 +33,9 @@ struct RunData {
   bool is_held_out = false;
   /// The files of `hold_out`, by their paths from the data's.
   std::vector<std::string> held_out;
+  /// As `--value-range` would give it.
+  std::vector<double> value_range;
+  bool rounds_to_bytes = false;  ///< as in `RangeChoice`
   std::vector<std::string> classes;
   std::vector<std::string> notes;
 };

@@ -120,12 +120,22 @@ std::vector<fs::path> inputs_of(const RunOptions& options) {
   return inputs;
 }
 
+/// Whether a file in a run's folder is another program's. One that is damaged may be the run's.
+bool is_foreign(const fs::path& folder, const fs::path& name) {
+  const fs::path path = folder / name;
+  const auto is_whole = [](const fs::path& file) {
+    return io::is_file(file) && Json::accept(io::read_bytes(file, 256 << 20));
+  };
+  if (name == encoder_file) return !io::has_signature(path, version_key);
+  if (name == summary_file) return !io::has_signature(path, version_key) && is_whole(path);
+  return name.has_parent_path() && !is_runs_checkpoint(path) && is_whole(path / "checkpoint.json");
+}
+
 void check_files(const fs::path& folder, const std::vector<fs::path>& inputs) {
   const bool is_run = holds_run(folder);
   for (const fs::path& name : files_of_run(folder)) {
-    const bool is_ours =
-        is_run && (name != encoder_file || io::has_signature(folder / name, version_key));
-    io::check_output({"--out", folder / name, "part of a run", is_ours}, inputs);
+    io::check_output({"--out", folder / name, "part of a run", is_run && !is_foreign(folder, name)},
+                     inputs);
   }
 }
 
@@ -209,15 +219,15 @@ void RunFolder::save(const Summary& summary) const {
 void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
   const Shape& images = summary.images;
   const Settings& settings = summary.options.settings;
-  io::save_safetensors(path_ / encoder_file, encoder.state_dict(),
-                       {{"format_version", std::to_string(run_format_version)},
+  io::Metadata metadata{{"format_version", std::to_string(run_format_version)},
                         {"weft_version", version()},
                         {"model", settings.model},
                         {"norm", settings.norm},
                         {"input_shape", Json{images[1], images[2], images[3]}.dump()},
                         {"mean", Json(settings.mean).dump()},
-                        {"deviation", Json(settings.deviation).dump()},
-                        {"value_range", Json(summary.options.value_range).dump()}});
+                        {"deviation", Json(settings.deviation).dump()}};
+  if (!summary.rounds_to_bytes) metadata["value_range"] = Json(summary.options.value_range).dump();
+  io::save_safetensors(path_ / encoder_file, encoder.state_dict(), metadata);
   remove_run(path_ / aside_folder);
   std::error_code unless_empty;
   fs::remove(path_ / aside_folder, unless_empty);

@@ -15,6 +15,7 @@
 #include "training/encoders.h"
 #include "training/progress.h"
 #include "training/recipe.h"
+#include "training/weights_source.h"
 
 namespace weft::training {
 namespace {
@@ -53,16 +54,19 @@ Shape raw_pixel_shape(const Scoring& scoring) {
   return shape;
 }
 
-/// Nothing unless every rank can still read the weights.
-std::optional<nn::Sequential> starting_encoder(const std::string& weights, const Scoring& scoring) {
-  if (weights.empty()) return std::nullopt;
+/// Nothing unless every rank can still read the weights, and they have not been replaced.
+std::optional<nn::Sequential> starting_encoder(const StartingWeights& weights,
+                                               const Scoring& scoring) {
+  if (weights.path.empty()) return std::nullopt;
   std::optional<nn::Sequential> encoder;
   try {
     const SeedScope seed(0);
     Settings settings = scoring.settings;
-    settings.init = weights;
+    settings.init = weights.path;
     Plan plan(settings, scoring.shape);
-    encoder = make_encoder(plan).network;
+    if (weights.fingerprint.empty() ||
+        weights.fingerprint == WeightsSource(weights.path).fingerprint())
+      encoder = make_encoder(plan).network;
   } catch (const InputError&) {  // the table says so
   }
   const Tensor lacks = tensor<std::int64_t>({encoder ? 0 : 1});
@@ -103,13 +107,15 @@ Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const
   return {constant(features.slice(0, 0, std::ssize(samples))), tensor(samples), unreadable};
 }
 
-double Scoring::knn(const nn::Sequential& encoder) const {
+std::optional<double> Scoring::knn(const nn::Sequential& encoder) const try {
   const auto [train, test] =
       embedded(*this, encoder.clone(), shape, {settings.mean, settings.deviation});
   return knn_accuracy(train, test, {}, group);
+} catch (const TooManyUnreadable&) {
+  return std::nullopt;
 }
 
-void Scoring::table(const nn::Sequential& encoder, bool baselines, const std::string& init,
+void Scoring::table(const nn::Sequential& encoder, bool baselines, const StartingWeights& init,
                     std::vector<Score>& scores) const {
   const dist::Patience patience(group);
   const auto say = [&](const std::string& line) {
@@ -142,8 +148,9 @@ void Scoring::table(const nn::Sequential& encoder, bool baselines, const std::st
   if (!baselines) return;
   const std::optional<nn::Sequential> initial = starting_encoder(init, *this);
   if (initial) score("initial", embedded(*this, initial->clone(), shape, statistics));
-  if (!initial && !init.empty())
-    say(fmt::format("(The starting weights in {} cannot be read.)", io::printable(init)));
+  if (!initial && !init.path.empty())
+    say(fmt::format("(The starting weights in {} have changed, or cannot be read.)",
+                    io::printable(init.path)));
   nn::Sequential untrained = initial_encoder(settings, shape);
   untrained.to(device);
   score("untrained", embedded(*this, calibrated(untrained, data.train.images, shape, statistics),

@@ -33,6 +33,12 @@ Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const
                       const datasets::PixelStatistics& statistics, Device device,
                       const std::function<void(std::int64_t)>& progress = {});
 
+struct StartingWeights {
+  std::string path;
+  /// Of what was there at the run's start, if this rank knows it.
+  std::string fingerprint;
+};
+
 struct Scoring {
   const RunData& data;
   /// Settled.
@@ -43,10 +49,11 @@ struct Scoring {
   const dist::Group& group;
   UnreadableImages& unreadable;
 
-  double knn(const nn::Sequential& encoder) const;
+  /// Nothing if too many of the images cannot be read.
+  std::optional<double> knn(const nn::Sequential& encoder) const;
   /// Scores `encoder` and, with `baselines`, the weights in `init` if there are any, random weights
   /// and raw pixels. Rank 0 prints them as a table. Each goes into `scores` when it is done.
-  void table(const nn::Sequential& encoder, bool baselines, const std::string& init,
+  void table(const nn::Sequential& encoder, bool baselines, const StartingWeights& init,
              std::vector<Score>& scores) const;
 };
 

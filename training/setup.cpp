@@ -11,6 +11,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+datasets::RangeChoice range_for(const RunOptions& options, const std::optional<Summary>& run) {
+  const std::vector<double>& given = options.value_range;
+  if (run)
+    return range_choice(given.empty() ? run->options.value_range : given, {}, run->rounds_to_bytes);
+  const std::string& init = options.settings.init;
+  const EncoderInfo info =
+      init.empty() ? EncoderInfo() : WeightsSource(init).info().value_or(EncoderInfo());
+  return range_choice(given, info.value_range, info.rounds_to_bytes);
+}
+
 RunData data_for(const RunOptions& options) {
   if (options.knn_every < 0)
     fail<InputError>("--knn-every is {}; give 1 or more", options.knn_every);
@@ -19,18 +29,11 @@ RunData data_for(const RunOptions& options) {
   if (options.keep_checkpoints < 1)
     fail<InputError>("--keep-checkpoints is {}; give 1 or more", options.keep_checkpoints);
   const bool needs_labels = options.evaluate || options.knn_every > 0;
-  const std::optional<Summary> run =
-      options.resume && options.hold_out > 0 ? stored_summary(options.out) : std::nullopt;
-  RunData data(options.data, options.labels, needs_labels, options.hold_out,
-               run.value_or(Summary()).held_out);
+  const std::optional<Summary> run = options.resume ? stored_summary(options.out) : std::nullopt;
+  RunData data(options, needs_labels, range_for(options, run), run.value_or(Summary()).held_out);
   if (needs_labels && !data.has_labels())
     data.notes.emplace_back("There are no labels, so evaluation is skipped.");
   return data;
-}
-
-std::vector<double> range_of_weights(const std::string& init) {
-  return init.empty() ? std::vector<double>()
-                      : WeightsSource(init).info().value_or(EncoderInfo()).value_range;
 }
 
 }  // namespace
@@ -42,14 +45,16 @@ std::string from_root(const std::string& path) {
 Setup::Setup(RunOptions given, std::optional<int> ranks)
     : options(std::move(given)), data(data_for(options)), settings(options.settings) {
   const std::optional<Summary> run = options.resume ? stored_summary(options.out) : std::nullopt;
-  if (!run && options.fit_batch && data.train.images.size() >= 2)
-    options.settings.batch = settings.batch = std::min(settings.batch, data.train.images.size());
   if (run && options.value_range.empty()) options.value_range = run->options.value_range;
-  const std::vector<double> range =
-      data.settle_range(options.value_range, range_of_weights(run ? "" : settings.init));
   if (run) settings = settings_to_resume(*run, options, data, ranks);
-  options.value_range = range;
-  if (!run) return;
+  options.value_range = data.value_range;
+  if ((run ? options.extend : options.fit_batch) && data.train.images.size() >= 2)
+    options.settings.batch = settings.batch = std::min(settings.batch, data.train.images.size());
+  if (!run) {
+    if (!settings.init.empty()) init_fingerprint = WeightsSource(settings.init).fingerprint();
+    return;
+  }
+  init_fingerprint = run->init_fingerprint;
   const std::string& init = run->options.settings.init;
   if (settings.init.empty()) options.settings.init = settings.init = init;
   const std::int64_t steps = steps_of(settings, data.train.images.size());
@@ -70,6 +75,8 @@ Setup::Setup(RunOptions given, std::optional<int> ranks)
     fail<InputError>(
         "{} has its encoder, and no checkpoint to resume from; score it with `weft eval`",
         options.out.string());
+  } else if (!is_finished && !settings.init.empty()) {
+    init_fingerprint = WeightsSource(settings.init).fingerprint();  // the run starts again
   }
 }
 

@@ -19,6 +19,7 @@ struct Setup {
   RunData data;
   /// For the trainer: the options', or those of the run that is resumed.
   Settings settings;
+  std::string init_fingerprint;  ///< of the weights that the run started from
   bool is_finished = false;
 };
 

@@ -23,6 +23,8 @@ Summary first_summary(const Setup& setup, const Settings& settings, Device devic
   summary.options.settings = settings;
   summary.options.settings.init = from_root(setup.options.settings.init);
   summary.held_out = setup.data.held_out;
+  summary.rounds_to_bytes = setup.data.rounds_to_bytes;
+  summary.init_fingerprint = setup.init_fingerprint;
   summary.options.data = from_root(setup.options.data);
   summary.options.labels.file = from_root(setup.options.labels.file);
   return summary;
@@ -56,7 +58,9 @@ void finish_run(const Trainer& trainer, const Scoring& scoring, const RunOptions
   if (options.evaluate && scoring.data.has_labels()) {
     std::vector<Score> scores;
     try {
-      scoring.table(encoder, options.baselines, options.settings.init, scores);
+      scoring.table(encoder, options.baselines,
+                    {options.settings.init, log != nullptr ? log->summary().init_fingerprint : ""},
+                    scores);
     } catch (const Error& error) {
       // Ranks can go on together only after what they have all seen.
       if (scoring.group.size() > 1 && dynamic_cast<const TooManyUnreadable*>(&error) == nullptr)

@@ -133,6 +133,8 @@ std::string to_json(const Summary& summary) {
     if (io::printable(path) != path)
       json["path_bytes"][key] = std::vector<std::uint8_t>(path.begin(), path.end());
   });
+  if (summary.rounds_to_bytes) json["settings"].erase("value_range");
+  if (!summary.init_fingerprint.empty()) json["init_fingerprint"] = summary.init_fingerprint;
   if (!summary.held_out.empty()) json["held_out"] = summary.held_out;
   json["unreadable"] = nlohmann::json(summary.unreadable);
   return text_of(json, 2) + "\n";
@@ -160,6 +162,7 @@ Summary summary_from(std::string_view json) {
     take(all.value("path_bytes", Json::object()), key, bytes);
     if (!bytes.empty()) path.assign(bytes.begin(), bytes.end());
   });
+  summary.rounds_to_bytes = !given.contains("value_range");
   const std::string dtype = given.at("dtype");
   settings.dtype = dtype == "f64" ? DType::f64 : dtype == "bf16" ? DType::bf16 : DType::f32;
   if (to_string(settings.dtype) != dtype) fail("its dtype '{}' is unknown", dtype);
@@ -172,6 +175,7 @@ Summary summary_from(std::string_view json) {
   take(all, "final_loss", summary.final_loss);
   take(all, "train_seconds", summary.train_seconds);
   take(all, "seconds", summary.seconds);
+  take(all, "init_fingerprint", summary.init_fingerprint);
   take(all, "held_out", summary.held_out);
   take(all, "warnings", summary.warnings);
   take(all, "unreadable", summary.unreadable);

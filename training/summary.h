@@ -34,6 +34,8 @@ struct Summary {
   std::map<std::string, std::string> unreadable = {};
   std::vector<Score> scores = {};
   std::vector<std::string> held_out = {};  ///< as in `RunData`
+  bool rounds_to_bytes = false;            ///< likewise
+  std::string init_fingerprint = {};       ///< of the starting weights
 };
 
 std::string to_json(const Summary& summary);

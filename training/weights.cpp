@@ -61,11 +61,13 @@ std::string some_of(const char* what, std::vector<std::string> names) {
 Weights::Weights(const WeightsSource& source) : path_(source.path()), tensors_(source.tensors()) {}
 
 std::optional<std::int64_t> Weights::kernel_side(const std::string& name) const {
+  // Later convolutions may end in the same name, but their whole names are longer.
+  std::map<std::size_t, std::int64_t> sides;
   for (const auto& [stored, value] : tensors_) {
-    // Later convolutions may share the name, but not so few inputs.
-    if (before(stored, name) && value.ndim() == 4 && value.shape()[1] <= 4) return value.shape()[2];
+    if (before(stored, name) && value.ndim() == 4 && !is_of_a_head(stored))
+      sides.emplace(stored.size(), value.shape()[2]);
   }
-  return std::nullopt;
+  return sides.empty() ? std::nullopt : std::optional(sides.begin()->second);
 }
 
 /// The one under which the most names match.

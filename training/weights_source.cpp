@@ -2,6 +2,7 @@
 
 #include <weft/io/safetensors.h>
 
+#include "autograd/tape.h"
 #include "io/json.h"
 #include "io/outputs.h"
 #include "io/text.h"
@@ -51,11 +52,9 @@ EncoderInfo info_of_checkpoint(const fs::path& folder) {
   const auto index = io::parse_json(io::read_bytes(folder / checkpoint_index, 64 << 20));
   const Summary run = summary_from(index.at("notes").dump());
   const Settings& settings = run.options.settings;
-  return {settings.model,
-          settings.norm,
-          run.images,
-          {settings.mean, settings.deviation},
-          run.options.value_range};
+  return {
+      settings.model,          settings.norm,      run.images, {settings.mean, settings.deviation},
+      run.options.value_range, run.rounds_to_bytes};
 }
 
 Shape input_in(const nlohmann::json& sizes) {
@@ -84,8 +83,8 @@ EncoderInfo info_in(io::Metadata stored) {
   if (stored.contains("norm")) info.norm = stored["norm"];
   io::parse_json(stored["mean"]).get_to(info.statistics.mean);
   io::parse_json(stored["deviation"]).get_to(info.statistics.deviation);
-  if (stored.contains("value_range"))
-    io::parse_json(stored["value_range"]).get_to(info.value_range);
+  info.rounds_to_bytes = !stored.contains("value_range");
+  if (!info.rounds_to_bytes) io::parse_json(stored["value_range"]).get_to(info.value_range);
   info.images = input_in(io::parse_json(stored["input_shape"]));
   return info;
 }
@@ -111,6 +110,15 @@ NamedTensors WeightsSource::tensors() const {
     return optim::part_under(io::load_safetensors(path_ / "worker-0.safetensors"),
                              "variable.encoder.");
   return optim::part_under(io::load_safetensors(path_ / "method.safetensors"), "encoder.");
+}
+
+std::string WeightsSource::fingerprint() const {
+  std::uint32_t sum = 0;
+  for (const auto& [name, value] : tensors()) {
+    const Array array = array_of(value).contiguous();
+    sum = io::checksum({array.data<char>(), static_cast<std::size_t>(array.bytes())}, sum);
+  }
+  return fmt::format("CRC {:08x}", sum);
 }
 
 }  // namespace weft::training

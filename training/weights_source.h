@@ -16,6 +16,7 @@ struct EncoderInfo {
   Shape images = {};  ///< [any, channels, height, width]
   datasets::PixelStatistics statistics = {};
   std::vector<double> value_range = {};
+  bool rounds_to_bytes = false;  ///< as in `datasets::RangeChoice`
 };
 
 class WeightsSource {
@@ -29,6 +30,8 @@ class WeightsSource {
   /// From weft's metadata, or from timm's config.json. Nothing for other weights.
   std::optional<EncoderInfo> info() const;
   NamedTensors tensors() const;
+  /// Tells whether the weights at a path are still the same.
+  std::string fingerprint() const;
 
  private:
   std::filesystem::path path_;

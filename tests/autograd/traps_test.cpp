@@ -95,6 +95,13 @@ TEST_CASE("a mask that could be for the batch or the heads, or enlarges the outp
     CHECK(with(mask) == "no error");
 }
 
+TEST_CASE("a mask of two dimensions is for queries and keys, even if the batch has that size") {
+  const Tensor q = ones({3, 1, 3, 4});
+  const Tensor v = reshape(arange(36), {3, 1, 3, 4}).to(DType::f32);
+  const Tensor diagonal = equal(unsqueeze(arange(3), 1), arange(3));
+  CHECK(gap(attention(q, q, v, {.mask = diagonal}), v) < 1e-6);
+}
+
 TEST_CASE("a norm neither overflows nor vanishes on the way") {
   for (const float scale : {1.0F, 0.01F}) {
     const Tensor x = variable(tensor<float>({scale, 5 * scale}));

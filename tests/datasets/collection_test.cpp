@@ -148,6 +148,29 @@ TEST_CASE("unlabelled/ is no class") {
         "cat/1.jpg=cat ship/2.jpg=ship unlabelled/3.jpg unlabelled/more/4.jpg | | ");
   CHECK(Tree({"labelled/cat/1.jpg", "labelled/ship/2.jpg", "Unlabeled/3.jpg"}).found() ==
         "Unlabeled/3.jpg labelled/cat/1.jpg=cat labelled/ship/2.jpg=ship | | ");
+  CHECK(Tree({"train/cat/1.jpg", "train/unlabelled/2.jpg", "test/cat/3.jpg"}).found() ==
+        "train/cat/1.jpg=cat train/unlabelled/2.jpg | test/cat/3.jpg=cat | ");
+}
+
+TEST_CASE("row numbers and labels are not taken for the ids of numbered images") {
+  const Tree tree({"photos/0.jpg", "photos/1.jpg"});
+  for (const char* rows : {",id,label\n0,1,7\n1,0,8\n", "index,id,label\n0,1,7\n1,0,8\n"})
+    CHECK(tree.table(rows) == "photos/0.jpg=8 photos/1.jpg=7 | | ");
+  CHECK(tree.table("label,id\n0,1\n1,0\n") == "photos/0.jpg=1 photos/1.jpg=0 | | ");
+  CHECK(tree.table("row,id,label\n0,1,7\n1,0,8\n") == has("refused", "columns 1 and 2"));
+}
+
+TEST_CASE("thousands of linked folders are each read once") {
+  constexpr int count = 4000;
+  const Tree tree({"links/a.jpg"});
+  for (int i = 0; i < count; ++i) {
+    const std::string name = std::to_string(i);
+    fs::create_directory(tree / name);
+    write_file(tree / name + "/a.jpg", "");
+    fs::create_directory_symlink(tree / name, tree / "links/" + name);
+  }
+  fs::create_directory_symlink(tree / "7", tree / "links/again");
+  CHECK(datasets::discover(tree / "links").train.images.size() == count + 1);
 }
 
 TEST_CASE("a label file beside a folder labels some of its images, by path, name or id") {
@@ -174,6 +197,7 @@ TEST_CASE("a column is taken for the labels only where one reading is possible")
   CHECK(tree.table(located, {.label_column = "kind"}) == has("refused", "path, species, x, y"));
   CHECK(tree.table("path,class,target\na.jpg,x,1\nb.jpg,x,2\n") == has("refused", "'target'"));
   CHECK(tree.table("path,label,class_id\na.jpg,x,1\nb.jpg,y,2\n") == "a.jpg=x b.jpg=y | | ");
+  CHECK(tree.table("path,category,label\na.jpg,z,x\nb.jpg,z,y\n") == "a.jpg=x b.jpg=y | | ");
   CHECK(tree.table("a.jpg,0\nb.jpg,0.0\n") == "a.jpg=0 b.jpg=0 | | ");
   CHECK(tree.table("# path label\na.jpg x\nb.jpg y\n") == "a.jpg=x b.jpg=y | | ");
   for (const char* rows : {"a.jpg,caf\xE9\n", "a.jpg,x\ncaf\xE9.jpg,x\n", "caf\xE9.jpg,x\n"})
@@ -185,9 +209,15 @@ TEST_CASE("a column of splits is honoured or refused") {
   const auto with = [&](const std::string& name, const std::string& a, const std::string& b) {
     return tree.table("path,label," + name + "\na.jpg,x," + a + "\nb.jpg,x," + b + "\n");
   };
-  for (const std::string& found : {with("is_valid", "False", "True"), with("is_train", "1", "0"),
-                                   with("Usage", "Training", "PublicTest")})
-    CHECK(found == "a.jpg=x | b.jpg=x | ");
+  for (const std::string& found :
+       {with("is_valid", "False", "True"), with("is_training_img", "1", "0"),
+        with("inTest", "no", "yes"), with("holdout", "0", "1"),
+        with("Usage", "Training", "PublicTest")})
+    CHECK(found == has("a.jpg=x | b.jpg=x | ", "is taken for the splits"));
+  for (const std::string& found :
+       {with("usage", "commercial", "editorial"), with("invalid", "0", "1")})
+    CHECK(found == "a.jpg=x b.jpg=x | | ");
+  CHECK(with("valid", "True", "True") == has("refused", "'valid' is mostly true"));
   CHECK(with("split", "val", "test") == has("refused", "none to train on"));
   const Tree both({"train/x/a.jpg", "train/y/a.jpg", "val/x/b.jpg", "test/x/c.jpg"});
   CHECK(both.found() == has("| test/x/c.jpg=x |"));

@@ -1,4 +1,5 @@
 // Images whose values do not fit in 8 bits.
+#include "datasets/value_range.h"
 #include "tests/support/pictures.h"
 
 namespace weft::test {
@@ -48,6 +49,35 @@ TEST_CASE("values in a narrow band, negative ones, tiny ones and masks get a ran
   const Tensor mask = (scene(0, 8, 8) > 128).to(DType::u8);
   datasets::save_png(masks / "mask.png", mask);
   CHECK(gap(all_pixels(datasets::discover(masks.path()).train.images, 8), unsqueeze(mask, 0)) == 0);
+}
+
+TEST_CASE("an array is scaled once, from its stored values, by the range that is asked for") {
+  const TemporaryFolder folder;
+  const auto read = [&](const Tensor& array, const datasets::RangeChoice& choice) {
+    io::save_npy(folder / "x.npy", array);
+    return datasets::discover(folder / "x.npy", datasets::Wanted::labelled, {}, choice)
+        .train.images.pixels();
+  };
+  const Tensor dark = reshape(arange(256), {1, 1, 16, 16});
+  const Tensor levels = dark.to(DType::f64);
+  const Tensor bytes = dark.to(DType::u8);
+  CHECK(gap(read(dark, {.of_encoder = {{0, 4095}}}), levels / 4095) < 1e-6);
+  CHECK(read(bytes, {.of_encoder = {{0, 4095}}}).dtype() == DType::u8);
+  CHECK(gap(read(bytes, {.of_encoder = {{0, 100}}}), clamp(levels / 100, 0, 1)) < 1e-6);
+  CHECK(gap(read(levels / 255, {.given = {{0, 1}}}), levels / 255) < 1e-6);
+  CHECK(gap(read(levels / 1000, {.rounds_to_bytes = true}),
+            (levels / 1000 * 255 + 0.5).to(DType::u8)) == 0);
+  for (const double missing : {-9999.0, -3.4e38}) {
+    const Tensor holed = masked_fill(levels / 1000, dark < 1, missing);
+    CHECK(error_of<InputError>([&] { read(holed, {}); }) ==
+          has("missing data", "--value-range 0.001,0.255"));
+    CHECK(gap(read(holed, {.given = {{0, 0.255}}}), levels / 255) < 1e-6);
+  }
+}
+
+TEST_CASE("values outside the range are clipped for scoring, as they are for training") {
+  const Tensor pixels = tensor<float>({-2, 0.25, 16}, {1, 1, 1, 3});
+  CHECK(values(datasets::normalize(pixels, {{0.5}, {0.25}})) == Values{-2, -1, 2});
 }
 
 TEST_CASE(

@@ -136,6 +136,18 @@ TEST_CASE("all the code in the table from PyTorch compiles") {
   CHECK(std::stoi(outcome.out) > 20);
 }
 
+TEST_CASE("dropping what PyTorch would have changed in place is a compiler warning") {
+  const TemporaryFolder here;
+  write_file(here / "dropped.cpp",
+             "#include <weft/weft.h>\nusing namespace weft;\n"
+             "void f(const Tensor& x, const Gradients& gradients) {\n"
+             "  optim::clip_by_norm(gradients, 1);\n"
+             "  x.to(DType::f64);\n}\n");
+  CHECK(
+      shell(here, WEFT_COMPILER " -std=c++20 -fsyntax-only -I'" + build + "' dropped.cpp").errors ==
+      has("dropped.cpp:4:", "dropped.cpp:5:", "nodiscard"));
+}
+
 TEST_CASE("every fragment of C++ in the docs compiles, and runs on two ranks") {
   // These are only linked: they train for minutes, or have large models.
   const std::regex too_large(R"(training::train\(|TransformerBlock\(512|resnet18\()");

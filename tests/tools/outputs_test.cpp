@@ -21,6 +21,11 @@ TEST_CASE("--overwrite replaces only a run of weft's, and never the weights that
     CHECK(read_file(here / "mine/" + file) == "mine\n");
   }
   CHECK(refusal(here, train + "--out run --overwrite --init run") == has("is an input"));
+  here.succeeds("cp -r run own && cp -r run parts && echo '{\"mine\": 1}' > own/summary.json");
+  CHECK(refusal(here, train + "--out own --overwrite") == has("summary.json", "move it"));
+  io::save_checkpoint(here / "parts/checkpoints",
+                      {.step = 500, .parts = {{"mine", {{"x", zeros({1})}}}}});
+  CHECK(refusal(here, train + "--out parts --overwrite") == has("step-000000500", "move it"));
   io::save_safetensors(here / "run/encoder.safetensors", {{"mine", zeros({1})}});
   CHECK(refusal(here, train + "--out run --overwrite") == has("encoder.safetensors", "move it"));
 }
@@ -70,7 +75,7 @@ TEST_CASE("a run whose test images cannot be read finishes, and names them") {
   write_classes(here / "photos/test", 4, 16, 16);
   for (const std::string ranks : {"1", "2"}) {
     CHECK(here.succeeds("truncate -s 9 photos/test/*/* && weft train --data photos --steps 1 "
-                        "--out run --overwrite --ranks " +
+                        "--knn-every 1 --out run --overwrite --ranks " +
                         ranks)
               .errors == has("Scoring stopped", "photos/test/odd/3.jpg"));
     CHECK(here.summary("run")["status"] == "finished");
@@ -116,6 +121,36 @@ TEST_CASE("--init takes what the weights record, keeps their statistics, and sco
   CHECK(here.succeeds("weft eval next").out == has("Starting weights" + own.substr(row + 16)));
   here.succeeds(train + "--init run --mean 0.75 --out other");
   CHECK(here.summary("other")["images"]["mean"] == Json{0.75});
+  here.succeeds("weft train --resume --extend --steps 3 --out run");
+  CHECK(here.succeeds("weft eval next").out == has("starting weights in", "have changed"));
+}
+
+TEST_CASE("a result below its starting weights gets a warning") {
+  const Workspace here;
+  for (int i = 0; i < 60; ++i) {
+    const std::string folder = here / (i % 2 == 0 ? "photos/dark" : "photos/light");
+    std::filesystem::create_directories(folder);
+    datasets::save_png(folder + "/" + std::to_string(i) + ".png",
+                       full({3, 8, 8}, i % 2 * 150 + i, {DType::u8}));
+  }
+  const std::string step = "weft train --data photos --steps 1 --no-report --overwrite ";
+  const std::string warning = "worse than the weights that it started from";
+  here.succeeds(step + "--out run");
+  CHECK(here.succeeds(step + "--init run --out next").out != has(warning));
+  // This step's weight decay takes every matrix and kernel of the encoder to zero.
+  const std::string erasing =
+      "--optimizer sgd --lr 1e-60 --weight-decay 1e60 --dtype f64 --warmup 0 --set encoder_lr=1";
+  CHECK(here.succeeds(step + "--init run --out next " + erasing).out == has(warning));
+}
+
+TEST_CASE("a small folder trains with no flags, and goes on after it has lost a file") {
+  const Workspace here;
+  write_classes(here / "photos", 60, 8, 8);
+  here.succeeds("weft train --data photos --out run");
+  CHECK(here.summary("run")["settings"]["batch"] == 60);
+  here.succeeds("rm photos/odd/1.jpg && weft train --resume --extend --epochs 14 --out run");
+  CHECK(here.summary("run")["settings"]["batch"] == 59);
+  CHECK(here.summary("run")["steps_done"] == 14);
 }
 
 TEST_CASE(

@@ -114,6 +114,10 @@ TEST_CASE("Ctrl-C saves a run, under any launcher, and no second run can join it
           has("Interrupt", "which is saved"));
     CHECK(here.metric("run", "step") ==
           up_to(static_cast<int>(io::checkpoint_steps(here / "run/checkpoints").at(0))));
+    CHECK(
+        here.succeeds(
+                "weft embed --weights run --data data --out a.npy && weft eval run --no-baselines")
+            .out == has("64 rows", "checkpoints/step-", "Trained encoder"));
     CHECK(refusal(here, "flock run " + train + " --resume") == has("still going"));
   }
   const Workspace here;
@@ -221,6 +225,9 @@ TEST_CASE("a config file is any TOML with the flags for keys, and other text get
             "method='''simclr'''\nbatch=12\nno_eval=true\nmean=0.5\nset={temperature=0.25}")})
     CHECK(settings_from(text) == expected);
   CHECK(settings_from("model = 'ResNet18'\nset.small_stem = true")["options"]["small_stem"] == 1);
+  write_file(here / "my.toml", R"(out = "a\tb\u00e9")");
+  here.succeeds("weft train --config my.toml --data data --steps 1 --no-eval --no-report");
+  CHECK(fs::is_directory(here / "a\tb\u00e9"));
 
   const auto refused = [&](const std::string& text) {
     write_file(here / "bad.toml", text);

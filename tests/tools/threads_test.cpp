@@ -71,6 +71,13 @@ TEST_CASE("the tightest CPU quota above a process counts, in cgroup v1 and v2") 
                     {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}) == 0);
 }
 
+TEST_CASE("ranks divide a quota that they share, and keep one of their own") {
+  CHECK(share_of_cores(64, 4, {.on_cores = 4, .in_cgroup = 4}) == 1);
+  CHECK(share_of_cores(64, 4, {.on_cores = 4, .in_cgroup = 1}) == 4);
+  CHECK(share_of_cores(64, std::nullopt, {.on_cores = 4, .in_cgroup = 4}) == 16);
+  CHECK(share_of_cores(2, 0.5, {.on_cores = 3, .in_cgroup = 3}) == 1);
+}
+
 TEST_CASE("ranks that another launcher leaves on the same cores take a share each") {
   const Workspace here;
   here.succeeds(
