@@ -8,9 +8,11 @@ namespace {
 const std::string train = "weft train --data fashion --batch 16 --no-eval ";
 
 /// Three steps in f64, which go by im2col, and the first in f32, which goes by cuDNN.
-void check_against_cpu(const Workspace& here, const std::string& flags) {
+void check_against_cpu(const Workspace& here, const std::string& flags,
+                       const std::string& f32_flags = "") {
   for (const auto& [more, steps, tolerance] :
-       {std::tuple{" --dtype f64 --steps 3", 3, 1e-8}, {" --steps 1", 1, 1e-4}}) {
+       {std::tuple<std::string, int, double>{" --dtype f64 --steps 3", 3, 1e-8},
+        {" --steps 1 " + f32_flags, 1, 1e-4}}) {
     const std::string command = "weft train --no-eval --no-report --overwrite " + flags + more;
     here.succeeds(command + " --device cpu --out cpu");
     const Outcome outcome = here.succeeds(command + " --out gpu");
@@ -34,7 +36,10 @@ TEST_CASE("ResNet-18 on JPEGs of 224 by 224 takes the CPU's steps" *
           doctest::skip(!at_full_size())) {
   const Workspace here;
   write_classes(here / "photos", 4, 240, 320);
-  check_against_cpu(here, "--data photos --batch 4 --model resnet18 --size 224");
+  // With batch statistics, rounding to f32 moves an untrained ResNet's gradient norm by up to 1e-3,
+  // on the CPU too. With frozen statistics it moves by about 1e-5.
+  check_against_cpu(here, "--data photos --batch 4 --model resnet18 --size 224",
+                    "--set frozen_batch_norm=1");
 }
 
 TEST_CASE("three steps in f64 match the CPU's, on one rank and on three unequal ones") {

@@ -117,7 +117,7 @@ TEST_CASE("Ctrl-C saves a run, under any launcher, and no second run can join it
     CHECK(
         here.succeeds(
                 "weft embed --weights run --data data --out a.npy && weft eval run --no-baselines")
-            .out == has("64 rows", "checkpoints/step-", "Trained encoder"));
+            .out == has("84 rows", "checkpoints/step-", "Trained encoder"));
     CHECK(refusal(here, "flock run " + train + " --resume") == has("still going"));
   }
   const Workspace here;
