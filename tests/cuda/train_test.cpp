@@ -10,10 +10,10 @@ const std::string train = "weft train --data fashion --batch 16 --no-eval ";
 /// Three steps in f64, which go by im2col, and the first in f32, which goes by cuDNN.
 void check_against_cpu(const Workspace& here, const std::string& flags,
                        const std::string& f32_flags = "") {
-  for (const auto& [more, steps, tolerance] :
-       {std::tuple<std::string, int, double>{" --dtype f64 --steps 3", 3, 1e-8},
-        {" --steps 1 " + f32_flags, 1, 1e-4}}) {
-    const std::string command = "weft train --no-eval --no-report --overwrite " + flags + more;
+  const std::string start = "weft train --no-eval --no-report --overwrite " + flags;
+  for (const auto& [command, steps, tolerance] :
+       {std::tuple{start + " --dtype f64 --steps 3", 3, 1e-8},
+        {start + " --steps 1 " + f32_flags, 1, 1e-4}}) {
     here.succeeds(command + " --device cpu --out cpu");
     const Outcome outcome = here.succeeds(command + " --out gpu");
     CHECK(outcome.out == has("Device: cuda:0"));
