@@ -11,9 +11,9 @@ const std::string train = "weft train --data fashion --batch 16 --no-eval ";
 void check_against_cpu(const Workspace& here, const std::string& flags,
                        const std::string& f32_flags = "") {
   const std::string start = "weft train --no-eval --no-report --overwrite " + flags;
-  for (const auto& [command, steps, tolerance] :
-       {std::tuple{start + " --dtype f64 --steps 3", 3, 1e-8},
-        {start + " --steps 1 " + f32_flags, 1, 1e-4}}) {
+  const std::string in_f64 = start + " --dtype f64 --steps 3";
+  const std::string in_f32 = start + " --steps 1 " + f32_flags;
+  for (const auto& [command, steps, tolerance] : {std::tuple{in_f64, 3, 1e-8}, {in_f32, 1, 1e-4}}) {
     here.succeeds(command + " --device cpu --out cpu");
     const Outcome outcome = here.succeeds(command + " --out gpu");
     CHECK(outcome.out == has("Device: cuda:0"));
