@@ -1,15 +1,17 @@
 #include "dist/mesh.h"
 
+#include <fcntl.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/store.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
-#include <linux/filter.h>
-#include <netinet/in.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <future>
@@ -88,23 +90,29 @@ pid_t new_io_thread(const std::set<int>& before, const std::string& inherited_na
 }
 
 /// From May 2023 on, a device of Gloo's listens for as long as it lives, and aborts the process if
-/// clients use up its descriptors. Gloo owns the socket, so this makes it drop every packet.
+/// clients use up its descriptors. Gloo will unregister and close the socket's descriptor, so an
+/// idle one takes its place.
 void stop_listening([[maybe_unused]] gloo::transport::Device& device) {
 #if __has_include(<gloo/transport/tcp/listener.h>)
-  const std::string address = device.createContext(0, 2)->createPair(1)->address().str();
-  const int port = std::stoi(address.substr(address.rfind(':') + 1));
+  namespace tcp = gloo::transport::tcp;
+  const sockaddr_storage address =
+      static_cast<const tcp::Address&>(device.createContext(0, 2)->createPair(1)->address())
+          .getSockaddr();
   for (const int socket : numbers_in("/proc/self/fd")) {
     int listens = 0;
     socklen_t size = sizeof listens;
     if (getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0)
       continue;
-    sockaddr_in6 own{};  // the port has the same offset for IPv4
+    sockaddr_storage own{};
     size = sizeof own;
     getsockname(socket, reinterpret_cast<sockaddr*>(&own), &size);
-    if (own.sin6_family == AF_UNIX || ntohs(own.sin6_port) != port) continue;
-    sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-    const sock_fprog program{1, &drop};
-    setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+    if (std::memcmp(&own, &address, size) != 0) continue;
+    const int idle = eventfd(0, EFD_CLOEXEC);
+    if (idle < 0) fail("cannot close Gloo's port: {}", std::strerror(errno));
+    static_cast<tcp::Device&>(device).unregisterDescriptor(socket, nullptr);
+    dup3(idle, socket, O_CLOEXEC);
+    close(idle);
+    static_cast<tcp::Device&>(device).registerDescriptor(socket, 0, nullptr);
   }
 #endif
 }

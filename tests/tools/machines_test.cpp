@@ -35,7 +35,7 @@ class Caller {
 
   bool say(int port, const std::string& bytes) const {
     sockaddr_in address = at(port);
-    const timeval timeout{0, 200'000};  // for a port that drops what it is sent
+    const timeval timeout{0, 200'000};  // for a port whose queue is full
     setsockopt(socket_, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     return connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
            send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0;
