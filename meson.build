@@ -69,6 +69,7 @@ library_options = {
   'include_directories': includes,
   'implicit_include_directories': false,
   'cpp_args': '-fno-semantic-interposition',
+  'gnu_symbol_visibility': 'inlineshidden',  # but for what WEFT_API marks
   'dependencies': [dl, eigen, fmt, gloo, jpeg, json, lcms, png, rapidjson, threads, zlib],
 }
 # Optimising these fully would only slow the build.
@@ -77,29 +78,15 @@ light = static_library('weft-light', light_sources, pic: true, build_by_default:
 heavy = static_library('weft-heavy', sources, pic: true, build_by_default: false, kwargs: library_options)
 objects = [heavy.extract_all_objects(recursive: false), light.extract_all_objects(recursive: false)]
 
-# libweft exports its public interface. What its own backends and command need besides has the symbol
-# version WEFT_PRIVATE, and changes without notice.
-private_headers = [
-  'tensor/allocator.h', 'tensor/array.h', 'tensor/backend.h', 'tensor/compute.h',
-  'dist/job.h', 'dist/launch.h', 'inspect/explain.h', 'inspect/expression.h', 'io/files.h', 'io/spelling.h', 'io/text.h',
-  'training/elastic.h', 'training/encoders.h', 'training/run_folder.h', 'training/weights_source.h',
-]
-exports = custom_target(
-  output: 'exports.map', capture: true,
-  command: [find_program('tools/exports'), files(public_headers), 'version=WEFT_PRIVATE', files(private_headers)],
-)
 libweft = shared_library(
   'weft',
   objects: objects,
   dependencies: library_options['dependencies'],
-  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports.full_path()],
-  link_depends: exports,
+  link_args: '-Wl,-Bsymbolic-functions',
   version: meson.project_version(),
   soversion: '0.4',  # classes change size between releases, so programs must be linked again
   install: true,
 )
-# The same with everything exported, for the tests.
-open_library = shared_library('weft-open', objects: objects, dependencies: library_options['dependencies'], build_by_default: false)
 
 # A backend is linked to no library of weft's, but finds its symbols in the one that loads it.
 kernels = []

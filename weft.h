@@ -57,6 +57,7 @@
 #include <weft/optim/moving_average.h>
 #include <weft/optim/optimizer.h>
 #include <weft/optim/schedules.h>
+#include <weft/tensor/api.h>
 #include <weft/tensor/device.h>
 #include <weft/tensor/dtype.h>
 #include <weft/tensor/error.h>

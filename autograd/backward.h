@@ -18,7 +18,7 @@ struct BackwardOptions {
 /// Across ranks, the objective is the mean of the ranks' losses, and every rank must call this.
 /// Calling it again, whatever the options, returns the same gradients and computes nothing, until
 /// one of the variables is written; after that it is an error.
-Gradients backward(const Operand& loss, BackwardOptions options = {});
+WEFT_API Gradients backward(const Operand& loss, BackwardOptions options = {});
 
 /// What `vjp` differentiates for, and whether its result can be differentiated again.
 struct VjpOptions {
@@ -34,6 +34,6 @@ struct VjpOptions {
 
 /// The vector-Jacobian product: the gradient of sum(output · seed), with `seed` held fixed.
 /// Unlike `backward`, it remembers nothing.
-Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options = {});
+WEFT_API Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options = {});
 
 }  // namespace weft

@@ -29,7 +29,8 @@ struct GradientCheck {
 /// Checks the gradient of `function` at `inputs` against central differences, on a fixed random
 /// weighting of its outputs. It runs the function twice for each element, so keep the inputs small.
 /// Floating-point inputs must be f64; others, such as indices, are passed on as they are.
-GradientCheck check_gradients(const std::function<Tensor(const std::vector<Tensor>&)>& function,
-                              const std::vector<Tensor>& inputs, GradientCheckOptions options = {});
+WEFT_API GradientCheck
+check_gradients(const std::function<Tensor(const std::vector<Tensor>&)>& function,
+                const std::vector<Tensor>& inputs, GradientCheckOptions options = {});
 
 }  // namespace weft

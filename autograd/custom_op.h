@@ -18,8 +18,8 @@ using CustomRule = std::function<std::vector<Tensor>(const std::vector<Tensor>& 
 /// differentiated in turn; for one that reads its arguments' elements, that is an error.
 /// `check_gradients` tells whether it is right. Under `MixedPrecision`, it gets bf16 inputs as f32,
 /// and computes in full.
-Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
-                 const std::function<Tensor(const std::vector<Tensor>&)>& forward, CustomRule rule,
-                 Source where = Source::current());
+WEFT_API Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
+                          const std::function<Tensor(const std::vector<Tensor>&)>& forward,
+                          CustomRule rule, Source where = Source::current());
 
 }  // namespace weft

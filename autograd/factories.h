@@ -8,7 +8,7 @@
 namespace weft {
 
 /// A tensor on the CPU from the bytes of its elements, in row-major order.
-Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype);
+WEFT_API Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype);
 
 /// A tensor on the CPU from its elements, in row-major order, and with the dtype of `T`.
 template <Element T>
@@ -43,9 +43,9 @@ struct TensorOptions {
 /// The dtype and device of `x`, as in `zeros({3}, like(x))`.
 inline TensorOptions like(const Tensor& x) { return {x.dtype(), x.device()}; }
 
-Tensor full(const Shape& shape, detail::Number value, TensorOptions options = {});
-Tensor zeros(const Shape& shape, TensorOptions options = {});
-Tensor ones(const Shape& shape, TensorOptions options = {});
+WEFT_API Tensor full(const Shape& shape, detail::Number value, TensorOptions options = {});
+WEFT_API Tensor zeros(const Shape& shape, TensorOptions options = {});
+WEFT_API Tensor ones(const Shape& shape, TensorOptions options = {});
 /// With the shape, dtype and device of `x`.
 inline Tensor full_like(const Tensor& x, detail::Number value) {
   return full(x.shape(), value, like(x));
@@ -53,26 +53,27 @@ inline Tensor full_like(const Tensor& x, detail::Number value) {
 inline Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 inline Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 /// `count` evenly spaced numbers, of which the first and the last are exactly those given.
-Tensor linspace(double first, double last, std::int64_t count, TensorOptions options = {});
+WEFT_API Tensor linspace(double first, double last, std::int64_t count, TensorOptions options = {});
 /// The identity matrix.
-Tensor eye(std::int64_t size, TensorOptions options = {});
+WEFT_API Tensor eye(std::int64_t size, TensorOptions options = {});
 /// 0, 1, ..., count - 1, as i64.
-Tensor arange(std::int64_t count, Device device = {});
+WEFT_API Tensor arange(std::int64_t count, Device device = {});
 /// A fraction would be cut off; for steps that are not whole, there is `linspace`.
 Tensor arange(std::floating_point auto count, Device device = {}) = delete;
 
 /// Restarts the sequence of random tensors. The n-th one after this depends only on the seed and n:
 /// not on the device, the threads or (beyond rounding) the dtype. The seed starts as 0.
-void manual_seed(std::uint64_t seed);
+WEFT_API void manual_seed(std::uint64_t seed);
 /// Uniform in [0, 1).
-Tensor rand(const Shape& shape, TensorOptions options = {});
+WEFT_API Tensor rand(const Shape& shape, TensorOptions options = {});
 /// Normal, of mean 0 and variance 1.
-Tensor randn(const Shape& shape, TensorOptions options = {});
+WEFT_API Tensor randn(const Shape& shape, TensorOptions options = {});
 /// i64, uniform from `low` up to but not including `high`. They may be at most 2^32 apart.
-Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, Device device = {});
+WEFT_API Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
+                        Device device = {});
 /// 0 to count - 1 as i64, in a random order.
-Tensor randperm(std::int64_t count, Device device = {});
+WEFT_API Tensor randperm(std::int64_t count, Device device = {});
 /// bool, each true with that probability.
-Tensor bernoulli(const Shape& shape, double probability, Device device = {});
+WEFT_API Tensor bernoulli(const Shape& shape, double probability, Device device = {});
 
 }  // namespace weft

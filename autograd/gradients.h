@@ -7,7 +7,7 @@ namespace weft {
 
 /// The result of a backward pass: a gradient for each variable that the loss depends on.
 /// It is a value, and cheap to copy.
-class [[nodiscard]] Gradients {
+class [[nodiscard]] WEFT_API Gradients {
  public:
   /// None at all: the start for `accumulate`.
   Gradients() = default;
@@ -39,6 +39,6 @@ class [[nodiscard]] Gradients {
 
 /// Finishes what `backward(loss, {.reduce = false})` left local. This is a collective: clipping and
 /// optimizers call it for you. Ranks that accumulated different counts are weighted by them.
-Gradients reduce(const Gradients& gradients, Source where = Source::current());
+WEFT_API Gradients reduce(const Gradients& gradients, Source where = Source::current());
 
 }  // namespace weft

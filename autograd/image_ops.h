@@ -15,7 +15,7 @@ struct ConvolutionOptions {
 
 /// Cross-correlates `x` [images, channels, height, width] with `weight` [filters, channels /
 /// groups, height, width]. In memory the result is channels-last, which only its speed shows.
-Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options = {});
+WEFT_API Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options = {});
 
 struct PoolOptions {
   /// 0 stands for the kernel's size.
@@ -29,12 +29,12 @@ struct PoolOptions {
 };
 
 /// The gradient goes to the first of equal maxima.
-Tensor max_pool2d(const Operand& x, Size2d kernel, PoolOptions options = {});
-Tensor avg_pool2d(const Operand& x, Size2d kernel, PoolOptions options = {});
+WEFT_API Tensor max_pool2d(const Operand& x, Size2d kernel, PoolOptions options = {});
+WEFT_API Tensor avg_pool2d(const Operand& x, Size2d kernel, PoolOptions options = {});
 /// The maximum in each cell of a grid of that `size`.
-Tensor adaptive_max_pool2d(const Operand& x, Size2d size);
+WEFT_API Tensor adaptive_max_pool2d(const Operand& x, Size2d size);
 /// The mean in each cell of a grid of that `size`.
-Tensor adaptive_avg_pool2d(const Operand& x, Size2d size);
+WEFT_API Tensor adaptive_avg_pool2d(const Operand& x, Size2d size);
 
 /// How `resize` finds a value between pixels.
 enum class Interpolation : std::uint8_t { nearest, bilinear, bicubic };
@@ -48,6 +48,6 @@ struct ResizeOptions {
 };
 
 /// `torch.nn.functional.interpolate`.
-Tensor resize(const Operand& x, Size2d size, ResizeOptions options = {});
+WEFT_API Tensor resize(const Operand& x, Size2d size, ResizeOptions options = {});
 
 }  // namespace weft

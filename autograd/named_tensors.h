@@ -9,7 +9,7 @@
 namespace weft {
 
 /// Tensors by name, in the order in which they were added: a module's state, or a file of weights.
-class NamedTensors {
+class WEFT_API NamedTensors {
  public:
   using Entry = std::pair<std::string, Tensor>;
 

@@ -8,7 +8,7 @@ namespace weft {
 
 /// A tensor on its way to the CPU. `item` leaves a GPU idle, since it waits for all the work so
 /// far; a loss that is read through one of these a step or two later does not.
-class Readback {
+class WEFT_API Readback {
  public:
   /// Starts the copy, and does not wait.
   explicit Readback(const Tensor& x);

@@ -12,7 +12,7 @@ namespace weft {
 /// The second run sees the variables, the random draws and the other ranks' data of the first, and
 /// its writes to variables are undone, so the gradient is the same. All that `f` refers to must
 /// last until then, unchanged. Inside another `recompute`, this only calls `f`.
-Tensor recompute(std::function<Tensor()> f);
+WEFT_API Tensor recompute(std::function<Tensor()> f);
 
 /// `f(first, rest...)` in the same way, as in `x = recompute(block, x)`. It keeps the inputs, and a
 /// copy of `f`; or a reference, if `f` cannot be copied, as a module cannot.

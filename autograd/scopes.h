@@ -1,6 +1,8 @@
 // Scopes: objects that change what the ops on their thread do, for as long as they live.
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <cstdint>
 
 namespace weft {
@@ -12,7 +14,7 @@ namespace weft {
 ///
 /// The conversions are on the tape, so `backward` needs no scope, and gradients come back in f32.
 /// An optimizer skips, and counts, a step whose gradient from such a tape is not finite.
-class MixedPrecision {
+class WEFT_API MixedPrecision {
  public:
   [[nodiscard]] explicit MixedPrecision(bool on = true);
   MixedPrecision(const MixedPrecision&) = delete;
@@ -27,7 +29,7 @@ class MixedPrecision {
 
 /// Makes the first NaN, in an op's result or in a gradient, an `Error` that names the op and its
 /// line. It reads every result back, so it is slow.
-class AnomalyCheck {
+class WEFT_API AnomalyCheck {
  public:
   [[nodiscard]] explicit AnomalyCheck(bool on = true);
   AnomalyCheck(const AnomalyCheck&) = delete;
@@ -54,7 +56,7 @@ struct Samples {
 /// Gives each sample the same dropout however the batch is split. A mask then depends only on the
 /// seed, the step, the view, the global row, and the number of random layers that have run in the
 /// scope. So open one for each forward pass.
-class SampleScope {
+class WEFT_API SampleScope {
  public:
   [[nodiscard]] explicit SampleScope(Samples samples);
   SampleScope(const SampleScope&) = delete;
@@ -62,7 +64,7 @@ class SampleScope {
   ~SampleScope();
 
  private:
-  friend struct Noise;
+  friend struct DropoutKey;
 
   Samples samples_;
   std::int64_t layers_ = 0;

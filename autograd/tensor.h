@@ -13,6 +13,9 @@
 #include <vector>
 
 namespace weft {
+namespace detail {
+struct TensorImpl;
+}
 
 /// A line of the program. The tape keeps one for each op, to show in errors.
 using Source = std::source_location;
@@ -21,11 +24,11 @@ using Source = std::source_location;
 ///
 /// A tensor is a value: copying one is cheap, and no op changes it. Only a variable changes,
 /// through `assign` or an optimizer, and copies of a variable are the same variable.
-class [[nodiscard]] Tensor {
+class [[nodiscard]] WEFT_API Tensor {
  public:
   /// No tensor at all; see `defined`.
   Tensor() = default;
-  bool defined() const { return cell_ != nullptr; }
+  bool defined() const { return impl_ != nullptr; }
 
   const Shape& shape() const&;
   /// A temporary's shape is a copy, so that a loop over `f(x).shape()` is safe.
@@ -82,13 +85,13 @@ class [[nodiscard]] Tensor {
   }
 
  private:
-  friend struct Cell;
+  friend struct detail::TensorImpl;
 
   void check_single() const;
   void check_size(std::size_t places) const;
   void read(DType dtype, void* values) const;
 
-  std::shared_ptr<struct Cell> cell_;
+  std::shared_ptr<detail::TensorImpl> impl_;
 };
 
 namespace detail {
@@ -111,12 +114,12 @@ struct Number {
 }  // namespace detail
 
 /// The elements as NumPy prints them. Waits for the device.
-std::string to_string(const Tensor& x);
-std::ostream& operator<<(std::ostream& out, const Tensor& x);
+WEFT_API std::string to_string(const Tensor& x);
+WEFT_API std::ostream& operator<<(std::ostream& out, const Tensor& x);
 
 /// A tensor as an op's argument. The conversion notes the caller's line, which an operator could
 /// not get from a default argument. Pass a `Tensor` wherever one of these is asked for.
-class Operand : public Tensor {
+class WEFT_API Operand : public Tensor {
  public:
   Operand(Tensor tensor, Source where = Source::current())
       : Tensor(std::move(tensor)), where_(where) {}
@@ -133,20 +136,20 @@ struct VariableOptions {
 };
 
 /// A new leaf of the tape, which `backward` differentiates for. It starts with `value`'s elements.
-Tensor variable(const Tensor& value, VariableOptions options = {});
+WEFT_API Tensor variable(const Tensor& value, VariableOptions options = {});
 
 /// Gives a variable new elements, converted to its dtype and device. Tensors that were computed or
 /// detached from it, and whatever a tape has saved, keep the old ones.
-void assign(const Tensor& variable, const Tensor& value);
+WEFT_API void assign(const Tensor& variable, const Tensor& value);
 
 /// Freezes a variable, so that ops from now on take it for a constant, or makes it trainable again.
-void set_trainable(const Tensor& variable, bool trainable);
+WEFT_API void set_trainable(const Tensor& variable, bool trainable);
 
 /// The same value, off the tape.
-Tensor detach(const Tensor& x);
+WEFT_API Tensor detach(const Tensor& x);
 
 /// While one of these lives, ops on its thread are not recorded.
-class NoGrad {
+class WEFT_API NoGrad {
  public:
   [[nodiscard]] NoGrad();
   NoGrad(const NoGrad&) = delete;

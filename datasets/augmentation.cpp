@@ -2,11 +2,11 @@
 #include <weft/autograd/ops.h>
 #include <weft/datasets/augmentation.h>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "datasets/views.h"
 #include "tensor/backend.h"
-#include "tensor/bfloat16.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft::datasets {
 namespace {

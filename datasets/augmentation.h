@@ -12,13 +12,13 @@ struct PixelStatistics {
 
 /// Each channel's statistics over `images` [n, channels, height, width], which here and below are
 /// u8, or f32 from 0 to 1. They are rounded to four decimals, or to six for f32.
-PixelStatistics pixel_statistics(const Tensor& images);
+WEFT_API PixelStatistics pixel_statistics(const Tensor& images);
 
 /// Those of ImageNet's red, green and blue, which most pretrained models expect.
-PixelStatistics imagenet_statistics();
+WEFT_API PixelStatistics imagenet_statistics();
 
 /// Images as f32, scaled to [0, 1] and normalised.
-Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
+WEFT_API Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
 
 /// An interval, such as that which a random number is drawn from.
 struct Range {
@@ -80,11 +80,11 @@ struct Augmentation {
 };
 
 /// A resized crop and a flip, with nothing else.
-Augmentation crop_and_flip(Range area);
+WEFT_API Augmentation crop_and_flip(Range area);
 
 /// For colour photographs: crops of 20 to 100%, flips, jitter, greyscale and blur, as MoCo v2 has
 /// them, with ImageNet's statistics.
-Augmentation photo_augmentation();
+WEFT_API Augmentation photo_augmentation();
 
 /// Several views that are made alike.
 struct Views {
@@ -104,16 +104,17 @@ struct ViewOptions {
 /// Random views of those `images` [n, channels, height, width] that the i64 `samples` name, as
 /// f32: first view 0 of every sample, then view 1, and so on. A view depends only on the seed, the
 /// epoch, the sample and its own number, so it is the same in any batch, on any rank.
-Tensor augment(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
-               ViewOptions options = {});
+WEFT_API Tensor augment(const Tensor& images, const Tensor& samples,
+                        const Augmentation& augmentation, ViewOptions options = {});
 
 /// `augment` for each kind of view, such as a few large ones and then many small ones. The views
 /// are numbered through, whatever `options.views` is.
-std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
-                               const std::vector<Views>& kinds, ViewOptions options = {});
+WEFT_API std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
+                                        const std::vector<Views>& kinds, ViewOptions options = {});
 
 /// For each row of `augment`, the numbers below `patches` in a random order, as i64 on the device
 /// of the samples. The first so many are a patch mask, which is addressed as the view is.
-Tensor shuffled_patches(const Tensor& samples, std::int64_t patches, ViewOptions options = {});
+WEFT_API Tensor shuffled_patches(const Tensor& samples, std::int64_t patches,
+                                 ViewOptions options = {});
 
 }  // namespace weft::datasets

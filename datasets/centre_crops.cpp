@@ -2,8 +2,8 @@
 #include <weft/autograd/ops.h>
 #include <weft/datasets/loader.h>
 
-#include "autograd/tape.h"
-#include "datasets/cutting.h"
+#include "autograd/engine/tape.h"
+#include "datasets/image/cropping.h"
 #include "datasets/workers.h"
 #include "tensor/fail.h"
 

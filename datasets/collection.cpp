@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "datasets/layouts.h"
+#include "datasets/formats/layouts.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"

@@ -50,7 +50,7 @@ struct LabelOptions {
 /// some, IDX or CIFAR files, or a .npy array. Files come in the order of their paths' bytes.
 /// Images that do not fit in 8 bits get the training images' `range`. What cannot be used is an
 /// `InputError`.
-Collection discover(const std::string& name_or_path, Wanted wanted = Wanted::labelled,
-                    const LabelOptions& labels = {});
+WEFT_API Collection discover(const std::string& name_or_path, Wanted wanted = Wanted::labelled,
+                             const LabelOptions& labels = {});
 
 }  // namespace weft::datasets

@@ -3,11 +3,11 @@
 #include <weft/datasets/dataset.h>
 #include <weft/datasets/idx.h>
 
-#include "autograd/tape.h"
-#include "datasets/layouts.h"
+#include "autograd/engine/tape.h"
+#include "datasets/formats/layouts.h"
 #include "io/files.h"
 #include "tensor/fail.h"
-#include "tensor/philox.h"
+#include "tensor/kernels/philox.h"
 
 namespace weft::datasets {
 namespace {

@@ -26,10 +26,10 @@ struct LoadOptions {
 
 /// "fashion-mnist", from Debian's package `dataset-fashion-mnist`; or the path of a folder with
 /// MNIST's four IDX files, each plain or gzipped. What cannot be used is an `InputError`.
-Dataset load(const std::string& name_or_path, LoadOptions options = {});
+WEFT_API Dataset load(const std::string& name_or_path, LoadOptions options = {});
 
 /// The order of `count` samples in an epoch, as i64 indices. It depends on nothing but its
 /// arguments, so every rank can work it out for itself.
-Tensor shuffled(std::int64_t count, std::uint64_t seed, std::int64_t epoch);
+WEFT_API Tensor shuffled(std::int64_t count, std::uint64_t seed, std::int64_t epoch);
 
 }  // namespace weft::datasets

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "autograd/tape.h"
-#include "datasets/cutting.h"
+#include "autograd/engine/tape.h"
+#include "datasets/image/cropping.h"
 #include "datasets/views.h"
 #include "io/files.h"
 #include "io/text.h"

@@ -13,13 +13,13 @@ namespace weft::datasets {
 /// A JPEG or PNG file as a viewer shows it: upright, in sRGB, and on white where it is clear. The
 /// result is u8 [channels, height, width], of 1 or 3 channels. A file that cannot be shown whole is
 /// an `InputError`.
-Tensor read_image(const std::filesystem::path& path, std::int64_t channels = 3);
+WEFT_API Tensor read_image(const std::filesystem::path& path, std::int64_t channels = 3);
 
 /// Writes u8 [channels, height, width], of 1 or 3 channels, whole or not at all.
-void save_png(const std::filesystem::path& path, const Tensor& image);
+WEFT_API void save_png(const std::filesystem::path& path, const Tensor& image);
 
 /// A numbered list of images, which are read only when they are needed. Copies share the list.
-class Images {
+class WEFT_API Images {
  public:
   /// A JPEG or PNG file, the bytes of one, or u8 or f32 [channels, height, width] on the CPU.
   using Item = std::variant<std::filesystem::path, std::vector<std::byte>, Tensor>;

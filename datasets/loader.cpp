@@ -3,8 +3,8 @@
 #include <weft/datasets/dataset.h>
 #include <weft/datasets/loader.h>
 
-#include "autograd/tape.h"
-#include "datasets/cutting.h"
+#include "autograd/engine/tape.h"
+#include "datasets/image/cropping.h"
 #include "datasets/views.h"
 #include "datasets/workers.h"
 #include "io/text.h"

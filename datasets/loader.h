@@ -43,7 +43,7 @@ struct Batch {
 
 /// Random views, epoch after epoch without end, in the order of `shuffled`. The global batch of a
 /// step is the same for any number of threads or ranks, and wherever the loader started.
-class Loader {
+class WEFT_API Loader {
  public:
   Loader(const Images& images, LoaderOptions options, const dist::Group& group = {});
   Loader(Loader&& other) noexcept;
@@ -81,7 +81,7 @@ struct Crops {
 /// Calls `use` with all the images once, in order. Each is resized to just cover the size, and its
 /// centre is cropped, as by torchvision's `Resize` and `CenterCrop`. The pixels are on the CPU, but
 /// those of a tensor that already has the size stay where they are.
-void centre_crops(const Images& images, CropOptions options,
-                  const std::function<void(const Crops&)>& use);
+WEFT_API void centre_crops(const Images& images, CropOptions options,
+                           const std::function<void(const Crops&)>& use);
 
 }  // namespace weft::datasets

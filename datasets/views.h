@@ -4,7 +4,7 @@
 
 #include <weft/datasets/augmentation.h>
 
-#include "tensor/image_view.h"
+#include "tensor/kernels/image_view.h"
 
 namespace weft::datasets {
 
@@ -15,8 +15,9 @@ void check_images(const char* op, const Tensor& images);
 formulas::ViewRecipe view_recipe(const Augmentation& augmentation);
 
 /// `augment`. In f64, a view is the same on any device to 13 digits.
-Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
-                const Tensor& epoch, DType dtype, ViewOptions options);
+WEFT_API Tensor views_of(const Tensor& images, const Tensor& samples,
+                         const Augmentation& augmentation, const Tensor& epoch, DType dtype,
+                         ViewOptions options);
 
 /// The same from u8 `crops`, one for each row of the result, that were cut as `draw_crop` says.
 Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,

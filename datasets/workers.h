@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -12,7 +14,7 @@ namespace weft::datasets {
 
 /// Threads that start jobs in the order in which they were added. At the end they finish those that
 /// have started, and drop the rest.
-class Workers {
+class WEFT_API Workers {
  public:
   /// 0 stands for `threads()`.
   explicit Workers(int count);

@@ -19,35 +19,37 @@ enum class Reduction { sum, mean, max, min };
 // With `x` of one shape on every rank.
 
 /// The sum of every rank's `x`.
-Tensor all_reduce(const Operand& x, const Group& group);
+WEFT_API Tensor all_reduce(const Operand& x, const Group& group);
 /// Element by element. Ranks that tie for a maximum or a minimum share its gradient equally.
-Tensor all_reduce(const Operand& x, const Group& group, Reduction reduction);
+WEFT_API Tensor all_reduce(const Operand& x, const Group& group, Reduction reduction);
 /// The root's `x`.
-Tensor broadcast(const Operand& x, const Group& group, int root = 0);
+WEFT_API Tensor broadcast(const Operand& x, const Group& group, int root = 0);
 /// The sum on the root, and zeros on the other ranks.
-Tensor reduce(const Operand& x, const Group& group, int root = 0);
+WEFT_API Tensor reduce(const Operand& x, const Group& group, int root = 0);
 /// This rank's rows of the sum: `rows[r]` for rank r, or by default its `group.share`.
-Tensor reduce_scatter(const Operand& x, const Group& group, std::vector<std::int64_t> rows = {});
+WEFT_API Tensor reduce_scatter(const Operand& x, const Group& group,
+                               std::vector<std::int64_t> rows = {});
 
 // With any number of rows on each rank, or none. Results are joined in the order of the ranks.
 
 /// Every rank's rows.
-Tensor all_gather(const Operand& x, const Group& group);
+WEFT_API Tensor all_gather(const Operand& x, const Group& group);
 /// Every rank's rows on the root, and no rows on the others.
-Tensor gather(const Operand& x, const Group& group, int root = 0);
+WEFT_API Tensor gather(const Operand& x, const Group& group, int root = 0);
 /// This rank's part of the root's rows: the root's `rows[r]` for rank r, or by default its share.
-Tensor scatter(const Operand& x, const Group& group, int root = 0,
-               std::vector<std::int64_t> rows = {});
+WEFT_API Tensor scatter(const Operand& x, const Group& group, int root = 0,
+                        std::vector<std::int64_t> rows = {});
 /// Sends the next `rows[r]` rows to rank r, by default its share, and returns those that arrive.
-Tensor all_to_all(const Operand& x, const Group& group, std::vector<std::int64_t> rows = {});
+WEFT_API Tensor all_to_all(const Operand& x, const Group& group,
+                           std::vector<std::int64_t> rows = {});
 /// Sends `x` to the rank so many places on, round the ring, and returns what arrives.
-Tensor ring_shift(const Operand& x, const Group& group, int places = 1);
+WEFT_API Tensor ring_shift(const Operand& x, const Group& group, int places = 1);
 
 /// The mean along dimension 0 of the whole batch: the sum over all ranks' rows, over their number.
 /// Unlike a mean of the ranks' means, it is right when their shares differ.
-Tensor batch_mean(const Operand& items, const Group& group);
+WEFT_API Tensor batch_mean(const Operand& items, const Group& group);
 
 /// Returns when every rank has called it. It does not wait for a GPU.
-void barrier(const Group& group, Source where = Source::current());
+WEFT_API void barrier(const Group& group, Source where = Source::current());
 
 }  // namespace weft::dist

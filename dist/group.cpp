@@ -3,8 +3,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "dist/meeting.h"
-#include "dist/reducer.h"
+#include "dist/grad_sync/group_impl.h"
+#include "dist/rendezvous/rendezvous.h"
 #include "tensor/backend.h"
 #include "tensor/cores.h"
 #include "tensor/fail.h"
@@ -47,10 +47,10 @@ Group Group::split(std::int64_t colour, Source where) const {
     ++rank;
   }
   next_channel = channel + 1;
-  Group part = Reducer::alone(local_rank_);
+  Group part = GroupImpl::alone(local_rank_);
   if (members.size() > 1) {
-    part.state_ = std::make_shared<Reducer>(communicator.mesh().among(members, channel),
-                                            state_->options(), local_rank_);
+    part.state_ = std::make_shared<GroupImpl>(communicator.mesh().among(members, channel),
+                                              state_->options(), local_rank_);
   }
   return part;
 }
@@ -70,13 +70,13 @@ Group init(InitOptions options) {
   if (options.bucket_bytes < 1)
     fail("dist::init: bucket_bytes must be positive, got {}", options.bucket_bytes);
 
-  const Job job = Job::from_environment();
-  if (job.size == 1) return Reducer::alone(job.local_rank);
+  const RankEnv job = RankEnv::from_environment();
+  if (job.size == 1) return GroupImpl::alone(job.local_rank);
   if (job.is_on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   static std::atomic<std::uint64_t> meetings = 0;
-  std::shared_ptr<Reducer> reducer;
+  std::shared_ptr<GroupImpl> reducer;
   try {
-    const std::unique_ptr<Meeting> meeting = meet(job, meetings++, timeout);
+    const std::unique_ptr<Rendezvous> meeting = meet(job, meetings++, timeout);
     std::uint32_t channel = 0;
     for (const std::string& wish : meeting->share(std::to_string(next_channel)))
       channel = std::max<std::uint32_t>(channel, std::stoul(wish));
@@ -85,8 +85,8 @@ Group init(InitOptions options) {
       return static_cast<int>(std::ranges::count(meeting->share(identity), identity));
     };
     share_cores({alike(identity_of_cores()), alike(identity_of_cgroup())});
-    reducer =
-        std::make_shared<Reducer>(Mesh(job, *meeting, channel, timeout), options, job.local_rank);
+    reducer = std::make_shared<GroupImpl>(GlooTransport(job, *meeting, channel, timeout), options,
+                                          job.local_rank);
   } catch (const std::exception& error) {
     fail("dist::init: rank {} of {} cannot join the others: {}{}", job.rank, job.size, error.what(),
          job.variables.empty() ? "" : " (the job was read from " + job.variables + ")");
@@ -96,7 +96,7 @@ Group init(InitOptions options) {
                    options.overlap),
        "its start"},
       {});
-  return Reducer::group(reducer);
+  return GroupImpl::group(reducer);
 }
 
 }  // namespace weft::dist

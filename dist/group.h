@@ -20,7 +20,7 @@ struct Share {
 /// Every rank must make the same collective calls in the same order, from one thread at a time.
 /// Each call is compared across the ranks and has a deadline, so ranks that disagree get an error.
 /// After such an error the group is unusable.
-class Group {
+class WEFT_API Group {
  public:
   /// This process alone.
   Group() = default;
@@ -47,8 +47,8 @@ class Group {
   void leave(Source where = Source::current()) const;
 
  private:
-  friend class Reducer;
-  std::shared_ptr<class Reducer> state_;
+  friend class GroupImpl;
+  std::shared_ptr<class GroupImpl> state_;
   int local_rank_ = 0;  // among the job's ranks on this machine
 };
 
@@ -65,6 +65,6 @@ struct InitOptions {
 
 /// Joins the ranks that `weft run`, torchrun, mpirun or srun started. In a program started plainly,
 /// it is a group of one.
-Group init(InitOptions options = {});
+WEFT_API Group init(InitOptions options = {});
 
 }  // namespace weft::dist

@@ -1,7 +1,7 @@
 #include <weft/dist/placements.h>
 
-#include "autograd/variable.h"
-#include "dist/reducer.h"
+#include "autograd/engine/variable.h"
+#include "dist/grad_sync/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::dist {
@@ -9,10 +9,10 @@ namespace {
 
 /// Gives the variable rank 0's value, and a slot among the group's.
 void share_among(const Group& group, const char* op, const Tensor& variable, Source where) {
-  const std::shared_ptr<Reducer>& reducer = Reducer::of(group);
+  const std::shared_ptr<GroupImpl>& reducer = GroupImpl::of(group);
   if (!reducer || is_sharded(variable)) return;
   const std::shared_ptr<Record>& leaf = leaf_of(op, variable);
-  const bool is_new = !leaf->variable->placement.peers;
+  const bool is_new = !leaf->variable->placement.group;
   // Buckets hold gradients in their variables' memory order, so that must agree too.
   Call call = call_on(fmt::format("{}{}", op, is_new ? "" : " again"), array_of(variable),
                       variable.is_tracked(), where);
@@ -27,9 +27,9 @@ void share_among(const Group& group, const char* op, const Tensor& variable, Sou
 }
 
 /// The ranks of `group` that hold the same part as this one, of what is cut over `cutters`.
-Group holders_of_same_part(const Group& group, const Reducer& cutters, const char* op,
+Group holders_of_same_part(const Group& group, const GroupImpl& cutters, const char* op,
                            Source where) {
-  Communicator& all = Reducer::of(group)->communicator();
+  Communicator& all = GroupImpl::of(group)->communicator();
   const std::vector<int>& inner = cutters.communicator().job_ranks();
   const auto is_in_group = [&](int rank) { return std::ranges::count(all.job_ranks(), rank) > 0; };
   if (!std::ranges::all_of(inner, is_in_group))
@@ -41,13 +41,14 @@ Group holders_of_same_part(const Group& group, const Reducer& cutters, const cha
 }
 
 void place(const char* op, const std::vector<Tensor>& variables, const Group& group, Source where) {
-  const std::shared_ptr<Reducer>& reducer = Reducer::of(group);
+  const std::shared_ptr<GroupImpl>& reducer = GroupImpl::of(group);
   const auto cutters_of = [](const Tensor& variable) {
-    const Cut* cut = is_sharded(variable) ? nullptr : cut_of(variable);
-    return cut != nullptr ? dynamic_cast<const Reducer*>(cut->peers.get()) : nullptr;
+    const ShardSpec* shard_spec = is_sharded(variable) ? nullptr : shard_spec_of(variable);
+    return shard_spec != nullptr ? dynamic_cast<const GroupImpl*>(shard_spec->group.get())
+                                 : nullptr;
   };
   for (const Tensor& variable : variables) {
-    const std::shared_ptr<Peers>& peers = leaf_of(op, variable)->variable->placement.peers;
+    const std::shared_ptr<ProcessGroup>& peers = leaf_of(op, variable)->variable->placement.group;
     if (peers && peers != reducer && cutters_of(variable) == nullptr)
       fail("{}: the variable of shape {} already belongs to another group", op, variable.shape());
   }
@@ -55,12 +56,12 @@ void place(const char* op, const std::vector<Tensor>& variables, const Group& gr
 
   reducer->communicator().all_gather_bytes(
       {fmt::format("{}({} variables)", op, variables.size()), to_string(where)}, {});
-  std::map<const Reducer*, Group> holders;
+  std::map<const GroupImpl*, Group> holders;
   for (const Tensor& variable : variables) {
-    const Reducer* cutters = cutters_of(variable);
-    const std::shared_ptr<Peers>& peers = leaf_of(op, variable)->variable->placement.peers;
+    const GroupImpl* cutters = cutters_of(variable);
+    const std::shared_ptr<ProcessGroup>& peers = leaf_of(op, variable)->variable->placement.group;
     if (cutters == nullptr || peers) {
-      share_among(peers ? Reducer::group(peers) : group, op, variable, where);
+      share_among(peers ? GroupImpl::group(peers) : group, op, variable, where);
       continue;
     }
     if (!holders.contains(cutters))
@@ -79,16 +80,16 @@ void shard(const std::vector<Tensor>& variables, const Group& group, Source wher
   place("shard", variables, group, where);
   for (const Tensor& variable : variables) {
     if (group.size() > 1 && variable.ndim() > 0 && variable.size() > 0 &&
-        cut_of(variable) == nullptr)
-      keep_own_rows(variable, Reducer::of(group));
+        shard_spec_of(variable) == nullptr)
+      keep_own_rows(variable, GroupImpl::of(group));
   }
 }
 
 Tensor partition(const Tensor& whole, std::int64_t dim, const Group& group) {
   const int along = checked_dim("partition", dim, whole.shape());
   if (group.size() == 1) return variable(whole);
-  const Cut cut{Reducer::of(group), along, whole.shape()[along]};
-  return part_variable(cut.part_of(array_of(whole)), cut, {});
+  const ShardSpec shard_spec{GroupImpl::of(group), along, whole.shape()[along]};
+  return part_variable(shard_spec.part_of(array_of(whole)), shard_spec, {});
 }
 
 Tensor local_part(const Tensor& variable) {
@@ -98,8 +99,8 @@ Tensor local_part(const Tensor& variable) {
 
 Tensor whole_gradient(const Gradients& gradients, const Tensor& variable) {
   const Tensor own = gradients[variable];
-  const Cut* cut = variable.is_variable() ? cut_of(variable) : nullptr;
-  return cut != nullptr ? constant(cut->join(array_of(own))) : own;
+  const ShardSpec* shard_spec = variable.is_variable() ? shard_spec_of(variable) : nullptr;
+  return shard_spec != nullptr ? constant(shard_spec->join(array_of(own))) : own;
 }
 
 }  // namespace weft::dist

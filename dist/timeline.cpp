@@ -5,7 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "dist/reducer.h"
+#include "dist/grad_sync/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::dist {
@@ -15,20 +15,20 @@ using Json = nlohmann::ordered_json;
 
 /// A rank is a process to the viewer, and a lane is a thread.
 Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock::time_point start) {
-  const auto label = [&](const char* what, Lane lane, const std::string& name) {
+  const auto label = [&](const char* what, Track track, const std::string& name) {
     return Json{
-        {"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", lane}, {"args", {{"name", name}}}};
+        {"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", track}, {"args", {{"name", name}}}};
   };
-  Json all = Json::array({label("process_name", Lane::compute, fmt::format("rank {}", rank)),
-                          label("thread_name", Lane::compute, "compute"),
-                          label("thread_name", Lane::communication, "communication")});
+  Json all = Json::array({label("process_name", Track::compute, fmt::format("rank {}", rank)),
+                          label("thread_name", Track::compute, "compute"),
+                          label("thread_name", Track::communication, "communication")});
   using Microseconds = std::chrono::duration<double, std::micro>;
   for (const Trace::Event& event : events) {
-    const bool counts = event.lane == Lane::counter;
+    const bool counts = event.track == Track::counter;
     Json entry{{"ph", counts ? "C" : "X"},
                {"name", event.name},
                {"pid", rank},
-               {"tid", event.lane},
+               {"tid", event.track},
                {"ts", Microseconds(event.begin - start).count()}};
     if (counts) {
       entry["args"] = {{"bytes", event.bytes}};
@@ -43,7 +43,7 @@ Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock:
     all.push_back({{"ph", "C"},
                    {"name", "memory"},
                    {"pid", rank},
-                   {"tid", Lane::counter},
+                   {"tid", Track::counter},
                    {"ts", Microseconds(event.end - start).count()},
                    {"args", {{"bytes", event.bytes_in_use}}}});
   }
@@ -63,7 +63,7 @@ std::vector<Cost> costs_of(const std::vector<Trace::Event>& events) {
   std::map<std::string, Cost> by_name;
   std::vector<const Trace::Event*> outermost;
   for (const Trace::Event& event : events) {
-    if (event.lane != Lane::compute) continue;
+    if (event.track != Track::compute) continue;
     const std::string name = event.name + (event.work == Work::rule    ? ", backward"
                                            : event.work == Work::phase ? ", between ops"
                                                                        : "");
@@ -126,7 +126,7 @@ void Timeline::save(const std::filesystem::path& path, Source where) {
   Json events = in_chromes_format(Trace::events(), group_.rank(), start_);
   if (group_.size() > 1) {
     const std::vector<std::uint8_t> own = Json::to_cbor(events);
-    const auto all = Reducer::of(group_)->communicator().all_gather_bytes(
+    const auto all = GroupImpl::of(group_)->communicator().all_gather_bytes(
         {"save a timeline", to_string(where)}, std::as_bytes(std::span(own)));
     if (group_.rank() > 0) return;
     for (const Communicator::Bytes& bytes : std::span(all).subspan(1)) {

@@ -15,7 +15,7 @@ struct TimelineOptions {
 
 /// A profile: what each rank computes, allocates, sends and waits for, from now until `save`.
 /// Making one is a collective.
-class Timeline {
+class WEFT_API Timeline {
  public:
   explicit Timeline(Group group = {}, Source where = Source::current());
   Timeline(Group group, TimelineOptions options, Source where = Source::current());

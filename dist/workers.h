@@ -10,7 +10,7 @@ namespace weft::dist {
 ///
 /// Under `weft run --elastic`, workers come and go. Under any other launcher they are fixed, and
 /// one that is lost is an error on all.
-class Workers {
+class WEFT_API Workers {
  public:
   /// This process alone.
   Workers();
@@ -31,12 +31,12 @@ class Workers {
   Share share(std::int64_t items) const;
 
  private:
-  friend class Assembly;
-  std::shared_ptr<class Assembly> assembly_;
+  friend class Membership;
+  std::shared_ptr<class Membership> assembly_;
 };
 
 /// The coordinator has ended the job while this worker was still in it, or waiting to be.
-class JobEnded : public Error {
+class WEFT_API JobEnded : public Error {
  public:
   using Error::Error;
 };

@@ -13,10 +13,10 @@ struct Question {
 };
 
 /// Throws the `InputError` that `explain` would on so many ranks.
-void check_question(const Question& question, int ranks);
+WEFT_API void check_question(const Question& question, int ranks);
 
 /// Rank 0 prints the tape, the backward pass and a check by finite differences. There it returns
 /// whether those agree with the tape.
-bool explain(const Question& question, const dist::Group& group);
+WEFT_API bool explain(const Question& question, const dist::Group& group);
 
 }  // namespace weft::inspect

@@ -12,7 +12,7 @@ namespace weft::inspect {
 using Bindings = std::map<std::string, Tensor>;
 
 /// Arithmetic on named tensors. A mistake is an `InputError` with a caret under its place.
-class Expression {
+class WEFT_API Expression {
  public:
   explicit Expression(std::string text);
 
@@ -36,13 +36,13 @@ class Expression {
 };
 
 /// "x=2", "A=[[1,2],[3,4]]", or with a value for each rank "x=1,3".
-struct Assignment {
+struct WEFT_API Assignment {
   Assignment(const std::string& text, int ranks);
 
   std::string name;
   std::vector<Tensor> values;
 };
 
-std::vector<std::string> function_names();
+WEFT_API std::vector<std::string> function_names();
 
 }  // namespace weft::inspect

@@ -1,7 +1,7 @@
 public_headers += ['inspect/tape.h']
 
 generate = find_program('generate')
-light_sources += custom_target('rules.h', output: 'rules.h', input: [sources, light_sources], capture: true,
+light_sources += custom_target('rules.h', output: 'rules.h', input: [sources, light_sources, '../tensor/kernels/unary.h'], capture: true,
                                command: [generate, 'rules', '@INPUT@'])
 light_sources += custom_target(
   'viewer.h', output: 'viewer.h', capture: true, command: [generate, 'viewer', '@INPUT@'],

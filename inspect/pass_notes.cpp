@@ -1,12 +1,12 @@
 // The scribe's notes on backward passes.
-#include "autograd/gradient_table.h"
+#include "autograd/engine/gradient_table.h"
 #include "inspect/scribe.h"
 #include "tensor/fail.h"
 
 namespace weft::inspect {
 
 /// Ranks communicate in one order, so counting their meetings gives each the same name on all.
-Step& Scribe::add_step(const char* kind, const Peers* peers) {
+Step& TapeObserver::add_step(const char* kind, const ProcessGroup* peers) {
   Step& step = lane_.steps.emplace_back();
   step.kind = kind;
   step.pass = passes_;
@@ -16,16 +16,16 @@ Step& Scribe::add_step(const char* kind, const Peers* peers) {
 }
 
 /// A step's memory is known once the engine has let go of its contributions: as the next begins.
-void Scribe::take_stock() {
+void TapeObserver::take_stock() {
   while (stocked_ < lane_.steps.size()) buffers_.take_stock(lane_.steps[stocked_++]);
 }
 
-Value Scribe::value_of(const Tensor& gradient) {
+Value TapeObserver::value_of(const Tensor& gradient) {
   const Array& array = array_of(gradient);
   return {value_text(constant(array)), buffers_.number_of(array, Buffers::Kind::gradient)};
 }
 
-bool Scribe::pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) {
+bool TapeObserver::pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) {
   if (passes_under_way_++ > 0) return false;
   take_stock();
   ++passes_;
@@ -37,12 +37,12 @@ bool Scribe::pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) 
   return true;
 }
 
-void Scribe::gathers(const Peers& peers) {
+void TapeObserver::gathers(const ProcessGroup& peers) {
   take_stock();
   add_step("gather", &peers);
 }
 
-void Scribe::rule_begins(const Record& record, const Tensor& gradient) {
+void TapeObserver::rule_begins(const Record& record, const Tensor& gradient) {
   take_stock();
   if (auto dropped = dropped_.extract(record.recomputation.get())) {
     Step& step = add_step("recompute");
@@ -57,12 +57,12 @@ void Scribe::rule_begins(const Record& record, const Tensor& gradient) {
   }
   if (record.loan) saved_by(record);  // which counts what was gathered for it
   delivering_ = lane_.steps.size();
-  Step& step = add_step("rule", record.peers.get());
+  Step& step = add_step("rule", record.group.get());
   step.node = place_of(record);
   step.gradient = value_of(gradient);
 }
 
-void Scribe::delivered(const Delivery& delivery) {
+void TapeObserver::delivered(const Delivery& delivery) {
   const int to = place_of(delivery.to);
   const Value contribution = value_of(delivery.contribution);
   const bool is_first = !sums_.contains(to);
@@ -71,8 +71,9 @@ void Scribe::delivered(const Delivery& delivery) {
       {to, contribution, sum, std::exchange(sums_[to], sum.text), delivery.awaited});
 }
 
-void Scribe::bucket_starts(const Peers& peers, const std::vector<std::shared_ptr<Record>>& leaves,
-                           std::int64_t bytes) {
+void TapeObserver::bucket_starts(const ProcessGroup& peers,
+                                 const std::vector<std::shared_ptr<Record>>& leaves,
+                                 std::int64_t bytes) {
   add_nodes(leaves);  // some may have been reached only on other ranks
   Step& step = add_step("bucket", &peers);
   step.bytes = bytes;
@@ -80,7 +81,7 @@ void Scribe::bucket_starts(const Peers& peers, const std::vector<std::shared_ptr
     step.shares.emplace_back().to = place_of(*leaf);
 }
 
-void Scribe::finished(const GradientTable& result) {
+void TapeObserver::finished(const GradientTable& result) {
   take_stock();
   Step& step = add_step("result");
   for (const auto& [number, entry] : result.entries) {

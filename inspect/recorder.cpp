@@ -1,6 +1,6 @@
 #include <ostream>
 
-#include "dist/reducer.h"
+#include "dist/grad_sync/group_impl.h"
 #include "inspect/scribe.h"
 #include "io/files.h"
 #include "tensor/fail.h"
@@ -10,7 +10,7 @@ namespace weft::inspect {
 Recorder::Recorder(dist::Group group) : group_(std::move(group)) {
   if (Observer::current() != nullptr)
     fail("Recorder: another one is watching this thread; finish that first");
-  scribe_ = std::make_unique<Scribe>();
+  scribe_ = std::make_unique<TapeObserver>();
   Observer::current() = scribe_.get();
 }
 
@@ -29,7 +29,7 @@ Tape Recorder::finish(Source where) {
   Transcript transcript{{std::exchange(scribe_, nullptr)->finish()}};
   if (group_.size() == 1) return Transcript::make(std::move(transcript));
 
-  dist::Communicator& ranks = dist::Reducer::of(group_)->communicator();
+  dist::Communicator& ranks = dist::GroupImpl::of(group_)->communicator();
   transcript.lanes.front().rank = ranks.job_ranks()[group_.rank()];
   transcript.is_rank_zeros = group_.rank() == 0;
   const std::string own = json_of(std::exchange(transcript.lanes, {}));
@@ -43,7 +43,7 @@ Tape Recorder::finish(Source where) {
 
 Tape tape_of(const Tensor& output) {
   if (!output.is_tracked()) fail("tape_of: the tensor depends on no variable, so it has no tape");
-  Scribe scribe;
+  TapeObserver scribe;
   scribe.name(output, "");
   return Transcript::make({{scribe.finish()}});
 }

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "autograd/observer.h"
+#include "autograd/debug/observer.h"
 #include "inspect/buffers.h"
 
 namespace weft::inspect {
@@ -10,7 +10,7 @@ namespace weft::inspect {
 /// Writes one rank's lane. Of a new record it only notes what the tape itself does not keep. The
 /// record becomes a node later, when a pass is about to reach it, or at the end: by then it is
 /// known whether it is still alive, what it has saved, and whether it is a collective.
-class Scribe final : public Observer {
+class TapeObserver final : public Observer {
  public:
   void name(const Tensor& x, std::string name);
   Lane finish();
@@ -23,10 +23,10 @@ class Scribe final : public Observer {
 
   // pass_notes.cpp
   bool pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) override;
-  void gathers(const Peers& peers) override;
+  void gathers(const ProcessGroup& peers) override;
   void rule_begins(const Record& record, const Tensor& gradient) override;
   void delivered(const Delivery& delivery) override;
-  void bucket_starts(const Peers& peers, const std::vector<std::shared_ptr<Record>>& leaves,
+  void bucket_starts(const ProcessGroup& peers, const std::vector<std::shared_ptr<Record>>& leaves,
                      std::int64_t bytes) override;
   void finished(const GradientTable& result) override;
   void pass_ends() override { --passes_under_way_; }
@@ -48,7 +48,7 @@ class Scribe final : public Observer {
   std::vector<int> saved_by(const Record& record);
   int place_of(const Record& record) const { return notes_.at(record.number).place; }
 
-  Step& add_step(const char* kind, const Peers* peers = nullptr);
+  Step& add_step(const char* kind, const ProcessGroup* peers = nullptr);
   void take_stock();
   Value value_of(const Tensor& gradient);
 
@@ -69,6 +69,6 @@ class Scribe final : public Observer {
 };
 
 /// The job's ranks among them, as in "0,1".
-std::string ranks_of(const Peers& peers);
+std::string ranks_of(const ProcessGroup& peers);
 
 }  // namespace weft::inspect

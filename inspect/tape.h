@@ -19,7 +19,7 @@ struct FoldOptions {
 };
 
 /// A tape as it was recorded, on each rank, and the backward passes over it. It holds no tensor.
-class Tape {
+class WEFT_API Tape {
  public:
   /// A row for each record: its op and inputs, shape, value, saved bytes and source line.
   std::string table(FoldOptions options = {}) const;
@@ -40,11 +40,11 @@ class Tape {
 };
 
 /// The table, and then the steps.
-std::ostream& operator<<(std::ostream& out, const Tape& tape);
+WEFT_API std::ostream& operator<<(std::ostream& out, const Tape& tape);
 
 /// Watches the ops and the backward passes of its thread, until `finish`. It changes no result, and
 /// keeps no tensor alive. It reads every value back, so it is slow.
-class Recorder {
+class WEFT_API Recorder {
  public:
   [[nodiscard]] explicit Recorder(dist::Group group = {});
   Recorder(const Recorder&) = delete;
@@ -60,10 +60,10 @@ class Recorder {
 
  private:
   dist::Group group_;
-  std::unique_ptr<class Scribe> scribe_;
+  std::unique_ptr<class TapeObserver> scribe_;
 };
 
 /// The tape behind a tensor, as it is now. Without a `Recorder`, modules and values are not known.
-Tape tape_of(const Tensor& output);
+WEFT_API Tape tape_of(const Tensor& output);
 
 }  // namespace weft::inspect

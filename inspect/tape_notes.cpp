@@ -3,9 +3,9 @@
 
 #include <set>
 
-#include "autograd/recomputation.h"
-#include "autograd/variable.h"
-#include "dist/reducer.h"
+#include "autograd/engine/recomputation.h"
+#include "autograd/engine/variable.h"
+#include "dist/grad_sync/group_impl.h"
 #include "inspect/scribe.h"
 #include "tensor/fail.h"
 
@@ -44,23 +44,23 @@ const char* note_on(const Record& record) {
   if (record.is_freed()) return "freed";
   if (!record.variable) return record.recomputation ? "recomputed" : "";
   if (is_sharded(record)) return "sharded";
-  if (cut_of(record) != nullptr) return "partitioned";
-  return record.variable->placement.peers ? "replicated" : "";
+  if (shard_spec_of(record) != nullptr) return "partitioned";
+  return record.variable->placement.group ? "replicated" : "";
 }
 
 }  // namespace
 
-std::string ranks_of(const Peers& peers) {
-  const auto& reducer = dynamic_cast<const dist::Reducer&>(peers);
+std::string ranks_of(const ProcessGroup& peers) {
+  const auto& reducer = dynamic_cast<const dist::GroupImpl&>(peers);
   return fmt::format("{}", fmt::join(reducer.communicator().job_ranks(), ","));
 }
 
-Scribe::Note& Scribe::note_of(const std::shared_ptr<Record>& record) {
+TapeObserver::Note& TapeObserver::note_of(const std::shared_ptr<Record>& record) {
   return notes_.try_emplace(record->number, Note{record}).first->second;
 }
 
-Scribe::Note& Scribe::note_tensor(const Tensor& x) {
-  const Cell& cell = Cell::of(x);
+TapeObserver::Note& TapeObserver::note_tensor(const Tensor& x) {
+  const TensorImpl& cell = TensorImpl::of(x);
   Note& note = note_of(cell.record);
   if (cell.is_variable) buffers_.number_of(cell.value, Buffers::Kind::variable);
   if (node_of(note).value.empty() && cell.value.defined())
@@ -68,25 +68,25 @@ Scribe::Note& Scribe::note_tensor(const Tensor& x) {
   return note;
 }
 
-void Scribe::name(const Tensor& x, std::string name) {
+void TapeObserver::name(const Tensor& x, std::string name) {
   if (!x.is_tracked())
     fail("Recorder: '{}' is not on the tape, since it depends on no variable", name);
   node_of(note_tensor(x)).name = std::move(name);
 }
 
 /// Such ops are not part of the tape that the program sees.
-bool Scribe::is_within_rule() const {
+bool TapeObserver::is_within_rule() const {
   return Recomputation::is_running_again() || (passes_under_way_ > 0 && !is_pass_recorded_);
 }
 
-void Scribe::entered(const ModuleCall& call) {
+void TapeObserver::entered(const ModuleCall& call) {
   if (open_calls_.empty()) module_names_.clear();
   const auto known = module_names_.find(call.module);
   const std::string name = known == module_names_.end() ? "" : known->second;
   if (known == module_names_.end()) {
     module_names_.insert(call.modules.begin(), call.modules.end());
     for (const auto& [its_name, variable] : call.variables) {
-      std::string& shown = node_of(note_of(Cell::of(variable).record)).name;
+      std::string& shown = node_of(note_of(TensorImpl::of(variable).record)).name;
       if (shown.empty()) shown = its_name;
     }
   }
@@ -95,12 +95,12 @@ void Scribe::entered(const ModuleCall& call) {
   open_calls_.push_back(static_cast<int>(lane_.calls.size()) - 1);
 }
 
-void Scribe::left() {
+void TapeObserver::left() {
   if (!open_calls_.empty()) open_calls_.pop_back();  // else the recorder was made within the call
 }
 
-void Scribe::recorded(const std::shared_ptr<Record>& record, const Array& value,
-                      const std::vector<Tensor>& inputs) {
+void TapeObserver::recorded(const std::shared_ptr<Record>& record, const Array& value,
+                            const std::vector<Tensor>& inputs) {
   if (is_within_rule()) return;
   Node& node = note_of(record).node;
   node.value = value_text(constant(value));
@@ -108,13 +108,13 @@ void Scribe::recorded(const std::shared_ptr<Record>& record, const Array& value,
   node.pass = passes_under_way_ > 0 ? passes_ : 0;
   for (const Tensor& input : inputs) {
     Input& noted = node.inputs.emplace_back();
-    if (input.defined() && Cell::of(input).is_variable) note_tensor(input);
+    if (input.defined() && TensorImpl::of(input).is_variable) note_tensor(input);
     if (input.defined() && !input.is_tracked())
-      noted.constant = constant_text(Cell::of(input).value);
+      noted.constant = constant_text(TensorImpl::of(input).value);
   }
 }
 
-void Scribe::add_nodes(std::vector<std::shared_ptr<Record>> roots) {
+void TapeObserver::add_nodes(std::vector<std::shared_ptr<Record>> roots) {
   std::map<std::uint64_t, std::shared_ptr<Record>> found;
   while (!roots.empty()) {
     const std::shared_ptr<Record> record = std::move(roots.back());
@@ -138,7 +138,7 @@ void Scribe::add_nodes(std::vector<std::shared_ptr<Record>> roots) {
   }
 }
 
-void Scribe::add_node(const std::shared_ptr<Record>& record) {
+void TapeObserver::add_node(const std::shared_ptr<Record>& record) {
   Note& note = note_of(record);
   Node node = std::move(note.node);
   node.op = record->variable ? "variable" : record->op;
@@ -147,7 +147,7 @@ void Scribe::add_node(const std::shared_ptr<Record>& record) {
   node.note = note_on(*record);
   node.rule = rule_of(*record);
   node.saved = saved_by(*record);
-  if (record->peers) node.joint = fmt::format("{} {}", ranks_of(*record->peers), record->ticket);
+  if (record->group) node.joint = fmt::format("{} {}", ranks_of(*record->group), record->ticket);
   const bool was_seen = !node.inputs.empty();
   node.inputs.resize(record->edges.size());
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -162,7 +162,7 @@ void Scribe::add_node(const std::shared_ptr<Record>& record) {
 }
 
 /// A variable's memory is there anyway, so it does not count.
-std::vector<int> Scribe::saved_by(const Record& record) {
+std::vector<int> TapeObserver::saved_by(const Record& record) {
   std::set<int> saved{buffers_.number_of(record.output, Buffers::Kind::saved)};
   for (const Edge& edge : record.edges) {
     const bool is_variable = edge.source && edge.source->variable;
@@ -174,7 +174,7 @@ std::vector<int> Scribe::saved_by(const Record& record) {
   return {saved.begin(), saved.end()};
 }
 
-Lane Scribe::finish() {
+Lane TapeObserver::finish() {
   std::vector<std::shared_ptr<Record>> alive;
   for (const auto& [number, note] : notes_) {
     const std::shared_ptr<Record> record = note.record.lock();

@@ -52,7 +52,7 @@ struct Share {
   std::int64_t awaited = 0;
 };
 
-struct Step {
+struct WEFT_API Step {
   /// A pass is a "seed", then any of "rule", "recompute", "gather" and "bucket", then a "result".
   std::string kind;
   int pass = 0;

@@ -26,21 +26,22 @@ struct CheckpointOptions {
 
 /// Adds a checkpoint to the folder, whole or not at all, and only then removes old ones. Call it on
 /// one rank, with what `state_dict()` gave on all.
-void save_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint,
-                     CheckpointOptions options = {});
+WEFT_API void save_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint,
+                              CheckpointOptions options = {});
 
 /// The steps that the folder has checkpoints of, from the first.
-std::vector<std::int64_t> checkpoint_steps(const std::filesystem::path& folder);
+WEFT_API std::vector<std::int64_t> checkpoint_steps(const std::filesystem::path& folder);
 
 /// Where in the folder that step's checkpoint is, or would be.
-std::filesystem::path checkpoint_path(const std::filesystem::path& folder, std::int64_t step);
+WEFT_API std::filesystem::path checkpoint_path(const std::filesystem::path& folder,
+                                               std::int64_t step);
 
 /// That step's checkpoint, with its tensors on the CPU. One that is missing or damaged is an
 /// `InputError`.
-Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step);
+WEFT_API Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step);
 
 /// The last one that is whole, or nothing if the folder has none at all. Damaged ones are named on
 /// standard error and passed over. If all are damaged, that is an `InputError`.
-std::optional<Checkpoint> load_last_checkpoint(const std::filesystem::path& folder);
+WEFT_API std::optional<Checkpoint> load_last_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace weft::io

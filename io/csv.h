@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,7 +16,7 @@ struct CsvRow {
 
 /// The rows of RFC 4180, with any separator, in what `as_text` gave. Spaces that separate count as
 /// one. Rows with nothing in them are passed over.
-class CsvReader {
+class WEFT_API CsvReader {
  public:
   CsvReader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -10,7 +12,7 @@
 namespace weft::io {
 
 /// A file of numbers over time, which `tensorboard --logdir FOLDER` draws. Nothing is buffered.
-class EventFile {
+class WEFT_API EventFile {
  public:
   /// Starts a file with a name of its own in the folder, which is made if need be.
   explicit EventFile(const std::filesystem::path& folder);

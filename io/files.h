@@ -1,6 +1,8 @@
 // Files whose every failure is an error that names them.
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -10,7 +12,7 @@ namespace weft::io {
 
 /// All of a regular file's bytes. If it has more than `most`, or cannot be read, the `InputError`
 /// gives the cause, and leaves it to the caller to name the file.
-std::string read_bytes(const std::filesystem::path& path, std::int64_t most);
+WEFT_API std::string read_bytes(const std::filesystem::path& path, std::int64_t most);
 
 /// Whether it is a regular file, or a link to one. What cannot be looked at is not.
 bool is_file(const std::filesystem::path& path);
@@ -19,7 +21,7 @@ bool is_file(const std::filesystem::path& path);
 std::string first_bytes(const std::filesystem::path& path, std::int64_t most);
 
 /// zlib's CRC-32 of some bytes, going on from that of those `before`.
-std::uint32_t checksum(std::string_view bytes, std::uint32_t before = 0);
+WEFT_API std::uint32_t checksum(std::string_view bytes, std::uint32_t before = 0);
 
 /// Returns when the disk holds a file's bytes, or a folder's list of names.
 void sync_to_disk(const std::filesystem::path& path);
@@ -60,7 +62,7 @@ class AtomicFile : public OutputFile {
   void commit();
 };
 
-void write_whole(const std::filesystem::path& path, std::string_view bytes);
+WEFT_API void write_whole(const std::filesystem::path& path, std::string_view bytes);
 
 /// Keeps a folder for one process, until this ends or the process dies.
 class FolderLock {

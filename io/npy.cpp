@@ -8,11 +8,11 @@
 #include <cstring>
 #include <fstream>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "io/elements.h"
 #include "io/files.h"
-#include "tensor/bfloat16.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft::io {
 namespace {

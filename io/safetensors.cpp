@@ -7,7 +7,7 @@
 #include <fstream>
 #include <tuple>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "io/elements.h"
 #include "io/files.h"
 #include "io/json.h"

@@ -17,15 +17,15 @@ struct SaveOptions {
 };
 
 /// Writes the file whole or not at all: if it fails, an earlier file at `path` is unharmed.
-void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
-                      const Metadata& metadata = {});
-void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
-                      const Metadata& metadata, SaveOptions options);
+WEFT_API void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                               const Metadata& metadata = {});
+WEFT_API void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                               const Metadata& metadata, SaveOptions options);
 
 /// The file's tensors, on the CPU. f16 is read as f32, and integers other than u8 as i64. A file
 /// that is missing or damaged is an `InputError`.
-NamedTensors load_safetensors(const std::filesystem::path& path);
+WEFT_API NamedTensors load_safetensors(const std::filesystem::path& path);
 /// Reads only the file's header.
-Metadata load_safetensors_metadata(const std::filesystem::path& path);
+WEFT_API Metadata load_safetensors_metadata(const std::filesystem::path& path);
 
 }  // namespace weft::io

@@ -15,7 +15,7 @@ struct BarlowTwinsOptions {
 /// Barlow Twins (Zbontar et al., 2021): Σᵢ (cᵢᵢ - 1)² + λ Σᵢ≠ⱼ cᵢⱼ², where c is the correlation of
 /// the features of two views, `a` and `b` [batch, features], over the global batch. Every rank gets
 /// the same value. With more features than rows it never forms c, but the rows' Gram matrices.
-Tensor barlow_twins(const Operand& a, const Tensor& b, const dist::Group& group,
-                    BarlowTwinsOptions options = {});
+WEFT_API Tensor barlow_twins(const Operand& a, const Tensor& b, const dist::Group& group,
+                             BarlowTwinsOptions options = {});
 
 }  // namespace weft::losses

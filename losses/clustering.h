@@ -13,7 +13,8 @@ struct SinkhornOptions {
 
 /// Assignments, off the tape, whose rows add up to 1 and which use the prototypes about equally
 /// over the global batch. It works on logarithms, so no score overflows.
-Tensor sinkhorn(const Operand& scores, const dist::Group& group, SinkhornOptions options = {});
+WEFT_API Tensor sinkhorn(const Operand& scores, const dist::Group& group,
+                         SinkhornOptions options = {});
 
 struct SwavOptions {
   double temperature = 0.1;
@@ -27,8 +28,8 @@ struct SwavOptions {
 
 /// SwAV (Caron et al., 2020): the mean cross-entropy of a global view's assignments and each other
 /// view's scores.
-Tensor swav(const std::vector<Tensor>& views, const dist::Group& group,
-            const SwavOptions& options = {}, Source where = Source::current());
+WEFT_API Tensor swav(const std::vector<Tensor>& views, const dist::Group& group,
+                     const SwavOptions& options = {}, Source where = Source::current());
 
 struct DinoOptions {
   double teacher_temperature = 0.04;
@@ -38,13 +39,13 @@ struct DinoOptions {
 /// DINO (Caron et al., 2021): the mean cross-entropy of a teacher's view, less the `centre`
 /// [prototypes] and off the tape, and each other view of the student's. The student's views start
 /// with the teacher's. It changes no state; see `moved_centre`.
-Tensor dino(const std::vector<Tensor>& teacher, const std::vector<Tensor>& student,
-            const Tensor& centre, const dist::Group& group, DinoOptions options = {},
-            Source where = Source::current());
+WEFT_API Tensor dino(const std::vector<Tensor>& teacher, const std::vector<Tensor>& student,
+                     const Tensor& centre, const dist::Group& group, DinoOptions options = {},
+                     Source where = Source::current());
 
 /// momentum · centre + (1 - momentum) · the mean of the teacher's views over the global batch.
-Tensor moved_centre(const Tensor& centre, const std::vector<Tensor>& teacher,
-                    const dist::Group& group, double momentum = 0.9,
-                    Source where = Source::current());
+WEFT_API Tensor moved_centre(const Tensor& centre, const std::vector<Tensor>& teacher,
+                             const dist::Group& group, double momentum = 0.9,
+                             Source where = Source::current());
 
 }  // namespace weft::losses

@@ -13,17 +13,17 @@ struct NtXentOptions {
 
 /// SimCLR's loss (Chen et al., 2020): the cross-entropy of finding a row's other view among all the
 /// other rows of both views.
-Tensor nt_xent(const Operand& a, const Tensor& b, const dist::Group& group,
-               NtXentOptions options = {});
+WEFT_API Tensor nt_xent(const Operand& a, const Tensor& b, const dist::Group& group,
+                        NtXentOptions options = {});
 
 /// MoCo's loss (He et al., 2020): that of finding a query's key among it and the `negatives`
 /// [any, features], which are taken as they are and should be unit rows.
-Tensor info_nce(const Operand& queries, const Tensor& keys, const Tensor& negatives,
-                const dist::Group& group, NtXentOptions options = {});
+WEFT_API Tensor info_nce(const Operand& queries, const Tensor& keys, const Tensor& negatives,
+                         const dist::Group& group, NtXentOptions options = {});
 
 /// The queue after the rows of the global batch have come in at its end, and as many have left at
 /// its front. It is off the tape, and the same on every rank.
-Tensor enqueued(const Tensor& queue, const Operand& rows, const dist::Group& group);
+WEFT_API Tensor enqueued(const Tensor& queue, const Operand& rows, const dist::Group& group);
 
 struct DclOptions {
   double temperature = 0.1;
@@ -31,7 +31,8 @@ struct DclOptions {
 
 /// Decoupled contrastive learning (Yeh et al., 2022): NT-Xent without the positive in its
 /// denominator.
-Tensor dcl(const Operand& a, const Tensor& b, const dist::Group& group, DclOptions options = {});
+WEFT_API Tensor dcl(const Operand& a, const Tensor& b, const dist::Group& group,
+                    DclOptions options = {});
 
 struct WeightedDclOptions {
   double temperature = 0.1;
@@ -40,7 +41,7 @@ struct WeightedDclOptions {
 
 /// `dcl`, with each positive weighted by 2 - exp(cosine / σ) over the global mean of that. No
 /// gradient flows through the weights.
-Tensor weighted_dcl(const Operand& a, const Tensor& b, const dist::Group& group,
-                    WeightedDclOptions options = {});
+WEFT_API Tensor weighted_dcl(const Operand& a, const Tensor& b, const dist::Group& group,
+                             WeightedDclOptions options = {});
 
 }  // namespace weft::losses

@@ -54,7 +54,8 @@ Tensor squared_products(const Operand& a, const Operand& b, std::int64_t batch,
   if (a.shape()[1] <= batch)
     return sum(square(dist::all_reduce({matmul(transpose(a, 0, 1), b), where}, group)));
   const Tensor first = gram(a, group);
-  const Tensor terms = &Cell::of(a) == &Cell::of(b) ? square(first) : first * gram(b, group);
+  const Tensor terms =
+      &TensorImpl::of(a) == &TensorImpl::of(b) ? square(first) : first * gram(b, group);
   return dist::all_reduce({sum(terms), where}, group);
 }
 

@@ -4,9 +4,9 @@
 #include <weft/autograd/ops.h>
 #include <weft/dist/collectives.h>
 
-#include "autograd/precision.h"
-#include "autograd/tape.h"
-#include "dist/counted.h"
+#include "autograd/engine/autocast.h"
+#include "autograd/engine/tape.h"
+#include "dist/collectives/counted.h"
 #include "tensor/fail.h"
 
 namespace weft::losses {

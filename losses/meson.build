@@ -9,8 +9,9 @@ public_headers += [
   'losses/vicreg.h',
 ]
 
-sources += files(
+light_sources += files(
   'barlow_twins.cpp',
+  'characteristic_function.cpp',
   'clustering.cpp',
   'contrastive.cpp',
   'cross_entropy.cpp',
@@ -20,5 +21,4 @@ sources += files(
   'sigreg.cpp',
   'similarity.cpp',
   'vicreg.cpp',
-  'waves.cpp',
 )

@@ -7,16 +7,17 @@ namespace weft::losses {
 
 /// For each of the `queries` [n, features], log Σ exp(query · key) over the `keys` [m, features],
 /// less those that its row of the i64 `left_out` [n, any] names.
-Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& left_out);
+WEFT_API Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& left_out);
 
 /// The same with z / temperature as the queries and z as the keys, each row leaving itself out. The
 /// scores are then symmetric, which spares half of the work. The rows must be of unit length, and
 /// the temperature no less than `least_mutual_temperature`.
-Tensor mutual_log_partition(const Operand& z, double temperature);
+WEFT_API Tensor mutual_log_partition(const Operand& z, double temperature);
 /// Below it, exp(-2 / temperature) comes near the smallest f32.
 constexpr double least_mutual_temperature = 0.04;
 
 /// Their twin, which holds all n × m scores.
-Tensor plain_log_partition(const Tensor& queries, const Tensor& keys, const Tensor& left_out);
+WEFT_API Tensor plain_log_partition(const Tensor& queries, const Tensor& keys,
+                                    const Tensor& left_out);
 
 }  // namespace weft::losses

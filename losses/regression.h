@@ -9,33 +9,33 @@ namespace weft::losses {
 // Means over all the elements.
 
 /// The mean squared difference, over all elements of the global batch.
-Tensor mse(const Operand& prediction, const Tensor& target, const dist::Group& group = {});
+WEFT_API Tensor mse(const Operand& prediction, const Tensor& target, const dist::Group& group = {});
 /// The mean absolute difference, over all elements of the global batch.
-Tensor l1(const Operand& prediction, const Tensor& target, const dist::Group& group = {});
+WEFT_API Tensor l1(const Operand& prediction, const Tensor& target, const dist::Group& group = {});
 
 struct HuberOptions {
   double delta = 1;
 };
 /// d²/2 for a difference d within ±delta, and from there on a straight line.
-Tensor huber(const Operand& prediction, const Tensor& target, const dist::Group& group = {},
-             HuberOptions options = {});
+WEFT_API Tensor huber(const Operand& prediction, const Tensor& target,
+                      const dist::Group& group = {}, HuberOptions options = {});
 
 struct BinaryCrossEntropyOptions {
   /// A factor on the terms of the positives. It broadcasts to the targets.
   Tensor positive_weight = {};
 };
 /// -t · log σ(x) - (1 - t) · log(1 - σ(x)), for targets t from 0 to 1, without overflow.
-Tensor binary_cross_entropy_with_logits(const Operand& logits, const Tensor& targets,
-                                        const dist::Group& group = {},
-                                        const BinaryCrossEntropyOptions& options = {});
+WEFT_API Tensor binary_cross_entropy_with_logits(const Operand& logits, const Tensor& targets,
+                                                 const dist::Group& group = {},
+                                                 const BinaryCrossEntropyOptions& options = {});
 
 // Means over the vectors along the last dimension.
 
 /// Σ p · (log p - log q), for the logarithms of q and the probabilities p. Where p is 0, so is the
 /// term.
-Tensor kl_divergence(const Operand& log_q, const Tensor& p, const dist::Group& group = {});
+WEFT_API Tensor kl_divergence(const Operand& log_q, const Tensor& p, const dist::Group& group = {});
 
 /// 1 - the cosine of the angle between the two. A length below 1e-8 counts as that.
-Tensor cosine(const Operand& a, const Tensor& b, const dist::Group& group = {});
+WEFT_API Tensor cosine(const Operand& a, const Tensor& b, const dist::Group& group = {});
 
 }  // namespace weft::losses

@@ -1,10 +1,10 @@
 #include <weft/losses/sigreg.h>
 #include <weft/losses/similarity.h>
 
+#include "losses/characteristic_function.h"
 #include "losses/embeddings.h"
-#include "losses/waves.h"
 #include "tensor/backend.h"
-#include "tensor/bfloat16.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft::losses {
 namespace {
@@ -27,7 +27,7 @@ Tensor epps_pulley(const Operand& z, const Tensor& directions, const dist::Group
     fail("sigreg: needs some directions [any, {}], got {}", z.shape()[2], directions.shape());
   const MixedPrecision in_full(false);
   const double dt = options.t_max / static_cast<double>(knots - 1);
-  const Operand sums(wave_sums({linear(z, widened(directions)), z.where()}, {knots, dt}),
+  const Operand sums(characteristic_sums({linear(z, widened(directions)), z.where()}, {knots, dt}),
                      z.where());
   const auto [totals, batch] = dist::all_reduce_counted("sigreg", sums, z.shape()[1], group);
 

@@ -13,7 +13,8 @@ struct DirectionOptions {
 
 /// Unit rows [count, features] that suit the embeddings `z` [..., features]. They depend only on
 /// the seed and the step, so all ranks draw the same.
-Tensor random_directions(const Tensor& z, std::int64_t step, DirectionOptions options = {});
+WEFT_API Tensor random_directions(const Tensor& z, std::int64_t step,
+                                  DirectionOptions options = {});
 
 struct SigregOptions {
   /// The points of the trapezoid rule, from 0 to `t_max`.
@@ -23,8 +24,9 @@ struct SigregOptions {
 
 /// How far the views [batch, features] are from a standard normal distribution: the Epps-Pulley
 /// statistic of the global batch along each direction, as the mean over views and directions.
-Tensor sigreg(const std::vector<Tensor>& views, const Tensor& directions, const dist::Group& group,
-              SigregOptions options = {}, Source where = Source::current());
+WEFT_API Tensor sigreg(const std::vector<Tensor>& views, const Tensor& directions,
+                       const dist::Group& group, SigregOptions options = {},
+                       Source where = Source::current());
 
 struct LejepaOptions {
   double lambda = 0.05;
@@ -34,7 +36,8 @@ struct LejepaOptions {
 };
 
 /// λ · SIGReg + (1 - λ) · the views' mean squared difference from the mean of the global ones.
-Tensor lejepa(const std::vector<Tensor>& views, const Tensor& directions, const dist::Group& group,
-              LejepaOptions options = {}, Source where = Source::current());
+WEFT_API Tensor lejepa(const std::vector<Tensor>& views, const Tensor& directions,
+                       const dist::Group& group, LejepaOptions options = {},
+                       Source where = Source::current());
 
 }  // namespace weft::losses

@@ -6,10 +6,10 @@
 namespace weft::losses {
 
 /// Each vector along the last dimension over its length, or over `eps` if that is more.
-Tensor unit_rows(const Operand& x, double eps = 1e-12);
+WEFT_API Tensor unit_rows(const Operand& x, double eps = 1e-12);
 
 /// Minus the mean cosine of the rows' angles, as in BYOL and SimSiam. Detach the target yourself.
-Tensor negative_cosine(const Operand& a, const Tensor& b, const dist::Group& group);
+WEFT_API Tensor negative_cosine(const Operand& a, const Tensor& b, const dist::Group& group);
 
 struct KoleoOptions {
   double eps = 1e-8;
@@ -17,6 +17,6 @@ struct KoleoOptions {
 
 /// KoLeo (Sablayrolles et al., 2019): minus the mean logarithm of each unit row's distance to its
 /// nearest neighbour in the global batch.
-Tensor koleo(const Operand& x, const dist::Group& group, KoleoOptions options = {});
+WEFT_API Tensor koleo(const Operand& x, const dist::Group& group, KoleoOptions options = {});
 
 }  // namespace weft::losses

@@ -18,7 +18,7 @@ struct BatchNormOptions {
 /// Normalises each channel of [batch, channels, ...]: in training by the statistics of the global
 /// batch, and in evaluation by their running averages. Once replicated it is a collective in
 /// training, so every rank must call it, if only with zero rows.
-class BatchNorm : public Cloneable<BatchNorm> {
+class WEFT_API BatchNorm : public Cloneable<BatchNorm> {
  public:
   explicit BatchNorm(std::int64_t channels, BatchNormOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -44,10 +44,10 @@ class BatchNorm : public Cloneable<BatchNorm> {
 };
 
 /// Gives each channel of [batch, channels, ...] mean 0 and biased variance 1 over the global batch.
-Tensor standardize(const Operand& x, const dist::Group& group, double eps = 1e-5);
+WEFT_API Tensor standardize(const Operand& x, const dist::Group& group, double eps = 1e-5);
 
 /// Replaces the running statistics of the model's batch norms by their means over the batches that
 /// `passes` runs through it. Those run in training mode, without gradients.
-void recompute_statistics(Module& model, const std::function<void()>& passes);
+WEFT_API void recompute_statistics(Module& model, const std::function<void()>& passes);
 
 }  // namespace weft::nn

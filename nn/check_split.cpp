@@ -6,9 +6,9 @@
 #include <cmath>
 #include <ostream>
 
-#include "autograd/gradient_table.h"
-#include "autograd/parts.h"
-#include "autograd/seed_scope.h"
+#include "autograd/distributed/sharding.h"
+#include "autograd/engine/gradient_table.h"
+#include "autograd/random/seed_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
 

@@ -42,14 +42,14 @@ struct SplitCheck {
   bool passed() const { return first_difference.empty(); }
 };
 
-std::ostream& operator<<(std::ostream& out, const SplitCheck& check);
+WEFT_API std::ostream& operator<<(std::ostream& out, const SplitCheck& check);
 
 /// Runs `step` in f64 twice, from the same weights: on the whole batch in this process alone, and
 /// then split over the group. It is a collective, and uses rank 0's batch, on that batch's device.
-SplitCheck check_split(const std::function<std::unique_ptr<Module>(const dist::Group&)>& build,
-                       const std::function<Gradients(Module&, const Portion&)>& step,
-                       const std::vector<Tensor>& batch, const dist::Group& group,
-                       const SplitOptions& options = {});
+WEFT_API SplitCheck check_split(
+    const std::function<std::unique_ptr<Module>(const dist::Group&)>& build,
+    const std::function<Gradients(Module&, const Portion&)>& step, const std::vector<Tensor>& batch,
+    const dist::Group& group, const SplitOptions& options = {});
 
 /// The same for a `build(group)` that returns a model by value. `step` gets it with its own type.
 template <class Build, class Step, class Model = std::invoke_result_t<Build, const dist::Group&>>

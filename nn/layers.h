@@ -11,7 +11,7 @@ struct LinearOptions {
 };
 
 /// x · weightᵀ + bias, along the last dimension.
-class Linear : public Cloneable<Linear> {
+class WEFT_API Linear : public Cloneable<Linear> {
  public:
   Linear(std::int64_t inputs, std::int64_t outputs, LinearOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -33,7 +33,7 @@ struct Conv2dOptions {
 };
 
 /// `conv2d`, plus a bias for each filter.
-class Conv2d : public Cloneable<Conv2d> {
+class WEFT_API Conv2d : public Cloneable<Conv2d> {
  public:
   Conv2d(std::int64_t channels, std::int64_t filters, Size2d kernel, Conv2dOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -52,7 +52,7 @@ class Conv2d : public Cloneable<Conv2d> {
 };
 
 /// A row of `weight` for each i64 index: [...] gives [..., width].
-class Embedding : public Cloneable<Embedding> {
+class WEFT_API Embedding : public Cloneable<Embedding> {
  public:
   Embedding(std::int64_t count, std::int64_t width);
   Tensor forward(const Tensor& x) override;
@@ -65,7 +65,7 @@ class Embedding : public Cloneable<Embedding> {
 };
 
 /// `dropout` in training, and else the identity.
-class Dropout : public Cloneable<Dropout> {
+class WEFT_API Dropout : public Cloneable<Dropout> {
  public:
   explicit Dropout(double probability = 0.5) : probability_(probability) {}
   Tensor forward(const Tensor& x) override;
@@ -76,7 +76,7 @@ class Dropout : public Cloneable<Dropout> {
 };
 
 /// `stochastic_depth` in training, and else the identity.
-class StochasticDepth : public Cloneable<StochasticDepth> {
+class WEFT_API StochasticDepth : public Cloneable<StochasticDepth> {
  public:
   explicit StochasticDepth(double probability) : probability_(probability) {}
   Tensor forward(const Tensor& x) override;
@@ -87,7 +87,7 @@ class StochasticDepth : public Cloneable<StochasticDepth> {
 };
 
 /// Any function without variables of its own, as a layer.
-class Lambda : public Cloneable<Lambda> {
+class WEFT_API Lambda : public Cloneable<Lambda> {
  public:
   explicit Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {}
   Tensor forward(const Tensor& x) override;
@@ -98,7 +98,7 @@ class Lambda : public Cloneable<Lambda> {
 };
 
 /// `gelu` as a layer.
-class GELU : public Cloneable<GELU> {
+class WEFT_API GELU : public Cloneable<GELU> {
  public:
   explicit GELU(GeluOptions options = {}) : options_(options) {}
   Tensor forward(const Tensor& x) override;
@@ -109,28 +109,28 @@ class GELU : public Cloneable<GELU> {
 };
 
 /// `silu` as a layer.
-class SiLU : public Cloneable<SiLU> {
+class WEFT_API SiLU : public Cloneable<SiLU> {
  public:
   Tensor forward(const Tensor& x) override;
   static SiLU blank() { return {}; }
 };
 
 /// `relu` as a layer.
-class ReLU : public Cloneable<ReLU> {
+class WEFT_API ReLU : public Cloneable<ReLU> {
  public:
   Tensor forward(const Tensor& x) override;
   static ReLU blank() { return {}; }
 };
 
 /// Joins all dimensions but the first.
-class Flatten : public Cloneable<Flatten> {
+class WEFT_API Flatten : public Cloneable<Flatten> {
  public:
   Tensor forward(const Tensor& x) override;
   static Flatten blank() { return {}; }
 };
 
 /// `max_pool2d` as a layer.
-class MaxPool2d : public Cloneable<MaxPool2d> {
+class WEFT_API MaxPool2d : public Cloneable<MaxPool2d> {
  public:
   explicit MaxPool2d(Size2d kernel, PoolOptions options = {})
       : kernel_(kernel), options_(options) {}
@@ -143,7 +143,7 @@ class MaxPool2d : public Cloneable<MaxPool2d> {
 };
 
 /// `avg_pool2d` as a layer.
-class AvgPool2d : public Cloneable<AvgPool2d> {
+class WEFT_API AvgPool2d : public Cloneable<AvgPool2d> {
  public:
   explicit AvgPool2d(Size2d kernel, PoolOptions options = {})
       : kernel_(kernel), options_(options) {}
@@ -156,7 +156,7 @@ class AvgPool2d : public Cloneable<AvgPool2d> {
 };
 
 /// `adaptive_avg_pool2d` as a layer.
-class AdaptiveAvgPool2d : public Cloneable<AdaptiveAvgPool2d> {
+class WEFT_API AdaptiveAvgPool2d : public Cloneable<AdaptiveAvgPool2d> {
  public:
   explicit AdaptiveAvgPool2d(Size2d size) : size_(size) {}
   Tensor forward(const Tensor& x) override;

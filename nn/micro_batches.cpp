@@ -4,20 +4,20 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/micro_batches.h>
 
-#include "autograd/noise.h"
-#include "autograd/recomputation.h"
-#include "dist/chunk.h"
-#include "dist/reducer.h"
+#include "autograd/engine/recomputation.h"
+#include "autograd/random/dropout_key.h"
+#include "dist/grad_sync/exact_chunk.h"
+#include "dist/grad_sync/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
 namespace {
 
 /// Gives a chunk's random layers the numbers that they have in a whole pass.
-Tensor in_scope(const std::optional<Noise>& whole, std::int64_t begin, std::int64_t end,
+Tensor in_scope(const std::optional<DropoutKey>& whole, std::int64_t begin, std::int64_t end,
                 const std::function<Tensor()>& pass) {
   if (!whole) return pass();
-  Noise chunk = *whole;
+  DropoutKey chunk = *whole;
   chunk.samples.end = chunk.samples.begin + end;
   chunk.samples.begin += begin;
   return chunk.during(pass);
@@ -47,7 +47,7 @@ Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>&
   }
   const Shape& shape = inputs[0].shape();
   const dist::ExactChunk guard(!options.per_chunk_statistics);
-  const std::optional<Noise> noise = Recomputation::once(Noise::peek);
+  const std::optional<DropoutKey> noise = Recomputation::once(DropoutKey::peek);
   const std::int64_t views = noise ? noise->samples.views : 1;
   const std::int64_t samples = noise ? noise->samples.end - noise->samples.begin : shape[0];
   if (Shape{views, samples}.elements() != shape[0]) {

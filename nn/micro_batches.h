@@ -19,12 +19,12 @@ struct MicroBatchOptions {
 ///
 /// It is a collective, and every rank takes the same number of chunks. In a `SampleScope`, a chunk
 /// holds all the views of its samples, and they get the dropout that they would in one pass.
-Tensor in_micro_batches(Module& model, const Operand& x, const dist::Group& group,
-                        MicroBatchOptions options);
+WEFT_API Tensor in_micro_batches(Module& model, const Operand& x, const dist::Group& group,
+                                 MicroBatchOptions options);
 
 /// The same for a function of several inputs, which all have the same rows. It keeps a copy of `f`.
-Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>& f,
-                        const std::vector<Tensor>& inputs, const dist::Group& group,
-                        MicroBatchOptions options, Source where = Source::current());
+WEFT_API Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>& f,
+                                 const std::vector<Tensor>& inputs, const dist::Group& group,
+                                 MicroBatchOptions options, Source where = Source::current());
 
 }  // namespace weft::nn

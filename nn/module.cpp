@@ -5,13 +5,13 @@
 #include <set>
 #include <typeinfo>
 
-#include "autograd/gradient_table.h"
-#include "autograd/layouts.h"
-#include "autograd/loan.h"
-#include "autograd/observer.h"
-#include "autograd/parts.h"
-#include "autograd/seed_scope.h"
-#include "autograd/variable.h"
+#include "autograd/debug/observer.h"
+#include "autograd/distributed/sharding.h"
+#include "autograd/distributed/unshard.h"
+#include "autograd/engine/gradient_table.h"
+#include "autograd/engine/variable.h"
+#include "autograd/name_mismatch.h"
+#include "autograd/random/seed_scope.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 
@@ -23,10 +23,10 @@ thread_local Module* outermost_module = nullptr;
 thread_local bool is_in_checked_module = false;
 
 std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
-  std::set<const Cell*> seen;
+  std::set<const TensorImpl*> seen;
   std::vector<Tensor> distinct;
   for (const Tensor& variable : variables) {
-    if (seen.insert(&Cell::of(variable)).second) distinct.push_back(variable);
+    if (seen.insert(&TensorImpl::of(variable)).second) distinct.push_back(variable);
   }
   return distinct;
 }
@@ -35,7 +35,8 @@ std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
 /// is computed from others has their placements.
 void check_placed(const std::string& name, const Tensor& member, Source where) {
   if (!member.is_variable() || !is_recorded(member)) return;
-  if (cut_of(member) != nullptr || placement_of(*Cell::of(member).record) != nullptr) return;
+  if (shard_spec_of(member) != nullptr || placement_of(*TensorImpl::of(member).record) != nullptr)
+    return;
   fail(
       "the module called at {} spans several ranks, but its parameter '{}' is each rank's own; add "
       "or replace a layer before replicate() or shard(), or replicate that layer too",
@@ -50,16 +51,16 @@ bool are_equal(const Tensor& a, const Tensor& b) {
 
 /// A file may give a tied variable under only one of its names, but not two values for it.
 void complete_tied(const NamedTensors& members, NamedTensors& given) {
-  std::map<const Cell*, std::string> first_names;
+  std::map<const TensorImpl*, std::string> first_names;
   for (const auto& [name, variable] : members) {
     if (!given.contains(name)) continue;
-    const std::string& first = first_names.emplace(&Cell::of(variable), name).first->second;
+    const std::string& first = first_names.emplace(&TensorImpl::of(variable), name).first->second;
     if (first != name && !are_equal(given.at(first), given.at(name)))
       fail<InputError>("load_state_dict: '{}' and '{}' are one tied variable, and get two values",
                        first, name);
   }
   for (const auto& [name, variable] : members) {
-    const auto first = first_names.find(&Cell::of(variable));
+    const auto first = first_names.find(&TensorImpl::of(variable));
     if (first != first_names.end() && !given.contains(name))
       given.add(name, Tensor(given.at(first->second)));
   }
@@ -128,7 +129,7 @@ Tensor Module::operator()(const Operand& x) {
   const OnExit leave([] {
     if (Observer* observer = Observer::current()) observer->left();
   });
-  return unit_ ? Loan::during(*unit_, x.where(), [&] { return forward(x); }) : forward(x);
+  return unit_ ? UnshardScope::during(*unit_, x.where(), [&] { return forward(x); }) : forward(x);
 }
 
 void Module::mark_if_undeclared(Module& outermost) {
@@ -142,7 +143,7 @@ void Module::mark_if_undeclared(Module& outermost) {
   if (std::ranges::find(all.modules_, this) != all.modules_.end()) return;
   for (const Members::Entry& entry : own.entries_) {
     if (entry.variable->is_variable())
-      Cell::of(*entry.variable).record->variable->is_undeclared = true;
+      TensorImpl::of(*entry.variable).record->variable->is_undeclared = true;
   }
 }
 
@@ -216,10 +217,10 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
     if (converted.dtype() == variable.dtype() && converted.device() == variable.device()) continue;
     replace_array(part_to_write(variable), array_of(converted));
     if (!is_sharded(variable)) continue;
-    const Dims order = Cell::of(variable).value.memory_order();
+    const Dims order = TensorImpl::of(variable).value.memory_order();
     replace_array(
         variable,
-        Array::empty(variable.shape(), order, converted.dtype(), converted.device()).outline());
+        Array::empty(variable.shape(), order, converted.dtype(), converted.device()).meta());
   }
 }
 
@@ -267,14 +268,15 @@ std::unique_ptr<Module> Module::copy_of(const Module& original) {
     fail("clone: blank() built a module with other members than the original's");
   }
 
-  std::map<const Cell*, Tensor> copies;
+  std::map<const TensorImpl*, Tensor> copies;
   for (std::size_t i = 0; i < from.entries_.size(); ++i) {
     const Tensor& source = *from.entries_[i].variable;
-    Tensor& twin = copies[&Cell::of(source)];
+    Tensor& twin = copies[&TensorImpl::of(source)];
     if (!twin.defined()) {
       twin = variable(value_of(source), {.trainable = source.is_tracked()});
       if (!is_sharded(source))
-        Cell::of(twin).record->variable->cut = Cell::of(source).record->variable->cut;
+        TensorImpl::of(twin).record->variable->shard_spec =
+            TensorImpl::of(source).record->variable->shard_spec;
     }
     *to.entries_[i].variable = twin;
   }

@@ -7,9 +7,8 @@
 #include <functional>
 
 namespace weft {
-struct Cell;
 struct ModuleCall;
-struct UnitOfSharding;
+struct FsdpUnit;
 }  // namespace weft
 
 namespace weft::nn {
@@ -17,7 +16,7 @@ namespace weft::nn {
 class Module;
 
 /// What a module lists its variables and children to. An undefined tensor is left out.
-class Members {
+class WEFT_API Members {
  public:
   /// A variable that is trained. Listing one under two names ties them.
   void parameter(const std::string& name, Tensor& variable);
@@ -69,7 +68,7 @@ struct LoadReport {
 /// `declare`.
 ///
 /// Modules can be moved but not copied, since a copy would share its variables; see `Cloneable`.
-class Module {
+class WEFT_API Module {
  public:
   Module() = default;
   virtual ~Module() = default;
@@ -144,7 +143,7 @@ class Module {
  private:
   friend class Members;
   friend Module& backward_barrier(Module& module);
-  std::map<const Cell*, std::size_t> mark_barriers(const Members& all);
+  std::map<const weft::detail::TensorImpl*, std::size_t> mark_barriers(const Members& all);
   virtual std::unique_ptr<Module> make_blank() const;
   Members members() const;
   void mark_if_undeclared(Module& outermost);
@@ -155,12 +154,12 @@ class Module {
   bool was_looked_up_ = false;  // among the members of a module that called it
   dist::Group group_;
   std::uint64_t barrier_ = 0;
-  std::shared_ptr<UnitOfSharding> unit_;  // what a call gathers
+  std::shared_ptr<FsdpUnit> unit_;  // what a call gathers
 };
 
 /// Keeps the module's gradients in buckets of their own, and makes it a unit of sharding, less any
 /// barriers inside it. Call it before `shard`.
-Module& backward_barrier(Module& module);
+WEFT_API Module& backward_barrier(Module& module);
 
 /// `backward_barrier` for a module that is being built: `blocks.add(backward_barrier(Block()))`.
 template <std::derived_from<Module> Layer>
@@ -169,7 +168,7 @@ Layer backward_barrier(Layer&& layer) {
   return std::forward<Layer>(layer);
 }
 
-std::ostream& operator<<(std::ostream& out, const Module& module);
+WEFT_API std::ostream& operator<<(std::ostream& out, const Module& module);
 
 /// The base of a module that can be cloned. `Self` provides `Self blank() const`, which builds a
 /// module of the same structure and settings.

@@ -17,7 +17,7 @@ struct LayerNormOptions {
 };
 
 /// `layer_norm` over the last dimension.
-class LayerNorm : public Cloneable<LayerNorm> {
+class WEFT_API LayerNorm : public Cloneable<LayerNorm> {
  public:
   explicit LayerNorm(std::int64_t width, LayerNormOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -39,7 +39,7 @@ struct RMSNormOptions {
 };
 
 /// `rms_norm` over the last dimension.
-class RMSNorm : public Cloneable<RMSNorm> {
+class WEFT_API RMSNorm : public Cloneable<RMSNorm> {
  public:
   explicit RMSNorm(std::int64_t width, RMSNormOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -61,7 +61,7 @@ struct GroupNormOptions {
 };
 
 /// `group_norm`, for [batch, channels, ...]. Unlike a batch norm, it couples no samples.
-class GroupNorm : public Cloneable<GroupNorm> {
+class WEFT_API GroupNorm : public Cloneable<GroupNorm> {
  public:
   GroupNorm(std::int64_t groups, std::int64_t channels, GroupNormOptions options = {});
   Tensor forward(const Tensor& x) override;

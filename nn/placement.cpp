@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "autograd/loan.h"
-#include "autograd/variable.h"
+#include "autograd/distributed/unshard.h"
+#include "autograd/engine/variable.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -24,12 +24,12 @@ Module& backward_barrier(Module& module) {
 
 /// For each parameter, the module whose unit it is in: the innermost one with a barrier around all
 /// its uses, or else this one.
-std::map<const Cell*, std::size_t> Module::mark_barriers(const Members& all) {
-  std::map<const Cell*, std::size_t> heads;
+std::map<const TensorImpl*, std::size_t> Module::mark_barriers(const Members& all) {
+  std::map<const TensorImpl*, std::size_t> heads;
   for (const Members::Entry& entry : all.entries_) {
     if (!entry.is_parameter) continue;
     std::size_t head = entry.owner;
-    std::size_t& known = heads.emplace(&Cell::of(*entry.variable), head).first->second;
+    std::size_t& known = heads.emplace(&TensorImpl::of(*entry.variable), head).first->second;
     while (head != known) {  // a parent comes before its children
       std::size_t& later = head > known ? head : known;
       later = all.places_[later].parent;
@@ -61,22 +61,22 @@ void Module::shard(const dist::Group& group, Source where) {
     module->unit_ = nullptr;
   }
 
-  const std::map<const Cell*, std::size_t> heads = mark_barriers(all);
-  std::map<std::size_t, std::shared_ptr<UnitOfSharding>> units;
+  const std::map<const TensorImpl*, std::size_t> heads = mark_barriers(all);
+  std::map<std::size_t, std::shared_ptr<FsdpUnit>> units;
   for (const Tensor& parameter : parameters()) {
     if (!is_sharded(parameter)) continue;
-    std::shared_ptr<UnitOfSharding>& unit = units[heads.at(&Cell::of(parameter))];
-    if (!unit) unit = std::make_shared<UnitOfSharding>();
+    std::shared_ptr<FsdpUnit>& unit = units[heads.at(&TensorImpl::of(parameter))];
+    if (!unit) unit = std::make_shared<FsdpUnit>();
     unit->variables.push_back(parameter);
   }
-  for (std::shared_ptr<UnitOfSharding> previous; const auto& [head, unit] : units) {
+  for (std::shared_ptr<FsdpUnit> previous; const auto& [head, unit] : units) {
     if (previous) previous->next = unit;
     previous = all.modules_[head]->unit_ = unit;
   }
   // A child that is called on its own gathers the unit too.
   for (const Members::Entry& entry : all.entries_) {
     if (!entry.is_parameter || !is_sharded(*entry.variable)) continue;
-    const std::size_t head = heads.at(&Cell::of(*entry.variable));
+    const std::size_t head = heads.at(&TensorImpl::of(*entry.variable));
     for (std::size_t i = entry.owner; i > head && all.modules_[i]->barrier_ == 0;
          i = all.places_[i].parent) {
       if (!all.modules_[i]->unit_) all.modules_[i]->unit_ = units.at(head);

@@ -27,7 +27,7 @@ struct ResNetLayout {
 };
 
 /// The residual network (He et al., 2016), with torchvision's names and initialisation.
-class ResNet : public Cloneable<ResNet> {
+class WEFT_API ResNet : public Cloneable<ResNet> {
  public:
   explicit ResNet(ResNetLayout layout, ResNetOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -52,10 +52,10 @@ class ResNet : public Cloneable<ResNet> {
 };
 
 /// torchvision's `resnet18`, with 512 features.
-ResNet resnet18(ResNetOptions options = {});
+WEFT_API ResNet resnet18(ResNetOptions options = {});
 /// torchvision's `resnet34`, with 512 features.
-ResNet resnet34(ResNetOptions options = {});
+WEFT_API ResNet resnet34(ResNetOptions options = {});
 /// torchvision's `resnet50`, with 2048 features.
-ResNet resnet50(ResNetOptions options = {});
+WEFT_API ResNet resnet50(ResNetOptions options = {});
 
 }  // namespace weft::nn

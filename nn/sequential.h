@@ -6,7 +6,7 @@ namespace weft::nn {
 
 /// Modules in a row, named "0", "1" and so on. A `BatchNorm` and a `ReLU` after it run as one op.
 /// Braces around a single `Sequential` move it, as C++ has it; `add` nests it.
-class Sequential : public Cloneable<Sequential> {
+class WEFT_API Sequential : public Cloneable<Sequential> {
  public:
   Sequential() = default;
   template <std::derived_from<Module>... Layers>

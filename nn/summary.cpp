@@ -5,7 +5,7 @@
 #include <ostream>
 #include <set>
 
-#include "autograd/observer.h"
+#include "autograd/debug/observer.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -32,7 +32,7 @@ std::string with_commas(std::int64_t count) {
 std::string Module::summary() const {
   const Members all = members();
   std::vector<std::array<std::string, 3>> rows{{"Module", "Parameters", "Its own"}};
-  std::set<const Cell*> seen;
+  std::set<const TensorImpl*> seen;
   std::int64_t total = 0;
   std::int64_t frozen = 0;
   for (std::size_t i = 0; i < all.modules_.size(); ++i) {
@@ -41,7 +41,7 @@ std::string Module::summary() const {
     for (const Members::Entry& entry : all.entries_) {
       if (!entry.is_parameter || entry.owner != i) continue;
       const Tensor& parameter = *entry.variable;
-      const bool is_new = seen.insert(&Cell::of(parameter)).second;
+      const bool is_new = seen.insert(&TensorImpl::of(parameter)).second;
       total += is_new ? parameter.size() : 0;
       frozen += is_new && !parameter.is_tracked() ? parameter.size() : 0;
       own.push_back(fmt::format("{} {}{}{}", entry.name.substr(place.prefix_size),

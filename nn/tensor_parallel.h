@@ -11,7 +11,7 @@
 namespace weft::nn {
 
 /// Takes the whole input, and gives this rank's `group.share` of the outputs.
-class ColumnLinear : public Cloneable<ColumnLinear> {
+class WEFT_API ColumnLinear : public Cloneable<ColumnLinear> {
  public:
   ColumnLinear(std::int64_t inputs, std::int64_t outputs, dist::Group group,
                LinearOptions options = {});
@@ -30,7 +30,7 @@ class ColumnLinear : public Cloneable<ColumnLinear> {
 };
 
 /// Takes this rank's `group.share` of the inputs, and gives the whole output. It is a collective.
-class RowLinear : public Cloneable<RowLinear> {
+class WEFT_API RowLinear : public Cloneable<RowLinear> {
  public:
   RowLinear(std::int64_t inputs, std::int64_t outputs, dist::Group group,
             LinearOptions options = {});

@@ -15,7 +15,7 @@ struct MultiheadAttentionOptions {
 
 /// `attention` in several heads, between the linear layers `qkv` and `proj`. It takes and gives
 /// [batch, tokens, width].
-class MultiheadAttention : public Cloneable<MultiheadAttention> {
+class WEFT_API MultiheadAttention : public Cloneable<MultiheadAttention> {
  public:
   MultiheadAttention(std::int64_t width, std::int64_t heads,
                      MultiheadAttentionOptions options = {});
@@ -38,7 +38,7 @@ class MultiheadAttention : public Cloneable<MultiheadAttention> {
 };
 
 /// Two linear layers with a GELU between them.
-class Mlp : public Cloneable<Mlp> {
+class WEFT_API Mlp : public Cloneable<Mlp> {
  public:
   Mlp(std::int64_t width, std::int64_t hidden, GeluOptions gelu = {})
       : fc1(width, hidden), fc2(hidden, width), gelu_(gelu) {}
@@ -67,7 +67,7 @@ struct TransformerBlockOptions {
 };
 
 /// x += attn(norm1(x)), and then x += mlp(norm2(x)).
-class TransformerBlock : public Cloneable<TransformerBlock> {
+class WEFT_API TransformerBlock : public Cloneable<TransformerBlock> {
  public:
   TransformerBlock(std::int64_t width, std::int64_t heads, TransformerBlockOptions options = {});
   Tensor forward(const Tensor& x) override { return with_mask({x, caller()}, {}); }

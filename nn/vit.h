@@ -27,7 +27,7 @@ struct ViTLayout {
 };
 
 /// The vision transformer (Dosovitskiy et al., 2021), with timm's names and initialisation.
-class ViT : public Cloneable<ViT> {
+class WEFT_API ViT : public Cloneable<ViT> {
  public:
   explicit ViT(ViTLayout layout, ViTOptions options = {});
   Tensor forward(const Tensor& x) override;
@@ -56,10 +56,10 @@ class ViT : public Cloneable<ViT> {
 };
 
 /// 12 blocks of width 192, with 3 heads.
-ViT vit_tiny(ViTOptions options = {});
+WEFT_API ViT vit_tiny(ViTOptions options = {});
 /// 12 blocks of width 384, with 6 heads.
-ViT vit_small(ViTOptions options = {});
+WEFT_API ViT vit_small(ViTOptions options = {});
 /// 12 blocks of width 768, with 12 heads.
-ViT vit_base(ViTOptions options = {});
+WEFT_API ViT vit_base(ViTOptions options = {});
 
 }  // namespace weft::nn

@@ -9,7 +9,7 @@ namespace weft::nn {
 /// A layer whose weight is g · v / ‖v‖, with a length g and a direction v for each output
 /// (Salimans and Kingma, 2016). It starts as the same function as the layer that it takes over, but
 /// with new variables, so a tie to that layer's weight ends.
-class WeightNorm : public Cloneable<WeightNorm> {
+class WEFT_API WeightNorm : public Cloneable<WeightNorm> {
  public:
   explicit WeightNorm(Linear layer);
   explicit WeightNorm(Conv2d layer);

@@ -2,9 +2,9 @@
 #include <weft/autograd/ops.h>
 #include <weft/optim/clipping.h>
 
-#include "autograd/gradient_table.h"
-#include "autograd/parts.h"
-#include "autograd/trace.h"
+#include "autograd/debug/profiler.h"
+#include "autograd/distributed/sharding.h"
+#include "autograd/engine/gradient_table.h"
 #include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -22,11 +22,11 @@ Entries in_shared_order(const GradientTable& table) {
   bool has_shared = false;
   for (const auto& [number, entry] : table.entries) {
     const Placement* placement = placement_of(*entry.target);
-    const bool is_shared = placement != nullptr || cut_of(*entry.target) != nullptr;
+    const bool is_shared = placement != nullptr || shard_spec_of(*entry.target) != nullptr;
     has_shared |= is_shared;
     if (!is_shared && own == nullptr) own = &entry;
     if (placement != nullptr) {
-      placed[{placement->peers->age(), placement->slot}] = &entry;
+      placed[{placement->group->age(), placement->slot}] = &entry;
     } else {
       ordered.push_back(&entry);
     }
@@ -74,10 +74,10 @@ Tensor global_norm(const Gradients& gradients, Source where) {
   const Device device = entries.empty() ? Device::cpu() : entries.front()->value.device();
   // A replica counts once, and every part of what is cut.
   Entries whole;
-  ByPeers<Entries> parts;
+  ByGroup<Entries> parts;
   for (const GradientEntry* entry : entries) {
-    const Cut* cut = cut_of(*entry->target);
-    (cut != nullptr ? parts[cut->peers] : whole).push_back(entry);
+    const ShardSpec* shard_spec = shard_spec_of(*entry->target);
+    (shard_spec != nullptr ? parts[shard_spec->group] : whole).push_back(entry);
   }
   Tensor total = sum_of_squares(whole, device);
   for (const auto& [peers, own] : parts)

@@ -8,13 +8,15 @@ namespace weft::optim {
 
 /// The Euclidean norm of all the gradients together, as an f64 scalar on their device. Their
 /// variables must all be replicated, or none.
-Tensor global_norm(const Gradients& gradients, Source where = Source::current());
+WEFT_API Tensor global_norm(const Gradients& gradients, Source where = Source::current());
 
 /// The gradients times limit / max(norm, limit), so that their norm is at most `limit`.
-Gradients clip_by_norm(const Gradients& gradients, double limit, Source where = Source::current());
+WEFT_API Gradients clip_by_norm(const Gradients& gradients, double limit,
+                                Source where = Source::current());
 
 /// Each element, clamped to ±limit. If bf16 went into the gradients, one that is infinite becomes
 /// NaN, so that the step is still skipped.
-Gradients clip_by_value(const Gradients& gradients, double limit, Source where = Source::current());
+WEFT_API Gradients clip_by_value(const Gradients& gradients, double limit,
+                                 Source where = Source::current());
 
 }  // namespace weft::optim

@@ -1,5 +1,5 @@
-// The optimizers that treat each element on its own. tensor/updates.h has their formulas.
-#include "autograd/variable.h"
+// The optimizers that treat each element on its own. tensor/kernels/updates.h has their formulas.
+#include "autograd/engine/variable.h"
 #include "optim/fused_step.h"
 #include "tensor/fail.h"
 

@@ -1,7 +1,7 @@
 #include <weft/autograd/ops.h>
 #include <weft/optim/layerwise.h>
 
-#include "autograd/parts.h"
+#include "autograd/distributed/sharding.h"
 #include "optim/fused_step.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -36,11 +36,12 @@ class Step {
 };
 
 /// The Euclidean norm, in f64 so that no square overflows. With a cut, that of all ranks' parts.
-Tensor length(const Tensor& x, const Cut* cut = nullptr) {
+Tensor length(const Tensor& x, const ShardSpec* shard_spec = nullptr) {
   Array squares =
       reduce("norm", formulas::SumOfSquares{}, array_of(x), row_major(x.ndim()), DType::f64)
           .reshape({});
-  if (cut != nullptr) squares = cut->peers->sum("a layer's norm", Source::current(), squares);
+  if (shard_spec != nullptr)
+    squares = shard_spec->group->sum("a layer's norm", Source::current(), squares);
   return sqrt(constant(squares));
 }
 
@@ -70,8 +71,8 @@ void LARS::update(const Slot& slot, const Tensor& gradient) {
   const Step step(FusedStep(*this, slot), w, slot.lr_scale);
   Tensor lr = step.lr();
   if (slot.adapt) {
-    const Tensor size = length(w, cut_of(w));
-    const Tensor slope = length(gradient, cut_of(w));
+    const Tensor size = length(w, shard_spec_of(w));
+    const Tensor slope = length(gradient, shard_spec_of(w));
     lr = lr * where((size > 0) & (slope > 0),
                     options_.trust * size / (slope + slot.weight_decay * size), 1)
                   .to(w.dtype());
@@ -98,8 +99,8 @@ void LAMB::update(const Slot& slot, const Tensor& gradient) {
                            slot.weight_decay * w;
   Tensor lr = step.lr();
   if (slot.adapt) {
-    const Tensor size = length(w, cut_of(w));
-    const Tensor reach = length(direction, cut_of(w));
+    const Tensor size = length(w, shard_spec_of(w));
+    const Tensor reach = length(direction, shard_spec_of(w));
     lr = lr * where((size > 0) & (reach > 0), size / reach, 1).to(w.dtype());
   }
   step.set(slot.state[0], first);

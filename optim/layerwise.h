@@ -16,7 +16,7 @@ struct LARSOptions {
 /// LARS (You, Gitman and Ginsburg, 2017): SGD in which each parameter has a rate of its own,
 /// lr · trust · ‖w‖ / (‖g‖ + weight_decay · ‖w‖), or just lr where a norm is 0. As in the paper,
 /// the rate goes into the velocity.
-class LARS : public Optimizer {
+class WEFT_API LARS : public Optimizer {
  public:
   explicit LARS(const std::vector<Tensor>& parameters, LARSOptions options = {});
 
@@ -34,7 +34,7 @@ struct LAMBOptions {
 };
 
 /// LAMB (You et al., 2020): AdamW's step, scaled to the length lr · ‖w‖ unless a norm is 0.
-class LAMB : public Optimizer {
+class WEFT_API LAMB : public Optimizer {
  public:
   explicit LAMB(const std::vector<Tensor>& parameters, LAMBOptions options = {});
 
@@ -56,7 +56,7 @@ struct MuonOptions {
 /// Newton-Schulz iterations find in the parameter's own dtype. A convolution's filters are the
 /// rows. It is meant for hidden layers, with AdamW for the rest; a vector just follows its
 /// momentum.
-class Muon : public Optimizer {
+class WEFT_API Muon : public Optimizer {
  public:
   explicit Muon(const std::vector<Tensor>& parameters, MuonOptions options = {});
 

@@ -49,7 +49,7 @@ struct Round {
 };
 
 /// No worker had finite values in a round. All throw it, and the anchor is as it was.
-class AllDiverged : public Error {
+class WEFT_API AllDiverged : public Error {
  public:
   using Error::Error;
 };
@@ -58,7 +58,7 @@ class AllDiverged : public Error {
 using OuterOptimizer = std::function<std::unique_ptr<Optimizer>(const std::vector<Tensor>&)>;
 
 /// SGD with Nesterov's momentum, by default as in the DiLoCo paper.
-OuterOptimizer nesterov(double lr = 0.7, double momentum = 0.9);
+WEFT_API OuterOptimizer nesterov(double lr = 0.7, double momentum = 0.9);
 
 /// Workers step alone, and in each round take the mean of their weights, weighted by the samples
 /// that each has seen. That is other mathematics than one process's on the whole batch.
@@ -66,7 +66,7 @@ OuterOptimizer nesterov(double lr = 0.7, double momentum = 0.9);
 /// Make it once the model is on its device, and replicated or sharded over `workers.group()`. That
 /// is a collective, after which all have the first worker's state, or that of a job under way: so
 /// count steps with `steps_done`. `inner` must outlive it.
-class LocalSGD {
+class WEFT_API LocalSGD {
  public:
   /// For the parameters and the buffers.
   LocalSGD(const nn::Module& model, Optimizer& inner, const dist::Workers& workers,
@@ -115,7 +115,7 @@ class LocalSGD {
 /// DiLoCo (Douillard et al., 2023): `LocalSGD` in which the trainable variables' outer step is an
 /// optimizer's. Its gradient is the workers' mean of the anchor, which they all started from, less
 /// their own weights. Buffers and frozen parameters, such as a teacher's, are averaged.
-class DiLoCo : public LocalSGD {
+class WEFT_API DiLoCo : public LocalSGD {
  public:
   DiLoCo(const nn::Module& model, Optimizer& inner, const dist::Workers& workers,
          const RoundOptions& options = {}, const OuterOptimizer& outer = nesterov());

@@ -7,19 +7,16 @@ public_headers += [
   'optim/schedules.h',
 ]
 
-sources += files(
+light_sources += files(
   'clipping.cpp',
+  'diloco/anchor.cpp',
+  'diloco/local_sgd.cpp',
+  'diloco/rounds.cpp',
+  'diloco/rounds_state.cpp',
   'elementwise.cpp',
   'layerwise.cpp',
   'moving_average.cpp',
   'optimizer.cpp',
   'schedules.cpp',
   'state.cpp',
-)
-
-light_sources += files(
-  'anchor.cpp',
-  'local_sgd.cpp',
-  'rounds.cpp',
-  'rounds_state.cpp',
 )

@@ -3,11 +3,11 @@
 
 #include <set>
 
-#include "autograd/layouts.h"
-#include "autograd/parts.h"
-#include "autograd/precision.h"
-#include "tensor/bfloat16.h"
+#include "autograd/distributed/sharding.h"
+#include "autograd/engine/autocast.h"
+#include "autograd/name_mismatch.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft::optim {
 namespace {
@@ -20,7 +20,7 @@ NamedTensors variables_of(const nn::Module& module, bool buffers) {
 }
 
 bool are_sharded_alike(const Tensor& a, const Tensor& b) {
-  return is_sharded(a) && is_sharded(b) && cut_of(a)->peers == cut_of(b)->peers &&
+  return is_sharded(a) && is_sharded(b) && shard_spec_of(a)->group == shard_spec_of(b)->group &&
          a.dtype() == b.dtype() && a.dtype() != DType::bf16 && a.device() == b.device();
 }
 
@@ -32,12 +32,12 @@ MovingAverage::MovingAverage(nn::Module& teacher, const nn::Module& student,
   const NamedTensors leaders = variables_of(student, options.buffers);
   Differences(leaders, followers).refuse("MovingAverage: in the teacher");
   const NamedTensors buffers = teacher.named_buffers();
-  std::set<const Cell*> seen;
+  std::set<const TensorImpl*> seen;
   for (const auto& [name, variable] : followers) {
-    if (&Cell::of(variable) == &Cell::of(leaders.at(name)))
+    if (&TensorImpl::of(variable) == &TensorImpl::of(leaders.at(name)))
       fail("MovingAverage: the teacher's '{}' is the student's own variable; clone() the student",
            name);
-    if (seen.insert(&Cell::of(variable)).second)
+    if (seen.insert(&TensorImpl::of(variable)).second)
       entries_.push_back({name, variable, leaders.at(name), buffers.contains(name), {}});
   }
   teacher.freeze();

@@ -14,7 +14,7 @@ struct MovingAverageOptions {
 /// It freezes the teacher, and holds the variables of both, so the modules may be moved.
 ///
 /// For a teacher in bf16 it keeps the average in f32, since steps so small would round away.
-class MovingAverage {
+class WEFT_API MovingAverage {
  public:
   MovingAverage(nn::Module& teacher, const nn::Module& student, MovingAverageOptions options = {});
 

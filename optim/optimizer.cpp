@@ -7,8 +7,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "autograd/gradient_table.h"
-#include "autograd/variable.h"
+#include "autograd/engine/gradient_table.h"
+#include "autograd/engine/variable.h"
 #include "optim/fused_step.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -29,7 +29,7 @@ Array readable(const Array& scalar, Device device) {
 }
 
 const GradientEntry& entry_for(const Tensor& parameter, const Gradients& gradients) {
-  return GradientTable::of(gradients).entries.at(Cell::of(parameter).record->number);
+  return GradientTable::of(gradients).entries.at(TensorImpl::of(parameter).record->number);
 }
 
 /// A step that changes nothing is a mistake, unless the parameters are frozen or the program has
@@ -85,10 +85,10 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, GroupOptions op
   for (const Tensor& parameter : parameters)
     leaf_of("optimizer", parameter)->variable->has_optimizer = true;
 
-  std::unordered_map<const Cell*, std::size_t> places;
-  for (const Slot& slot : slots_) places.emplace(&Cell::of(slot.parameter), places.size());
+  std::unordered_map<const TensorImpl*, std::size_t> places;
+  for (const Slot& slot : slots_) places.emplace(&TensorImpl::of(slot.parameter), places.size());
   for (const Tensor& parameter : parameters) {
-    const auto [place, is_new] = places.emplace(&Cell::of(parameter), slots_.size());
+    const auto [place, is_new] = places.emplace(&TensorImpl::of(parameter), slots_.size());
     Slot& slot = is_new ? slots_.emplace_back(Slot{parameter}) : slots_[place->second];
     slot.lr_scale = options.lr_scale;
     slot.weight_decay = weight_decay;
@@ -136,12 +136,14 @@ void Optimizer::prepare_state(Slot& slot) const {
   while (slot.state.size() < state_size_) {
     const Array blank = matching(own, zeros(own.shape(), like(own)));
     slot.state.push_back(variable(constant(blank), {.trainable = false}));
-    Cell::of(slot.state.back()).record->variable->cut = Cell::of(own).record->variable->cut;
+    TensorImpl::of(slot.state.back()).record->variable->shard_spec =
+        TensorImpl::of(own).record->variable->shard_spec;
   }
   for (Tensor& state : slot.state) {  // the parameter may have been sharded, converted or moved
-    if (const Cut* cut = cut_of(own); cut != nullptr && cut_of(state) == nullptr)
-      state = part_variable(matching(own, constant(cut->part_of(array_of(state)))), *cut,
-                            {.trainable = false});
+    if (const ShardSpec* shard_spec = shard_spec_of(own);
+        shard_spec != nullptr && shard_spec_of(state) == nullptr)
+      state = part_variable(matching(own, constant(shard_spec->part_of(array_of(state)))),
+                            *shard_spec, {.trainable = false});
     if (state.dtype() == own.dtype() && state.device() == own.device()) continue;
     replace_array(state, matching(own, state));
   }
@@ -155,7 +157,7 @@ void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
     return update(slot, constant(matching(slot.parameter, gradient)));
   }
   const auto whole = [&](const Tensor& part) {
-    return constant(matching(parameter, constant(cut_of(parameter)->join(array_of(part)))));
+    return constant(matching(parameter, constant(shard_spec_of(parameter)->join(array_of(part)))));
   };
   Slot gathered = slot;
   for (Tensor& state : gathered.state) state = variable(whole(state), {.trainable = false});
@@ -199,7 +201,7 @@ void Optimizer::step_unless_overflowed(const Gradients& reduced, const Arrived& 
   Tensor is_sound;
   for (const bool shared : {true, false}) {
     const auto is_other = [&](const Record& leaf) {
-      return (placement_of(leaf) != nullptr || cut_of(leaf) != nullptr) != shared;
+      return (placement_of(leaf) != nullptr || shard_spec_of(leaf) != nullptr) != shared;
     };
     GradientTable part;
     part.entries = GradientTable::of(reduced).entries;
@@ -209,8 +211,9 @@ void Optimizer::step_unless_overflowed(const Gradients& reduced, const Arrived& 
         is_finite(global_norm(GradientTable::make(std::move(part)), where)).to(device);
     is_sound = is_sound.defined() ? is_sound & is_part_sound : is_part_sound;
     Arrived own = arrived;
-    std::erase_if(own.slots,
-                  [&](const Slot* slot) { return is_other(*Cell::of(slot->parameter).record); });
+    std::erase_if(own.slots, [&](const Slot* slot) {
+      return is_other(*TensorImpl::of(slot->parameter).record);
+    });
     step_if(is_sound, own);
   }
   if (!skipped_.defined() || skipped_.device() != device)
@@ -227,7 +230,7 @@ void Optimizer::step(const Gradients& gradients, Source where) {
   const Span span("step", Work::task);
   // Only this optimizer holds such a parameter, so nothing will ever use it again.
   const auto orphan = std::ranges::find_if(slots_, [&](const Slot& slot) {
-    return Cell::is_only_copy(slot.parameter) && !gradients.contains(slot.parameter);
+    return TensorImpl::is_only_copy(slot.parameter) && !gradients.contains(slot.parameter);
   });
   std::vector<Tensor> parameters;
   parameters.reserve(slots_.size());

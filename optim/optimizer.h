@@ -19,7 +19,7 @@ struct GroupOptions {
 
 /// The base of all optimizers. A parameter that is listed twice is stepped once. For one of your
 /// own, derive from it and override `update`.
-class Optimizer {
+class WEFT_API Optimizer {
  public:
   virtual ~Optimizer() = default;
 
@@ -111,7 +111,7 @@ struct SGDOptions {
 };
 
 /// `torch.optim.SGD`, in one pass over each parameter.
-class SGD : public Optimizer {
+class WEFT_API SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, SGDOptions options = {});
 
@@ -130,7 +130,7 @@ struct AdamOptions {
 };
 
 /// `torch.optim.Adam`, in one pass over each parameter.
-class Adam : public Optimizer {
+class WEFT_API Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<Tensor>& parameters, AdamOptions options = {});
 
@@ -148,7 +148,7 @@ struct AdamWOptions {
 };
 
 /// `torch.optim.AdamW`, in one pass over each parameter.
-class AdamW : public Optimizer {
+class WEFT_API AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Tensor>& parameters, AdamWOptions options = {});
 

@@ -1,8 +1,9 @@
 #include <weft/optim/schedules.h>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/unary.h"
 
 namespace weft::optim {
 namespace {

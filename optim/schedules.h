@@ -11,7 +11,7 @@ namespace weft::optim {
 
 /// A rate that rises linearly to `lr` over the warm-up, then falls along half a cosine, and is
 /// `final_lr` from step `steps` on.
-struct WarmupCosine {
+struct WEFT_API WarmupCosine {
   double lr = 1e-3;
   std::int64_t steps = 1;
   std::int64_t warmup_steps = 0;
@@ -25,7 +25,7 @@ struct WarmupCosine {
 };
 
 /// As `WarmupCosine`, but it falls along a straight line.
-struct WarmupLinear {
+struct WEFT_API WarmupLinear {
   double lr = 1e-3;
   std::int64_t steps = 1;
   std::int64_t warmup_steps = 0;
@@ -35,7 +35,7 @@ struct WarmupLinear {
 };
 
 /// A linear warm-up, and then lr · √(warmup_steps / (step + 1)), as for the first transformer.
-struct WarmupInverseSqrt {
+struct WEFT_API WarmupInverseSqrt {
   double lr = 1e-3;
   std::int64_t warmup_steps = 1;
 
@@ -43,7 +43,7 @@ struct WarmupInverseSqrt {
 };
 
 /// `lr`, times `factor` for each milestone that has been reached.
-struct StepDecay {
+struct WEFT_API StepDecay {
   double lr = 1e-3;
   std::vector<std::int64_t> milestones = {};
   double factor = 0.1;
@@ -52,7 +52,7 @@ struct StepDecay {
 };
 
 /// `lr`, times `factor` after every so many steps.
-struct ExponentialDecay {
+struct WEFT_API ExponentialDecay {
   double lr = 1e-3;
   double factor = 1;
   std::int64_t every = 1;

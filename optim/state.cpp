@@ -2,8 +2,8 @@
 #include <weft/autograd/factories.h>
 #include <weft/optim/optimizer.h>
 
-#include "autograd/layouts.h"
-#include "autograd/parts.h"
+#include "autograd/distributed/sharding.h"
+#include "autograd/name_mismatch.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 

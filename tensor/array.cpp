@@ -3,7 +3,7 @@
 
 #include "tensor/allocator.h"
 #include "tensor/backend.h"
-#include "tensor/bfloat16.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft {
 
@@ -64,7 +64,7 @@ std::pair<std::weak_ptr<const void>, std::int64_t> Array::watch_memory() const {
   return {storage_, storage_ ? storage_->bytes : 0};
 }
 
-Array Array::outline() const {
+Array Array::meta() const {
   Array array;
   array.shape_ = shape_;
   array.strides_ = strides_;

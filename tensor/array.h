@@ -17,7 +17,7 @@ using Strides = Shape;
 ///
 /// Copies and views share the memory. A kernel writes only to an array that its caller has just
 /// made, or has taken through `mutate`, so to everyone else an array is an immutable value.
-class Array {
+class WEFT_API Array {
  public:
   /// No array at all; see `defined`.
   Array() = default;
@@ -46,7 +46,7 @@ class Array {
   bool defined() const { return storage_ != nullptr; }
   bool is_number() const { return is_number_; }
   /// The same shape, strides, dtype and device, with no hold on the memory.
-  Array outline() const;
+  Array meta() const;
   /// Whether any other array uses this one's memory.
   bool is_shared() const { return storage_.use_count() > 1; }
   bool shares_memory_with(const Array& other) const {
@@ -112,9 +112,9 @@ class Array {
 };
 
 /// 0, 1, ..., ndim - 1.
-Dims row_major(int ndim);
+WEFT_API Dims row_major(int ndim);
 /// 0, 2, ..., ndim - 1, 1: the order in which activations go from layer to layer.
-Dims channels_last(int ndim);
+WEFT_API Dims channels_last(int ndim);
 /// The permutation that undoes `order`.
 Dims inverse(const Dims& order);
 

@@ -4,15 +4,15 @@
 #include <string>
 
 #include "tensor/array.h"
-#include "tensor/formulas.h"
-#include "tensor/image_view.h"
+#include "tensor/kernels/characteristic_function.h"
+#include "tensor/kernels/color_augmentation.h"
+#include "tensor/kernels/formulas.h"
+#include "tensor/kernels/image_view.h"
+#include "tensor/kernels/normalization.h"
+#include "tensor/kernels/philox.h"
+#include "tensor/kernels/updates.h"
+#include "tensor/kernels/windows.h"
 #include "tensor/link.h"
-#include "tensor/normalization.h"
-#include "tensor/philox.h"
-#include "tensor/retouch.h"
-#include "tensor/updates.h"
-#include "tensor/waves.h"
-#include "tensor/windows.h"
 
 namespace weft {
 
@@ -89,6 +89,9 @@ struct SelfTest {
   std::string detail;  ///< the relative error, or the reason
 };
 
+/// The fused kernels that a backend may leave out. Each has a plain twin made of required entries.
+enum class Fused : std::uint8_t { softmax, batch_norm, layer_norm, characteristic_function };
+
 /// Everything that a device does. Each backend is a library of its own, loaded on first use.
 ///
 /// The contract suits a device that works asynchronously, in memory that the host cannot read:
@@ -103,6 +106,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string describe() const = 0;
+  virtual bool has(Fused /*kernel*/) const { return true; }
   /// Throws an `InputError` if matmuls and convolutions cannot take this dtype.
   virtual void check_supports(DType /*dtype*/) const {}
   /// Compares each path through a vendor's library with the CPU's result, in a few seconds.
@@ -157,10 +161,11 @@ class Backend {
   /// For each window, the i64 place of its first largest element.
   virtual void window_argmax(const Windows& windows, const Array& x, const Array& out) = 0;
   /// `out` is [outer, 2 · frequencies, inner]: Σ cos(t·x) for each frequency t, then Σ sin(t·x).
-  virtual void wave_sums(const formulas::Waves& waves, const Array& x, const Array& out) = 0;
+  virtual void characteristic_sums(const formulas::Frequencies& waves, const Array& x,
+                                   const Array& out) = 0;
   /// The gradient of `x`, from that of those sums.
-  virtual void wave_slopes(const formulas::Waves& waves, const Array& x, const Array& gradient,
-                           const Array& out) = 0;
+  virtual void characteristic_sums_backward(const formulas::Frequencies& waves, const Array& x,
+                                            const Array& gradient, const Array& out) = 0;
   /// out[o, j, i] = x[o, index[o, j, i], i]. An index out of range is an `Error` that names `op`,
   /// thrown here or by a later download.
   virtual void gather(const char* op, const Array& x, const Array& index, const Array& out) = 0;
@@ -180,25 +185,24 @@ class Backend {
   // Batch normalisation, on contiguous [rows, channels]. Sums are f64 [2, channels].
 
   /// Each channel's mean and biased variance; zeros if there is no row.
-  virtual void moments(const Array& x, const Array& out) = 0;
-  virtual void normalize(const Normalization& norm, const Array& x, const Array& out) = 0;
+  virtual void batch_norm_stats(const Array& x, const Array& out) = 0;
+  virtual void batch_norm(const Normalization& norm, const Array& x, const Array& out) = 0;
   /// Σ g and Σ g·x̂, where g is `gradient` taken back through the ReLU.
-  virtual void normalize_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                              const Array& out) = 0;
+  virtual void batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
+                               const Array& out) = 0;
   /// weight · (g - E[g] - x̂ · E[g·x̂]) / √(variance + eps), with g as above. The means are `sums`
   /// over `rows`, or 0 if that is 0.
-  virtual void normalize_backward(const Normalization& norm, const Array& x, const Array& gradient,
-                                  const Array& sums, std::int64_t rows, const Array& out) = 0;
+  virtual void batch_norm_backward(const Normalization& norm, const Array& x, const Array& gradient,
+                                   const Array& sums, std::int64_t rows, const Array& out) = 0;
   /// Counts one more batch, and moves the running statistics toward that batch's f64 ones.
-  virtual void track(const formulas::RunningUpdate& formula, const Array& mean,
-                     const Array& variance, const RunningStatistics& running) = 0;
+  virtual void update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
+                                    const Array& variance, const RunningStatistics& running) = 0;
 
   // Normalisation within each row of contiguous [rows, size], which is not empty.
 
-  virtual void standardize_rows(const formulas::RowNorm& norm, const Array& x,
-                                const Array& out) = 0;
-  virtual void standardize_rows_backward(const formulas::RowNorm& norm, const Array& x,
-                                         const Array& gradient, const Array& out) = 0;
+  virtual void layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) = 0;
+  virtual void layer_norm_backward(const formulas::RowNorm& norm, const Array& x,
+                                   const Array& gradient, const Array& out) = 0;
 
   // Optimizers, in place, on arrays without gaps that are laid out alike.
 
@@ -222,7 +226,7 @@ class Backend {
 };
 
 /// Throws if the device cannot be used.
-Backend& backend(Device device);
+WEFT_API Backend& backend(Device device);
 
 /// The GPU whose turn it is for this rank, or the CPU if none can be used.
 Device device_for(int rank);

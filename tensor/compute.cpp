@@ -1,8 +1,9 @@
 #include "tensor/compute.h"
 
 #include "tensor/backend.h"
-#include "tensor/bfloat16.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/bfloat16.h"
+#include "tensor/kernels/unary.h"
 
 namespace weft {
 namespace {

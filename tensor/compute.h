@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "tensor/array.h"
-#include "tensor/formulas.h"
-#include "tensor/windows.h"
+#include "tensor/kernels/formulas.h"
+#include "tensor/kernels/windows.h"
 
 namespace weft {
 
@@ -16,39 +16,41 @@ void check_alike(std::string_view op, const Array& a, const Array& b);
 void check_floating(std::string_view op, const Array& x);
 
 /// bf16 as f32, for the kernels that take no bf16. Any other array is left as it is.
-Array widened(const Array& x);
+WEFT_API Array widened(const Array& x);
 
 /// The result is laid out as `x` is.
-Array map(std::string_view op, const formulas::Unary& formula, const Array& x);
+WEFT_API Array map(std::string_view op, const formulas::Unary& formula, const Array& x);
 /// Broadcasts. The result is laid out as the larger argument is.
-Array map(std::string_view op, const formulas::Binary& formula, const Array& a, const Array& b);
+WEFT_API Array map(std::string_view op, const formulas::Binary& formula, const Array& a,
+                   const Array& b);
 
 /// `a` where the bool `mask` is true, and else `b`. All three broadcast.
 Array choose(std::string_view op, const Array& mask, const Array& a, const Array& b);
 
 /// Reduces `dims`, which stay in the shape with size 1.
-Array reduce(std::string_view op, const formulas::Reduction& formula, const Array& x,
-             const Dims& dims, DType result);
+WEFT_API Array reduce(std::string_view op, const formulas::Reduction& formula, const Array& x,
+                      const Dims& dims, DType result);
 
 /// exp(x) over its sum along `dim`, or the logarithm of that.
-Array softmax(const Array& x, int dim, bool logarithm);
+WEFT_API Array softmax(const Array& x, int dim, bool logarithm);
 
 /// Along `dim`; `Backend` explains these.
 Array running_sum(const Array& x, int dim, bool backwards);
-Array argsort(const Array& x, int dim, formulas::Order order);
+WEFT_API Array argsort(const Array& x, int dim, formulas::Order order);
 Array window_sums(const Windows& windows, const Array& x, int dim);
 Array window_argmax(const Windows& windows, const Array& x, int dim);
 
 /// The elements of `x` at `index` along `dim`. In every other dimension the two have one size.
-Array gather(const char* op, const Array& x, int dim, const Array& index);
+WEFT_API Array gather(const char* op, const Array& x, int dim, const Array& index);
 /// The adjoint of `gather`: adds `x` into zeros that have `size` places along `dim`.
-Array scatter_add(const char* op, const Array& x, int dim, const Array& index, std::int64_t size);
+WEFT_API Array scatter_add(const char* op, const Array& x, int dim, const Array& index,
+                           std::int64_t size);
 
 /// [..., m, k] times [..., k, n], with the leading dimensions broadcast. A `bias` [n] is
 /// added to each row.
-Array matrix_product(const Array& a, const Array& b, const Array& bias = {});
+WEFT_API Array matrix_product(const Array& a, const Array& b, const Array& bias = {});
 
 /// Broadcasts `x` and writes it over `out`, in the dtype of `out`.
-void copy_into(const Array& x, const Array& out);
+WEFT_API void copy_into(const Array& x, const Array& out);
 
 }  // namespace weft

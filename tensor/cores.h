@@ -1,6 +1,8 @@
 // How many cores a process has, beneath the public tensor/threads.h.
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -9,7 +11,7 @@ namespace weft {
 
 /// The tightest CPU quota, in cores, of this process's cgroup and those above it, in v1 or v2.
 /// `root` has proc/ and sys/.
-std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
+WEFT_API std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
 
 /// Equal for processes that run on the same cores of one machine.
 std::string identity_of_cores();
@@ -26,6 +28,6 @@ struct Neighbours {
 /// Lowers `threads()` to a share of the cores and of the quota, unless a program or
 /// `OMP_NUM_THREADS` has set it.
 void share_cores(Neighbours neighbours);
-int share_of_cores(int cores, std::optional<double> quota, Neighbours neighbours);
+WEFT_API int share_of_cores(int cores, std::optional<double> quota, Neighbours neighbours);
 
 }  // namespace weft

@@ -1,6 +1,8 @@
 // Devices, and the memory that tensors take on them.
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <cstdint>
 #include <iosfwd>
 #include <string>
@@ -31,20 +33,20 @@ class Device {
 };
 
 /// "cpu", or "cuda:0" and so on.
-std::string to_string(Device device);
-std::ostream& operator<<(std::ostream& out, Device device);
+WEFT_API std::string to_string(Device device);
+WEFT_API std::ostream& operator<<(std::ostream& out, Device device);
 
 /// The device's name, and the kernels and libraries that serve it. Throws if it cannot be used.
-std::string describe(Device device);
+WEFT_API std::string describe(Device device);
 
 /// The GPUs that weft can use. If there are none, `describe(Device::cuda())` throws the reason.
-int cuda_device_count();
+WEFT_API int cuda_device_count();
 
 /// Lets a GPU round the f32 inputs of matrix products and convolutions to TF32, which keeps 11
 /// significant bits of 24, so that its tensor cores can take them. It starts off.
-void set_tf32(bool allowed);
+WEFT_API void set_tf32(bool allowed);
 /// Whether `set_tf32` has allowed it.
-bool tf32();
+WEFT_API bool tf32();
 
 /// The bytes that tensors take on a device.
 struct MemoryUse {
@@ -55,12 +57,12 @@ struct MemoryUse {
 };
 
 /// What this process's tensors take on the device now, and have taken at most.
-MemoryUse memory_use(Device device = {});
+WEFT_API MemoryUse memory_use(Device device = {});
 
 /// Sets the peak to what is in use now, to measure that of the work that follows.
-void reset_peak_memory(Device device = {});
+WEFT_API void reset_peak_memory(Device device = {});
 
 /// Hands cached memory back to the system.
-void release_cached_memory(Device device = {});
+WEFT_API void release_cached_memory(Device device = {});
 
 }  // namespace weft

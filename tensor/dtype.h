@@ -1,6 +1,8 @@
 // The types of elements, and the C++ types that stand for them.
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <concepts>
 #include <cstdint>
 #include <iosfwd>
@@ -41,7 +43,7 @@ constexpr std::int64_t size_of(DType dtype) {
 }
 
 /// Its name as in `DType`, but "bool" for `boolean`.
-std::string to_string(DType dtype);
-std::ostream& operator<<(std::ostream& out, DType dtype);
+WEFT_API std::string to_string(DType dtype);
+WEFT_API std::ostream& operator<<(std::ostream& out, DType dtype);
 
 }  // namespace weft

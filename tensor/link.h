@@ -1,5 +1,5 @@
-// Collectives that go straight from device to device. dist/communicator.h decides what is called,
-// and compares each call across the ranks first.
+// Collectives that go straight from device to device. dist/collectives/communicator.h decides what
+// is called, and compares each call across the ranks first.
 #pragma once
 
 #include <chrono>

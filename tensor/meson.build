@@ -1,4 +1,5 @@
 public_headers += [
+  'tensor/api.h',
   'tensor/device.h',
   'tensor/dtype.h',
   'tensor/error.h',

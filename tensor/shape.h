@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <algorithm>
 #include <array>
 #include <concepts>
@@ -12,7 +14,7 @@
 namespace weft {
 
 /// The sizes of a tensor's dimensions, at most eight. `Shape{}` is a scalar's.
-class Shape {
+class WEFT_API Shape {
  public:
   /// Lets a braced list mix integer types, as in `{rows.size(), 4}`.
   struct Integer {
@@ -67,7 +69,7 @@ class Shape {
 
 /// One dimension or several, by number: `0`, `-1` or `{0, 2}`. A bool is none, or PyTorch's
 /// `var(x, false)` would mean dimension 0.
-class Dims : public Shape {
+class WEFT_API Dims : public Shape {
  public:
   using Shape::Shape;
   template <std::integral I>
@@ -86,7 +88,7 @@ struct Size2d {
   std::int64_t width;
 };
 
-std::string to_string(const Shape& shape);
-std::ostream& operator<<(std::ostream& out, const Shape& shape);
+WEFT_API std::string to_string(const Shape& shape);
+WEFT_API std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 }  // namespace weft

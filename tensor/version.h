@@ -1,10 +1,12 @@
 #pragma once
 
+#include <weft/tensor/api.h>
+
 #include <string>
 
 namespace weft {
 
 /// The library's version, as "major.minor.patch".
-std::string version();
+WEFT_API std::string version();
 
 }  // namespace weft

@@ -5,11 +5,9 @@ if wanted.disabled() or (wanted.auto() and not cpp.has_header('doctest/doctest.h
   subdir_done()
 endif
 
-open_dep = declare_dependency(link_with: open_library, include_directories: includes)
-
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
 test_options = {
-  'dependencies': [open_dep, eigen, fmt, jpeg, json, threads, toml, zlib],
+  'dependencies': [weft_dep, eigen, fmt, jpeg, json, threads, toml, zlib],
   'cpp_args': [
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
     '-Wno-unused-result',  # many calls are made for their errors
@@ -69,7 +67,7 @@ folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datase
 victim = executable('victim', 'workers/victim.cpp', export_dynamic: true, kwargs: test_options)
 programs = {}
 foreach name, stems : suites
-  test_sources = name == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/config_file.cpp'] : []
+  test_sources = name == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/cli/config_file.cpp'] : []
   foreach stem : stems
     test_sources += folders.get(name, name) / stem + '_test.cpp'
   endforeach

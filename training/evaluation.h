@@ -11,8 +11,8 @@ namespace weft::training {
 
 /// The encoder's outputs for u8 or f32 `images`, as f32 [n, features]. It runs in evaluation mode,
 /// without gradients, a batch at a time.
-Tensor embed(nn::Module& encoder, const Tensor& images,
-             const datasets::PixelStatistics& statistics);
+WEFT_API Tensor embed(nn::Module& encoder, const Tensor& images,
+                      const datasets::PixelStatistics& statistics);
 
 /// Rows of features, and each one's class.
 struct Labelled {
@@ -29,8 +29,8 @@ struct KnnOptions {
 
 /// The share of `test` that is labelled right by a vote of its k nearest rows in `train`. Nearness
 /// is cosine similarity, and a vote weighs exp(similarity / temperature).
-double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options = {},
-                    const dist::Group& group = {});
+WEFT_API double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options = {},
+                             const dist::Group& group = {});
 
 /// For `linear_probe_accuracy`.
 struct LinearProbeOptions {
@@ -44,8 +44,9 @@ struct LinearProbeOptions {
 
 /// The share of `test` that is labelled right by a linear classifier, trained with AdamW on the
 /// standardised features of `train`.
-double linear_probe_accuracy(const Labelled& train, const Labelled& test,
-                             LinearProbeOptions options = {}, const dist::Group& group = {});
+WEFT_API double linear_probe_accuracy(const Labelled& train, const Labelled& test,
+                                      LinearProbeOptions options = {},
+                                      const dist::Group& group = {});
 
 /// For `few_label_accuracy`.
 struct FewLabelOptions {
@@ -55,7 +56,7 @@ struct FewLabelOptions {
 };
 
 /// `linear_probe_accuracy`, trained on only a few random rows of each class.
-double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelOptions options = {},
-                          const dist::Group& group = {});
+WEFT_API double few_label_accuracy(const Labelled& train, const Labelled& test,
+                                   FewLabelOptions options = {}, const dist::Group& group = {});
 
 }  // namespace weft::training

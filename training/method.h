@@ -8,7 +8,7 @@
 namespace weft::training {
 
 /// This rank's part of one step. Tensors hold its rows view after view: [views · rows, ...].
-class Step {
+class WEFT_API Step {
  public:
   dist::Group group;
   std::uint64_t seed = 0;
@@ -60,7 +60,7 @@ struct Loss {
 
 /// Derive from this, and pass the class to `add_method`. The trainer moves, replicates or shards
 /// all that it declares, and trains those parameters that are not frozen.
-class Method : public nn::Module {
+class WEFT_API Method : public nn::Module {
  public:
   /// Builds the encoder that the settings name. Its random weights, and a derived class's, come
   /// from their seed.
@@ -93,7 +93,7 @@ class Method : public nn::Module {
 
 /// Frozen copies of an encoder and its head, which follow them as a moving average. They drop
 /// nothing at random, and their batch norms use their own passes' statistics.
-class Teacher : public nn::Module {
+class WEFT_API Teacher : public nn::Module {
  public:
   /// The options `momentum` and `final_momentum` are where the average's momentum starts and ends.
   /// If the two are equal here, the second follows the first.
@@ -134,10 +134,10 @@ Recipe recipe_for(Settings defaults) {
 }
 
 /// Makes the name usable in `Settings`, for this process. One that is taken is an error.
-void add_method(Recipe recipe);
+WEFT_API void add_method(Recipe recipe);
 /// weft's ten, and then those that were added.
-std::vector<std::string> method_names();
+WEFT_API std::vector<std::string> method_names();
 /// Settings with which the method learns on Fashion-MNIST in minutes.
-Settings defaults_for(const std::string& method);
+WEFT_API Settings defaults_for(const std::string& method);
 
 }  // namespace weft::training

@@ -16,7 +16,7 @@ struct HeadLayout {
 
 /// What a method is built from: the settings, the shape of the images, and the usual parts. It
 /// lasts only while the method is constructed.
-class Plan {
+class WEFT_API Plan {
  public:
   /// `images` is [n, channels, height, width].
   Plan(Settings settings, const Shape& images);

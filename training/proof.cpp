@@ -5,10 +5,10 @@
 
 #include <cmath>
 
-#include "autograd/seed_scope.h"
+#include "autograd/random/seed_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
-#include "training/recipe.h"
+#include "training/loop/recipe.h"
 
 namespace weft::training {
 namespace {

@@ -49,25 +49,25 @@ struct RunOptions {
 };
 
 /// The options that the run in the folder was last started with, or nothing if it holds no run.
-std::optional<RunOptions> options_of_run(const std::filesystem::path& folder);
+WEFT_API std::optional<RunOptions> options_of_run(const std::filesystem::path& folder);
 
 /// SIGTERM, SIGINT or SIGHUP came, and a checkpoint has been written. Every rank throws it at once.
-class Stopped : public Error {
+class WEFT_API Stopped : public Error {
  public:
   using Error::Error;
 };
 
 /// Throws the `InputError` that `train` would, so that it comes once and before any rank starts.
-void check_run(const RunOptions& options);
+WEFT_API void check_run(const RunOptions& options);
 
 /// A whole run. Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains
 /// it catches the signals of `Stopped`, unless the program handles or ignores them. DiLoCo's
 /// workers are here fixed parts of the group, and the log has the first one's numbers.
-void train(const RunOptions& options, const dist::Group& group = {});
+WEFT_API void train(const RunOptions& options, const dist::Group& group = {});
 
 /// Draws a few images beside their views, as weft-preview.png in `out` or else in runs/, and
 /// returns that file's path.
-std::filesystem::path preview(const RunOptions& options);
+WEFT_API std::filesystem::path preview(const RunOptions& options);
 
 /// The names are the flags of `weft embed`. The defaults of those after `out` are what a run stored
 /// with its encoder, and else ImageNet's.
@@ -87,7 +87,7 @@ struct EmbedOptions {
 };
 
 /// Writes FILE.npy, with a row for each image that can be read, and their names in FILE.paths.txt.
-void write_embeddings(const EmbedOptions& options);
+WEFT_API void write_embeddings(const EmbedOptions& options);
 
 /// The names are the flags of `weft eval`.
 struct EvaluationOptions {
@@ -102,15 +102,15 @@ struct EvaluationOptions {
 
 /// Every rank calls this, and rank 0 prints the scores of a run: of its newest checkpoint, if it
 /// has not finished.
-void evaluate(const std::filesystem::path& folder, const EvaluationOptions& options = {},
-              const dist::Group& group = {});
+WEFT_API void evaluate(const std::filesystem::path& folder, const EvaluationOptions& options = {},
+                       const dist::Group& group = {});
 
 /// The ranks that `prove` needs.
 constexpr int proof_ranks = 3;
 
 /// Every rank calls this. For each method and each way to split the work, it compares a few steps
 /// with those of one process. Rank 0 prints a table. Returns whether all agree.
-bool prove(const std::vector<std::string>& methods, const dist::Group& world,
-           std::optional<Device> device = {});
+WEFT_API bool prove(const std::vector<std::string>& methods, const dist::Group& world,
+                    std::optional<Device> device = {});
 
 }  // namespace weft::training

@@ -47,7 +47,7 @@ struct StepReport {
 };
 
 /// The loss, the gradient or the weights are no longer finite. Every rank throws it at once.
-class Diverged : public Error {
+class WEFT_API Diverged : public Error {
  public:
   using Error::Error;
 };
@@ -55,7 +55,7 @@ class Diverged : public Error {
 /// Self-supervised training of an image encoder, a step at a time. It is given no labels.
 /// However many ranks share the batch, it follows the path of a single process, unless its
 /// settings ask for DiLoCo.
-class Trainer {
+class WEFT_API Trainer {
  public:
   /// Every rank passes all the images. Those of a tensor are kept on the device, and others are
   /// read by a `Loader`. Settings that cannot be used are an `InputError`.
@@ -151,7 +151,7 @@ class Trainer {
   bool is_stalled_ = false;              // until the next round
   std::optional<nn::Sequential> whole_;  // the encoder, once a sharded run is done
   optim::WarmupCosine schedule_;
-  std::shared_ptr<class Feed> feed_;
+  std::shared_ptr<class BatchSource> feed_;
   // The steps so far, or NaN once one has diverged. It is on the device, so a step uploads nothing.
   Tensor clock_;
 };

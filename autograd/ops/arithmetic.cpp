@@ -7,7 +7,8 @@ namespace {
 
 Tensor binary(const char* op, const formulas::Binary& formula, const Operand& a, const Operand& b,
               Save save, Rule rule) {
-  if (must_raise(a, b)) return binary(op, formula, raised(a), raised(b), save, std::move(rule));
+  if (must_raise(a, b))
+    return binary(op, formula, autocast_f32(a), autocast_f32(b), save, std::move(rule));
   return record(op, a.where(), map(op, formula, array_of(a), array_of(b)), {a, b}, save,
                 std::move(rule));
 }
@@ -69,11 +70,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
   });
 }
 
-// Rule of negate: dx = -g
-Tensor operator-(const Operand& x) {
-  return record("negate", x.where(), map("negate", formulas::Negate{}, array_of(x)), {x},
-                Save::nothing, [](const Pullback& p) { return Contributions{-p.gradient()}; });
-}
+Tensor operator-(const Operand& x) { return detail::unary("negate", x); }
 
 // Rule of maximum: the larger gets g
 Tensor maximum(const Operand& a, const Operand& b) {
@@ -126,7 +123,7 @@ Tensor pow(double base, const Operand& exponent) {
 // Rule of add_all: every term gets g
 Tensor add_all(const std::vector<Tensor>& terms, Source where) {
   if (terms.empty()) fail("add_all: needs at least one tensor");
-  if (must_raise(terms)) return add_all(raised(terms, where), where);
+  if (must_raise(terms)) return add_all(autocast_f32(terms, where), where);
   Array total = array_of(terms.front());
   for (std::size_t i = 1; i < terms.size(); ++i) {
     if (terms[i].shape() != total.shape()) {

@@ -61,8 +61,8 @@ void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
 Tensor attention(const Operand& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
   if (must_lower({&q, &k, &v, &options.mask})) {
-    return attention(lowered(q), lowered(k), lowered(v),
-                     {lowered(options.mask), options.causal, options.scale});
+    return attention(autocast_bf16(q), autocast_bf16(k), autocast_bf16(v),
+                     {autocast_bf16(options.mask), options.causal, options.scale});
   }
   const MixedPrecision as_given(false);
   check_shapes(q, k, v, options.mask);

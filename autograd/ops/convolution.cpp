@@ -51,7 +51,8 @@ Tensor solve(Part unknown, const Shape& shape, const Parts& parts, ConvolutionOp
 }  // namespace
 
 Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options) {
-  if (must_lower({&x, &weight})) return conv2d(lowered(x), lowered({weight, x.where()}), options);
+  if (must_lower({&x, &weight}))
+    return conv2d(autocast_bf16(x), autocast_bf16({weight, x.where()}), options);
   check_alike("conv2d", array_of(x), array_of(weight));
   check_floating("conv2d", array_of(x));
   constexpr std::int64_t limit = std::numeric_limits<std::int32_t>::max();

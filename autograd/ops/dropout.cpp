@@ -1,8 +1,8 @@
 #include <weft/autograd/factories.h>
 
-#include "autograd/noise.h"
+#include "autograd/engine/recomputation.h"
 #include "autograd/ops/rules.h"
-#include "autograd/recomputation.h"
+#include "autograd/random/dropout_key.h"
 
 namespace weft {
 namespace {
@@ -13,7 +13,7 @@ Tensor drop(const char* op, const Operand& x, double probability, const Shape& s
   if (!(probability >= 0 && probability <= 1))
     fail("{}: the probability must be from 0 to 1, got {}", op, probability);
   if (probability == 0) return reshape(x, x.shape());
-  const std::optional<Noise> noise = Recomputation::once(Noise::next);
+  const std::optional<DropoutKey> noise = Recomputation::once(DropoutKey::next);
   const Tensor draws =
       noise ? noise->uniform(op, shape, x.device()) : rand(shape, {.device = x.device()});
   return Operand(x * (draws >= probability).to(x.dtype()), x.where()) *

@@ -68,7 +68,8 @@ Tensor gather(const Operand& x, std::int64_t dim, const Tensor& indices) {
 
 Tensor scatter_add(const Operand& x, std::int64_t dim, const Tensor& indices,
                    const Tensor& values) {
-  if (must_raise(x, values)) return scatter_add(raised(x), dim, indices, raised(values));
+  if (must_raise(x, values))
+    return scatter_add(autocast_f32(x), dim, indices, autocast_f32(values));
   const int axis = checked_dim("scatter_add", dim, x.shape());
   check_indices("scatter_add", x, indices);
   check_alike("scatter_add", array_of(x), array_of(values));

@@ -2,13 +2,13 @@
 #include <weft/autograd/factories.h>
 
 #include "autograd/ops/rules.h"
-#include "tensor/bfloat16.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft {
 namespace {
 
 Tensor compare(const char* op, const formulas::Binary& formula, const Tensor& a, const Tensor& b) {
-  if (must_raise(a, b)) return compare(op, formula, raised(a), raised(b));
+  if (must_raise(a, b)) return compare(op, formula, autocast_f32(a), autocast_f32(b));
   check_alike(op, array_of(a), array_of(b));
   // A number beside bf16 is rounded here, so that a tensor equals the one that it was filled with.
   if (a.dtype() != b.dtype()) {
@@ -28,7 +28,7 @@ Tensor combine(const char* op, const formulas::Binary& formula, const Tensor& a,
 
 // Rule of where, masked_fill, tril, triu: da = g where the mask is true, db = g where it is false
 Tensor choose(const char* op, const Operand& mask, const Tensor& a, const Tensor& b) {
-  if (must_raise(a, b)) return choose(op, mask, raised(a), raised(b));
+  if (must_raise(a, b)) return choose(op, mask, autocast_f32(a), autocast_f32(b));
   return record(op, mask.where(), choose(op, array_of(mask), array_of(a), array_of(b)), {a, b},
                 Save::nothing, [mask = detach(mask)](const Pullback& p) {
                   return p.each([&] { return sum_to(where(mask, p.gradient(), 0), p.shape(0)); },

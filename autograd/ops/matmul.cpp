@@ -34,7 +34,7 @@ Tensor matmul_of_matrices(const Operand& a, const Operand& b, const Tensor& bias
 }  // namespace
 
 Tensor matmul(const Operand& a, const Operand& b) {
-  if (must_lower({&a, &b})) return matmul(lowered(a), lowered(b));
+  if (must_lower({&a, &b})) return matmul(autocast_bf16(a), autocast_bf16(b));
   check_alike("matmul", array_of(a), array_of(b));
   check_floating("matmul", array_of(a));
   if (a.ndim() == 0 || b.ndim() == 0) {
@@ -64,7 +64,8 @@ Tensor matmul(const Operand& a, const Operand& b) {
 
 Tensor linear(const Operand& x, const Tensor& weight, const Tensor& bias) {
   if (must_lower({&x, &weight, &bias}))
-    return linear(lowered(x), lowered({weight, x.where()}), lowered({bias, x.where()}));
+    return linear(autocast_bf16(x), autocast_bf16({weight, x.where()}),
+                  autocast_bf16({bias, x.where()}));
   check_alike("linear", array_of(x), array_of(weight));
   check_floating("linear", array_of(x));
   if (x.ndim() == 0 || weight.ndim() != 2 || x.shape()[-1] != weight.shape()[1]) {

@@ -15,7 +15,7 @@ Tensor plain_standardize(const Tensor& rows, formulas::RowNorm norm) {
 Tensor standardize(const char* op, const Operand& rows, formulas::RowNorm norm) {
   const Array x = array_of(rows).contiguous();
   const Array y = Array::empty(x.shape(), x.dtype(), x.device());
-  if (x.size() > 0) backend(x.device()).standardize_rows(norm, x, y);
+  if (x.size() > 0) backend(x.device()).layer_norm(norm, x, y);
   return record(op, rows.where(), y, {rows}, Save::inputs, [norm](const Pullback& p) {
     if (Recording::is_on())
       return p.through(
@@ -23,7 +23,7 @@ Tensor standardize(const char* op, const Operand& rows, formulas::RowNorm norm) 
     const Array g = array_of(p.gradient()).contiguous();
     const Array dx = Array::empty(g.shape(), g.dtype(), g.device());
     if (g.size() > 0)
-      backend(g.device()).standardize_rows_backward(norm, array_of(p.input(0)).contiguous(), g, dx);
+      backend(g.device()).layer_norm_backward(norm, array_of(p.input(0)).contiguous(), g, dx);
     return Contributions{constant(dx)};
   });
 }

@@ -19,7 +19,7 @@ Tensor places_in_order(const char* op, const Tensor& x, std::int64_t dim, bool d
 }  // namespace
 
 Tensor cumsum(const Operand& x, std::int64_t dim) {
-  return running(raised(x), checked_dim("cumsum", dim, x.shape()), /*backwards=*/false);
+  return running(autocast_f32(x), checked_dim("cumsum", dim, x.shape()), /*backwards=*/false);
 }
 
 Tensor argsort(const Operand& x, std::int64_t dim, SortOptions options) {

@@ -70,7 +70,7 @@ Tensor root(const Operand& x, double p) {
 
 // Rule of sum: dx = g, repeated along the summed dimensions
 Tensor sum(const Operand& x, const Dims& dims, ReduceOptions options) {
-  const Operand wide = raised(x);
+  const Operand wide = autocast_f32(x);
   const DType dtype = is_floating(wide.dtype()) ? wide.dtype() : DType::i64;
   const Array kept = reduce("sum", formulas::Sum{}, array_of(wide).to(dtype), dims, dtype);
   const Array total = options.keepdims ? kept : kept.reshape(without(kept.shape(), dims));
@@ -181,7 +181,7 @@ Tensor logsumexp(const Operand& x) { return logsumexp(x, row_major(x.ndim())); }
 
 // Rule of softmax: dx = y·(g - Σ g·y), where y is the output
 Tensor softmax(const Operand& x, std::int64_t dim) {
-  const Operand wide = raised(x);
+  const Operand wide = autocast_f32(x);
   check_floating("softmax", array_of(wide));
   const Array y =
       softmax(array_of(wide), checked_dim("softmax", dim, wide.shape()), /*logarithm=*/false);
@@ -193,7 +193,7 @@ Tensor softmax(const Operand& x, std::int64_t dim) {
 
 // Rule of log_softmax: dx = g - exp(y) · Σ g
 Tensor log_softmax(const Operand& x, std::int64_t dim) {
-  const Operand wide = raised(x);
+  const Operand wide = autocast_f32(x);
   check_floating("log_softmax", array_of(wide));
   const Array y =
       softmax(array_of(wide), checked_dim("log_softmax", dim, wide.shape()), /*logarithm=*/true);

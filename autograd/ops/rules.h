@@ -5,15 +5,15 @@
 
 #include <weft/autograd/ops.h>
 
-#include "autograd/precision.h"
-#include "autograd/tape.h"
+#include "autograd/engine/autocast.h"
+#include "autograd/engine/tape.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
 namespace weft {
 
 /// The number as a scalar that can meet `x` in `op`.
-Operand number(const char* op, detail::Number given, const Operand& x);
+WEFT_API Operand number(const char* op, detail::Number given, const Operand& x);
 
 /// The array of `x`, and for bool as u8, which the kernels can compare.
 Array as_numbers(const Tensor& x);
@@ -25,7 +25,7 @@ void check_mask(const char* op, const Tensor& x);
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 /// relu(a + b), in one pass.
-Tensor add_relu(const Operand& a, const Operand& b);
+WEFT_API Tensor add_relu(const Operand& a, const Operand& b);
 
 /// `gather`, with `op` as the name in its errors.
 Tensor gather_as(const char* op, const Operand& x, std::int64_t dim, const Tensor& indices);

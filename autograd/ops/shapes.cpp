@@ -107,7 +107,7 @@ std::vector<Tensor> split(const Operand& x, std::int64_t size, std::int64_t dim)
 
 Tensor stack(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   if (parts.empty()) fail("stack: needs at least one tensor");
-  if (must_raise(parts)) return stack(raised(parts, where), dim, where);
+  if (must_raise(parts)) return stack(autocast_f32(parts, where), dim, where);
   std::vector<Tensor> layers;
   layers.reserve(parts.size());
   for (const Tensor& part : parts) {

@@ -119,7 +119,7 @@ Tensor diag_embed(const Operand& x) {
 // Rule of cat: each part gets its slice of g
 Tensor cat(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   if (parts.empty()) fail("cat: needs at least one tensor");
-  if (must_raise(parts)) return cat(raised(parts, where), dim, where);
+  if (must_raise(parts)) return cat(autocast_f32(parts, where), dim, where);
   const Array& first = array_of(parts.front());
   const int axis = checked_dim("cat", dim, first.shape());
   std::vector<std::int64_t> starts{0};

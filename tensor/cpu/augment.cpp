@@ -4,7 +4,7 @@
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/indexing.h"
 #include "tensor/cpu/lanes.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu {
 namespace {

@@ -10,8 +10,8 @@
 #include "config.h"
 #include "tensor/compute.h"
 #include "tensor/cpu/products.h"
-#include "tensor/dispatch.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu {
 namespace {

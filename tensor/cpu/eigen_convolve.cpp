@@ -1,6 +1,6 @@
 // Convolution by im2col: copy the patch under each output pixel into a row, and multiply.
 #include "tensor/cpu/products.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu::eigen {
 namespace {

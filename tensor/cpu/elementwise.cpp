@@ -1,7 +1,8 @@
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/lanes.h"
 #include "tensor/cpu/rows.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
+#include "tensor/kernels/unary.h"
 
 namespace weft::cpu {
 namespace {

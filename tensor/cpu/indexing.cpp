@@ -2,8 +2,8 @@
 
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/parallel.h"
-#include "tensor/dispatch.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/parallel.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu {
 namespace {
@@ -146,7 +146,7 @@ void moments_as(const Array& input, const Array& out) {
   auto* mean = out.data<double>();
   double* squares = mean + channels;
   for (Index c = 0; c < channels && rows > 0; ++c) {
-    squares[c] = formulas::Relu{}(squares[c] - mean[c] * mean[c] / rows) / rows;
+    squares[c] = formulas::positive_part(squares[c] - mean[c] * mean[c] / rows) / rows;
     mean[c] = x[c] + mean[c] / rows;
   }
 }
@@ -162,11 +162,11 @@ void with_variant(const Normalization& norm, const Array& x, const auto& body) {
 
 }  // namespace
 
-void CpuBackend::moments(const Array& x, const Array& out) {
+void CpuBackend::batch_norm_stats(const Array& x, const Array& out) {
   with_any_floating_type(x.dtype(), [&]<class T>(T) { moments_as<T>(x, out); });
 }
 
-void CpuBackend::normalize(const Normalization& norm, const Array& x, const Array& out) {
+void CpuBackend::batch_norm(const Normalization& norm, const Array& x, const Array& out) {
   with_variant(norm, x, [&]<class Stored, class T>(Stored, T, auto relu) {
     const Normalizers<T> normalizers(norm);
     for_each_strip(x, [&](const auto& strip) {
@@ -175,14 +175,14 @@ void CpuBackend::normalize(const Normalization& norm, const Array& x, const Arra
       auto* to = out.data<Stored>();
       strip.for_each([&](Index i, Index lane) {
         const T y = at(lane)(from[i]);
-        to[i] = relu ? formulas::Relu{}(y) : y;
+        to[i] = relu ? formulas::positive_part(y) : y;
       });
     });
   });
 }
 
-void CpuBackend::normalize_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                                const Array& out) {
+void CpuBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
+                                 const Array& out) {
   with_variant(norm, x, [&]<class Stored, class T>(Stored, T, auto relu) {
     const Normalizers<T> normalizers(norm);
     const ChunkSums sums(x);
@@ -213,9 +213,9 @@ void CpuBackend::normalize_sums(const Normalization& norm, const Array& x, const
   });
 }
 
-void CpuBackend::normalize_backward(const Normalization& norm, const Array& x,
-                                    const Array& gradient, const Array& sums, std::int64_t rows,
-                                    const Array& out) {
+void CpuBackend::batch_norm_backward(const Normalization& norm, const Array& x,
+                                     const Array& gradient, const Array& sums, std::int64_t rows,
+                                     const Array& out) {
   with_variant(norm, x, [&]<class Stored, class T>(Stored, T, auto relu) {
     const auto channels = norm.channels<T>();
     const Normalizers<T> normalizers(norm);
@@ -236,8 +236,8 @@ void CpuBackend::normalize_backward(const Normalization& norm, const Array& x,
   });
 }
 
-void CpuBackend::track(const formulas::RunningUpdate& formula, const Array& mean,
-                       const Array& variance, const RunningStatistics& running) {
+void CpuBackend::update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
+                                      const Array& variance, const RunningStatistics& running) {
   const Index count = ++*running.batches.data<Index>();
   with_floating_type(running.mean.dtype(), [&]<class T>(T) {
     for (Index c = 0; c < mean.size(); ++c) {

@@ -5,9 +5,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
 
-#include "tensor/bfloat16.h"
 #include "tensor/cpu/products.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft::cpu::onednn {
 namespace {

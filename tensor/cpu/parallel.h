@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tensor/cpu/signals.h"
-#include "tensor/index.h"
+#include "tensor/kernels/index.h"
 
 namespace weft::cpu {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tensor/cpu/parallel.h"
-#include "tensor/geometry.h"
+#include "tensor/kernels/geometry.h"
 
 namespace weft::cpu {
 

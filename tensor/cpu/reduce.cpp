@@ -1,10 +1,11 @@
 #include <array>
 
-#include "tensor/bfloat16.h"
 #include "tensor/compute.h"
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/lanes.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/bfloat16.h"
+#include "tensor/kernels/dispatch.h"
+#include "tensor/kernels/unary.h"
 
 namespace weft::cpu {
 namespace {

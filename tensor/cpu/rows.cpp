@@ -1,6 +1,6 @@
 #include "tensor/cpu/rows.h"
 
-#include "tensor/loops.h"
+#include "tensor/kernels/loops.h"
 
 namespace weft::cpu {
 

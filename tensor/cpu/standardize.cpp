@@ -3,7 +3,7 @@
 
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/parallel.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu {
 namespace {
@@ -30,8 +30,7 @@ void for_each_normalizer(const formulas::RowNorm& norm, const Array& input, cons
     for (Index row = begin; row < end; ++row) {
       const T* x = input.data<T>() + row * size;
       const double mean = norm.centres ? mean_of(size, [=](Index i) { return x[i]; }) : 0;
-      const double variance =
-          mean_of(size, [=](Index i) { return formulas::Square{}(x[i] - mean); });
+      const double variance = mean_of(size, [=](Index i) { return (x[i] - mean) * (x[i] - mean); });
       body(row * size, size, norm.normalizer<T>(mean, variance));
     }
   });
@@ -39,7 +38,7 @@ void for_each_normalizer(const formulas::RowNorm& norm, const Array& input, cons
 
 }  // namespace
 
-void CpuBackend::standardize_rows(const formulas::RowNorm& norm, const Array& x, const Array& out) {
+void CpuBackend::layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     for_each_normalizer<T>(norm, x,
                            [&](Index offset, Index size, const formulas::Normalizer<T> at) {
@@ -51,8 +50,8 @@ void CpuBackend::standardize_rows(const formulas::RowNorm& norm, const Array& x,
   });
 }
 
-void CpuBackend::standardize_rows_backward(const formulas::RowNorm& norm, const Array& x,
-                                           const Array& gradient, const Array& out) {
+void CpuBackend::layer_norm_backward(const formulas::RowNorm& norm, const Array& x,
+                                     const Array& gradient, const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     for_each_normalizer<T>(
         norm, x, [&](Index offset, Index size, const formulas::Normalizer<T> at) {

@@ -5,7 +5,7 @@
 
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/parallel.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cpu {
 namespace {
@@ -50,7 +50,8 @@ struct Strip {
 
 }  // namespace
 
-void CpuBackend::wave_sums(const formulas::Waves& waves, const Array& x, const Array& out) {
+void CpuBackend::characteristic_sums(const formulas::Frequencies& waves, const Array& x,
+                                     const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     using Values = typename Strip<T>::Values;
     Strip<T>::for_each(x, waves.count, [&](const Strip<T>& strip) {
@@ -68,8 +69,8 @@ void CpuBackend::wave_sums(const formulas::Waves& waves, const Array& x, const A
   });
 }
 
-void CpuBackend::wave_slopes(const formulas::Waves& waves, const Array& x, const Array& gradient,
-                             const Array& out) {
+void CpuBackend::characteristic_sums_backward(const formulas::Frequencies& waves, const Array& x,
+                                              const Array& gradient, const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     using Values = typename Strip<T>::Values;
     Strip<T>::for_each(x, waves.count, [&](const Strip<T>& strip) {

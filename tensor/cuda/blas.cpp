@@ -4,8 +4,8 @@
 #include <cublas_v2.h>
 
 #include "tensor/cuda/products.h"
-#include "tensor/dispatch.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cuda {
 namespace {

@@ -60,28 +60,29 @@ class CudaBackend final : public Backend {
   void window_argmax(const Windows& windows, const Array& x, const Array& out) override;
 
   // waves.cu
-  void wave_sums(const formulas::Waves& waves, const Array& x, const Array& out) override;
-  void wave_slopes(const formulas::Waves& waves, const Array& x, const Array& gradient,
-                   const Array& out) override;
+  void characteristic_sums(const formulas::Frequencies& waves, const Array& x,
+                           const Array& out) override;
+  void characteristic_sums_backward(const formulas::Frequencies& waves, const Array& x,
+                                    const Array& gradient, const Array& out) override;
 
   // indexing.cu
   void gather(const char* op, const Array& x, const Array& index, const Array& out) override;
   void scatter_add(const char* op, const Array& x, const Array& index, const Array& out) override;
 
   // normalize.cu
-  void moments(const Array& x, const Array& out) override;
-  void normalize(const Normalization& norm, const Array& x, const Array& out) override;
-  void normalize_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                      const Array& out) override;
-  void normalize_backward(const Normalization& norm, const Array& x, const Array& gradient,
-                          const Array& sums, std::int64_t rows, const Array& out) override;
-  void track(const formulas::RunningUpdate& formula, const Array& mean, const Array& variance,
-             const RunningStatistics& running) override;
+  void batch_norm_stats(const Array& x, const Array& out) override;
+  void batch_norm(const Normalization& norm, const Array& x, const Array& out) override;
+  void batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
+                       const Array& out) override;
+  void batch_norm_backward(const Normalization& norm, const Array& x, const Array& gradient,
+                           const Array& sums, std::int64_t rows, const Array& out) override;
+  void update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
+                            const Array& variance, const RunningStatistics& running) override;
 
   // standardize.cu
-  void standardize_rows(const formulas::RowNorm& norm, const Array& x, const Array& out) override;
-  void standardize_rows_backward(const formulas::RowNorm& norm, const Array& x,
-                                 const Array& gradient, const Array& out) override;
+  void layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) override;
+  void layer_norm_backward(const formulas::RowNorm& norm, const Array& x, const Array& gradient,
+                           const Array& out) override;
 
   // update.cu
   void update(const formulas::SgdUpdate& formula, const StepScalars& step, const Array& weight,

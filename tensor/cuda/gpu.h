@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "tensor/index.h"
+#include "tensor/kernels/index.h"
 
 namespace weft::cuda {
 

@@ -6,7 +6,7 @@
 #include <cuda_runtime.h>
 
 #include "tensor/cuda/cuda_backend.h"
-#include "tensor/dispatch.h"
+#include "tensor/kernels/dispatch.h"
 
 namespace weft::cuda {
 

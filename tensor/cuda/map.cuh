@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tensor/cuda/launch.cuh"
-#include "tensor/loops.h"
+#include "tensor/kernels/loops.h"
 
 namespace weft::cuda {
 

@@ -58,7 +58,8 @@ struct Moments : TwoSums<T, Width> {
       const Index c = column * Width + lane;
       const double offset = total.first[lane] / double(rows);
       out[c] = x[c] + offset;
-      out[channels + c] = formulas::Relu{}(total.second[lane] / double(rows) - offset * offset);
+      out[channels + c] =
+          formulas::positive_part(total.second[lane] / double(rows) - offset * offset);
     }
   }
 };
@@ -122,7 +123,7 @@ WEFT_KERNEL void normalize_kernel(Tiling tiling, Channels<Computed<T>> channels,
       Pack<T, Width> pack = load<Width>(x + offset);
       for (int lane = 0; lane < Width; ++lane) {
         const Computed<T> y = at[lane](pack[lane]);
-        pack[lane] = relu ? formulas::Relu{}(y) : y;
+        pack[lane] = relu ? formulas::positive_part(y) : y;
       }
       store_pack(out, row * tiling.columns + column, pack);
     }
@@ -183,7 +184,7 @@ void with_packs(const Body& body, const Array& x, const Others&... others) {
 
 }  // namespace
 
-void CudaBackend::moments(const Array& x, const Array& out) {
+void CudaBackend::batch_norm_stats(const Array& x, const Array& out) {
   if (x.size() == 0) return fill(0, out);
   with_packs(
       [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
@@ -194,7 +195,7 @@ void CudaBackend::moments(const Array& x, const Array& out) {
       x);
 }
 
-void CudaBackend::normalize(const Normalization& norm, const Array& x, const Array& out) {
+void CudaBackend::batch_norm(const Normalization& norm, const Array& x, const Array& out) {
   if (x.size() == 0) return;
   with_packs(
       [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
@@ -204,8 +205,8 @@ void CudaBackend::normalize(const Normalization& norm, const Array& x, const Arr
       x, out);
 }
 
-void CudaBackend::normalize_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                                 const Array& out) {
+void CudaBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
+                                  const Array& out) {
   if (x.size() == 0) return fill(0, out);
   with_packs(
       [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
@@ -220,9 +221,9 @@ void CudaBackend::normalize_sums(const Normalization& norm, const Array& x, cons
       x, gradient);
 }
 
-void CudaBackend::normalize_backward(const Normalization& norm, const Array& x,
-                                     const Array& gradient, const Array& sums, std::int64_t rows,
-                                     const Array& out) {
+void CudaBackend::batch_norm_backward(const Normalization& norm, const Array& x,
+                                      const Array& gradient, const Array& sums, std::int64_t rows,
+                                      const Array& out) {
   if (x.size() == 0) return;
   with_packs(
       [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
@@ -233,8 +234,8 @@ void CudaBackend::normalize_backward(const Normalization& norm, const Array& x,
       x, gradient, out);
 }
 
-void CudaBackend::track(const formulas::RunningUpdate& formula, const Array& mean,
-                        const Array& variance, const RunningStatistics& running) {
+void CudaBackend::update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
+                                       const Array& variance, const RunningStatistics& running) {
   with_floating_type(running.mean.dtype(), [&]<class T>(T) {
     launch(gpu_, track_kernel<T>, grid_for(gpu_, std::min<Index>(mean.size(), block_size)), formula,
            mean.size(), mean.data<double>(), variance.data<double>(), running.mean.data<T>(),

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "tensor/cuda/gpu.h"
-#include "tensor/geometry.h"
+#include "tensor/kernels/geometry.h"
 
 struct cublasContext;
 struct cublasLtContext;

@@ -89,16 +89,16 @@ WEFT_KERNEL void softmax_kernel(Tiling tiling, Middle middle, bool logarithm, co
 
     double sum = 0;
     for_each_pack([&](Index, const Pack<T, Down>& pack) {
-      for (int lane = 0; lane < Down; ++lane) sum += formulas::Exp{}(pack[lane] - most);
+      for (int lane = 0; lane < Down; ++lane) sum += formulas::exp(pack[lane] - most);
     });
     const T total = static_cast<T>(merge_threads(tiling, sum, formulas::Add{}));
 
-    const T log_total = formulas::Log{}(total);
+    const T log_total = formulas::log(total);
     for_each_pack([&](Index offset, const Pack<T, Down>& pack) {
       Pack<Stored, Down> result;
       for (int lane = 0; lane < Down; ++lane) {
         const T shifted = pack[lane] - most;
-        result[lane] = logarithm ? shifted - log_total : formulas::Exp{}(shifted) / total;
+        result[lane] = logarithm ? shifted - log_total : formulas::exp(shifted) / total;
       }
       store(out + offset, result);
     });

@@ -8,6 +8,7 @@
 #include "tensor/cuda/nccl_link.h"
 #include "tensor/cuda/products.h"
 #include "tensor/cuda/vendor_library.h"
+#include "tensor/kernels/unary.h"
 #include "tensor/on_exit.h"
 
 namespace weft::cuda {

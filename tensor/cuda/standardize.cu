@@ -29,7 +29,7 @@ WEFT_KERNEL void standardize_kernel(Tiling tiling, formulas::RowNorm norm, const
 
     const double mean = norm.centres ? mean_of([](T input, T) { return input; }) : 0;
     const auto at = norm.normalizer<T>(
-        mean, mean_of([&](T input, T) { return formulas::Square{}(input - mean); }));
+        mean, mean_of([&](T input, T) { return (input - mean) * (input - mean); }));
     const bool is_backward = gradient != nullptr;
     const auto plain = T(is_backward && norm.centres ? mean_of([](T, T g) { return g; }) : 0);
     const auto weighted = T(is_backward ? mean_of([&](T input, T g) { return g * at(input); }) : 0);
@@ -44,13 +44,12 @@ WEFT_KERNEL void standardize_kernel(Tiling tiling, formulas::RowNorm norm, const
 
 }  // namespace
 
-void CudaBackend::standardize_rows(const formulas::RowNorm& norm, const Array& x,
-                                   const Array& out) {
-  standardize_rows_backward(norm, x, {}, out);
+void CudaBackend::layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) {
+  layer_norm_backward(norm, x, {}, out);
 }
 
-void CudaBackend::standardize_rows_backward(const formulas::RowNorm& norm, const Array& x,
-                                            const Array& gradient, const Array& out) {
+void CudaBackend::layer_norm_backward(const formulas::RowNorm& norm, const Array& x,
+                                      const Array& gradient, const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     constexpr int width = pack_width<T>;
     const bool in_packs = x.shape()[1] % width == 0 && start_at_packs(width, x, gradient, out);

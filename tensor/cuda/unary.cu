@@ -1,4 +1,5 @@
 #include "tensor/cuda/map.cuh"
+#include "tensor/kernels/unary.h"
 
 namespace weft::cuda {
 namespace {

@@ -19,7 +19,7 @@ __device__ formulas::Phase<T> phase_of(T angle) {
 
 /// A thread for each frequency of each column.
 template <class T>
-WEFT_KERNEL void wave_sums_kernel(formulas::Waves waves, Sizes sizes, const T* x, T* out) {
+WEFT_KERNEL void wave_sums_kernel(formulas::Frequencies waves, Sizes sizes, const T* x, T* out) {
   const Index plane = waves.count * sizes.inner;
   for (Index i = first_item(); i < sizes.outer * plane; i += item_step()) {
     const Index outer = i / plane;
@@ -36,7 +36,7 @@ WEFT_KERNEL void wave_sums_kernel(formulas::Waves waves, Sizes sizes, const T* x
 }
 
 template <class T>
-WEFT_KERNEL void wave_slopes_kernel(formulas::Waves waves, Sizes sizes, const T* x,
+WEFT_KERNEL void wave_slopes_kernel(formulas::Frequencies waves, Sizes sizes, const T* x,
                                     const T* gradient, T* out) {
   const Index plane = waves.count * sizes.inner;
   for (Index i = first_item(); i < sizes.outer * sizes.rows * sizes.inner; i += item_step()) {
@@ -52,15 +52,16 @@ WEFT_KERNEL void wave_slopes_kernel(formulas::Waves waves, Sizes sizes, const T*
 
 }  // namespace
 
-void CudaBackend::wave_sums(const formulas::Waves& waves, const Array& x, const Array& out) {
+void CudaBackend::characteristic_sums(const formulas::Frequencies& waves, const Array& x,
+                                      const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     launch(gpu_, wave_sums_kernel<T>, grid_for(gpu_, out.size() / 2), waves, Sizes::of(x),
            x.data<T>(), out.data<T>());
   });
 }
 
-void CudaBackend::wave_slopes(const formulas::Waves& waves, const Array& x, const Array& gradient,
-                              const Array& out) {
+void CudaBackend::characteristic_sums_backward(const formulas::Frequencies& waves, const Array& x,
+                                               const Array& gradient, const Array& out) {
   with_floating_type(x.dtype(), [&]<class T>(T) {
     launch(gpu_, wave_slopes_kernel<T>, grid_for(gpu_, out.size()), waves, Sizes::of(x),
            x.data<T>(), gradient.data<T>(), out.data<T>());

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <thread>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "autograd/ops/rules.h"
-#include "tensor/bfloat16.h"
+#include "tensor/kernels/bfloat16.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

@@ -15,7 +15,7 @@ const fs::path root = WEFT_SOURCE_ROOT;
 
 /// Words and single signs, without comments, literal text and the preprocessor's lines.
 Tokens tokens_of(const std::string& code) {
-  static const std::regex token(R"(//.*|#.*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'.'|(\w+|\S))");
+  static const std::regex token(R"(//.*|#.*|WEFT_API|/\*.*?\*/|"(?:\\.|[^"\\])*"|'.'|(\w+|\S))");
   Tokens all;
   for (std::sregex_iterator it(code.begin(), code.end(), token), end; it != end; ++it) {
     if ((*it)[1].matched) all.push_back(it->str());
@@ -167,7 +167,7 @@ TEST_CASE("the program of every name mentions all that the public headers declar
   for (std::sregex_iterator it(list.begin(), list.end(), include), end; it != end; ++it) {
     const Declarations header(read_file(root / it->str(1)));
     CAPTURE(it->str(1));
-    CHECK(!header.names.empty());
+    CHECK(header.names.empty() == (it->str(1) == "tensor/api.h"));
     count += header.names.size();
     for (const std::string& name : header.names) {
       if (!mentioned.contains(name)) lacking << it->str(1) << ": " << name << '\n';

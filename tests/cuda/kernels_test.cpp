@@ -1,10 +1,10 @@
 // A GPU's kernels against the CPU's, at sizes and addresses that reach each of their paths.
 #include <cmath>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "datasets/views.h"
-#include "tensor/bfloat16.h"
 #include "tensor/compute.h"
+#include "tensor/kernels/bfloat16.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <thread>
 
-#include "dist/reducer.h"
+#include "dist/grad_sync/group_impl.h"
 #include "tests/support/support.h"
 
 namespace weft::test {
@@ -19,7 +19,7 @@ struct Standard {
 };
 
 std::uint64_t calls(const dist::Group& world) {
-  return dist::Reducer::of(world)->communicator().calls();
+  return dist::GroupImpl::of(world)->communicator().calls();
 }
 
 }  // namespace

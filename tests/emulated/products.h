@@ -12,7 +12,7 @@
 #include <deque>
 #include <vector>
 
-#include "tensor/bfloat16.h"
+#include "tensor/kernels/bfloat16.h"
 #include "tests/emulated/machine.h"
 
 namespace weft::emulated {

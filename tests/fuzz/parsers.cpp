@@ -4,13 +4,13 @@
 
 #include <fstream>
 
-#include "datasets/cutting.h"
+#include "datasets/image/cropping.h"
 #include "io/files.h"
 #include "io/text.h"
-#include "tools/config_file.h"
-#include "training/metrics.h"
+#include "tools/cli/config_file.h"
 #include "training/report/markup.h"
-#include "training/run_folder.h"
+#include "training/run/metrics.h"
+#include "training/run/run_folder.h"
 
 namespace weft::test {
 namespace {

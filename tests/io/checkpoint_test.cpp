@@ -1,4 +1,4 @@
-#include "dist/launch.h"
+#include "dist/launch/launch.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

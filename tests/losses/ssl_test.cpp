@@ -1,6 +1,6 @@
 // The self-supervised losses, against the values of lightly that make_ssl.py wrote.
+#include "losses/characteristic_function.h"
 #include "losses/partition.h"
-#include "losses/waves.h"
 #include "tests/support/support.h"
 
 namespace weft::test {
@@ -173,7 +173,7 @@ TEST_CASE("the tiled partition and the fused waves match their plain twins") {
   }
   check_twin(
       [](const Tensor& x) {
-        return losses::wave_sums(x, {17, 0.1875});
+        return losses::characteristic_sums(x, {17, 0.1875});
       },
       [](const Tensor& x) {
         return losses::plain_wave_sums(x, {17, 0.1875});

@@ -4,7 +4,7 @@
 #endif
 
 #define DOCTEST_CONFIG_IMPLEMENT
-#include "dist/launch.h"
+#include "dist/launch/launch.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

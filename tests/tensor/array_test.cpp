@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "autograd/tape.h"
+#include "autograd/engine/tape.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

@@ -1,4 +1,4 @@
-#include "tensor/philox.h"
+#include "tensor/kernels/philox.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

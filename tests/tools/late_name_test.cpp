@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "dist/socket.h"
+#include "dist/transport/socket.h"
 #include "tests/support/support.h"
 
 namespace {

@@ -42,9 +42,9 @@ std::vector<Fault> faults_for(std::size_t count) {
 }
 
 /// Three workers, and now and then one more that joins by address.
-class Job {
+class RankEnv {
  public:
-  Job(int worker_ranks, int min_workers, int fragments, int delay)
+  RankEnv(int worker_ranks, int min_workers, int fragments, int delay)
       : worker_ranks_(worker_ranks),
         program_(fmt::format(
             "--worker-ranks {} --threads 1 --restarts 1000 '{}/../tests/victim' '{}' {} {}",
@@ -132,7 +132,7 @@ TEST_CASE("no fault makes workers hang, and after every round all hold the same 
       {1, 1, 1, 0}, {1, 1, 2, 2}, {2, 1, 2, 1}, {1, 3, 2, 1}};
   std::size_t compared = 0;
   for (std::size_t setup = 0; setup < setups.size(); ++setup) {
-    Job job(setups[setup][0], setups[setup][1], setups[setup][2], setups[setup][3]);
+    RankEnv job(setups[setup][0], setups[setup][1], setups[setup][2], setups[setup][3]);
     for (std::size_t i = setup; i < faults.size(); i += setups.size()) {
       INFO("fault ", i, ": ", faults[i].kind, " for ", faults[i].milliseconds, " ms at ",
            faults[i].phase);

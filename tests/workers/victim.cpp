@@ -16,8 +16,8 @@
 #include <random>
 #include <thread>
 
-#include "dist/job.h"
-#include "dist/message.h"
+#include "dist/elastic/message.h"
+#include "dist/rendezvous/rank_env.h"
 
 namespace {
 

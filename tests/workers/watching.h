@@ -1,7 +1,7 @@
 // Starting a command, and watching it while it runs.
 #pragma once
 
-#include "dist/socket.h"
+#include "dist/transport/socket.h"
 #include "tests/support/processes.h"
 
 namespace weft::test {

@@ -8,14 +8,14 @@
 namespace weft::training::methods {
 
 Recipe barlow();
-Recipe vicreg();
+WEFT_API Recipe vicreg();
 Recipe simclr();
-Recipe lejepa();
+WEFT_API Recipe lejepa();
 Recipe byol();
 Recipe simsiam();
 Recipe moco();
-Recipe swav();
-Recipe dino();
+WEFT_API Recipe swav();
+WEFT_API Recipe dino();
 Recipe mae();
 
 }  // namespace weft::training::methods

@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "datasets/cutting.h"
-#include "training/recipe.h"
+#include "datasets/image/cropping.h"
+#include "training/loop/recipe.h"
 #include "training/report/report.h"
 
 namespace weft::training {

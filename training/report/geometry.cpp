@@ -2,7 +2,7 @@
 
 #include <Eigen/Eigenvalues>
 
-#include "tensor/philox.h"
+#include "tensor/kernels/philox.h"
 
 namespace weft::training {
 namespace {

@@ -16,13 +16,14 @@ struct Neighbour {
 };
 
 /// That row, and then up to `count` others, from the nearest on.
-std::vector<Neighbour> nearest_to(const Tensor& embeddings, std::size_t row, std::size_t count);
+WEFT_API std::vector<Neighbour> nearest_to(const Tensor& embeddings, std::size_t row,
+                                           std::size_t count);
 
 /// Each principal direction's share of the variance, from the largest on.
-std::vector<double> spectrum_of(const Tensor& embeddings);
+WEFT_API std::vector<double> spectrum_of(const Tensor& embeddings);
 
 /// A place in the unit square for each row, by t-SNE (van der Maaten and Hinton, 2008) of their
 /// directions. It takes time in the square of the rows.
-std::vector<Point> map_of(const Tensor& embeddings);
+WEFT_API std::vector<Point> map_of(const Tensor& embeddings);
 
 }  // namespace weft::training

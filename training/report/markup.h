@@ -6,7 +6,7 @@
 namespace weft::training {
 
 /// Any bytes as text, for between tags or inside an attribute's quotes.
-std::string escaped(std::string_view text);
+WEFT_API std::string escaped(std::string_view text);
 
 /// An <img> that holds its picture.
 std::string picture(const std::string& png, std::string_view description);

@@ -3,11 +3,11 @@
 #include <weft/tensor/version.h>
 
 #include "io/text.h"
-#include "training/metrics.h"
-#include "training/progress.h"
 #include "training/report/markup.h"
 #include "training/report/report.h"
-#include "training/run_folder.h"
+#include "training/run/metrics.h"
+#include "training/run/progress.h"
+#include "training/run/run_folder.h"
 
 namespace weft::training {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "training/report/geometry.h"
-#include "training/summary.h"
+#include "training/run/summary.h"
 
 namespace weft::training {
 

@@ -1,0 +1,116 @@
+// All that the engine knows of other ranks. dist/grad_sync/group_impl.h implements it.
+#pragma once
+
+#include <future>
+#include <map>
+
+#include "autograd/debug/profiler.h"
+#include "autograd/engine/tape.h"
+
+namespace weft {
+
+/// Where a variable lives: on this rank alone, or as number `slot` of those that `group` share.
+struct Placement {
+  std::shared_ptr<ProcessGroup> group;
+  std::int64_t slot = 0;
+};
+
+/// One entry of `Gradients`. It is local, in flight or reduced.
+struct GradientEntry {
+  std::shared_ptr<Record> target;
+  Tensor value;  ///< for a sharded variable, whole while it is local, and then this rank's rows
+  /// This rank's share of a gradient that other ranks have shares of too.
+  bool is_local = false;
+  /// While valid and not ready, the value is in flight.
+  std::shared_future<void> arrival;
+  /// If defined, a scalar that the value is multiplied by whenever it is read. So an optimizer
+  /// finds each clipped gradient in the cache, and no second copy of them all is ever stored.
+  Tensor factor = {};
+
+  Tensor wait() const;
+};
+
+/// What one rank is about to do in a backward pass, as far as its peers are concerned.
+struct WEFT_API BackwardPlan {
+  struct Collective {
+    std::uint64_t ticket = 0;  ///< its number among the group's calls
+    const char* op = "";
+    Source where;
+  };
+  struct Gradient {
+    std::int64_t slot;
+    std::int64_t after;  ///< it is complete once this many of the collectives have run
+  };
+
+  Source where;
+  /// What the rank is doing, in words, with all else that must be the same on every rank.
+  std::string action;
+  /// The collectives whose rules it will run, in that order.
+  std::vector<Collective> collectives;
+  std::vector<Gradient> gradients;
+  /// This rank's weight in the mean over ranks.
+  double weight = 1;
+  /// Whether the pass also meets other peers. Ranks then agree on no order across the two sets.
+  bool has_other_groups = false;
+  /// Whether bf16 went into this rank's gradients.
+  bool is_mixed = false;
+};
+
+/// The communication of one backward pass.
+class GradReducer {
+ public:
+  virtual ~GradReducer() = default;
+
+  /// The rule of the plan's next collective has run.
+  virtual void passed_collective() = 0;
+  /// A gradient in the plan is complete.
+  virtual void offer(std::int64_t slot, const Array& gradient) = 0;
+  /// The reduced gradients, perhaps still in flight, of the variables that any rank reached.
+  virtual std::vector<GradientEntry> finish() = 0;
+
+  /// Whether bf16 went into any rank's gradients.
+  bool is_mixed = false;
+};
+
+/// The ranks that share some variables and collectives.
+class ProcessGroup {
+ public:
+  virtual ~ProcessGroup() = default;
+
+  /// Compares `plan` with those of the other ranks, and throws on all of them if they conflict.
+  virtual std::unique_ptr<GradReducer> open(const BackwardPlan& plan) = 0;
+  /// Of two sets of peers, every rank sees the same one as the older.
+  virtual std::uint64_t age() const = 0;
+  virtual int size() const = 0;
+  /// The number of collectives so far, which is the same on every rank.
+  virtual std::uint64_t calls() const = 0;
+  /// Whether communication is to run beside computation.
+  virtual bool overlaps() const = 0;
+
+  // For tensors that are cut into the ranks' parts.
+
+  /// Both lie in memory alike, without gaps, and a row after a row.
+  struct ShardAndWhole {
+    Array part;
+    Array whole;
+  };
+  /// Where this rank's part of so many items begins and ends.
+  virtual std::pair<std::int64_t, std::int64_t> own_share(std::int64_t count) const = 0;
+  /// Fills each whole with the ranks' parts, while this rank goes on.
+  virtual std::shared_future<void> start_all_gather(const std::string& what,
+                                                    const std::string& where,
+                                                    std::vector<ShardAndWhole> gathers) = 0;
+  virtual Array sum(const char* what, Source where, const Array& x) = 0;
+};
+
+/// Something for each set of peers, in an order that all ranks agree on.
+struct OlderFirst {
+  bool operator()(const std::shared_ptr<ProcessGroup>& a,
+                  const std::shared_ptr<ProcessGroup>& b) const {
+    return a->age() < b->age();
+  }
+};
+template <class T>
+using ByGroup = std::map<std::shared_ptr<ProcessGroup>, T, OlderFirst>;
+
+}  // namespace weft

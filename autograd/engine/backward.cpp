@@ -1,0 +1,290 @@
+// The engine. A pass finds the records that the output depends on, and replays them newest first.
+// Every user of a value is newer than the value, so its gradient is complete when its turn comes.
+#include <weft/autograd/backward.h>
+#include <weft/autograd/ops.h>
+
+#include <atomic>
+#include <memory_resource>
+#include <unordered_map>
+
+#include "autograd/debug/anomaly.h"
+#include "autograd/debug/observer.h"
+#include "autograd/distributed/unshard.h"
+#include "autograd/engine/gradient_table.h"
+#include "autograd/engine/recomputation.h"
+#include "autograd/engine/variable.h"
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+std::atomic<std::uint64_t> next_pass = 0;
+
+class Pass {
+ public:
+  Pass(const Operand& output, const VjpOptions& options)
+      : options_(options), observer_(TensorImpl::of(output).record, options.differentiable) {
+    find_records(TensorImpl::of(output).record);
+    keep_what_leads_to_a_target();
+    agree_with_peers(output.where());
+    result_.passes = {next_pass++};
+  }
+
+  Gradients run(const Tensor& seed) {
+    // Rules compute in the dtypes that the forward left, and `replay` checks their results.
+    const Recording recording(options_.differentiable);
+    const MixedPrecision precision(false);
+    const AnomalyCheck anomalies(false);
+    if (!order_.empty()) deliver(*order_.front(), seed, nullptr);
+    for (Node* node : order_) {
+      if (node->has_rule_to_run) replay(*node);
+      node->gradient = {};
+      node->record = nullptr;
+    }
+    for (const auto& [group, exchange] : exchanges_) {
+      result_.is_mixed |= exchange->is_mixed;
+      for (GradientEntry& entry : exchange->finish()) result_.put(std::move(entry));
+    }
+    if (observer_) observer_->finished(result_);
+    return GradientTable::make(std::move(result_));
+  }
+
+ private:
+  /// A record's state in this pass.
+  struct Node {
+    std::shared_ptr<Record> record;
+    bool is_target = false;
+    bool has_rule_to_run = false;
+    std::int64_t awaited = 0;  // contributions still to come: one for each edge that leads here
+    Tensor gradient;           // the sum of those that have come
+    std::size_t loans = 0;     // how many of the pass's are redeemed before its rule runs
+  };
+
+  /// Null if the edge's input needs no gradient in this pass.
+  Node* node_behind(const Edge& edge) {
+    if (!edge.source) return nullptr;
+    const auto found = nodes_.find(edge.source.get());
+    if (found == nodes_.end()) return nullptr;
+    return found->second.is_target || found->second.has_rule_to_run ? &found->second : nullptr;
+  }
+
+  void find_records(const std::shared_ptr<Record>& root) {
+    // No record that is older than every target can lead to one.
+    std::uint64_t oldest = options_.with_respect_to.empty() ? 0 : UINT64_MAX;
+    for (const Tensor& target : options_.with_respect_to) {
+      if (!target.is_tracked()) fail("vjp: with_respect_to holds a tensor that is not tracked");
+      oldest = std::min(oldest, TensorImpl::of(target).record->number);
+      nodes_[TensorImpl::of(target).record.get()].is_target = true;
+    }
+
+    const auto visit = [&](const std::shared_ptr<Record>& record) {
+      if (!record || record->number < oldest) return;
+      Node& node = nodes_[record.get()];
+      if (node.record) return;
+      if (record->is_freed() && !(node.is_target && record->number == oldest)) {
+        fail(
+            "backward: an earlier pass has freed the record of {} at {}; give that pass "
+            "{{.keep_tape = true}}, or compute the value again",
+            record->op, to_string(record->where));
+      }
+      node.record = record;
+      node.is_target |= record->variable && options_.with_respect_to.empty();
+      result_.is_mixed |= record->output.dtype() == DType::bf16;
+      order_.push_back(&node);
+    };
+    visit(root);
+    for (std::size_t next = 0; next < order_.size();) {  // grows as it goes
+      for (const Edge& edge : order_[next++]->record->edges) visit(edge.source);
+    }
+    std::sort(order_.begin(), order_.end(),
+              [](const Node* a, const Node* b) { return a->record->number < b->record->number; });
+  }
+
+  void keep_what_leads_to_a_target() {
+    for (Node* node : order_) {  // oldest first
+      for (const Edge& edge : node->record->edges) {
+        if (Node* input = node_behind(edge)) {
+          ++input->awaited;
+          node->has_rule_to_run = true;
+        }
+      }
+    }
+    std::erase_if(order_,
+                  [](const Node* node) { return !node->is_target && !node->has_rule_to_run; });
+    std::reverse(order_.begin(), order_.end());
+    if (!order_.empty()) order_.front()->awaited = 1;  // the seed
+  }
+
+  /// Tells the other ranks which collectives this pass will run, and when among them each shared
+  /// variable's gradient will be complete.
+  void agree_with_peers(Source where) {
+    ByGroup<BackwardPlan> plans;
+    std::unordered_map<const Node*, std::int64_t> arrived;
+    const auto arrive = [&](const Node* node) {
+      const Placement* placement = node != nullptr ? reduced_placement(*node) : nullptr;
+      if (placement == nullptr || ++arrived[node] < node->awaited) return;
+      if (options_.differentiable) {
+        fail(
+            "vjp: a differentiable gradient of a replicated variable cannot be reduced, nor a "
+            "sharded one's; name only other tensors in with_respect_to");
+      }
+      BackwardPlan& plan = plans[placement->group];
+      plan.gradients.push_back({placement->slot, std::ssize(plan.collectives)});
+    };
+    if (!order_.empty()) arrive(order_.front());
+    for (Node* node : order_) {
+      if (!node->has_rule_to_run) continue;
+      const Record& record = *node->record;
+      node->loans = loans_.size();
+      for (UnshardScope::find_due(record, loans_); node->loans < loans_.size(); ++node->loans)
+        plans[loans_[node->loans]->group()].collectives.push_back(
+            loans_[node->loans]->collective());
+      if (record.group) {
+        plans[record.group].collectives.push_back({record.ticket, record.op, record.where});
+        result_.spans_ranks = true;
+      }
+      for (const Edge& edge : record.edges) arrive(node_behind(edge));
+    }
+    for (auto& [group, plan] : plans) {
+      plan.where = where;
+      plan.is_mixed = result_.is_mixed;
+      plan.has_other_groups = plans.size() > 1;
+      plan.action = options_.reduce ? "backward" : "backward without reducing";
+      result_.spans_ranks |= options_.reduce;
+      exchanges_[group] = group->open(plan);
+    }
+  }
+
+  /// The placement that must reduce this node's gradient in this pass, if any.
+  const Placement* reduced_placement(const Node& node) const {
+    return node.is_target && options_.reduce ? placement_of(*node.record) : nullptr;
+  }
+
+  void redeem_next_loan() {
+    const std::shared_ptr<UnshardScope> loan = std::move(loans_[redeemed_++]);
+    const auto following =
+        std::find_if(loans_.begin() + static_cast<std::ptrdiff_t>(redeemed_), loans_.end(),
+                     [&](const auto& later) { return later->group() == loan->group(); });
+    if (observer_) observer_->gathers(*loan->group());
+    loan->redeem(following == loans_.end() ? nullptr : following->get());
+    exchanges_.at(loan->group())->passed_collective();
+  }
+
+  void replay(Node& node) {
+    Record& record = *node.record;
+    while (redeemed_ < node.loans) redeem_next_loan();
+    if (record.recomputation) record.recomputation->run_again();
+    const Span span(record.op, Work::rule);
+    if (observer_) observer_->rule_begins(record, node.gradient);
+    wanted_.clear();
+    for (const Edge& edge : record.edges) wanted_.push_back(node_behind(edge) != nullptr);
+    const Contributions shares = record.rule({node.record, std::move(node.gradient), wanted_});
+    if (record.group) exchanges_.at(record.group)->passed_collective();
+
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      if (!wanted_[i]) continue;
+      if (shares.at(i).shape() != record.edges[i].value.shape()) {
+        fail("backward: the rule of {} gave shape {} for an input of shape {}", record.op,
+             shares[i].shape(), record.edges[i].value.shape());
+      }
+      deliver(*node_behind(record.edges[i]), shares[i], &record);
+    }
+    if (!options_.keep_tape && !options_.differentiable) record.free();
+  }
+
+  /// The only place where contributions are added. A sum is a new tensor, so a buffer that a rule
+  /// passed on to several inputs is never written.
+  void deliver(Node& node, const Tensor& contribution, const Record* from) {
+    node.gradient = node.gradient.defined() ? node.gradient + contribution : contribution;
+    if (checks_anomalies_ && from != nullptr) check_contribution(*from, node.gradient);
+    --node.awaited;
+    if (observer_) observer_->delivered({*node.record, contribution, node.gradient, node.awaited});
+    if (node.awaited > 0 || !node.is_target) return;
+    // From the gradient of the sum of the ranks' losses, to that of their mean.
+    if (const ShardSpec* shard_spec = shard_spec_of(*node.record);
+        shard_spec != nullptr && !is_sharded(*node.record))
+      node.gradient = node.gradient / shard_spec->group->size();
+    if (const Placement* placement = reduced_placement(node)) {
+      exchanges_.at(placement->group)->offer(placement->slot, array_of(node.gradient));
+      node.gradient = {};
+    } else if (!node.record->variable || !node.record->variable->is_anchor) {
+      result_.put({node.record, node.gradient, placement_of(*node.record) != nullptr, {}});
+    }
+  }
+
+  const VjpOptions& options_;
+  ObservedPass observer_;
+  bool checks_anomalies_ = AnomalyCheck::is_on();
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Record*, Node> nodes_{&arena_};
+  std::vector<Node*> order_;                          // newest first, once the pass is planned
+  std::vector<std::shared_ptr<UnshardScope>> loans_;  // in the order in which they fall due
+  std::size_t redeemed_ = 0;
+  std::vector<bool> wanted_;  // of the inputs of the rule that runs
+  ByGroup<std::unique_ptr<GradReducer>> exchanges_;
+  GradientTable result_;
+};
+
+void check_tracked(std::string_view op, const Tensor& output) {
+  if (output.defined() && output.is_tracked()) return;
+  fail(
+      "{}: the {} tensor of shape {} depends on no variable; was it computed under NoGrad, or "
+      "from detached tensors?",
+      op, output.dtype(), output.shape());
+}
+
+}  // namespace
+
+Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options) {
+  check_tracked("vjp", output);
+  check_alike("vjp", array_of(output), array_of(seed));
+  if (seed.shape() != output.shape()) {
+    fail("vjp: the seed must have the output's shape, got {} for {}", seed.shape(), output.shape());
+  }
+  const Recording recording(options.differentiable);
+  const Span span("backward");
+  return Pass(output, options).run(reshape(seed, seed.shape()));  // a value, even of a variable
+}
+
+Gradients backward(const Operand& loss, BackwardOptions options) {
+  check_tracked("backward", loss);
+  if (loss.size() != 1) {
+    fail("backward: the loss must have one element, got shape {}; sum it, or use vjp()",
+         loss.shape());
+  }
+  std::shared_ptr<BackwardCache>& memory = TensorImpl::of(loss).memory;
+  if (!memory) {
+    const Tensor one = constant(Array::full(loss.shape(), 1, loss.dtype(), loss.device()));
+    Gradients gradients =
+        vjp(loss, one, {.keep_tape = options.keep_tape, .reduce = options.reduce});
+    memory = std::make_shared<BackwardCache>(BackwardCache{gradients});
+    for (const auto& [number, entry] : GradientTable::of(gradients).entries) {
+      forget_on_write(*entry.target, memory);
+    }
+  }
+  if (const std::optional<Gradients>& remembered = memory->gradients) return *remembered;
+  fail(
+      "backward: a variable has been written since this loss was differentiated, so its gradients "
+      "are gone; compute the loss again");
+}
+
+Contributions Pullback::through(
+    const std::function<Tensor(const std::vector<Tensor>&)>& twin) const {
+  // Each input gets a record of its own, so that one that depends on another is not counted twice.
+  std::vector<Tensor> inputs;
+  VjpOptions options{.differentiable = Recording::is_on()};
+  const Recording recording(true);
+  for (std::size_t i = 0; i < wanted_.size(); ++i) {
+    inputs.push_back(wants(i) ? reshape(input(i), shape(i)) : input(i));
+    if (wants(i)) options.with_respect_to.push_back(inputs[i]);
+  }
+  const Gradients gradients = vjp({twin(inputs), record_->where}, gradient_, options);
+  Contributions shares(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (wants(i)) shares[i] = gradients[inputs[i]];
+  }
+  return shares;
+}
+
+}  // namespace weft

@@ -1,0 +1,19 @@
+#include <weft/autograd/readback.h>
+
+#include "autograd/engine/tape.h"
+#include "tensor/backend.h"
+
+namespace weft {
+
+Readback::Readback(const Tensor& x)
+    : shape_(x.shape()),
+      dtype_(x.dtype()),
+      finish_(backend(x.device()).start_download(array_of(x).contiguous())) {}
+
+Tensor Readback::get() const {
+  const Array value = Array::empty(shape_, dtype_, Device::cpu());
+  finish_(value.data());
+  return constant(value);
+}
+
+}  // namespace weft

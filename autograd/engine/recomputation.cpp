@@ -1,0 +1,145 @@
+#include "autograd/engine/recomputation.h"
+
+#include <weft/autograd/recompute.h>
+#include <weft/autograd/scopes.h>
+
+#include "autograd/distributed/unshard.h"
+#include "autograd/engine/variable.h"
+#include "tensor/fail.h"
+#include "tensor/on_exit.h"
+
+namespace weft {
+
+Tensor recompute(std::function<Tensor()> f) {
+  if (!f) fail("recompute: needs a function");
+  return Recomputation::run_first(std::move(f));
+}
+
+Recomputation*& Recomputation::running() {
+  thread_local Recomputation* innermost = nullptr;
+  return innermost;
+}
+
+Tensor Recomputation::run() {
+  const OnExit restore([outer = std::exchange(running(), this)] { running() = outer; });
+  const Recording recording(true);
+  const MixedPrecision precision(is_mixed_);
+  recorded_.clear();
+  next_result_ = 0;
+  return function_();
+}
+
+Tensor Recomputation::run_first(std::function<Tensor()> function) {
+  if (running() != nullptr || !Recording::is_on()) return function();
+  const auto self = std::make_shared<Recomputation>();
+  self->function_ = std::move(function);
+  self->is_mixed_ = MixedPrecision::is_on();
+  self->first_number_ = Record::next_number();
+  Tensor output = self->run();
+  for (const std::shared_ptr<Record>& record : std::exchange(self->recorded_, {})) {
+    self->originals_.push_back(record);
+    record->recomputation = self;
+    record->output = record->output.meta();
+    for (Edge& edge : record->edges) edge = {edge.source, edge.value.meta(), {}};
+  }
+  self->is_second_ = true;
+  return output;
+}
+
+void Recomputation::run_again() {
+  if (!function_) return;
+  for (Snapshot& then : variables_) then.value = then.claim.redeemed(then.value);
+  // Only variables that have changed are touched, since other threads may be reading the rest.
+  std::vector<Snapshot> changed;
+  std::copy_if(variables_.begin(), variables_.end(), std::back_inserter(changed),
+               [](const Snapshot& then) {
+                 return then.value.data() != then.impl->value.data() ||
+                        then.trainable != then.impl->record->variable->trainable;
+               });
+  for (Snapshot& variable : changed) variable.swap();
+  const OnExit undo([&] {
+    for (Snapshot& variable : changed) variable.swap();
+    recorded_.clear();
+  });
+
+  std::ignore = run();
+  if (recorded_.size() != originals_.size())
+    refuse(fmt::format("recorded {} ops, and not {}", recorded_.size(), originals_.size()));
+  if (next_result_ != results_.size())
+    refuse("drew no random number or took no batch's statistics where the first did");
+  for (std::size_t i = 0; i < originals_.size(); ++i) {
+    const std::shared_ptr<Record> original = originals_[i].lock();
+    if (original && !original->is_freed()) hand_over(*recorded_[i], *original);
+  }
+  function_ = nullptr;
+  variables_.clear();
+  loans_.clear();
+  results_.clear();
+}
+
+void Recomputation::hand_over(const Record& twin, Record& original) const {
+  const auto are_alike = [&](const Edge& a, const Edge& b) {
+    const bool is_outside = !a.source || !b.source || a.source->number < first_number_;
+    return a.value.shape() == b.value.shape() && a.value.dtype() == b.value.dtype() &&
+           (!is_outside || a.source == b.source);
+  };
+  if (std::string_view(twin.op) != original.op ||
+      !std::equal(original.edges.begin(), original.edges.end(), twin.edges.begin(),
+                  twin.edges.end(), are_alike)) {
+    refuse(fmt::format("had another op or other inputs in the place of {} at {}", original.op,
+                       to_string(original.where)));
+  }
+  original.output = twin.output;
+  for (std::size_t i = 0; i < twin.edges.size(); ++i)
+    original.edges[i].value = twin.edges[i].claim.redeemed(twin.edges[i].value);
+}
+
+void Recomputation::refuse(const std::string& difference) {
+  fail(
+      "recompute: the function's second run {}; pass its tensors as arguments, and keep its "
+      "modules in one mode until backward",
+      difference);
+}
+
+void Recomputation::note(const std::shared_ptr<Record>& record) {
+  if (Recomputation* self = running()) self->recorded_.push_back(record);
+}
+
+void Recomputation::note_variable(const std::shared_ptr<TensorImpl>& impl) {
+  Recomputation* self = running();
+  if (self == nullptr || self->is_second_) return;
+  std::vector<Snapshot>& known = self->variables_;
+  const auto found = std::find_if(known.rbegin(), known.rend(),
+                                  [&](const Snapshot& then) { return then.impl == impl; });
+  Snapshot& then = found != known.rend()
+                       ? *found
+                       : known.emplace_back(Snapshot{impl, {}, impl->record->variable->trainable});
+  if (then.value.defined() || then.claim.whole) return;  // else it is new, or was not yet gathered
+  then.value = impl->value;
+  then.claim = UnshardScope::claim(then.value);
+}
+
+void Recomputation::note_loan(const std::shared_ptr<UnshardScope>& loan) {
+  if (Recomputation* self = running()) self->loans_.push_back(loan);
+}
+
+bool Recomputation::is_running_again() { return running() != nullptr && running()->is_second_; }
+
+void Recomputation::Snapshot::swap() {
+  std::swap(value, impl->value);
+  std::swap(trainable, impl->record->variable->trainable);
+}
+
+std::any Recomputation::result_of(const std::function<std::any()>& compute,
+                                  const std::type_info& type) {
+  if (is_second_) {
+    if (next_result_ == results_.size() || results_[next_result_].type() != type)
+      refuse("drew a random number or took a batch's statistics where the first did not");
+    return results_[next_result_++];
+  }
+  running() = nullptr;
+  const OnExit resume([this] { running() = this; });
+  return results_.emplace_back(compute());
+}
+
+}  // namespace weft

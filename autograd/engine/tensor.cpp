@@ -1,0 +1,57 @@
+#include <weft/autograd/tensor.h>
+
+#include "autograd/engine/recomputation.h"
+#include "autograd/engine/variable.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+thread_local std::uint64_t recorded_reads = 0;
+
+}  // namespace
+
+std::uint64_t reads_of_recorded_tensors() { return recorded_reads; }
+
+TensorImpl& TensorImpl::of(const Tensor& x) {
+  if (!x.impl_) fail("a tensor is undefined: it was default-constructed or moved from");
+  if (x.impl_->is_variable) Recomputation::note_variable(x.impl_);
+  return *x.impl_;
+}
+
+Tensor TensorImpl::make(Array value, std::shared_ptr<Record> record, bool is_variable) {
+  Tensor x;
+  x.impl_ = std::make_shared<TensorImpl>(
+      TensorImpl{std::move(value), std::move(record), is_variable, nullptr});
+  return x;
+}
+
+const Shape& Tensor::shape() const& { return TensorImpl::of(*this).value.shape(); }
+std::int64_t Tensor::size() const { return TensorImpl::of(*this).value.size(); }
+DType Tensor::dtype() const { return TensorImpl::of(*this).value.dtype(); }
+Device Tensor::device() const { return TensorImpl::of(*this).value.device(); }
+
+bool Tensor::is_variable() const { return impl_ && impl_->is_variable; }
+
+bool Tensor::is_tracked() const {
+  if (!impl_ || !TensorImpl::of(*this).record) return false;
+  return !impl_->record->variable || impl_->record->variable->trainable;
+}
+
+void Tensor::check_single() const {
+  if (size() != 1) fail("item: needs exactly one element, got shape {}", shape());
+}
+
+void Tensor::check_size(std::size_t places) const {
+  if (std::cmp_not_equal(places, size()))
+    fail("copy_to: shape {} needs {} places, got {}", shape(), size(), places);
+}
+
+void Tensor::read(DType dtype, void* values) const {
+  recorded_reads += is_recorded(*this) ? 1 : 0;
+  array_of(*this).to(dtype).to_host(values);
+}
+
+Tensor detach(const Tensor& x) { return constant(array_of(x)); }
+
+}  // namespace weft

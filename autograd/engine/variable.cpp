@@ -1,0 +1,85 @@
+#include "autograd/engine/variable.h"
+
+#include <mutex>
+
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft {
+namespace {
+
+std::mutex memories_mutex;  // threads with tapes of their own may share a variable
+
+}  // namespace
+
+Tensor variable(const Tensor& value, VariableOptions options) {
+  const Array& given = array_of(value);
+  if (options.trainable) check_floating("variable", given);
+  Array dense = given.laid_out(given.memory_order());
+  auto leaf = std::make_shared<Record>("variable", Source(), dense.meta());
+  leaf->variable = std::make_unique<Variable>();
+  leaf->variable->trainable = options.trainable;
+  return TensorImpl::make(std::move(dense), std::move(leaf), /*is_variable=*/true);
+}
+
+const std::shared_ptr<Record>& leaf_of(std::string_view op, const Tensor& variable) {
+  if (!variable.is_variable()) {
+    fail("{}: needs a variable, got a plain {} tensor of shape {}; make one with variable()", op,
+         variable.dtype(), variable.shape());
+  }
+  return TensorImpl::of(variable).record;
+}
+
+void set_trainable(const Tensor& variable, bool trainable) {
+  Record& leaf = *leaf_of("set_trainable", variable);
+  if (trainable) check_floating("set_trainable", leaf.output);
+  leaf.variable->trainable = trainable;
+}
+
+void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& memory) {
+  const std::lock_guard lock(memories_mutex);
+  auto& memories = leaf.variable->memories;
+  if (memories.size() == memories.capacity()) {
+    std::erase_if(memories, [](const auto& old) { return old.expired(); });
+  }
+  memories.push_back(memory);
+}
+
+void note_write(const Tensor& variable) {
+  Record& leaf = *leaf_of("mutate", variable);
+  ++leaf.variable->writes;
+  {
+    const std::lock_guard lock(memories_mutex);
+    for (const auto& weak : leaf.variable->memories) {
+      if (const auto memory = weak.lock()) memory->gradients.reset();
+    }
+    leaf.variable->memories.clear();
+  }
+  TensorImpl::of(variable).memory = nullptr;  // a variable that was itself a loss is now a new loss
+}
+
+const Array& mutate(const Tensor& variable) {
+  note_write(variable);
+  TensorImpl& impl = TensorImpl::of(variable);
+  if (impl.value.is_shared()) impl.value = impl.value.clone();
+  return impl.value;
+}
+
+void replace_array(const Tensor& variable, const Array& array) {
+  note_write(variable);
+  TensorImpl& impl = TensorImpl::of(variable);
+  impl.value = array;
+  impl.record->output = array.meta();
+}
+
+void assign(const Tensor& variable, const Tensor& value) {
+  leaf_of("assign", variable);
+  if (value.shape() != variable.shape()) {
+    fail("assign: shapes must agree, got {} for a variable of {}", value.shape(), variable.shape());
+  }
+  const Array source = array_of(value);  // held first, in case it is the variable's own memory
+  copy_into(is_sharded(variable) ? shard_spec_of(variable)->part_of(source) : source,
+            mutate(part_to_write(variable)));
+}
+
+}  // namespace weft

@@ -1,0 +1,119 @@
+// Images in one array, in the layouts and ranges that NumPy's users have.
+#include <weft/autograd/ops.h>
+
+#include <cfloat>
+
+#include "autograd/engine/tape.h"
+#include "datasets/formats/layouts.h"
+#include "tensor/fail.h"
+
+namespace weft::datasets {
+namespace {
+
+Tensor channels_first(const Tensor& array) {
+  const Shape& shape = array.shape();
+  if (array.size() > 0 && shape.size() == 3) {
+    if (shape[2] <= 4 && shape[1] > 4 * shape[2])
+      fail<InputError>(
+          "its shape {} could be one image with its channels last; give [images, height, width, "
+          "channels]",
+          shape);
+    if (shape[0] == shape[1] && shape[2] != shape[1])
+      fail<InputError>(
+          "its shape {} could be {} images with their number last, as MATLAB saves them; if so "
+          "save x.transpose(2, 0, 1), and if not x[:, None]",
+          shape, shape[2]);
+    return unsqueeze(array, 1);
+  }
+  if (array.size() == 0 || shape.size() != 4)
+    fail<InputError>(
+        "it has shape {}; give [images, height, width], or that with the channels second or last",
+        shape);
+  const auto could_be_channels = [](std::int64_t bands, std::int64_t height, std::int64_t width) {
+    return bands <= 4 || (height == width && bands != height) ||
+           4 * bands <= std::min(height, width);
+  };
+  const bool are_first = could_be_channels(shape[1], shape[2], shape[3]);
+  if (are_first != could_be_channels(shape[3], shape[1], shape[2]))
+    return are_first ? array : permute(array, {0, 3, 1, 2});
+  if (shape[0] == shape[1] && !are_first)
+    fail<InputError>(
+        "its shape {} could be {} images with their number last, as MATLAB saves them; if so save "
+        "x.transpose(3, 2, 0, 1)",
+        shape, shape[3]);
+  fail<InputError>(
+      "its channels could come first or last in its shape {}; give larger images, or square ones",
+      shape);
+}
+
+/// The array as bytes, if that loses nothing. Values up to 1, as in a mask, are fractions of white.
+std::optional<Tensor> as_bytes(const Tensor& array, Range values) {
+  if (values.low < 0 || values.high > 255) return std::nullopt;
+  if (!is_floating(array.dtype()))
+    return values.high == 1 ? array.to(DType::u8) * 255 : array.to(DType::u8);
+  const Tensor levels = values.high <= 1.001 ? array * 255 : array;
+  if (values.high > 0 && values.high < 0.5 / 255) return std::nullopt;  // or all would round to 0
+  const Tensor bytes = (levels + 0.5).to(DType::u8);
+  constexpr double rounding_of_f16 = 0.07;
+  if (max(abs(levels - bytes.to(levels.dtype()))).item<double>() > rounding_of_f16)
+    return std::nullopt;
+  return bytes;
+}
+
+/// A fourth band that is 255 everywhere is the opacity of RGBA, and holds no data.
+Tensor without_opacity(const Tensor& images) {
+  const bool is_opaque =
+      images.shape()[1] == 4 && all(equal(slice(images, 1, 3, 4), 255)).item<bool>();
+  return is_opaque ? slice(images, 1, 0, 3) : images;
+}
+
+/// As weft 0.4.0 read an array of values from 0 to 255, with a fourth band for the opacity.
+Tensor rounded_to_bytes(const Tensor& array, double high) {
+  Tensor bytes =
+      (is_floating(array.dtype()) ? array * (high <= 1.001 ? 255 : 1) + 0.5 : array).to(DType::u8);
+  if (bytes.shape()[1] != 4) return bytes;
+  const Tensor opacity = slice(bytes, 1, 3, 4).to(DType::f32) / 255;
+  return (255.5 - (255 - slice(bytes, 1, 0, 3).to(DType::f32)) * opacity).to(DType::u8);
+}
+
+/// A value such as -9999 for missing data would leave all the others nearly white.
+Range own_range(const Tensor& array, Range values) {
+  if (values.low < 0) {
+    const auto next = min(where(array > values.low, array, max(array))).item<double>();
+    if (next < values.high && next - values.low > 2 * (values.high - next))
+      fail<InputError>(
+          "its value {:g} lies far below all others, as if it marked missing data; give the values "
+          "of black and white, as in --value-range {:g},{:g}",
+          values.low, next, values.high);
+  }
+  return range_covering(values.low, values.high);
+}
+
+Images in_order(const Tensor& pixels) { return Images(constant(array_of(pixels).contiguous())); }
+
+Images scaled(const Tensor& array, Range range) {
+  return in_order(clamp(array.to(DType::f32), range.low, range.high)).with_range(range);
+}
+
+}  // namespace
+
+Images images_in_array(const Tensor& array, const std::filesystem::path& path,
+                       const RangeChoice& choice) try {
+  const bool is_mask = array.dtype() == DType::boolean;
+  const Tensor images = channels_first(is_mask ? array.to(DType::u8) : array);
+  const Range values{min(images).item<double>(), max(images).item<double>()};
+  if (!(values.low >= -FLT_MAX && values.high <= FLT_MAX))
+    fail<InputError>("its values run from {} to {}; replace those that are not finite in f32",
+                     values.low, values.high);
+  if (const std::optional<Range> asked = choice.asked_for(images.dtype() == DType::u8))
+    return scaled(images.dtype() == DType::u8 ? without_opacity(images) : images, *asked);
+  if (choice.rounds_to_bytes && !is_mask && values.low >= 0 && values.high <= 255)
+    return in_order(rounded_to_bytes(images, values.high));
+  if (const std::optional<Tensor> bytes = as_bytes(images, values))
+    return in_order(without_opacity(*bytes));
+  return scaled(images, own_range(images, values));
+} catch (const InputError& error) {
+  fail<InputError>("cannot read {} as images: {}", path.string(), error.what());
+}
+
+}  // namespace weft::datasets

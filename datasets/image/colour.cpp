@@ -1,0 +1,78 @@
+#include <lcms2.h>
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "datasets/image/picture.h"
+
+namespace weft::datasets {
+namespace {
+
+using Transform = std::unique_ptr<void, decltype(&cmsDeleteTransform)>;
+using Profile = std::unique_ptr<void, decltype(&cmsCloseProfile)>;
+
+/// As with the many profiles that describe sRGB itself.
+bool changes_nothing(const Transform& transform, int channels) {
+  constexpr int levels = 6;
+  for (int i = 0; i < levels * levels * levels; ++i) {
+    const std::array<std::uint8_t, 3> from{static_cast<std::uint8_t>(i % levels * 51),
+                                           static_cast<std::uint8_t>(i / levels % levels * 51),
+                                           static_cast<std::uint8_t>(i / levels / levels * 51)};
+    std::array<std::uint8_t, 3> to{};
+    cmsDoTransform(transform.get(), from.data(), to.data(), 1);
+    for (int c = 0; c < 3; ++c) {
+      if (std::abs(to[c] - from[c % channels]) > 2) return false;
+    }
+  }
+  return true;
+}
+
+/// Null if there is nothing that it can or need do.
+Transform make_transform(const std::string& bytes, int channels, int value_bytes) {
+  const Profile from(cmsOpenProfileFromMem(bytes.data(), bytes.size()), cmsCloseProfile);
+  const Profile srgb(cmsCreate_sRGBProfile(), cmsCloseProfile);
+  const auto between = [&](cmsUInt32Number in, cmsUInt32Number out) {
+    return Transform(
+        from ? cmsCreateTransform(from.get(), in, srgb.get(), out, INTENT_PERCEPTUAL, 0) : nullptr,
+        cmsDeleteTransform);
+  };
+  Transform transform = between(channels == 1   ? TYPE_GRAY_8
+                                : channels == 3 ? TYPE_RGB_8
+                                                : TYPE_CMYK_8_REV,
+                                TYPE_RGB_8);
+  if (transform && channels < 4 && changes_nothing(transform, channels)) transform.reset();
+  if (!transform || value_bytes == 1) return transform;
+  return between(channels == 1 ? TYPE_GRAY_16 : TYPE_RGB_16, TYPE_RGB_16);
+}
+
+/// Making one takes longer than decoding a photograph, and a data set has few kinds.
+void* transform_for(const std::string& profile, const Picture& picture) {
+  if (profile.empty()) return nullptr;
+  thread_local std::map<std::pair<std::string, Index>, Transform> known;
+  const std::pair key{profile, picture.pixel_bytes()};
+  if (!known.contains(key)) {
+    if (known.size() == 16) known.clear();
+    known.emplace(key, make_transform(profile, picture.channels, picture.value_bytes));
+  }
+  return known.at(key).get();
+}
+
+}  // namespace
+
+Picture in_srgb(Picture picture, const std::string& profile) {
+  void* transform = transform_for(profile, picture);
+  if (transform == nullptr && picture.channels < 4) return picture;
+  Picture converted({picture.width, picture.height}, 3, picture.value_bytes);
+  if (transform != nullptr) {
+    cmsDoTransform(transform, picture.row(0), converted.row(0), picture.pixels());
+    return converted;
+  }
+  for (Index i = 0; i < picture.pixels(); ++i) {
+    const std::uint8_t* inks = &picture.values[4 * i];
+    for (int c = 0; c < 3; ++c) converted.values[3 * i + c] = (inks[c] * inks[3] + 127) / 255;
+  }
+  return converted;
+}
+
+}  // namespace weft::datasets

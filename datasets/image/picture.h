@@ -1,0 +1,72 @@
+// Decoded pixels, on their way from a file to a view.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tensor/kernels/image_view.h"
+#include "tensor/kernels/index.h"
+
+namespace weft::datasets {
+
+using formulas::Box;
+using formulas::Extent;
+
+/// Rows of pixels, each with its channels together.
+struct Picture {
+  Picture() = default;
+  /// Uninitialised, so a page costs nothing until a file has really filled it.
+  Picture(Extent extent, int channel_count, int bytes_per_value = 1)
+      : width(extent.width),
+        height(extent.height),
+        channels(channel_count),
+        value_bytes(bytes_per_value),
+        values(std::make_unique_for_overwrite<Values>(pixels() * pixel_bytes())) {}
+
+  Index pixels() const { return Index{width} * height; }
+  Index pixel_bytes() const { return Index{channels} * value_bytes; }
+  template <class Value = std::uint8_t>
+  Value* row(Index y) const {
+    return reinterpret_cast<Value*>(values.get() + y * width * pixel_bytes());
+  }
+  /// Calls `use` with the first value's address, in its own type.
+  auto visit(const auto& use) const {
+    return value_bytes == 1   ? use(row(0))
+           : value_bytes == 2 ? use(row<std::uint16_t>(0))
+                              : use(row<float>(0));
+  }
+
+  using Values = std::uint8_t[];  // NOLINT(modernize-avoid-c-arrays)
+  int width = 0;
+  int height = 0;
+  int channels = 0;
+  int value_bytes = 1;  ///< 1 or 2 for unsigned integers, and 4 for floats
+  std::unique_ptr<Values> values;
+};
+
+/// A part of an image, each of whose pixels stands for `shrink` × `shrink` of the image's.
+struct Patch {
+  Picture picture;
+  int left = 0;  ///< in the image's pixels
+  int top = 0;
+  int shrink = 1;
+};
+
+/// What a resized image is made of.
+struct PixelFormat {
+  Index channels;
+  /// The values that become 0 and 1 in f32. Without it, pixels are u8.
+  std::optional<formulas::Interval> range = {};
+};
+
+/// Resizes a box of the image as `augment` does, to [channels, height, width]. Grey becomes colour,
+/// or colour grey, if the channels ask for that.
+void resample(const Patch& patch, Box box, Extent size, PixelFormat format, std::byte* out);
+
+/// Converts grey, RGB or CMYK with an ICC profile to sRGB. If the profile is missing or unusable,
+/// grey and RGB stay as they are. In CMYK, 255 is no ink.
+Picture in_srgb(Picture picture, const std::string& profile);
+
+}  // namespace weft::datasets

@@ -1,0 +1,196 @@
+// A triangular filter, first down the columns and then along the rows.
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "datasets/image/picture.h"
+
+// Neither clone fuses a multiplication with an addition, so both give the same bits.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define WEFT_WIDE_IF_POSSIBLE [[gnu::target_clones("avx2", "default")]]
+#else
+#define WEFT_WIDE_IF_POSSIBLE
+#endif
+
+namespace weft::datasets {
+namespace {
+
+using Four [[gnu::vector_size(16)]] = float;
+
+/// Along one axis: each result is a weighted sum of `taps` neighbours, from its `first` on.
+struct Filter {
+  Filter(float start, float extent, int size, int available) : first(size) {
+    const double reach = formulas::Footprint<double>::of(0, size, start, extent).reach;
+    taps = std::min(static_cast<int>(std::ceil(2 * reach)), available);
+    weights.resize(Index{size} * taps);
+    for (int i = 0; i < size; ++i) {
+      const double centre = std::clamp(
+          formulas::Footprint<double>::of(i, size, start, extent).centre, -0.5, available - 0.5);
+      first[i] = std::clamp(static_cast<int>(std::floor(centre - reach + 1)), 0, available - taps);
+      const auto weight = [&](int tap) {
+        return std::max(reach - std::abs(first[i] + tap - centre), 0.0);
+      };
+      double total = 0;
+      for (int tap = 0; tap < taps; ++tap) total += weight(tap);
+      for (int tap = 0; tap < taps; ++tap)
+        weights[Index{i} * taps + tap] = static_cast<float>(weight(tap) / total);
+    }
+  }
+
+  int taps;
+  std::vector<int> first;
+  std::vector<float> weights;
+};
+
+/// The sums are in 256ths of a level, since twice as many of those fit in a register.
+WEFT_WIDE_IF_POSSIBLE void blend_rows(const std::uint8_t* row, Index stride, const float* weights,
+                                      int taps, std::uint16_t* __restrict sums,
+                                      float* __restrict line, Index count) {
+  std::fill_n(sums, count, 0);
+  float total = 0;
+  for (int tap = 0; tap < taps; ++tap, row += stride) {
+    const auto weight = static_cast<std::uint16_t>(weights[tap] * 65535);
+    total += static_cast<float>(weight);
+    for (Index i = 0; weight > 0 && i < count; ++i) {
+      const auto level = static_cast<std::uint16_t>(row[i] << 8);
+      sums[i] += static_cast<std::uint32_t>(level) * weight >> 16;
+    }
+  }
+  const float lost = static_cast<float>(taps - 1) / 2;  // on average, by rounding down
+  const float scale = 256 / std::max(total, 1.0F);
+  for (Index i = 0; i < count; ++i) line[i] = (static_cast<float>(sums[i]) + lost) * scale;
+}
+
+/// Four channels at a time, so both lines need room for three values more. With `Taps` other than 0
+/// it is for that many, and for colour.
+template <int Taps>
+void blend_columns(const float* line, const Filter& filter, const std::vector<Four>& weights,
+                   Index given_channels, float* out) {
+  const Index taps = Taps > 0 ? Taps : filter.taps;
+  const Index channels = Taps > 0 ? 3 : given_channels;
+  const Four* weight = weights.data();
+  const int origin = filter.first.front();
+  for (const int first : filter.first) {
+    for (Index c = 0; c < channels; c += 4) {
+      const auto term = [&, from = line + (first - origin) * channels + c](Index tap) {
+        Four values;
+        std::memcpy(&values, from + tap * channels, sizeof values);
+        return weight[tap] * values;
+      };
+      Four total = term(0);
+      for (Index tap = 1; tap < taps; ++tap) total += term(tap);
+      std::memcpy(out + c, &total, sizeof total);
+    }
+    weight += taps;
+    out += channels;
+  }
+}
+
+WEFT_WIDE_IF_POSSIBLE void store_row(const float* line, std::uint8_t* __restrict levels, int from,
+                                     Index width, int to, std::uint8_t* __restrict out,
+                                     Index plane) {
+  for (Index i = 0; i < width * from; ++i)
+    levels[i] = std::min(static_cast<int>(2 * line[i] + 1) >> 1, 255);
+  if (from == 3 && to == 3) {
+    for (Index x = 0; x < width; ++x) {
+      out[x] = levels[3 * x];
+      out[plane + x] = levels[3 * x + 1];
+      out[2 * plane + x] = levels[3 * x + 2];
+    }
+  } else if (from == 3) {
+    for (Index x = 0; x < width; ++x)
+      out[x] =
+          (299 * levels[3 * x] + 587 * levels[3 * x + 1] + 114 * levels[3 * x + 2] + 500) / 1000;
+  } else {
+    for (int c = 0; c < to; ++c) {
+      for (Index x = 0; x < width; ++x) out[c * plane + x] = levels[from * x + c % from];
+    }
+  }
+}
+
+/// The fast path, from bytes to bytes.
+void resample_bytes(const Picture& picture, const Filter& down, const Filter& across, Extent size,
+                    int channels, std::uint8_t* out) {
+  const Index skipped = Index{across.first.front()} * picture.channels;
+  const Index count = Index{across.first.back() + across.taps} * picture.channels - skipped;
+  std::vector<std::uint16_t> sums(count);
+  std::vector<float> wide(count + 3);
+  std::vector<float> narrow(Index{size.width} * picture.channels + 3);
+  std::vector<std::uint8_t> levels(narrow.size());
+  std::vector<Four> weights(across.weights.size());
+  std::ranges::transform(across.weights, weights.begin(), [](float w) { return Four{w, w, w, w}; });
+  constexpr std::array blends{blend_columns<0>, blend_columns<1>, blend_columns<2>,
+                              blend_columns<3>, blend_columns<4>, blend_columns<5>};
+  const auto blend =
+      blends[picture.channels == 3 && across.taps < std::ssize(blends) ? across.taps : 0];
+  for (Index y = 0; y < size.height; ++y) {
+    blend_rows(picture.row(down.first[y]) + skipped, Index{picture.width} * picture.channels,
+               &down.weights[y * down.taps], down.taps, sums.data(), wide.data(), count);
+    blend(wide.data(), across, weights, picture.channels, narrow.data());
+    store_row(narrow.data(), levels.data(), picture.channels, size.width, channels,
+              out + y * size.width, Index{size.width} * size.height);
+  }
+}
+
+/// The picture's values that are black and white. A file of 8 bits among deeper ones keeps its own.
+formulas::Interval range_for(const Picture& picture, const PixelFormat& format) {
+  if (format.range && (picture.value_bytes > 1 || format.range->high <= 255)) return *format.range;
+  return {0, picture.value_bytes == 1 ? 255.0 : picture.value_bytes == 2 ? 65535 : 1};
+}
+
+/// From and to any type of value, with no rounding on the way.
+void resample_floats(const Picture& picture, const Filter& down, const Filter& across, Extent size,
+                     PixelFormat format, std::byte* out) {
+  const Index from = picture.channels;
+  const Index stride = picture.width * from;
+  const formulas::Interval range = range_for(picture, format);
+  std::vector<float> line(stride);
+  for (Index y = 0; y < size.height; ++y) {
+    std::ranges::fill(line, 0);
+    picture.visit([&](const auto* values) {
+      for (Index tap = 0; tap < down.taps; ++tap) {
+        const auto* row = values + (down.first[y] + tap) * stride;
+        const float weight = down.weights[y * down.taps + tap];
+        for (Index i = 0; i < stride; ++i) line[i] += weight * row[i];
+      }
+    });
+    for (Index x = 0; x < size.width; ++x) {
+      const auto value = [&](Index c) {
+        float total = 0;
+        for (Index tap = 0; tap < across.taps; ++tap)
+          total += across.weights[x * across.taps + tap] * line[(across.first[x] + tap) * from + c];
+        return double{total};
+      };
+      for (Index c = 0; c < format.channels; ++c) {
+        const double stored = from == 3 && format.channels == 1
+                                  ? 0.299 * value(0) + 0.587 * value(1) + 0.114 * value(2)
+                                  : value(c % from);
+        const double scaled = (stored - range.low) / (range.high - range.low);
+        const Index index = (c * size.height + y) * size.width + x;
+        if (format.range) {
+          reinterpret_cast<float*>(out)[index] = static_cast<float>(scaled);
+        } else {
+          out[index] = static_cast<std::byte>(std::lround(255 * std::clamp(scaled, 0.0, 1.0)));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void resample(const Patch& patch, Box box, Extent size, PixelFormat format, std::byte* out) {
+  const Picture& picture = patch.picture;
+  const float scale = 1 / static_cast<float>(patch.shrink);
+  const Filter down((box.top - static_cast<float>(patch.top)) * scale, box.height * scale,
+                    size.height, picture.height);
+  const Filter across((box.left - static_cast<float>(patch.left)) * scale, box.width * scale,
+                      size.width, picture.width);
+  if (format.range || picture.value_bytes > 1)
+    return resample_floats(picture, down, across, size, format, out);
+  resample_bytes(picture, down, across, size, static_cast<int>(format.channels),
+                 reinterpret_cast<std::uint8_t*>(out));
+}
+
+}  // namespace weft::datasets

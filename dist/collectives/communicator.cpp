@@ -1,0 +1,254 @@
+// The order of a group's calls, their comparison and their failure. transfers.cpp moves the data.
+#include "dist/collectives/communicator.h"
+
+#include <cstring>
+
+#include "autograd/debug/profiler.h"
+#include "autograd/engine/tape.h"
+#include "tensor/backend.h"
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft::dist {
+namespace {
+
+/// The first message of every collective. Its size is bounded whatever the call, which matters:
+/// Gloo aborts the process when a message is longer than its buffer.
+struct Header {
+  std::uint64_t fingerprint;  // of the whole of `Call::what`
+  std::int64_t count;
+  std::size_t payload_bytes;
+  std::array<char, 256> what;
+  std::array<char, 160> where;
+};
+
+Header header_for(const Call& call, std::size_t payload_bytes) {
+  Header header{dist::fingerprint(call.what), call.count, payload_bytes, {}, {}};
+  call.what.copy(header.what.data(), header.what.size() - 1);
+  const std::size_t room = header.where.size() - 1;  // the end of a path says the most
+  call.where.copy(header.where.data(), room, call.where.size() - std::min(call.where.size(), room));
+  return header;
+}
+
+}  // namespace
+
+Call call_on(std::string_view kind, const Array& x, bool tracked, Source where, bool any_rows) {
+  std::string shape = to_string(x.shape());
+  if (any_rows) shape.replace(1, shape.find_first_of(",]") - 1, "rows");
+  return {fmt::format("{}({} {}{}){}", kind, x.dtype(), shape, tracked ? ", needs a gradient" : "",
+                      x.device().is_cpu() ? "" : " on a GPU"),
+          to_string(where)};
+}
+
+Communicator::Communicator(GlooTransport mesh)
+    : rank_(mesh.rank()),
+      size_(static_cast<int>(mesh.job_ranks().size())),
+      timeout_(mesh.timeout()),
+      mesh_(std::move(mesh)),
+      inboxes_(size_, Bytes(sizeof(Header) + inline_bytes)),
+      worker_([this] { work(); }) {}
+
+Communicator::~Communicator() {
+  // A rank that is failing must not wait for the others. Nor must one that drops a subgroup, since
+  // they may keep it while they wait for this rank in another group.
+  if (std::uncaught_exceptions() == 0 && mesh_.is_borrowed()) {
+    wait_for_queue();
+  } else if (std::uncaught_exceptions() == 0) {
+    try {
+      leave("the end of its last use");
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "weft: %s\n", error.what());
+    }
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  worker_.join();
+}
+
+// Order and failure.
+
+void Communicator::run(const Call& call, const std::function<void()>& collective) {
+  if (has_lost_peer_) throw PeerLost(failure_);
+  if (!failure_.empty()) throw Error(failure_);
+  const Span span(call.what, Work::phase, Track::communication);
+  deadline_ = Clock::now() + timeout_.load();
+  try {
+    collective();
+  } catch (const PeerLost& lost) {
+    failure_ = fmt::format("{}, on rank {}: {}", call.name(), job_ranks()[rank_], lost.what());
+    has_lost_peer_ = true;
+    if (link_) link_->abort(lost.what());
+    throw PeerLost(failure_);
+  } catch (const std::exception& error) {
+    failure_ = error.what();
+    throw;
+  }
+}
+
+void Communicator::wait_for_queue() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return queue_.empty(); });
+}
+
+void Communicator::run_after_queue(const Call& call, const std::function<void()>& collective) {
+  ++calls_;
+  const Span span("wait", Work::wait);
+  wait_for_queue();
+  run(call, collective);
+}
+
+std::shared_future<void> Communicator::start(Call call, std::vector<Parted> arrays,
+                                             const OverLink& on_link, OverHost on_host) {
+  const Array first = arrays.front().whole.meta();
+  for (const Parted& array : arrays) check_device(call.name(), first, array.whole);
+  if (Link* link = link_for(call, first)) {
+    std::vector<std::unique_ptr<Transfer>> transfers;
+    transfers.reserve(arrays.size());
+    over_link(call, [&](const Link::Counts&) {
+      for (const Parted& array : arrays) transfers.push_back(on_link(*link, call.name(), array));
+      return Array();
+    });
+    // The streams join when the result is first asked for, or else when the future dies.
+    return std::async(std::launch::deferred,
+                      [transfers = std::move(transfers)]() mutable { transfers.clear(); });
+  }
+  ++calls_;
+  std::packaged_task<void()> task([this, call = std::move(call), arrays = std::move(arrays),
+                                   on_host = std::move(on_host)]() mutable {
+    // The future keeps this function alive, but must not keep the memory.
+    const std::vector<Parted> held = std::move(arrays);
+    run(call, [&] { on_host(call, held); });
+  });
+  std::shared_future<void> done = task.get_future();
+  {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(std::move(task));
+  }
+  changed_.notify_all();
+  return done;
+}
+
+void Communicator::work() {
+  GlooTransport::interrupt_no_other_thread();
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+    if (stopping_) return;
+    std::packaged_task<void()> task = std::move(queue_.front());
+    lock.unlock();
+    mesh_.hurry(true);
+    task();
+    mesh_.hurry(false);
+    lock.lock();
+    queue_.pop_front();
+    changed_.notify_all();
+  }
+}
+
+void Communicator::abandon(const std::string& message) {
+  wait_for_queue();
+  failure_ = message;
+  throw Error(message);
+}
+
+void Communicator::leave(const std::string& where) {
+  wait_for_queue();
+  if (!failure_.empty()) return;
+  const Call call{"leave the group", where};
+  if (link_)
+    run(call, [&] { link_->finish(); });  // so that no rank closes a link that another still needs
+  try {
+    run_after_queue(call, [&] { compare(call, {}); });
+  } catch (const PeerLost&) {
+    // A rank that is busy or gone has not disagreed. If it calls a collective, it gets the error.
+  }
+  failure_ = fmt::format("rank {} has left this group, at {}", job_ranks()[rank_], where);
+  mesh_.close();
+  link_ = nullptr;
+}
+
+// The comparison.
+
+Communicator::Replies Communicator::compare(const Call& call, std::span<const std::byte> payload) {
+  const Header mine = header_for(call, payload.size());
+  const std::size_t carried = payload.size() <= inline_bytes ? payload.size() : 0;
+  std::memcpy(inboxes_[rank_].data(), &mine, sizeof mine);
+  std::copy_n(payload.begin(), carried, inboxes_[rank_].begin() + sizeof mine);
+  mesh_.exchange({inboxes_.size(), {inboxes_[rank_].data(), sizeof mine + carried}},
+                 {inboxes_.begin(), inboxes_.end()}, deadline_);
+  ++compared_;
+
+  std::vector<Header> headers(size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    std::memcpy(&headers[rank], inboxes_[rank].data(), sizeof(Header));
+    if (headers[rank].fingerprint == headers[0].fingerprint) continue;
+    fail("ranks disagree on collective {}: rank {} calls {} at {}, but rank {} calls {} at {}",
+         compared_, job_ranks()[0], headers[0].what.data(), headers[0].where.data(),
+         job_ranks()[rank], headers[rank].what.data(), headers[rank].where.data());
+  }
+
+  Replies replies{{}, std::vector<Bytes>(size_)};
+  std::vector<std::span<std::byte>> to_come(size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    replies.counts.push_back(headers[rank].count);
+    Bytes& bytes = replies.payloads[rank];
+    bytes.resize(headers[rank].payload_bytes);
+    if (rank == rank_) {
+      std::copy(payload.begin(), payload.end(), bytes.begin());
+    } else if (bytes.size() <= inline_bytes) {
+      std::copy_n(inboxes_[rank].begin() + sizeof mine, bytes.size(), bytes.begin());
+    } else {
+      to_come[rank] = bytes;
+    }
+  }
+  mesh_.exchange({inboxes_.size(), payload.subspan(carried)}, to_come, deadline_);
+  return replies;
+}
+
+// The link.
+
+/// Null if `x` must travel by way of the host. The ranks join at their first collective on GPUs.
+Link* Communicator::link_for(const Call& call, const Array& x) {
+  if (x.device().is_cpu()) return nullptr;
+  if (!linked_) {
+    const auto exchange = [&](const std::string& text) {
+      std::vector<std::string> texts;
+      for (const Bytes& bytes : compare(call, std::as_bytes(std::span(text))).payloads) {
+        texts.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      }
+      return texts;
+    };
+    wait_for_queue();
+    run(call, [&] {
+      Connection connection =
+          backend(x.device()).connect({rank_, size_, mesh_.timeout(), exchange});
+      if (!connection.link && rank_ == 0) {
+        fmt::print(stderr, "weft: {}, so collectives go through the host, which is slow\n",
+                   connection.obstacle);
+      }
+      link_ = std::move(connection.link);
+    });
+    linked_ = x.device();
+  }
+  if (link_ && x.device() != *linked_) {
+    fail("{}: a rank has one GPU in a group, and that of rank {} is {}, got {}", call.name(), rank_,
+         *linked_, x.device());
+  }
+  return link_.get();
+}
+
+/// The hosts wait for each other to compare the call, but not for their GPUs.
+Communicator::Result Communicator::over_link(
+    const Call& call, const std::function<Array(const Link::Counts&)>& collective) {
+  Result result;
+  run_after_queue(call, [&] {
+    result.counts = compare(call, {}).counts;
+    result.value = collective(result.counts);
+  });
+  return result;
+}
+
+}  // namespace weft::dist

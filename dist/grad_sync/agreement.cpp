@@ -1,0 +1,92 @@
+#include "dist/grad_sync/agreement.h"
+
+#include <bit>
+#include <cstring>
+
+#include "tensor/fail.h"
+
+namespace weft::dist {
+namespace {
+
+/// A plan as it travels: its weight, whether it is mixed, its number of collectives, their tickets,
+/// then its gradients.
+struct Message {
+  explicit Message(const BackwardPlan& plan)
+      : words{std::bit_cast<std::int64_t>(plan.weight), plan.is_mixed ? 1 : 0,
+              std::ssize(plan.collectives)} {
+    for (const BackwardPlan::Collective& collective : plan.collectives)
+      words.push_back(static_cast<std::int64_t>(collective.ticket));
+    for (const BackwardPlan::Gradient& gradient : plan.gradients)
+      words.insert(words.end(), {gradient.slot, gradient.after});
+  }
+  explicit Message(const Communicator::Bytes& bytes) : words(bytes.size() / sizeof(std::int64_t)) {
+    std::memcpy(words.data(), bytes.data(), bytes.size());
+  }
+
+  double weight() const { return std::bit_cast<double>(words[0]); }
+  bool is_mixed() const { return words[1] != 0; }
+  std::span<const std::int64_t> tickets() const { return std::span(words).subspan(3, words[2]); }
+  std::span<const std::int64_t> gradients() const { return std::span(words).subspan(3 + words[2]); }
+
+  std::vector<std::int64_t> words;
+};
+
+/// If rank `other` would run other collectives than rank 0, has a rank that knows the first such
+/// collective name it to all, and throws.
+void compare_collectives(Communicator& communicator, const BackwardPlan& plan, const Message& first,
+                         const Message& message, int other) {
+  const auto ours = first.tickets();
+  const auto theirs = message.tickets();
+  const auto [a, b] = std::mismatch(ours.begin(), ours.end(), theirs.begin(), theirs.end());
+  if (a == ours.end() && b == theirs.end()) return;
+
+  // Tickets fall as a pass goes on, so the higher one is what the other rank skips.
+  const bool first_has_it = b == theirs.end() || (a != ours.end() && *a > *b);
+  const int runner = first_has_it ? 0 : other;
+  const int skipper = first_has_it ? other : 0;
+  std::string text = to_string(plan.where);
+  if (communicator.rank() == runner) {
+    const BackwardPlan::Collective& collective = plan.collectives[a - ours.begin()];
+    text = fmt::format("{} reaches {} at {}", text, collective.op, to_string(collective.where));
+  }
+  const auto texts = communicator.all_gather_bytes(
+      {"explain a disagreement", to_string(plan.where)}, std::as_bytes(std::span(text)));
+  const auto said_by = [&](int rank) {
+    return std::string_view(reinterpret_cast<const char*>(texts[rank].data()), texts[rank].size());
+  };
+  communicator.abandon(
+      fmt::format("ranks disagree in backward: on rank {}, the pass at {}, but on rank {}, the "
+                  "pass at {} does not; "
+                  "a collective's result must go into the loss on every rank or on none",
+                  communicator.job_ranks()[runner], said_by(runner),
+                  communicator.job_ranks()[skipper], said_by(skipper)));
+}
+
+}  // namespace
+
+Agreement agree(Communicator& communicator, const BackwardPlan& plan) {
+  const Message mine(plan);
+  std::vector<Message> messages;
+  for (const auto& bytes : communicator.all_gather_bytes({plan.action, to_string(plan.where)},
+                                                         std::as_bytes(std::span(mine.words)))) {
+    messages.emplace_back(bytes);
+  }
+
+  Agreement agreement;
+  double total_weight = 0;
+  for (int rank = 0; rank < communicator.size(); ++rank) {
+    compare_collectives(communicator, plan, messages[0], messages[rank], rank);
+    total_weight += messages[rank].weight();
+    agreement.is_mixed |= messages[rank].is_mixed();
+    const auto pairs = messages[rank].gradients();
+    for (std::size_t i = 0; i < pairs.size(); i += 2) {
+      Agreement::Gradient& gradient = agreement.gradients[pairs[i]];
+      gradient.after = std::max(gradient.after, pairs[i + 1]);
+      gradient.is_reached_here |= rank == communicator.rank();
+    }
+  }
+  agreement.share = total_weight > 0 ? plan.weight / total_weight : 0;
+  return agreement;
+}
+
+}  // namespace weft::dist

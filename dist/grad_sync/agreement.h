@@ -1,0 +1,29 @@
+// The one exchange that opens a distributed backward pass. Tapes may differ between ranks; after
+// this, the order of their communication cannot.
+#pragma once
+
+#include "autograd/distributed/process_group.h"
+#include "dist/collectives/communicator.h"
+
+namespace weft::dist {
+
+struct Agreement {
+  struct Gradient {
+    /// On every rank it is complete once this many of the tape's collectives have run.
+    std::int64_t after = 0;
+    bool is_reached_here = false;
+  };
+
+  /// The variables that any rank reaches, by slot. The last comes first, as it tends to in
+  /// backward.
+  std::map<std::int64_t, Gradient, std::greater<>> gradients;
+  /// This rank's weight in the mean over ranks: 1/N, unless ranks accumulated different counts.
+  double share = 0;
+  /// Whether bf16 went into any rank's gradients.
+  bool is_mixed = false;
+};
+
+/// Throws on every rank if they would run different collectives.
+Agreement agree(Communicator& communicator, const BackwardPlan& plan);
+
+}  // namespace weft::dist

@@ -1,0 +1,147 @@
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/autograd/scopes.h>
+#include <weft/nn/batch_norm.h>
+
+#include "autograd/engine/variable.h"
+#include "dist/grad_sync/group_impl.h"
+#include "nn/modules/batch_norm_op.h"
+#include "tensor/backend.h"
+#include "tensor/compute.h"
+#include "tensor/fail.h"
+
+namespace weft::nn {
+namespace {
+
+void check_eps(const char* op, double eps) {
+  if (!(eps >= 0)) fail("{}: eps must not be negative, got {}", op, eps);
+}
+
+}  // namespace
+
+BatchNorm::BatchNorm(std::int64_t channels, BatchNormOptions options) : options_(options) {
+  if (channels < 1) fail("BatchNorm: needs at least one channel, got {}", channels);
+  check_eps("BatchNorm", options.eps);
+  if (const double momentum = options.momentum.value_or(0); !(momentum >= 0 && momentum <= 1)) {
+    fail("BatchNorm: the momentum must be from 0 to 1, got {}", momentum);
+  }
+  if (options.affine) {
+    weight = variable(ones({channels}));
+    bias = variable(zeros({channels}));
+  }
+  running_mean = variable(zeros({channels}), {.trainable = false});
+  running_var = variable(ones({channels}), {.trainable = false});
+  num_batches_tracked = variable(zeros({}, {.dtype = DType::i64}), {.trainable = false});
+}
+
+Tensor BatchNorm::forward(const Tensor& x) { return apply({x, caller()}, /*relu=*/false); }
+
+Tensor BatchNorm::with_relu(const Operand& x) { return apply(x, /*relu=*/true); }
+
+Tensor BatchNorm::apply(const Operand& x, bool relu) {
+  if (x.ndim() < 2 || x.shape()[1] != running_mean.size()) {
+    fail("BatchNorm: needs shape [batch, {}, ...], got {}", running_mean.size(), x.shape());
+  }
+  // A bf16 input goes with f32 statistics, and gives bf16.
+  const bool is_mixed = x.dtype() == DType::bf16 && running_mean.dtype() == DType::f32;
+  (is_mixed ? check_device : check_alike)("BatchNorm", array_of(x), array_of(running_mean));
+  const auto wide = [](const Tensor& running) { return running.to(DType::f64); };
+  if (!is_training()) {
+    const Statistics running{wide(running_mean), wide(running_var)};
+    return normalize(x, weight, bias, running, options_.eps, relu);
+  }
+
+  if (running_mean.dtype() == DType::bf16)
+    fail(
+        "BatchNorm: running statistics in bf16 would stop moving; train it in f32, under "
+        "MixedPrecision");
+  check_alike("BatchNorm", array_of(running_mean), array_of(running_var));
+  check_device("BatchNorm", array_of(x), array_of(num_batches_tracked));
+  if (running_var.size() != running_mean.size() || num_batches_tracked.size() != 1 ||
+      num_batches_tracked.dtype() != DType::i64) {
+    fail(
+        "BatchNorm: needs a running_var like its running_mean, and an i64 scalar "
+        "num_batches_tracked");
+  }
+  const Operand input = with_channels_last(x);
+  // A weight that was replicated as a bare variable brings its group with it.
+  const bool by_weight = group().size() == 1 && weight.is_variable();
+  const dist::Group ranks =
+      by_weight ? dist::GroupImpl::group(leaf_of("BatchNorm", weight)->variable->placement.group)
+                : group();
+  const Statistics batch = batch_statistics("BatchNorm", input, ranks);
+  Tensor y = normalize(input, weight, bias, batch, options_.eps, relu);
+  if (batch.count > 0) {
+    const formulas::RunningUpdate formula{options_.momentum.value_or(-1),
+                                          static_cast<double>(batch.count),
+                                          is_mixed || MixedPrecision::is_on()};
+    backend(x.device())
+        .update_running_stats(
+            formula, array_of(batch.mean), array_of(batch.variance),
+            {mutate(running_mean), mutate(running_var), mutate(num_batches_tracked)});
+  }
+  return y;
+}
+
+BatchNorm BatchNorm::blank() const { return BatchNorm(running_mean.size(), options_); }
+
+void BatchNorm::declare(Members& members) {
+  members.parameter("weight", weight);
+  members.parameter("bias", bias);
+  members.buffer("running_mean", running_mean);
+  members.buffer("running_var", running_var);
+  members.buffer("num_batches_tracked", num_batches_tracked);
+}
+
+Tensor standardize(const Operand& x, const dist::Group& group, double eps) {
+  if (x.ndim() < 2) fail("standardize: needs shape [batch, channels, ...], got {}", x.shape());
+  check_floating("standardize", array_of(x));
+  check_eps("standardize", eps);
+  const Operand input = with_channels_last(x);
+  return normalize(input, {}, {}, batch_statistics("standardize", input, group), eps,
+                   /*relu=*/false);
+}
+
+void recompute_statistics(Module& model, const std::function<void()>& passes) {
+  struct Before {
+    BatchNorm& norm;
+    BatchNormOptions options;
+    bool was_training;
+    NamedTensors state;
+  };
+  std::vector<Before> norms;
+  for (Module* module : model.modules()) {
+    if (auto* norm = dynamic_cast<BatchNorm*>(module)) {
+      norms.push_back({*norm, norm->options_, norm->is_training(), norm->state_dict()});
+    }
+  }
+  const auto restore = [&](bool failed) {
+    for (const Before& before : norms) {
+      // A norm that saw no batch keeps what it had.
+      if (failed || before.norm.num_batches_tracked.item<std::int64_t>() == 0) {
+        before.norm.load_state_dict(before.state);
+      }
+      before.norm.options_ = before.options;
+      before.norm.train(before.was_training);
+    }
+  };
+
+  for (const Before& before : norms) {
+    BatchNorm& norm = before.norm;
+    for (const Tensor& buffer : {norm.running_mean, norm.running_var, norm.num_batches_tracked}) {
+      assign(buffer, zeros(buffer.shape(), like(buffer)));
+    }
+    norm.options_.momentum.reset();
+    norm.train();
+  }
+  try {
+    const NoGrad no_grad;
+    passes();
+  } catch (...) {
+    restore(/*failed=*/true);
+    throw;
+  }
+  restore(/*failed=*/false);
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,221 @@
+// The functions of one element, each with its backward rule. To add one, write its struct, list it
+// in `Unary`, and give it a line in autograd/ops.h.
+//
+// Every backend compiles `operator()` into a kernel. A rule is a template that only autograd/
+// instantiates, with tensors: the gradient g at the output, and the input x or the output y. Its
+// name says which of those the tape must save.
+#pragma once
+
+#include <numbers>
+
+#include "tensor/kernels/formulas.h"
+
+namespace weft::formulas {
+
+// Rule of square: dx = g·2x
+struct Square {
+  static constexpr auto name = "square";
+  WEFT_PORTABLE auto operator()(auto x) const { return x * x; }
+  static auto backward_from_input(auto g, auto x) { return g * (2 * x); }
+};
+
+// Rule of sqrt: dx = g/(2y)
+struct Sqrt : Floating {
+  static constexpr auto name = "sqrt";
+  WEFT_PORTABLE auto operator()(auto x) const { return sqrt(x); }
+  static auto backward_from_output(auto g, auto y) { return g / (2 * y); }
+};
+
+// Rule of rsqrt: dx = -g·y³/2
+struct Rsqrt : Floating {
+  static constexpr auto name = "rsqrt";
+  WEFT_PORTABLE auto operator()(auto x) const { return 1 / sqrt(x); }
+  static auto backward_from_output(auto g, auto y) { return g * y * square(y) / -2; }
+};
+
+// Rule of exp: dx = g·y
+struct Exp : Transcendental {
+  static constexpr auto name = "exp";
+  WEFT_PORTABLE auto operator()(auto x) const { return exp(x); }
+  static auto backward_from_output(auto g, auto y) { return g * y; }
+};
+
+// Rule of expm1: dx = g·exp(x)
+struct Expm1 : Floating {
+  static constexpr auto name = "expm1";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::expm1(x); }
+  static auto backward_from_input(auto g, auto x) { return g * exp(x); }
+};
+
+// Rule of log: dx = g/x
+struct Log : Transcendental {
+  static constexpr auto name = "log";
+  WEFT_PORTABLE auto operator()(auto x) const { return log(x); }
+  static auto backward_from_input(auto g, auto x) { return g / x; }
+};
+
+// Rule of log1p: dx = g/(1 + x)
+struct Log1p : Floating {
+  static constexpr auto name = "log1p";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::log1p(x); }
+  static auto backward_from_input(auto g, auto x) { return g / (1 + x); }
+};
+
+// Rule of sin: dx = g·cos(x)
+struct Sin : Floating {
+  static constexpr auto name = "sin";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::sin(x); }
+  static auto backward_from_input(auto g, auto x) { return g * cos(x); }
+};
+
+// Rule of cos: dx = -g·sin(x)
+struct Cos : Floating {
+  static constexpr auto name = "cos";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::cos(x); }
+  static auto backward_from_input(auto g, auto x) { return -(g * sin(x)); }
+};
+
+// Rule of tanh: dx = g·(1 - y²)
+struct Tanh : Transcendental {
+  static constexpr auto name = "tanh";
+  WEFT_PORTABLE auto operator()(auto x) const { return tanh(x); }
+  static auto backward_from_output(auto g, auto y) { return g * (1 - square(y)); }
+};
+
+// Rule of erf: dx = g·exp(-x²)·2/√π
+struct Erf : Transcendental {
+  static constexpr auto name = "erf";
+  WEFT_PORTABLE auto operator()(auto x) const { return erf(x); }
+  static auto backward_from_input(auto g, auto x) {
+    return g * exp(-square(x)) * (2 * std::numbers::inv_sqrtpi);
+  }
+};
+
+// Rule of abs: dx = g·sign(x)
+struct Abs {
+  static constexpr auto name = "abs";
+  WEFT_PORTABLE auto operator()(auto x) const { return x <= 0 ? 0 - x : x; }
+  static auto backward_from_input(auto g, auto x) { return g * sign(x); }
+};
+
+// Rule of relu: dx = g where y > 0
+struct Relu {
+  static constexpr auto name = "relu";
+  WEFT_PORTABLE auto operator()(auto x) const { return positive_part(x); }
+  static auto backward_from_output(auto g, auto y) { return where_positive(g, y); }
+};
+
+// Rule of sigmoid: dx = g·y·(1 - y)
+struct Sigmoid : Transcendental {
+  static constexpr auto name = "sigmoid";
+  WEFT_PORTABLE auto operator()(auto x) const { return as_in(x, 1) / (exp(-x) + as_in(x, 1)); }
+  static auto backward_from_output(auto g, auto y) { return g * y * (1 - y); }
+};
+
+// Rule of softplus: dx = g·sigmoid(x)
+struct Softplus : Floating {
+  static constexpr auto name = "softplus";
+  WEFT_PORTABLE auto operator()(auto x) const { return Relu{}(x) + std::log1p(exp(-Abs{}(x))); }
+  static auto backward_from_input(auto g, auto x) { return g * sigmoid(x); }
+};
+
+// Rule of silu: dx = g·s·(1 + x·(1 - s)), where s = sigmoid(x)
+struct Silu : Transcendental {
+  static constexpr auto name = "silu";
+  WEFT_PORTABLE auto operator()(auto x) const { return x * Sigmoid{}(x); }
+  static auto backward_from_input(auto g, auto x) {
+    const auto s = sigmoid(x);
+    return g * s * (1 + x * (1 - s));
+  }
+};
+
+/// Φ, the standard normal distribution function.
+WEFT_PORTABLE auto normal_cdf(auto x) {
+  return (erf(x * as_in(x, std::numbers::sqrt2 / 2)) + as_in(x, 1)) * as_in(x, 0.5);
+}
+/// φ(0).
+constexpr double normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+// Rule of gelu: y = x·Φ(x), dx = g·(Φ(x) + x·φ(x))
+struct Gelu : Transcendental {
+  static constexpr auto name = "gelu";
+  WEFT_PORTABLE auto operator()(auto x) const { return x * normal_cdf(x); }
+  static auto backward_from_input(auto g, auto x) { return g * gelu_derivative(x); }
+};
+
+// Rule of gelu_derivative: dx = g·φ(x)·(2 - x²)
+struct GeluDerivative : Transcendental {
+  static constexpr auto name = "gelu_derivative";
+  WEFT_PORTABLE auto operator()(auto x) const {
+    return normal_cdf(x) + x * exp(x * x * as_in(x, -0.5)) * as_in(x, normal_peak);
+  }
+  static auto backward_from_input(auto g, auto x) {
+    return g * normal_peak * exp(square(x) / -2) * (2 - square(x));
+  }
+};
+
+// Rule of clamp: dx = g between the limits
+struct Clamp {  // NaN stays NaN
+  static constexpr auto name = "clamp";
+  double low = 0;
+  double high = 0;
+
+  template <class T>
+  WEFT_PORTABLE T operator()(T x) const {
+    const T at_least = x < convert<T>(low) ? convert<T>(low) : x;
+    return at_least > convert<T>(high) ? convert<T>(high) : at_least;
+  }
+  auto backward_from_input(auto g, auto x) const { return where((x >= low) & (x <= high), g, 0); }
+};
+
+// Rule of negate: dx = -g
+struct Negate {
+  static constexpr auto name = "negate";
+  WEFT_PORTABLE auto operator()(auto x) const { return -x; }
+  static auto backward(auto g) { return -g; }
+};
+
+// Rule of sign, floor, ceil, round: dx = 0
+struct PiecewiseConstant {
+  static auto backward(auto g) { return zeros_like(g); }
+};
+struct Sign : PiecewiseConstant {
+  static constexpr auto name = "sign";
+  WEFT_PORTABLE auto operator()(auto x) const { return decltype(x)(int{x > 0} - int{0 > +x}); }
+};
+struct Floor : Floating, PiecewiseConstant {
+  static constexpr auto name = "floor";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::floor(x); }
+};
+struct Ceil : Floating, PiecewiseConstant {
+  static constexpr auto name = "ceil";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::ceil(x); }
+};
+struct Round : Floating, PiecewiseConstant {  // halves go to the even neighbour
+  static constexpr auto name = "round";
+  WEFT_PORTABLE auto operator()(auto x) const { return std::nearbyint(x); }
+};
+
+/// From a step's number to its rate; `optim::WarmupCosine` explains the fields.
+struct WarmupCosine : Floating {
+  static constexpr auto name = "WarmupCosine";
+  double lr;
+  double steps;
+  double warmup_steps;
+  double final_lr;
+
+  WEFT_PORTABLE double operator()(double step) const {
+    if (step >= steps) return final_lr;
+    if (step < warmup_steps) return lr * (step + 1) / warmup_steps;
+    const double progress = (step - warmup_steps) / (steps - warmup_steps);
+    return final_lr + (lr - final_lr) * (1 + std::cos(std::numbers::pi * progress)) / 2;
+  }
+};
+
+struct Unary : std::variant<Square, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf, Abs,
+                            Relu, Sigmoid, Softplus, Silu, Gelu, GeluDerivative, Clamp, Negate,
+                            Sign, Floor, Ceil, Round, WarmupCosine> {
+  using variant::variant;
+};
+
+}  // namespace weft::formulas

@@ -1,0 +1,185 @@
+// The `weft` command: it calls the library with what the flags say.
+#include <fmt/format.h>
+#include <weft/weft.h>
+
+#include <csignal>
+
+#include "tools/cli/doctor.h"
+#include "tools/cli/flags.h"
+#include "training/elastic/elastic.h"
+#include "training/run/run_folder.h"
+
+namespace {
+
+using namespace weft;
+using tools::Flags;
+
+/// Nothing, for each rank's own device.
+std::optional<Device> device_from(const Flags& flags) {
+  if (flags.device == "auto") return std::nullopt;
+  try {
+    // Describing a GPU would take some of its memory, which a launcher has no use for.
+    if (flags.device == "cuda" && cuda_device_count() > 0) return std::nullopt;
+    describe(flags.device == "cuda" ? Device::cuda() : Device::cpu());
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("--device {}: {}", flags.device, error.what()));
+  }
+  return Device::cpu();
+}
+
+/// Without /proc, the name that started this process will do.
+std::string own_program(const std::vector<std::string>& words) {
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  return error ? words[0] : self.string();
+}
+
+/// Starts this very command as several ranks.
+int as_ranks(std::vector<std::string> words, int ranks, int threads) {
+  words[0] = own_program(words);
+  return dist::launch({.command = words, .ranks = ranks, .threads = threads, .grace = 3600});
+}
+
+bool is_a_rank() { return std::getenv(dist::rank_variable) != nullptr; }
+
+int check(const Flags& flags, const std::vector<std::string>& words) {
+  const std::optional<Device> device = device_from(flags);
+  if (!is_a_rank()) return as_ranks(words, training::proof_ranks, 0);
+  const dist::Group world = dist::init();
+  const auto methods =
+      flags.checked_method.empty() ? training::method_names() : std::vector{flags.checked_method};
+  return training::prove(methods, world, device) || world.rank() > 0 ? 0 : 1;
+}
+
+dist::Group join_ranks(const Flags& flags) {
+  dist::Group world = dist::init();
+  if (flags.ranks > 1 && flags.ranks != world.size()) {
+    throw InputError(fmt::format("--ranks is {}, but the launcher started {}; leave it out",
+                                 flags.ranks, world.size()));
+  }
+  return world;
+}
+
+int evaluate(const Flags& flags, const std::vector<std::string>& words) {
+  const std::optional<Device> device = device_from(flags);
+  if (flags.ranks > 1 && !is_a_rank()) {
+    training::trained_run(flags.folder);  // so that its error comes once
+    return as_ranks(words, flags.ranks, flags.threads);
+  }
+  training::EvaluationOptions options = flags.evaluation;
+  options.device = device;
+  training::evaluate(flags.folder, options, join_ranks(flags));
+  return 0;
+}
+
+int explain(const Flags& flags, const std::vector<std::string>& words) {
+  if (flags.ranks > 1 && !is_a_rank()) {
+    inspect::check_question(flags.question, flags.ranks);  // so that its error comes once
+    return as_ranks(words, flags.ranks, 1);
+  }
+  return inspect::explain(flags.question, join_ranks(flags)) ? 0 : 1;
+}
+
+int embed(Flags flags) {
+  flags.embed.device = device_from(flags);
+  training::write_embeddings(flags.embed);
+  return 0;
+}
+
+int launch(Flags flags) {
+  if (flags.launch.command.empty())
+    throw InputError("there is no program to start; use `weft run -n N PROGRAM [ARGS]`");
+  flags.launch.ranks = flags.ranks;
+  flags.launch.threads = flags.threads;
+  return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
+}
+
+/// The launcher of DiLoCo's workers, which learn all else from their coordinator.
+int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
+  dist::Launch job = flags.launch;
+  job.command = {own_program(words), "train", "--parallel", "diloco", "--device", flags.device};
+  if (flags.tf32) job.command.emplace_back("--tf32");
+  job.ranks = flags.ranks;
+  job.threads = flags.threads;
+  job.labels = dist::Labels::none;
+  if (job.job.empty() && dist::text_of(dist::job_variable).empty()) job.job = "weft train";
+  if (job.elastic.join.empty()) {
+    training::train_elastic(flags.run, job);
+    return 0;
+  }
+  if (flags.names_data) job.command.insert(job.command.end(), {"--data", flags.run.data});
+  return dist::launch_elastic(job);
+}
+
+int train(Flags flags, const std::vector<std::string>& words) {
+  training::RunOptions& options = flags.run;
+  if (flags.preview) {
+    fmt::print("The views are in {}\n", training::preview(options).string());
+    return 0;
+  }
+  options.settings.device = device_from(flags);
+  if (options.settings.parallel == "diloco" && !dist::is_launched())
+    return train_elastic(flags, words);
+  if (!dist::text_of(dist::coordinator_variable).empty()) {
+    return training::work_for_coordinator(flags.names_data ? options.data : "",
+                                          options.settings.device);
+  }
+  if (!flags.launch.address.empty() || !flags.launch.elastic.join.empty())
+    throw InputError(
+        "a launcher's ranks are fixed; for --address or --join, start `weft train` itself");
+  if (flags.ranks > 1 && !is_a_rank()) {
+    set_threads(1);  // a second thread could take the signals that are meant for the launcher
+    training::check_run(options);
+    release_cached_memory();
+    return as_ranks(words, flags.ranks, flags.threads);
+  }
+  const dist::Group world = join_ranks(flags);
+  try {
+    training::train(options, world);
+  } catch (const Error& error) {
+    const bool is_shared = dynamic_cast<const training::Diverged*>(&error) != nullptr ||
+                           dynamic_cast<const training::Stopped*>(&error) != nullptr;
+    if (is_shared) world.leave();  // all ranks get here together, so none need see another vanish
+    if (is_shared && world.rank() > 0) return 1;  // rank 0 says it for all
+    throw;
+  }
+  return 0;
+}
+
+int run_command(const std::vector<std::string>& words) {
+  const Flags flags = tools::parse_flags(words);
+  if (flags.command == "run") return launch(flags);
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on files' sizes is an error like a full disk
+  if (flags.tf32) set_tf32(true);
+  if (flags.threads > 0) set_threads(flags.threads);
+  if (flags.command == "train" || flags.command == "embed")
+    std::signal(SIGPIPE, SIG_IGN);  // their results are files, whoever reads what they print
+  if (flags.command == "train") return train(flags, words);
+  if (flags.command == "embed") return embed(flags);
+  const int status = flags.command == "eval"      ? evaluate(flags, words)
+                     : flags.command == "check"   ? check(flags, words)
+                     : flags.command == "explain" ? explain(flags, words)
+                     : flags.command == "doctor"  ? tools::doctor(flags.cudnn_properties)
+                                                  : 0;
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw Error("cannot write the result to standard output");
+  return status;
+}
+
+int report(const std::exception& error, int status) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "weft: %s\n", error.what());
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run_command({argv, argv + argc});
+  } catch (const InputError& error) {
+    return report(error, 2);
+  } catch (const std::exception& error) {
+    return report(error, 1);
+  }
+}

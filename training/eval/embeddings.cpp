@@ -1,0 +1,143 @@
+// `weft embed`.
+#include <fmt/ranges.h>
+#include <unistd.h>
+#include <weft/io/npy.h>
+#include <weft/training/run.h>
+
+#include <cstring>
+#include <fstream>
+#include <regex>
+
+#include "io/files.h"
+#include "io/outputs.h"
+#include "io/text.h"
+#include "tensor/backend.h"
+#include "tensor/fail.h"
+#include "training/eval/scores.h"
+#include "training/eval/weights_source.h"
+#include "training/loop/encoders.h"
+#include "training/loop/recipe.h"
+#include "training/loop/stopwatch.h"
+#include "training/run/progress.h"
+
+namespace weft::training {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// How an encoder is built and fed.
+struct Blueprint {
+  Settings settings;
+  Shape shape;
+  datasets::RangeChoice range;
+};
+
+Blueprint stored_blueprint(const WeightsSource& weights, const std::vector<double>& value_range) {
+  const EncoderInfo info = weights.info().value_or(
+      EncoderInfo{.images = {0, 3, 224, 224}, .statistics = datasets::imagenet_statistics()});
+  return {{.model = info.model,
+           .norm = info.norm,
+           .mean = info.statistics.mean,
+           .deviation = info.statistics.deviation,
+           .init = weights.path()},
+          info.images,
+          range_choice(value_range, info.value_range, info.rounds_to_bytes)};
+}
+
+Blueprint blueprint_for(const EmbedOptions& options) {
+  Blueprint blueprint = stored_blueprint(WeightsSource(options.weights), options.value_range);
+  Settings& settings = blueprint.settings;
+  if (!options.model.empty()) settings.model = options.model;
+  if (!options.mean.empty()) settings.mean = options.mean;
+  if (!options.deviation.empty()) settings.deviation = options.deviation;
+  settings.size = options.size;
+  check_input(settings, blueprint.shape[1]);
+  if (options.size) blueprint.shape[2] = blueprint.shape[3] = *options.size;
+  if (settings.model.empty())
+    fail<InputError>("{} does not say what model it is of; give --model, one of {}", settings.init,
+                     fmt::join(model_names(), ", "));
+  return blueprint;
+}
+
+fs::path list_beside(fs::path array) { return array.replace_extension(".paths.txt"); }
+
+/// Whether it is a matrix of f32, with a list beside it that has a line for each row.
+bool is_earlier_output(const fs::path& array) {
+  std::ifstream list(list_beside(array));
+  const auto rows = std::count(std::istreambuf_iterator<char>(list), {}, '\n');
+  const std::regex header(fmt::format(R"('<f4'.*'shape': \({}, \d+,? ?\))", rows));
+  return std::regex_search(io::first_bytes(array, 128), header);
+}
+
+/// Before the work, and not after it.
+void check_out(const EmbedOptions& options) {
+  std::error_code error;
+  if (options.out.extension() != ".npy" || fs::is_directory(options.out, error))
+    fail<InputError>("--out is '{}'; give a file whose name ends in .npy", options.out.string());
+  const bool is_replaceable = is_earlier_output(options.out);
+  for (const fs::path& path : {options.out, list_beside(options.out)}) {
+    io::check_output({"--out", path, "an earlier output of `weft embed`", is_replaceable},
+                     {options.data, options.weights});
+  }
+  const fs::path folder = fs::absolute(options.out).parent_path();
+  fs::create_directories(folder, error);
+  if (access((folder / ".").c_str(), W_OK) != 0)
+    fail<InputError>("cannot write --out {}: {}", options.out.string(), std::strerror(errno));
+}
+
+}  // namespace
+
+void write_embeddings(const EmbedOptions& options) {
+  const auto [settings, shape, range] = blueprint_for(options);
+  Plan plan(settings, shape);
+  nn::Sequential encoder = make_encoder(plan).network;
+  datasets::Collection data =
+      datasets::discover(options.data, datasets::Wanted::all_images, {}, range);
+  const datasets::Images& images = data.train.images;
+  if (const auto& used = images.range()) data.notes.push_back(note_on_range(*used));
+  check_out(options);
+
+  const Device device = options.device ? *options.device : device_for(0);
+  put(stdout, "Embedding {} with '{}' at {} × {}, mean {}, std {}, on {}\n",
+      io::counted(images.size(), "image"), settings.model, shape[3], shape[2],
+      fmt::join(settings.mean, ","), fmt::join(settings.deviation, ","), device);
+  for (const std::string& note : data.notes) put(stdout, "Note: {}\n", note);
+  std::fflush(stdout);
+  encoder.to(device);
+  const Stopwatch whole;
+  Stopwatch silence;
+  const auto progress = [&](std::int64_t done) {
+    if (silence.seconds() < 10) return;
+    silence.lap();
+    put(stdout, "{}/{} images, {} left\n", done, images.size(),
+        clock_time(whole.seconds() * static_cast<double>(images.size() - done) /
+                   static_cast<double>(done)));
+    std::fflush(stdout);
+  };
+  const Embedded found =
+      embed_images(encoder, images, shape, {settings.mean, settings.deviation}, device, progress);
+  if (found.samples.size() == 0) {
+    fail<InputError>("none of the images can be read, such as {}: {}",
+                     io::printable(images.name(0)), found.unreadable.front().cause);
+  }
+  UnreadableImages unreadable;
+  unreadable.add(images, found.unreadable);
+  const std::vector<std::string> warnings = unreadable.share({});
+  unreadable.check_few(std::ssize(found.unreadable), images.size());
+  for (const std::string& warning : warnings) put(stderr, "weft: {}\n", warning);
+
+  std::string names;
+  for (const std::int64_t index : found.samples.to_vector<std::int64_t>())
+    names.append(io::printable(images.name(index))).push_back('\n');
+  const fs::path list = list_beside(options.out);
+  io::AtomicFile file(list);  // so that a full disk leaves no new rows beside an old list
+  file.write(names);
+  io::save_npy(options.out, found.features);
+  file.commit();
+  put(stdout, "Wrote {} of {} numbers to {}, and their names to {}{}\n",
+      io::counted(found.samples.size(), "row"), found.features.shape()[1], options.out.string(),
+      list.string(),
+      warnings.empty() ? "" : "; skipped " + io::counted(std::ssize(warnings), "image"));
+}
+
+}  // namespace weft::training

@@ -1,0 +1,275 @@
+#include <weft/autograd/backward.h>
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/datasets/dataset.h>
+#include <weft/dist/collectives.h>
+#include <weft/losses/cross_entropy.h>
+#include <weft/losses/similarity.h>
+#include <weft/optim/optimizer.h>
+#include <weft/optim/schedules.h>
+#include <weft/training/evaluation.h>
+
+#include <cmath>
+#include <queue>
+#include <span>
+
+#include "autograd/engine/tape.h"
+#include "dist/collectives/counted.h"
+#include "dist/collectives/long_timeout.h"
+#include "tensor/fail.h"
+
+namespace weft::training {
+namespace {
+
+/// So many rows are worked on at a time, since there may be thousands of features or classes.
+constexpr std::int64_t block_rows = 1024;
+
+/// Up to `count` rows from `begin` on.
+Tensor rows_from(const Tensor& x, std::int64_t begin, std::int64_t count) {
+  return slice(x, 0, begin, std::min(begin + count, x.shape()[0]));
+}
+
+/// Calls `body(row number, its values)` for each row of an f32 matrix, on the host.
+void for_each_row(const Tensor& matrix, const auto& body) {
+  const Array host = array_of(matrix).to(Device::cpu()).contiguous();
+  const std::int64_t width = host.shape()[1];
+  for (std::int64_t row = 0; row < host.shape()[0]; ++row) {
+    body(row, std::span<const float>(host.data<float>() + row * width, width));
+  }
+}
+
+void check_labelled(const char* op, const Labelled& train, const Labelled& test) {
+  for (const auto& [features, labels] : {train, test}) {
+    if (features.ndim() != 2 || features.shape()[1] == 0 ||
+        features.shape()[1] != train.features.shape()[1] ||
+        labels.shape() != Shape{features.shape()[0]} || labels.dtype() != DType::i64) {
+      fail("{}: needs features [n, width] of one width and i64 labels [n]; got {} and {} {}", op,
+           features.shape(), labels.dtype(), labels.shape());
+    }
+    if (!std::isfinite(sum(detach(features)).item<double>()))
+      fail("{}: the features are not all finite", op);
+    for (const std::int64_t label : labels.to_vector<std::int64_t>()) {
+      constexpr std::int64_t most = 1'000'000;
+      if (label < 0 || label >= most)
+        fail("{}: labels must be from 0 to {}, got {}", op, most - 1, label);
+    }
+  }
+}
+
+/// Every rank's training rows, with features in f32 and labels on the CPU.
+Labelled gathered(const char* op, const Labelled& train, const Labelled& test,
+                  const dist::Group& group) {
+  check_labelled(op, train, test);
+  const Tensor own = detach(train.features).to(DType::f32);
+  Labelled all{group.size() == 1 ? own : dist::all_gather(own, group),
+               dist::all_gather(train.labels.to(Device::cpu()), group)};
+  if (all.labels.size() == 0) fail("{}: the training rows are empty", op);
+  return all;
+}
+
+/// The share of all ranks' test rows that are predicted right.
+double accuracy(const char* op, const Tensor& predicted, const Tensor& truth,
+                const dist::Group& group) {
+  const Tensor right = sum(equal(predicted.to(Device::cpu()), truth.to(Device::cpu())));
+  const auto [total, count] = dist::all_reduce_counted(op, right, truth.size(), group);
+  if (count == 0) fail("{}: the test rows are empty", op);
+  return total.item<double>() / static_cast<double>(count);
+}
+
+/// The k most similar rows seen so far.
+class Neighbours {
+ public:
+  explicit Neighbours(std::int64_t k) {
+    for (std::int64_t i = 0; i < k; ++i) nearest_.emplace(-INFINITY, 0);
+  }
+
+  void consider(std::span<const float> similarities, const std::int64_t* labels) {
+    float least = nearest_.top().first;
+    for (std::size_t i = 0; i < similarities.size(); ++i) {
+      if (similarities[i] <= least) continue;
+      nearest_.pop();
+      nearest_.emplace(similarities[i], labels[i]);
+      least = nearest_.top().first;
+    }
+  }
+
+  std::int64_t vote(double temperature) && {
+    std::vector<Neighbour> all;
+    for (; !nearest_.empty(); nearest_.pop()) all.push_back(nearest_.top());
+    std::map<std::int64_t, double> votes;
+    for (const auto& [similarity, label] : all) {
+      votes[label] += std::exp((similarity - all.back().first) / temperature);  // cannot overflow
+    }
+    const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
+    return std::max_element(votes.begin(), votes.end(), fewer)->first;
+  }
+
+ private:
+  using Neighbour = std::pair<float, std::int64_t>;
+  std::priority_queue<Neighbour, std::vector<Neighbour>, std::greater<>> nearest_;
+};
+
+/// Those rows of `all` that a classifier is fitted to. They are read a block at a time, so that the
+/// features are never copied whole.
+struct FittedRows {
+  FittedRows(const Labelled& all, const Tensor& chosen)
+      : features(all.features),
+        labels(all.labels.to(features.device())),
+        rows(chosen.to(features.device())) {
+    const auto count = static_cast<double>(rows.size());
+    mean = total([](const Tensor& x) { return x; }) / count;
+    const Tensor variance = total([&](const Tensor& x) { return square(x - mean); });
+    scale = 1 / sqrt(variance / std::max(count - 1, 1.0) + 1e-5);
+  }
+
+  Tensor standardized(const Tensor& x) const { return (x - mean) * scale; }
+
+  Tensor total(const std::function<Tensor(const Tensor&)>& term) const {
+    Tensor all = zeros({features.shape()[1]}, like(features));
+    for (std::int64_t begin = 0; begin < rows.size(); begin += block_rows)
+      all = all + sum(term(index_select(features, 0, rows_from(rows, begin, block_rows))), 0);
+    return all;
+  }
+
+  Tensor features;
+  Tensor labels;
+  Tensor rows;
+  Tensor mean;
+  Tensor scale;
+};
+
+/// The weights [features, classes] of a linear classifier, with its biases as one more row.
+Tensor fit(const FittedRows& train, std::int64_t classes, const LinearProbeOptions& options) {
+  const Recording recording(true);
+  const Tensor& features = train.features;
+  const std::int64_t count = train.rows.size();
+
+  const Tensor weight = variable(zeros({features.shape()[1], classes}, like(features)));
+  const Tensor bias = variable(zeros({classes}, like(features)));
+  const auto logits = [&](const Tensor& x) { return matmul(train.standardized(x), weight) + bias; };
+  optim::AdamW optimizer({weight}, {.weight_decay = options.weight_decay});
+  optimizer.add_group({bias}, {.weight_decay = 0});
+
+  const std::int64_t steps_per_epoch = (count + options.batch - 1) / options.batch;
+  const std::int64_t epochs =
+      std::max(options.epochs, (500 + steps_per_epoch - 1) / steps_per_epoch);
+  const optim::WarmupCosine schedule{.lr = options.lr, .steps = epochs * steps_per_epoch};
+  for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
+    const Tensor order = index_select(
+        train.rows, 0, datasets::shuffled(count, options.seed, epoch).to(features.device()));
+    for (std::int64_t step = 0; step < steps_per_epoch; ++step) {
+      const Tensor rows = rows_from(order, step * options.batch, options.batch);
+      optimizer.set_lr(schedule(epoch * steps_per_epoch + step));
+      optimizer.step(backward(losses::cross_entropy(logits(index_select(features, 0, rows)),
+                                                    index_select(train.labels, 0, rows))));
+    }
+  }
+
+  return detach(cat({weight, unsqueeze(bias, 0)}));
+}
+
+/// Fits to the `chosen` rows of `train`, all of which every rank passes. The steps are too small to
+/// share, so rank 0 takes them.
+double probe(const char* op, const Labelled& train, const Tensor& chosen, const Labelled& test,
+             const LinearProbeOptions& options, const dist::Group& group) {
+  if (options.epochs < 1 || options.batch < 1)
+    fail("{}: epochs and batch must be positive, got {} and {}", op, options.epochs, options.batch);
+  const std::int64_t width = train.features.shape()[1];
+  const std::int64_t classes = max(train.labels).item<std::int64_t>() + 1;
+  const FittedRows fitted(train, chosen);
+  const Tensor weights =
+      dist::broadcast(group.rank() == 0 ? fit(fitted, classes, options)
+                                        : zeros({width + 1, classes}, like(train.features)),
+                      group);
+  std::vector<Tensor> predicted;
+  for (std::int64_t begin = 0; begin == 0 || begin < test.labels.size(); begin += options.batch) {
+    const Tensor rows =
+        fitted.standardized(rows_from(detach(test.features), begin, options.batch).to(DType::f32));
+    predicted.push_back(
+        argmax(matmul(rows, slice(weights, 0, 0, width)) + select(weights, 0, width), 1));
+  }
+  return accuracy(op, cat(predicted), test.labels, group);
+}
+
+}  // namespace
+
+Tensor embed(nn::Module& encoder, const Tensor& images,
+             const datasets::PixelStatistics& statistics) {
+  struct Modes {
+    std::vector<std::pair<nn::Module*, bool>> before;
+    ~Modes() {
+      for (const auto& [module, was_training] : before) module->train(was_training);
+    }
+  } modes;
+  for (nn::Module* module : encoder.modules())
+    modes.before.emplace_back(module, module->is_training());
+  encoder.eval();
+
+  const NoGrad no_grad;
+  const std::vector<Tensor> parameters = encoder.parameters();
+  const TensorOptions input =
+      parameters.empty() ? TensorOptions{.device = images.device()} : like(parameters.front());
+  constexpr std::int64_t batch = 256;
+  std::vector<Tensor> parts;
+  for (std::int64_t begin = 0; begin == 0 || begin < images.shape()[0]; begin += batch) {
+    const Tensor pixels =
+        datasets::normalize(rows_from(images, begin, batch).to(input.device), statistics);
+    parts.push_back(flatten(encoder(pixels.to(input.dtype)), 1).to(DType::f32));
+  }
+  return cat(parts);
+}
+
+double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options,
+                    const dist::Group& group) {
+  const dist::LongTimeout patience(group);
+  const Labelled all = gathered("knn_accuracy", train, test, group);
+  if (options.k < 1 || !(options.temperature > 0)) {
+    fail("knn_accuracy: k and the temperature must be positive, got {} and {}", options.k,
+         options.temperature);
+  }
+  const std::vector<std::int64_t> known = all.labels.to_vector<std::int64_t>();
+  const std::int64_t count = test.labels.size();
+  std::vector<Neighbours> neighbours(count, Neighbours(std::min(options.k, std::ssize(known))));
+
+  // A block of the similarities at a time: all of them would take gigabytes.
+  for (std::int64_t first = 0; first < std::ssize(known); first += block_rows) {
+    const Tensor bank =
+        transpose(losses::unit_rows(rows_from(all.features, first, block_rows)), 0, 1);
+    for (std::int64_t begin = 0; begin < count; begin += block_rows) {
+      const Tensor queries = rows_from(detach(test.features), begin, block_rows).to(DType::f32);
+      for_each_row(matmul(losses::unit_rows(queries), bank), [&](std::int64_t row, auto values) {
+        neighbours[begin + row].consider(values, &known[first]);
+      });
+    }
+  }
+  std::vector<std::int64_t> predicted(count);
+  for (std::int64_t i = 0; i < count; ++i)
+    predicted[i] = std::move(neighbours[i]).vote(options.temperature);
+  return accuracy("knn_accuracy", tensor(predicted), test.labels, group);
+}
+
+double linear_probe_accuracy(const Labelled& train, const Labelled& test,
+                             LinearProbeOptions options, const dist::Group& group) {
+  const dist::LongTimeout patience(group);
+  constexpr const char* op = "linear_probe_accuracy";
+  const Labelled all = gathered(op, train, test, group);
+  return probe(op, all, arange(all.labels.size()), test, options, group);
+}
+
+double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelOptions options,
+                          const dist::Group& group) {
+  const dist::LongTimeout patience(group);
+  constexpr const char* op = "few_label_accuracy";
+  if (options.per_class < 1) fail("{}: per_class must be positive, got {}", op, options.per_class);
+  const Labelled all = gathered(op, train, test, group);
+  const std::vector<std::int64_t> labels = all.labels.to_vector<std::int64_t>();
+  std::map<std::int64_t, std::int64_t> taken;
+  std::vector<std::int64_t> chosen;
+  for (const std::int64_t row :
+       datasets::shuffled(all.labels.size(), options.probe.seed, 0).to_vector<std::int64_t>()) {
+    if (taken[labels[row]]++ < options.per_class) chosen.push_back(row);
+  }
+  return probe(op, all, tensor(chosen), test, options.probe, group);
+}
+
+}  // namespace weft::training

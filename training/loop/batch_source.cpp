@@ -1,0 +1,99 @@
+#include "training/loop/batch_source.h"
+
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/datasets/dataset.h>
+
+#include "datasets/views.h"
+
+namespace weft::training {
+namespace {
+
+/// Its place in the data is in variables on the device, so that a step uploads nothing.
+class FromTensor : public BatchSource {
+ public:
+  FromTensor(Tensor images, Settings settings, dist::Share rows)
+      : images_(std::move(images)),
+        settings_(std::move(settings)),
+        first_row_(rows.begin),
+        epoch_(counter({})),
+        order_(counter({images_.shape()[0]})),
+        cursor_(counter({rows.size()})) {}
+
+  Portion portion(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
+    const std::int64_t steps_per_epoch = order_.size() / settings_.batch;
+    if (step != next_ || step % steps_per_epoch == 0) {
+      assign(epoch_, tensor<std::int64_t>({step / steps_per_epoch}, {}));
+      assign(order_, datasets::shuffled(order_.size(), settings_.seed, step / steps_per_epoch));
+      assign(cursor_,
+             arange(cursor_.size()) +
+                 static_cast<double>(step % steps_per_epoch * settings_.batch + first_row_));
+    }
+    Portion portion{index_select(order_, 0, cursor_), epoch_, {}};
+    assign(cursor_, cursor_ + static_cast<double>(settings_.batch));
+    next_ = step + 1;
+    datasets::ViewOptions options{.seed = settings_.seed};
+    for (const auto& [augmentation, count] : kinds) {
+      options.views = count;
+      portion.views.push_back(datasets::views_of(images_, portion.samples, augmentation, epoch_,
+                                                 settings_.dtype, options));
+      options.first_view += count;
+    }
+    return portion;
+  }
+
+ private:
+  Tensor counter(const Shape& shape) const {
+    return variable(zeros(shape, {DType::i64, images_.device()}), {.trainable = false});
+  }
+
+  Tensor images_;
+  Settings settings_;
+  std::int64_t first_row_;
+  std::int64_t next_ = 0;
+  Tensor epoch_;
+  Tensor order_;   // of this epoch's images
+  Tensor cursor_;  // the places in that order of this rank's next images
+};
+
+class FromLoader : public BatchSource {
+ public:
+  FromLoader(datasets::Images images, datasets::LoaderOptions options)
+      : images_(std::move(images)), options_(std::move(options)) {}
+
+  Portion portion(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
+    if (!loader_ || step != options_.first_step) {
+      options_.first_step = step;
+      options_.views = kinds;
+      loader_.emplace(images_, options_);
+    }
+    ++options_.first_step;
+    datasets::Batch batch = loader_->next();
+    return {batch.samples.to(*options_.device), tensor<std::int64_t>({batch.epoch}, {}),
+            std::move(batch.views), std::move(batch.skipped)};
+  }
+
+ private:
+  datasets::Images images_;
+  datasets::LoaderOptions options_;
+  std::optional<datasets::Loader> loader_;
+};
+
+}  // namespace
+
+std::unique_ptr<BatchSource> make_feed(const datasets::Images& images, const Settings& settings,
+                                       dist::Share rows, Device device) {
+  if (images.pixels().defined())
+    return std::make_unique<FromTensor>(images.pixels(), settings, rows);
+  // Where the same cores decode and train, taking turns is faster than competing for them.
+  return std::make_unique<FromLoader>(images,
+                                      datasets::LoaderOptions{.batch = settings.batch,
+                                                              .size = *settings.size,
+                                                              .seed = settings.seed,
+                                                              .rows = rows,
+                                                              .dtype = settings.dtype,
+                                                              .device = device,
+                                                              .prefetch = device.is_cpu() ? 0 : 2});
+}
+
+}  // namespace weft::training

@@ -1,0 +1,333 @@
+#include <weft/autograd/backward.h>
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/autograd/scopes.h>
+#include <weft/optim/clipping.h>
+#include <weft/training/trainer.h>
+
+#include <cmath>
+#include <utility>
+
+#include "autograd/debug/profiler.h"
+#include "autograd/name_mismatch.h"
+#include "autograd/random/seed_scope.h"
+#include "dist/elastic/membership.h"
+#include "dist/grad_sync/group_impl.h"
+#include "tensor/fail.h"
+#include "training/elastic/worker_states.h"
+#include "training/loop/batch_source.h"
+#include "training/loop/collapse.h"
+#include "training/loop/recipe.h"
+#include "training/loop/stopwatch.h"
+
+namespace weft::training {
+namespace {
+
+Settings for_tensor(Settings settings, const Tensor& images) {
+  if (settings.views.empty()) settings.views = "plain";
+  if ((images.dtype() != DType::u8 && images.dtype() != DType::f32) || images.ndim() != 4 ||
+      images.size() == 0)
+    return settings;
+  const datasets::PixelStatistics own = datasets::pixel_statistics(images);
+  if (settings.mean.empty()) settings.mean = own.mean;
+  if (settings.deviation.empty()) settings.deviation = own.deviation;
+  return settings;
+}
+
+Device home_of(const Settings& settings, const datasets::Images& images, const dist::Group& group) {
+  if (settings.device) return *settings.device;
+  return images.pixels().defined() ? images.pixels().device() : group.device();
+}
+
+std::optional<dist::Workers> workers_among(const dist::Group& group, const Settings& settings) {
+  if (settings.parallel != "diloco") return std::nullopt;
+  return dist::Workers(group, settings.worker_ranks);
+}
+
+optim::RoundOptions round_options(const Settings& settings, std::int64_t steps,
+                                  const Method& method) {
+  return {.sync_every = settings.sync_every,
+          .steps = steps,
+          .fragments = settings.fragments,
+          .delay = settings.sync_delay,
+          .blend = settings.blend,
+          .send_bf16 = settings.sync_bf16,
+          .anchor_on_host = settings.anchor_on_host,
+          .except = method.kept_by_each_worker()};
+}
+
+}  // namespace
+
+Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
+    : Trainer(datasets::Images(images), for_tensor(std::move(settings), images), std::move(group)) {
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): each is used twice, so neither can be moved
+Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group)
+    : Trainer(images, settings, group, workers_among(group, settings)) {}
+
+Trainer::Trainer(const dist::Workers& workers, const datasets::Images& images, Settings settings)
+    : Trainer(images, std::move(settings), workers.group(), workers) {}
+
+Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group,
+                 std::optional<dist::Workers> workers)
+    : settings_(settled(std::move(settings), images)),
+      workers_(std::move(workers)),
+      group_(workers_ ? dist::Group(workers_->group()) : std::move(group)),
+      steps_(steps_of(settings_, images.size())),
+      rows_(rows_for(settings_, group_)),
+      batch_(settings_.batch),
+      home_(home_of(settings_, images, group_)),
+      device_(settings_.device ? *settings_.device : group_.device()),
+      images_(images.pixels().defined() ? datasets::Images(images.pixels().to(device_)) : images),
+      statistics_{settings_.mean, settings_.deviation},
+      schedule_{.lr = settings_.lr,
+                .steps = steps_,
+                .warmup_steps =
+                    static_cast<std::int64_t>(settings_.warmup * static_cast<double>(steps_))},
+      feed_(make_feed(images_, settings_, rows_, device_)),
+      clock_(variable(zeros({}, {DType::f64, device_}), {.trainable = false})) {
+  Start start = start_of(settings_, shape_of(settings_, images_), device_, group_);
+  method_ = std::move(start.method);
+  optimizer_ = std::move(start.optimizer);
+  settings_.options = std::move(start.options);
+  if (!workers_) return;
+  if (settings_.parallel != "diloco")
+    fail<InputError>("Trainer: workers are for \"diloco\", and `parallel` is '{}'",
+                     settings_.parallel);
+  settings_.worker_ranks = settings_.worker_ranks.value_or(group_.size());
+  diloco_.emplace(*method_, *optimizer_, *workers_, round_options(settings_, steps_, *method_),
+                  optim::nesterov(settings_.outer_lr, settings_.outer_momentum));
+  follow_workers();
+}
+
+Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
+  const Span span("views", Work::task);
+  Step step;
+  step.group = group_;
+  step.seed = settings_.seed;
+  step.number = step_ + std::ssize(started_);
+  step.steps = steps_;
+  step.epoch = step.number / (images_.size() / settings_.batch);
+  if (settings_.micro_batch)
+    step.micro_batches_ = {*settings_.micro_batch, settings_.batch_norm == "per-chunk"};
+  Portion portion = feed_->portion(step.number, method_->views);
+  step.samples_ = portion.samples;
+  step.device_epoch_ = portion.epoch;
+  for (std::size_t kind = 0; kind < portion.views.size(); ++kind)
+    step.add_views(portion.views[kind], method_->views[kind].count);
+  unreadable = std::move(portion.unreadable);
+  return step;
+}
+
+/// Its numbers are the loss, the gradient's norm, and at some steps the embeddings' measures.
+Trainer::Started Trainer::queue_step() {
+  const bool is_mixed = settings_.dtype == DType::bf16;
+  const MixedPrecision precision(is_mixed);
+  Stopwatch watch;
+  StepTimes times;
+  std::vector<datasets::Unreadable> unreadable;
+  const Step step = next_step(unreadable);
+  times.views = watch.lap();
+  const Loss loss = [&] {
+    const SampleScope samples(
+        {step.seed, step.number, rows_.begin, rows_.end, std::ssize(step.views)});
+    return method_->loss(step);
+  }();
+  times.forward = watch.lap();
+  const Gradients gradients = backward(loss.value);
+  times.backward = watch.lap();
+  if (step.number == 0 && gradients.only(method_->parameters()).size() != gradients.size())
+    fail(
+        "Trainer: the loss of '{}' uses a variable that would never be trained; list it in "
+        "declare_parts",
+        settings_.method);
+  Tensor numbers =
+      cat({flatten(detach(loss.value).to(DType::f64)), flatten(optim::global_norm(gradients))});
+
+  // 0 times a number that is not finite is NaN, and at that rate the optimizer changes nothing.
+  const Tensor now = clock_ + sum(0 * (is_mixed ? slice(numbers, 0, 0, 1) : numbers));
+  optimizer_->set_device_lr(schedule_.at(now));
+  optimizer_->step(settings_.clip ? optim::clip_by_norm(gradients, *settings_.clip) : gradients);
+  assign(clock_, now + 1);
+
+  const NoGrad no_grad;
+  method_->after_step(step);
+  const bool is_measured = step.number % 10 == 0 || step.number + 1 == steps_;
+  if (is_measured && loss.embeddings.defined())
+    numbers = cat({numbers, measure_embeddings(loss.embeddings,
+                                               workers_ ? group_.share(batch_) : rows_, group_)});
+  times.update = watch.lap();
+  return {Readback(numbers), times, std::move(unreadable)};
+}
+
+StepReport Trainer::finish_step() {
+  const std::vector<double> numbers = started_.front().numbers.get().to_vector<double>();
+  const std::int64_t epoch = step_ / (images_.size() / settings_.batch);
+  constexpr std::int64_t most_skips_in_a_row = 100;
+  const bool is_sound = std::isfinite(numbers[1]);
+  StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], schedule_(step_), !is_sound};
+  if (numbers.size() > 2) report.embeddings = health_from(numbers[2], numbers[3], batch_);
+  skips_in_a_row_ = is_sound ? 0 : skips_in_a_row_ + 1;
+  const bool goes_on =
+      settings_.dtype == DType::bf16 ? skips_in_a_row_ < most_skips_in_a_row : is_sound;
+  const bool has_diverged = !std::isfinite(report.loss) || !goes_on;
+  if (has_diverged && !diloco_) {
+    fail<Diverged>(
+        "training diverged at step {}: the loss is {} and the gradient's norm is {}; try a --lr "
+        "below {}",
+        report.step, report.loss, report.grad_norm, settings_.lr);
+  }
+  if (has_diverged && diloco_) diloco_->leave_out();
+  is_stalled_ |= has_diverged;
+  report.skipped |= is_stalled_;
+  report.times = started_.front().times;
+  report.unreadable = std::move(started_.front().unreadable);
+  started_.pop_front();
+  // A clone is whole, so after the last step one rank can go on alone.
+  if (++step_ == steps_ && settings_.parallel == "shard") whole_ = method_->encoder.clone();
+  return report;
+}
+
+/// Returns whether this worker goes on from its own step.
+bool Trainer::meet_workers() try {
+  if (!diloco_ || diloco_->steps_done() == step_) return true;
+  const bool meets = diloco_->steps_alone() == 1;
+  for (optim::Round& round : diloco_->advance(static_cast<double>(rows_.size())))
+    rounds_.push_back(std::move(round));
+  const std::int64_t own = step_;
+  if (meets) follow_workers();
+  return step_ == own;
+} catch (const optim::AllDiverged& error) {
+  fail<Diverged>("training diverged: {}; try a --lr below {}", error.what(), settings_.lr);
+}
+
+/// A round may change the number of workers, and so this rank's rows.
+void Trainer::follow_workers() {
+  if (!workers_ || !diloco_) return;
+  check_batch_for(settings_, workers_->count());
+  const dist::Share rows = workers_->share(settings_.batch);
+  if (rows.begin != rows_.begin || rows.end != rows_.end)
+    feed_ = make_feed(images_, settings_, rows, device_);
+  rows_ = rows;
+  batch_ = dist::even_shares(settings_.batch, workers_->count())[workers_->place()];
+  if (std::exchange(is_stalled_, false)) skips_in_a_row_ = 0;
+  go_on_from(diloco_->steps_done());
+}
+
+void Trainer::go_on_from(std::int64_t step) {
+  step_ = step;
+  started_.clear();
+  assign(clock_, tensor<double>({static_cast<double>(step_)}, {}));
+  whole_.reset();
+  if (is_done() && is_sharded(settings_)) whole_ = method_->encoder.clone();
+}
+
+std::int64_t Trainer::steps_alone() const {
+  return diloco_ ? diloco_->steps_alone() : steps_ - step_;
+}
+
+void Trainer::run(std::int64_t steps, const std::function<void(const StepReport&)>& report) {
+  if (is_done() && steps > 0) fail("Trainer: all {} steps are done", steps_);
+  if (steps < 0 || steps > steps_ - step_)
+    fail("Trainer: cannot take {} steps, with {} left", steps, steps_ - step_);
+  // The lead is fixed, so that all ranks have made the same calls when they learn of a divergence.
+  const std::int64_t lead = device_.is_cpu() ? 0 : 2;
+  rounds_.clear();
+  for (const std::int64_t end = step_ + steps; meet_workers() && step_ < end;) {
+    const std::int64_t last = std::min({end, step_ + steps_alone(), step_ + lead + 1});
+    while (step_ + std::ssize(started_) < last) started_.push_back(queue_step());
+    const StepReport finished = finish_step();
+    if (report) report(finished);
+  }
+}
+
+StepReport Trainer::step() {
+  StepReport only{};
+  run(1, [&](const StepReport& report) { only = report; });
+  return only;
+}
+
+void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
+  for (const auto& [name, value] : state) {
+    if (std::isfinite(sum(value).item<double>())) continue;
+    fail<Diverged>("training diverged at step {}: the {}'s {} is not finite; try a --lr below {}",
+                   step_, owner, name, settings_.lr);
+  }
+}
+
+// The schedule, the order of the images and weft's own randomness follow from the step's number. A
+// program's method may also call `rand`.
+io::Checkpoint Trainer::checkpoint() const {
+  if (!started_.empty())
+    fail("Trainer: a step is under way; take a checkpoint between calls of run");
+  const auto number = [](auto value) {
+    return tensor<std::int64_t>({static_cast<std::int64_t>(value)}, {});
+  };
+  const auto [seed, drawn] = random_sequence();
+  const NamedTensors own{{"skips_in_a_row", number(skips_in_a_row_)},
+                         {"random_seed", number(seed)},
+                         {"random_drawn", number(drawn)}};
+  if (workers_ && diloco_) {
+    std::vector<NamedTensors> states;
+    for (auto& [place, state] : dist::Membership::of(*workers_).collect(diloco_->state_dict()))
+      states.push_back(std::move(state));
+    io::Checkpoint checkpoint = checkpoint_of(states);
+    checkpoint.parts["trainer"] = own;
+    return checkpoint;
+  }
+  const NamedTensors state = method_->state_dict();
+  NamedTensors weights;
+  for (const auto& [name, parameter] : method_->named_parameters())
+    weights.add(name, state.at(name));
+  check_finite("method", weights);
+  return {step_, {{"method", state}, {"optimizer", optimizer_->state_dict()}, {"trainer", own}}};
+}
+
+void Trainer::resume(const io::Checkpoint& checkpoint) {
+  for (const char* part : {"method", "optimizer", "trainer"}) {
+    if (!diloco_ && !checkpoint.parts.contains(part))
+      fail<InputError>("Trainer: the checkpoint has no part '{}', so no trainer {}made it", part,
+                       checkpoint.parts.contains("outer") ? "without DiLoCo " : "");
+  }
+  if (checkpoint.step < 0 || checkpoint.step > steps_)
+    fail<InputError>("Trainer: the checkpoint is of step {}, and this run has {}", checkpoint.step,
+                     steps_);
+  std::int64_t skips = 0;
+  RandomSequence random = random_sequence();
+  if (const auto own = checkpoint.parts.find("trainer"); own != checkpoint.parts.end()) {
+    const auto number = [&](const char* name) { return own->second.at(name).item<std::int64_t>(); };
+    skips = number("skips_in_a_row");
+    random = {static_cast<std::uint64_t>(number("random_seed")),
+              static_cast<std::uint64_t>(number("random_drawn"))};
+  }
+  if (workers_ && diloco_) {
+    const std::vector<NamedTensors> states = states_in(checkpoint);
+    NamedTensors own;
+    for (const auto& [name, value] : states[workers_->place() % states.size()]) {
+      // A worker that starts from a copy has seen none of its samples.
+      const bool is_others =
+          workers_->place() >= std::ssize(states) && (name == "samples" || name == "round.samples");
+      own.add(name, is_others ? zeros_like(value) : value);
+    }
+    diloco_->load_state_dict(own);
+    follow_workers();
+  } else {
+    Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
+    optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
+    method_->load_state_dict(checkpoint.parts.at("method"));
+    go_on_from(checkpoint.step);
+  }
+  skips_in_a_row_ = skips;
+  replace_sequence(random);
+}
+
+nn::Sequential Trainer::encoder() const {
+  nn::Sequential encoder = calibrated(whole_ ? *whole_ : method_->encoder, images_,
+                                      shape_of(settings_, images_), statistics_);
+  check_finite("encoder", encoder.state_dict());
+  encoder.to(home_);
+  return encoder;
+}
+
+}  // namespace weft::training

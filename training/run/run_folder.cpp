@@ -1,0 +1,282 @@
+#include "training/run/run_folder.h"
+
+#include <unistd.h>
+#include <weft/io/safetensors.h>
+#include <weft/tensor/version.h>
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "io/outputs.h"
+#include "tensor/fail.h"
+#include "training/eval/weights_source.h"
+#include "training/run/metrics.h"
+
+namespace weft::training {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr const char* aside_folder = "overwritten-run";
+constexpr const char* version_key = R"("weft_version")";
+
+bool is_there(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+fs::path next_free_folder(const fs::path& parent) {
+  int last = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
+    const std::string name = entry.path().filename();
+    if (name.size() < 7 && name.find_first_not_of("0123456789") == std::string::npos) {
+      last = std::max(last, std::stoi(name));
+    }
+  }
+  while (true) {  // another run may take a number first
+    fs::path folder = parent / fmt::format("{:03}", ++last);
+    if (fs::create_directory(folder)) return folder;
+  }
+}
+
+bool is_our_report(const fs::path& path) { return io::has_signature(path, "<title>weft: "); }
+
+/// What has the name of a run's file there, from the folder.
+std::vector<fs::path> files_of_run(const fs::path& folder) {
+  std::vector<fs::path> found;
+  for (const char* name : {summary_file, metrics_file, encoder_file}) {
+    if (is_there(folder / name)) found.emplace_back(name);
+  }
+  if (is_our_report(folder / report_file)) found.emplace_back(report_file);
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (is_event_file(entry)) found.push_back(entry.path().filename());
+  }
+  if (!fs::is_directory(folder / checkpoints_folder, error)) return found;
+  for (const std::int64_t step : io::checkpoint_steps(folder / checkpoints_folder))
+    found.push_back(io::checkpoint_path(checkpoints_folder, step));
+  return found;
+}
+
+void remove_run(const fs::path& folder) {
+  if (!holds_run(folder)) return;
+  for (const fs::path& name : files_of_run(folder)) fs::remove_all(folder / name);
+  std::error_code unless_empty;
+  fs::remove(folder / checkpoints_folder, unless_empty);
+}
+
+/// 2 for a run with its encoder, 1 for one with checkpoints, and else 0.
+int worth_of(const fs::path& folder) {
+  if (is_there(folder / encoder_file)) return 2;
+  return std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path) ? 1 : 0;
+}
+
+/// Clears the folder for a new run. A failed run's files never displace a better run set aside.
+void set_aside(const fs::path& folder) {
+  const fs::path aside = folder / aside_folder;
+  const std::vector<fs::path> names = files_of_run(folder);
+  if (names.empty()) return;
+  if (worth_of(folder) < worth_of(aside)) return remove_run(folder);
+  remove_run(aside);
+  for (const fs::path& name : names) {
+    fs::create_directories((aside / name).parent_path());
+    fs::rename(folder / name, aside / name);
+  }
+}
+
+/// What a run that was killed while it wrote has left.
+void remove_partial_files(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path name = entry.path().stem().stem();
+    if (entry.path().extension() == ".partial" &&
+        (name == summary_file || name == encoder_file || name == report_file))
+      fs::remove(entry);
+  }
+}
+
+[[noreturn]] void refuse_to_write(const fs::filesystem_error& error) {
+  fail<InputError>("cannot write to {}: {}; give another --out", error.path1().string(),
+                   error.code().message());
+}
+
+[[noreturn]] void refuse_as_in_use(const fs::path& folder) {
+  fail<InputError>("--out {} is in use by a run that is still going; give another folder",
+                   folder.string());
+}
+
+fs::path made_folder(const RunOptions& options) try {
+  RunFolder::check(options);
+  fs::create_directories(options.out.empty() ? "runs" : options.out);
+  return options.out.empty() ? next_free_folder("runs") : options.out;
+} catch (const fs::filesystem_error& error) {
+  refuse_to_write(error);
+}
+
+std::vector<fs::path> inputs_of(const RunOptions& options) {
+  std::vector<fs::path> inputs{options.data, options.labels.file};
+  if (!options.resume && !options.settings.init.empty())
+    inputs.push_back(WeightsSource(options.settings.init).path());
+  return inputs;
+}
+
+/// Whether a file in a run's folder is another program's. One that is damaged may be the run's.
+bool is_foreign(const fs::path& folder, const fs::path& name) {
+  const fs::path path = folder / name;
+  const auto is_whole = [](const fs::path& file) {
+    return io::is_file(file) && Json::accept(io::read_bytes(file, 256 << 20));
+  };
+  if (name == encoder_file) return !io::has_signature(path, version_key);
+  if (name == summary_file) return !io::has_signature(path, version_key) && is_whole(path);
+  return name.has_parent_path() && !is_runs_checkpoint(path) && is_whole(path / "checkpoint.json");
+}
+
+void check_files(const fs::path& folder, const std::vector<fs::path>& inputs) {
+  const bool is_run = holds_run(folder);
+  for (const fs::path& name : files_of_run(folder)) {
+    io::check_output({"--out", folder / name, "part of a run", is_run && !is_foreign(folder, name)},
+                     inputs);
+  }
+}
+
+void check_contents(const RunOptions& options, const fs::path& folder) {
+  if (io::OutputFile::is_locked(folder / metrics_file)) refuse_as_in_use(folder);
+  if (options.report) {
+    io::check_output({"--out, or --no-report", folder / report_file, "a run's report",
+                      is_our_report(folder / report_file)});
+  }
+  if (std::error_code error; is_there(folder / checkpoints_folder) &&
+                             !fs::is_directory(folder / checkpoints_folder, error))
+    fail<InputError>("{} is not a folder; move it", (folder / checkpoints_folder).string());
+  const std::vector<fs::path> inputs = inputs_of(options);
+  check_files(folder, inputs);
+  check_files(folder / aside_folder, inputs);
+  const std::vector<fs::path> names = files_of_run(folder);
+  if (names.empty() || options.overwrite) return;
+  if (!options.resume) {
+    fail<InputError>(
+        "--out {} holds an earlier run's {}; give another folder, --resume or --overwrite",
+        folder.string(), names.front().string());
+  }
+  if (!stored_summary(folder))
+    fail<InputError>("--out {} holds {}, but no run that can be resumed; give another folder",
+                     folder.string(), names.front().string());
+}
+
+}  // namespace
+
+void RunFolder::check(const RunOptions& options) {
+  if (options.resume && options.out.empty())
+    fail<InputError>("--resume needs the run's folder; give it as --out");
+  if (options.extend && !options.resume)
+    fail<InputError>("--extend changes a run that is resumed; give --resume too");
+  if (options.resume && options.overwrite)
+    fail<InputError>("--resume keeps a run, and --overwrite replaces it; give one of them");
+  const fs::path folder = options.out.empty() ? "runs" : options.out;
+  fs::path existing = fs::absolute(folder);
+  while (!is_there(existing)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK | X_OK) != 0) {
+    fail<InputError>("cannot write to {}: {}; give another --out", folder.string(),
+                     std::strerror(errno));
+  }
+  if (!options.timeline.empty()) {
+    const fs::path parent = fs::absolute(options.timeline).parent_path();
+    const bool is_in_run =
+        !options.out.empty() &&
+        fs::weakly_canonical(parent / "") == fs::weakly_canonical(fs::absolute(options.out) / "");
+    if (fs::is_directory(options.timeline) ||
+        (!is_in_run && access((parent / ".").c_str(), W_OK) != 0))
+      fail<InputError>("cannot write --timeline {}; give a file in a folder that exists",
+                       options.timeline.string());
+    io::check_output(
+        {"--timeline", options.timeline, "a timeline",
+         io::has_signature(options.timeline, R"("format_version":1,"displayTimeUnit")")});
+    const fs::path name = options.timeline.filename();
+    if (is_in_run && (name == summary_file || name == metrics_file || name == encoder_file ||
+                      name == report_file))
+      fail<InputError>("--timeline {} is one of the run's own files; give another name",
+                       options.timeline.string());
+  }
+  if (options.out.empty()) return;
+  const io::FolderLock lock(folder);
+  if (!lock.is_held()) refuse_as_in_use(folder);
+  check_contents(options, folder);
+}
+
+RunFolder::RunFolder(const RunOptions& options) try : path_(made_folder(options)), lock_(path_) {
+  if (!lock_.is_held()) refuse_as_in_use(path_);
+  check_contents(options, path_);  // again, now that no other run can change them
+  if (options.overwrite) set_aside(path_);
+  remove_partial_files(path_);
+} catch (const fs::filesystem_error& error) {
+  refuse_to_write(error);
+}
+
+void RunFolder::save(const Summary& summary) const {
+  io::write_whole(path_ / summary_file, to_json(summary));
+}
+
+void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
+  const Shape& images = summary.images;
+  const Settings& settings = summary.options.settings;
+  io::Metadata metadata{{"format_version", std::to_string(run_format_version)},
+                        {"weft_version", version()},
+                        {"model", settings.model},
+                        {"norm", settings.norm},
+                        {"input_shape", Json{images[1], images[2], images[3]}.dump()},
+                        {"mean", Json(settings.mean).dump()},
+                        {"deviation", Json(settings.deviation).dump()}};
+  if (!summary.rounds_to_bytes) metadata["value_range"] = Json(summary.options.value_range).dump();
+  io::save_safetensors(path_ / encoder_file, encoder.state_dict(), metadata);
+  remove_run(path_ / aside_folder);
+  std::error_code unless_empty;
+  fs::remove(path_ / aside_folder, unless_empty);
+}
+
+void RunFolder::save(io::Checkpoint checkpoint, const Summary& summary) const {
+  io::sync_to_disk(path_ / metrics_file);  // so that it has a line for each step before
+  checkpoint.notes = to_json(summary);
+  io::save_checkpoint(path_ / checkpoints_folder, checkpoint, {summary.options.keep_checkpoints});
+}
+
+bool is_runs_checkpoint(const fs::path& path) {
+  return io::has_signature(path / "checkpoint.json", R"("train_seconds")");
+}
+
+bool holds_run(const fs::path& folder) {
+  const auto is_checkpoint = [&](const fs::path& name) {
+    return is_runs_checkpoint(folder / name);
+  };
+  return io::has_signature(folder / summary_file, version_key) ||
+         std::ranges::any_of(files_of_run(folder), is_checkpoint);
+}
+
+std::optional<Summary> stored_summary(const fs::path& folder) {
+  const fs::path path = folder / summary_file;
+  try {
+    const bool has_checkpoints =
+        std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path);
+    if (is_there(path)) {
+      const std::string text = io::read_bytes(path, 256 << 20);
+      if (!has_checkpoints || Json::accept(text)) return summary_from(text);
+    }
+    if (!has_checkpoints) return std::nullopt;
+    const std::optional<io::Checkpoint> last =
+        io::load_last_checkpoint(folder / checkpoints_folder);
+    return last ? std::optional(summary_from(last->notes)) : std::nullopt;
+  } catch (const std::exception& error) {
+    fail<InputError>("cannot read {}: {}; give a folder that this version of `weft train` wrote",
+                     path.string(), error.what());
+  }
+}
+
+Summary trained_run(const fs::path& folder) {
+  const std::optional<Summary> summary = stored_summary(folder);
+  if (!summary)
+    fail<InputError>("{} is missing; give a folder that `weft train` wrote",
+                     (folder / summary_file).string());
+  const WeightsSource must_exist(folder);
+  return *summary;
+}
+
+}  // namespace weft::training

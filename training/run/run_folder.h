@@ -1,0 +1,46 @@
+// The files of a run. docs/formats.md describes them.
+#pragma once
+
+#include "io/files.h"
+#include "training/run/summary.h"
+
+namespace weft::training {
+
+constexpr const char* metrics_file = "metrics.jsonl";
+constexpr const char* summary_file = "summary.json";
+constexpr const char* encoder_file = "encoder.safetensors";
+constexpr const char* report_file = "report.html";
+constexpr const char* checkpoints_folder = "checkpoints";
+
+/// The folder of a run that is under way. No other run can write to it meanwhile.
+class RunFolder {
+ public:
+  /// Throws an `InputError` unless a run with these options may write its folder.
+  static void check(const RunOptions& options);
+
+  /// With `overwrite`, an earlier run's files are set aside, and deleted only once this run has an
+  /// encoder of its own.
+  explicit RunFolder(const RunOptions& options);
+
+  const std::filesystem::path& path() const { return path_; }
+
+  void save(const Summary& summary) const;
+  void save(const nn::Module& encoder, const Summary& summary) const;
+  /// With the summary as its notes.
+  void save(io::Checkpoint checkpoint, const Summary& summary) const;
+
+ private:
+  std::filesystem::path path_;
+  io::FolderLock lock_;
+};
+
+/// Whether `weft train` wrote the folder, and not something that uses the same names.
+WEFT_API bool holds_run(const std::filesystem::path& folder);
+bool is_runs_checkpoint(const std::filesystem::path& path);
+
+/// That of the run in the folder, or nothing if there is none.
+WEFT_API std::optional<Summary> stored_summary(const std::filesystem::path& folder);
+/// The same, for a run that must have its encoder or a checkpoint.
+WEFT_API Summary trained_run(const std::filesystem::path& folder);
+
+}  // namespace weft::training
