@@ -1,4 +1,4 @@
-// Differentiation: from a loss or any other output to its gradients.
+// Reverse-mode differentiation: from a loss or any other output to its gradients.
 #pragma once
 
 #include <weft/autograd/gradients.h>

@@ -1,4 +1,4 @@
-// Testing a gradient against finite differences.
+// Testing a gradient against finite differences, as `torch.autograd.gradcheck` does.
 #pragma once
 
 #include <weft/autograd/tensor.h>
@@ -7,18 +7,19 @@
 
 namespace weft {
 
-/// The step of the differences, and the largest gap that passes.
+/// The step of the differences, and the largest relative error that passes.
 struct GradientCheckOptions {
   double step = 1e-6;
   double tolerance = 1e-6;
 };
 
-/// The gap between the tape's gradient and finite differences, and where it is widest.
+/// The error of the tape's gradient against finite differences, and where it is largest.
 struct GradientCheck {
   bool passed = true;
-  /// The largest difference beyond rounding, over the largest magnitude, in all inputs together.
+  /// The relative error: the largest difference beyond rounding, over the largest magnitude, in all
+  /// inputs together.
   double gap = 0;
-  std::size_t input = 0;     ///< its place among the inputs
+  std::size_t input = 0;     ///< its index among the inputs
   std::int64_t element = 0;  ///< in row-major order
   double from_tape = 0;
   double from_differences = 0;

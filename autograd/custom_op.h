@@ -1,4 +1,4 @@
-// Ops with a gradient rule of the program's own.
+// Ops with a backward rule of the program's own, as with `torch.autograd.Function`.
 #pragma once
 
 #include <weft/autograd/tensor.h>

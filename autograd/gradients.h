@@ -4,6 +4,9 @@
 #include <weft/autograd/tensor.h>
 
 namespace weft {
+namespace detail {
+struct GradientTable;
+}
 
 /// The result of a backward pass: a gradient for each variable that the loss depends on.
 /// It is a value, and cheap to copy.
@@ -25,7 +28,8 @@ class [[nodiscard]] WEFT_API Gradients {
   /// Those of the gradients that belong to `variables`.
   Gradients only(const std::vector<Tensor>& variables) const;
 
-  /// Makes this the mean of all that were offered so far, weighted by their `count`s of items.
+  /// Gradient accumulation: makes this the mean of all that were offered so far, weighted by their
+  /// `count`s of items.
   /// A gradient that is absent from some counts as zero there. A backward pass that is offered
   /// twice counts once, also in parts by `only`; a total that holds only some of the same passes is
   /// an error.
@@ -33,8 +37,8 @@ class [[nodiscard]] WEFT_API Gradients {
   void accumulate(const Gradients& other, double count);
 
  private:
-  friend struct GradientTable;
-  std::shared_ptr<const struct GradientTable> table_;
+  friend struct detail::GradientTable;
+  std::shared_ptr<const detail::GradientTable> table_;
 };
 
 /// Finishes what `backward(loss, {.reduce = false})` left local. This is a collective: clipping and

@@ -13,12 +13,12 @@ NamedTensors::NamedTensors(const std::map<std::string, Tensor>& entries) {
 }
 
 void NamedTensors::add(const std::string& name, const Tensor& tensor) {
-  if (!places_.emplace(name, entries_.size()).second) fail("two tensors are named '{}'", name);
+  if (!indices_.emplace(name, entries_.size()).second) fail("two tensors are named '{}'", name);
   entries_.emplace_back(name, tensor);
 }
 
 Tensor NamedTensors::at(const std::string& name) const {
-  if (const auto found = places_.find(name); found != places_.end()) {
+  if (const auto found = indices_.find(name); found != indices_.end()) {
     return entries_[found->second].second;
   }
   constexpr std::size_t shown = 8;

@@ -19,7 +19,7 @@ class WEFT_API NamedTensors {
 
   /// Throws if the name is taken.
   void add(const std::string& name, const Tensor& tensor);
-  bool contains(const std::string& name) const { return places_.contains(name); }
+  bool contains(const std::string& name) const { return indices_.contains(name); }
   /// Throws if there is no such name.
   Tensor at(const std::string& name) const;
 
@@ -29,7 +29,7 @@ class WEFT_API NamedTensors {
 
  private:
   std::vector<Entry> entries_;
-  std::map<std::string, std::size_t> places_;
+  std::map<std::string, std::size_t> indices_;
 };
 
 }  // namespace weft

@@ -121,7 +121,7 @@ WEFT_API Tensor where(const Operand& mask, const Tensor& a, detail::Number b);
 WEFT_API Tensor where(const Operand& mask, detail::Number a, const Tensor& b);
 /// `x`, with `value` where `mask` is true.
 WEFT_API Tensor masked_fill(const Operand& x, const Tensor& mask, detail::Number value);
-/// Zeroes what lies above a diagonal of the last two dimensions: the one `offset` places to the
+/// Zeroes what lies above a diagonal of the last two dimensions: the one `offset` columns to the
 /// right.
 WEFT_API Tensor tril(const Operand& x, std::int64_t offset = 0);
 /// As `tril`, but it zeroes what lies below.
@@ -146,7 +146,7 @@ WEFT_API Tensor max(const Operand& x, const Dims& dims, ReduceOptions options = 
 /// As `max`, in NaN and in the gradient.
 WEFT_API Tensor min(const Operand& x);
 WEFT_API Tensor min(const Operand& x, const Dims& dims, ReduceOptions options = {});
-/// The i64 place of the first largest element: along `dim`, or among all in row-major order.
+/// The i64 index of the first largest element: along `dim`, or among all in row-major order.
 WEFT_API Tensor argmax(const Operand& x);
 WEFT_API Tensor argmax(const Operand& x, std::int64_t dim, ReduceOptions options = {});
 /// As `argmax`, for the smallest.
@@ -160,14 +160,14 @@ WEFT_API Tensor all(const Operand& mask);
 WEFT_API Tensor all(const Operand& mask, const Dims& dims, ReduceOptions options = {});
 
 struct VarianceOptions {
-  /// The squares are divided by their number less this. The default is PyTorch's; NumPy's is 0.
+  /// The squares are divided by their number minus this. The default is PyTorch's; NumPy's is 0.
   double correction = 1;
   bool keepdims = false;
 };
 /// The variance, by default unbiased as in PyTorch, and unlike NumPy's.
 WEFT_API Tensor var(const Operand& x);
 WEFT_API Tensor var(const Operand& x, const Dims& dims, VarianceOptions options = {});
-/// The root of `var`. At 0 the gradient is 0.
+/// The standard deviation, the square root of `var`. At 0 the gradient is 0.
 WEFT_API Tensor stddev(const Operand& x);
 WEFT_API Tensor stddev(const Operand& x, const Dims& dims, VarianceOptions options = {});
 
@@ -220,11 +220,11 @@ WEFT_API Tensor flatten(const Operand& x, std::int64_t first = 0);
 WEFT_API Tensor transpose(const Operand& x, std::int64_t first, std::int64_t second);
 WEFT_API Tensor permute(const Operand& x, const Dims& order);
 WEFT_API Tensor broadcast_to(const Operand& x, const Shape& shape);
-/// Places `begin` up to but not including `end`. Negative ones count from the end; any that are
+/// Indices `begin` up to but not including `end`. Negative ones count from the end; any that are
 /// out of range are an error.
 WEFT_API Tensor slice(const Operand& x, std::int64_t dim, std::int64_t begin, std::int64_t end);
 
-/// Place `index` along `dim`, without that dimension.
+/// The slice at `index` along `dim`, without that dimension.
 WEFT_API Tensor select(const Operand& x, std::int64_t dim, std::int64_t index);
 /// `broadcast_to`, where -1 keeps a size.
 WEFT_API Tensor expand(const Operand& x, const Shape& shape);
@@ -233,12 +233,12 @@ WEFT_API Tensor squeeze(const Operand& x);
 WEFT_API Tensor squeeze(const Operand& x, const Dims& dims);
 /// With a new dimension of size 1, which is `dim` of the result.
 WEFT_API Tensor unsqueeze(const Operand& x, std::int64_t dim);
-/// Slices of `size` places, of which the last may be shorter.
+/// Slices of `size` elements, of which the last may be shorter.
 WEFT_API std::vector<Tensor> split(const Operand& x, std::int64_t size, std::int64_t dim = 0);
 /// Slices of the given sizes, which must add up to that of `dim`.
 WEFT_API std::vector<Tensor> split_sizes(const Operand& x, const std::vector<std::int64_t>& sizes,
                                          std::int64_t dim = 0);
-/// The places (i, i + offset) of the last two dimensions.
+/// The elements (i, i + offset) of the last two dimensions.
 WEFT_API Tensor diagonal(const Operand& x, std::int64_t offset = 0);
 
 // Joining and indexing. Indices are i64, from 0 up, and may repeat.
@@ -251,7 +251,7 @@ WEFT_API Tensor stack(const std::vector<Tensor>& parts, std::int64_t dim = 0,
 /// Square matrices with the last dimension of `x` on their diagonals.
 WEFT_API Tensor diag_embed(const Operand& x);
 WEFT_API Tensor flip(const Operand& x, const Dims& dims);
-/// Place i goes to i + shift, and what falls off one end comes in at the other.
+/// Index i goes to i + shift, and what falls off one end comes in at the other.
 WEFT_API Tensor roll(const Operand& x, std::int64_t shift, std::int64_t dim);
 
 /// What lies beyond an edge. For `abc`, these give `00|abc`, `cb|abc`, `aa|abc` and `bc|abc`.
@@ -260,7 +260,7 @@ struct PadOptions {
   Padding mode = Padding::constant;
   double value = 0;
 };
-/// Adds so many places before and after those of `dim`.
+/// Adds so many elements before and after those of `dim`.
 WEFT_API Tensor pad(const Operand& x, std::int64_t dim, std::int64_t before, std::int64_t after,
                     PadOptions options = {});
 
@@ -277,7 +277,7 @@ WEFT_API Tensor scatter_add(const Operand& x, std::int64_t dim, const Tensor& in
 /// i64 [..., classes], with a 1 at each index.
 WEFT_API Tensor one_hot(const Operand& indices, std::int64_t classes);
 
-// Products.
+// Matrix multiplication.
 
 /// The matrix product over the last two dimensions; those before them broadcast. A vector is a row
 /// on the left, and a column on the right.

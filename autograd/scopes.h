@@ -4,10 +4,11 @@
 #include <weft/tensor/api.h>
 
 #include <cstdint>
+#include <optional>
 
 namespace weft {
 
-/// Runs the ops that it covers in bf16 where that is safe, while the weights stay in f32:
+/// Autocast: runs ops in bf16 where that is safe, while the weights stay in f32.
 /// - `matmul`, `linear`, `conv2d` and `attention` round their f32 inputs to bf16, and give bf16.
 /// - Sums, norms, softmax and the normalisation within a sample give f32.
 /// - Any other op on both bf16 and f32 gives f32.
@@ -27,8 +28,8 @@ class WEFT_API MixedPrecision {
   bool was_on_;
 };
 
-/// Makes the first NaN, in an op's result or in a gradient, an `Error` that names the op and its
-/// line. It reads every result back, so it is slow.
+/// Anomaly detection: makes the first NaN, in an op's result or in a gradient, an `Error` that
+/// names the op and its line. It reads every result back, so it is slow.
 class WEFT_API AnomalyCheck {
  public:
   [[nodiscard]] explicit AnomalyCheck(bool on = true);
@@ -53,6 +54,14 @@ struct Samples {
   std::int64_t first_view = 0;
 };
 
+namespace detail {
+/// The samples of a `SampleScope`, and the number of its next random layer.
+struct DropoutKey {
+  Samples samples;
+  std::int64_t layer;
+};
+}  // namespace detail
+
 /// Gives each sample the same dropout however the batch is split. A mask then depends only on the
 /// seed, the step, the view, the global row, and the number of random layers that have run in the
 /// scope. So open one for each forward pass.
@@ -64,11 +73,7 @@ class WEFT_API SampleScope {
   ~SampleScope();
 
  private:
-  friend struct DropoutKey;
-
-  Samples samples_;
-  std::int64_t layers_ = 0;
-  SampleScope* outer_;
+  std::optional<detail::DropoutKey> outer_;
 };
 
 }  // namespace weft

@@ -20,7 +20,7 @@ struct TensorImpl;
 /// A line of the program. The tape keeps one for each op, to show in errors.
 using Source = std::source_location;
 
-/// An n-dimensional value, and its place on the tape if it was computed from a variable.
+/// An n-dimensional value, and its record on the tape if it was computed from a variable.
 ///
 /// A tensor is a value: copying one is cheap, and no op changes it. Only a variable changes,
 /// through `assign` or an optimizer, and copies of a variable are the same variable.
@@ -77,7 +77,7 @@ class [[nodiscard]] WEFT_API Tensor {
     }
   }
 
-  /// `to_vector` into a block of memory, which must have exactly that many places.
+  /// `to_vector` into a block of memory, which must have exactly that many elements.
   template <Element T, std::size_t Extent>
   void copy_to(std::span<T, Extent> values) const {
     check_size(values.size());
@@ -88,7 +88,7 @@ class [[nodiscard]] WEFT_API Tensor {
   friend struct detail::TensorImpl;
 
   void check_single() const;
-  void check_size(std::size_t places) const;
+  void check_size(std::size_t count) const;
   void read(DType dtype, void* values) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
@@ -148,7 +148,7 @@ WEFT_API void set_trainable(const Tensor& variable, bool trainable);
 /// The same value, off the tape.
 WEFT_API Tensor detach(const Tensor& x);
 
-/// While one of these lives, ops on its thread are not recorded.
+/// While one of these lives, ops on its thread are not recorded, as under `torch.no_grad`.
 class WEFT_API NoGrad {
  public:
   [[nodiscard]] NoGrad();

@@ -55,7 +55,7 @@ void TapeObserver::rule_begins(const Record& record, const Tensor& gradient) {
     }
     take_stock();
   }
-  if (record.loan) saved_by(record);  // which counts what was gathered for it
+  if (record.unshard) saved_by(record);  // which counts what was gathered for it
   delivering_ = lane_.steps.size();
   Step& step = add_step("rule", record.group.get());
   step.node = place_of(record);

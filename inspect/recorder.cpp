@@ -8,14 +8,14 @@
 namespace weft::inspect {
 
 Recorder::Recorder(dist::Group group) : group_(std::move(group)) {
-  if (Observer::current() != nullptr)
+  if (context().active.observer != nullptr)
     fail("Recorder: another one is watching this thread; finish that first");
   scribe_ = std::make_unique<TapeObserver>();
-  Observer::current() = scribe_.get();
+  context().active.observer = scribe_.get();
 }
 
 Recorder::~Recorder() {
-  if (scribe_) Observer::current() = nullptr;
+  if (scribe_) context().active.observer = nullptr;
 }
 
 void Recorder::name(const Tensor& x, std::string name) {
@@ -25,7 +25,7 @@ void Recorder::name(const Tensor& x, std::string name) {
 
 Tape Recorder::finish(Source where) {
   if (!scribe_) fail("Recorder: it has finished already; make another");
-  Observer::current() = nullptr;
+  context().active.observer = nullptr;
   Transcript transcript{{std::exchange(scribe_, nullptr)->finish()}};
   if (group_.size() == 1) return Transcript::make(std::move(transcript));
 

@@ -19,7 +19,7 @@ class TapeObserver final : public Observer {
   void entered(const ModuleCall& call) override;
   void left() override;
   void recorded(const std::shared_ptr<Record>& record, const Array& value,
-                const std::vector<Tensor>& inputs) override;
+                std::span<const Tensor> inputs) override;
 
   // pass_notes.cpp
   bool pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) override;

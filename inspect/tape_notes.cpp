@@ -100,7 +100,7 @@ void TapeObserver::left() {
 }
 
 void TapeObserver::recorded(const std::shared_ptr<Record>& record, const Array& value,
-                            const std::vector<Tensor>& inputs) {
+                            std::span<const Tensor> inputs) {
   if (is_within_rule()) return;
   Node& node = note_of(record).node;
   node.value = value_text(constant(value));
@@ -167,8 +167,8 @@ std::vector<int> TapeObserver::saved_by(const Record& record) {
   for (const Edge& edge : record.edges) {
     const bool is_variable = edge.source && edge.source->variable;
     saved.insert(buffers_.number_of(
-        edge.claim.redeemed(edge.value),
-        is_variable && !edge.claim.whole ? Buffers::Kind::variable : Buffers::Kind::saved));
+        edge.shard_ref.resolve(edge.value),
+        is_variable && !edge.shard_ref.whole ? Buffers::Kind::variable : Buffers::Kind::saved));
   }
   saved.erase(-1);
   return {saved.begin(), saved.end()};

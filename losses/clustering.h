@@ -36,7 +36,7 @@ struct DinoOptions {
   double student_temperature = 0.1;
 };
 
-/// DINO (Caron et al., 2021): the mean cross-entropy of a teacher's view, less the `centre`
+/// DINO (Caron et al., 2021): the mean cross-entropy of a teacher's view, minus the `centre`
 /// [prototypes] and off the tape, and each other view of the student's. The student's views start
 /// with the teacher's. It changes no state; see `moved_centre`.
 WEFT_API Tensor dino(const std::vector<Tensor>& teacher, const std::vector<Tensor>& student,

@@ -7,15 +7,19 @@
 namespace weft::losses {
 namespace {
 
-// This rank's rows of x·xᵀ. Alone, one product serves both factors.
+// x·xᵀ, whose gradient takes one matmul for both factors.
 // Rule of gram: dx = (g + gᵀ) · x
+struct Gram {
+  Traits traits() const { return {"gram", Save::inputs}; }
+  Tensor backward(const Pullback& p) const {
+    return matmul(p.gradient() + transpose(p.gradient(), 0, 1), p.input(0));
+  }
+  Tensor twin(Inputs in) const { return linear(in[0], in[0]); }
+};
+
+/// This rank's rows of the global batch's x·xᵀ.
 Tensor gram(const Operand& x, const dist::Group& group) {
-  if (group.size() > 1) return linear(x, dist::all_gather(x, group));
-  return record(
-      "gram", x.where(), array_of(linear(detach(x), detach(x))), {x}, Save::inputs,
-      [](const Pullback& p) {
-        return Contributions{matmul(p.gradient() + transpose(p.gradient(), 0, 1), p.input(0))};
-      });
+  return group.size() > 1 ? linear(x, dist::all_gather(x, group)) : apply(Gram{}, x);
 }
 
 }  // namespace

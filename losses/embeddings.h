@@ -5,14 +5,13 @@
 #include <weft/dist/collectives.h>
 
 #include "autograd/engine/autocast.h"
-#include "autograd/engine/tape.h"
 #include "dist/collectives/counted.h"
 #include "tensor/fail.h"
 
 namespace weft::losses {
 
 /// Checks for floating-point views [batch, features] of one shape, and returns them with bf16 as
-/// f32. A loss then turns `MixedPrecision` off, so that its products keep that precision.
+/// f32. A loss then turns `MixedPrecision` off, so that its matmuls keep that precision.
 std::vector<Operand> checked_views(const char* op, const std::vector<Tensor>& views, Source where);
 std::pair<Operand, Operand> checked_pair(const char* op, const Operand& a, const Tensor& b);
 

@@ -15,8 +15,6 @@ namespace {
 /// tile should stay in the cache, and on a GPU it should fill the card.
 void for_each_tile(const Tensor& queries, const Tensor& keys, const Tensor& left_out,
                    const auto& body) {
-  const NoGrad no_grad;
-  const MixedPrecision in_full(false);
   const std::int64_t count = queries.shape()[0];
   const std::int64_t tile = queries.device().is_cpu() ? 128 : 1024;
   for (std::int64_t begin = 0; begin == 0 || begin < count; begin += tile) {
@@ -46,8 +44,6 @@ struct Band {
 /// Calls `body(a, b, exp((aᵢ · bⱼ - 1) / temperature))` once for each pair of bands of `z`, with 0
 /// where a row meets itself, and joins the bands' totals.
 Tensor sum_over_pairs(const Tensor& z, double temperature, const auto& body) {
-  const NoGrad no_grad;
-  const MixedPrecision in_full(false);
   const std::int64_t count = z.shape()[0];
   const std::int64_t size = z.device().is_cpu() ? 384 : 4096;
   std::vector<Band> bands;
@@ -67,6 +63,70 @@ Tensor sum_over_pairs(const Tensor& z, double temperature, const auto& body) {
   return cat(totals);
 }
 
+// The inputs are the queries, the keys and the indices that are left out.
+// Rule of log_partition: with p = softmax(a·bᵀ): da = g·(p·b), db = pᵀ·(g·a)
+struct LogPartition {
+  Traits traits() const { return {"log_partition", Save::inputs}; }
+  Array forward(Arrays in) const {
+    std::vector<Tensor> parts;
+    for_each_tile(in.inputs[0], in.inputs[1], in.inputs[2],
+                  [&](const Tensor&, const Tensor& scores, std::int64_t) {
+                    parts.push_back(logsumexp(scores, 1));
+                  });
+    return array_of(cat(parts));
+  }
+  Contributions fused_backward(const Pullback& p) const {
+    std::vector<Tensor> to_queries;
+    Tensor to_keys;
+    const auto add_tile = [&](const Tensor& queries, const Tensor& scores, std::int64_t begin) {
+      const Tensor g = unsqueeze(slice(p.gradient(), 0, begin, begin + queries.shape()[0]), 1);
+      const Tensor weights = softmax(scores, 1);
+      to_queries.push_back(g * matmul(weights, p.input(1)));
+      if (!p.wants(1)) return;
+      const Tensor part = matmul(transpose(weights, 0, 1), g * queries);
+      to_keys = to_keys.defined() ? to_keys + part : part;
+    };
+    for_each_tile(p.input(0), p.input(1), p.input(2), add_tile);
+    return {cat(to_queries), to_keys};
+  }
+  Tensor twin(Inputs in) const { return plain_log_partition(in[0], in[1], in[2]); }
+};
+
+/// For each row, the sum over the other rows that `sum_over_pairs` visits.
+struct PairSums {
+  double temperature;
+  Traits traits() const { return {.name = "pair_sums", .derivative = Derivative::none}; }
+  std::string attributes() const { return fmt::format("temperature={}", temperature); }
+  Array forward(Arrays in) const {
+    return array_of(
+        sum_over_pairs(in.inputs[0], temperature, [](Band& a, Band& b, const Tensor& powers) {
+          a.add(sum(powers, 1));
+          if (&a != &b) b.add(sum(powers, 0));
+        }));
+  }
+};
+
+// The second input is the `PairSums` of the first.
+// Rule of mutual_log_partition: with p = g·softmax(a·aᵀ/τ): da = (p + pᵀ)·a/τ
+struct MutualLogPartition {
+  double temperature;
+  Traits traits() const { return {"mutual_log_partition", Save::inputs}; }
+  std::string attributes() const { return fmt::format("temperature={}", temperature); }
+  Array forward(Arrays in) const { return array_of(log(in.inputs[1]) + 1 / temperature); }
+  Tensor fused_backward(const Pullback& p) const {
+    const Tensor scales = p.gradient() / (p.input(1) * temperature);
+    return sum_over_pairs(p.input(0), temperature, [&](Band& a, Band& b, const Tensor& powers) {
+      const Tensor weights = powers * (unsqueeze(a.part_of(scales), 1) + b.part_of(scales));
+      a.add(matmul(weights, b.rows));
+      if (&a != &b) b.add(matmul(transpose(weights, 0, 1), a.rows));
+    });
+  }
+  Tensor twin(Inputs in) const {
+    const Tensor itself = unsqueeze(arange(in[0].shape()[0], in[0].device()), 1);
+    return plain_log_partition(in[0] / temperature, in[0], itself);
+  }
+};
+
 }  // namespace
 
 Tensor plain_log_partition(const Tensor& queries, const Tensor& keys, const Tensor& left_out) {
@@ -76,58 +136,11 @@ Tensor plain_log_partition(const Tensor& queries, const Tensor& keys, const Tens
 }
 
 Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& left_out) {
-  std::vector<Tensor> parts;
-  for_each_tile(queries, keys, left_out, [&](const Tensor&, const Tensor& scores, std::int64_t) {
-    parts.push_back(logsumexp(scores, 1));
-  });
-  // Rule of log_partition: with p = softmax(a·bᵀ): da = g·(p·b), db = pᵀ·(g·a)
-  const auto rule = [left_out](const Pullback& p) {
-    if (Recording::is_on()) {
-      return p.through([&](const std::vector<Tensor>& in) {
-        return plain_log_partition(in[0], in[1], left_out);
-      });
-    }
-    std::vector<Tensor> to_queries;
-    Tensor to_keys;
-    for_each_tile(p.input(0), p.input(1), left_out,
-                  [&](const Tensor& some, const Tensor& scores, std::int64_t begin) {
-                    const Tensor g =
-                        unsqueeze(slice(p.gradient(), 0, begin, begin + some.shape()[0]), 1);
-                    const Tensor shares = softmax(scores, 1);
-                    to_queries.push_back(g * matmul(shares, p.input(1)));
-                    if (!p.wants(1)) return;
-                    const Tensor part = matmul(transpose(shares, 0, 1), g * some);
-                    to_keys = to_keys.defined() ? to_keys + part : part;
-                  });
-    return Contributions{cat(to_queries), to_keys};
-  };
-  return record("log_partition", queries.where(), array_of(cat(parts)), {queries, keys},
-                Save::inputs, rule);
+  return apply(LogPartition{}, queries, keys, left_out);
 }
 
-// Rule of mutual_log_partition: with p = g·softmax(x·xᵀ/τ): dx = (p + pᵀ)·x/τ
 Tensor mutual_log_partition(const Operand& z, double temperature) {
-  const Tensor totals = sum_over_pairs(z, temperature, [](Band& a, Band& b, const Tensor& powers) {
-    a.add(sum(powers, 1));
-    if (&a != &b) b.add(sum(powers, 0));
-  });
-  const auto rule = [totals, temperature](const Pullback& p) {
-    if (Recording::is_on()) {
-      return p.through([&](const std::vector<Tensor>& in) {
-        return plain_log_partition(in[0] / temperature, in[0],
-                                   unsqueeze(arange(totals.size(), totals.device()), 1));
-      });
-    }
-    const Tensor scales = p.gradient() / (totals * temperature);
-    return Contributions{
-        sum_over_pairs(p.input(0), temperature, [&](Band& a, Band& b, const Tensor& powers) {
-          const Tensor shares = powers * (unsqueeze(a.part_of(scales), 1) + b.part_of(scales));
-          a.add(matmul(shares, b.rows));
-          if (&a != &b) b.add(matmul(transpose(shares, 0, 1), a.rows));
-        })};
-  };
-  return record("mutual_log_partition", z.where(), array_of(log(totals) + 1 / temperature), {z},
-                Save::inputs, rule);
+  return apply(MutualLogPartition{temperature}, z, apply(PairSums{temperature}, z));
 }
 
 }  // namespace weft::losses

@@ -6,7 +6,7 @@
 namespace weft::losses {
 
 /// For each of the `queries` [n, features], log Σ exp(query · key) over the `keys` [m, features],
-/// less those that its row of the i64 `left_out` [n, any] names.
+/// except those that its row of the i64 `left_out` [n, any] names.
 WEFT_API Tensor log_partition(const Operand& queries, const Tensor& keys, const Tensor& left_out);
 
 /// The same with z / temperature as the queries and z as the keys, each row leaving itself out. The

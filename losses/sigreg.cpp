@@ -1,9 +1,9 @@
 #include <weft/losses/sigreg.h>
 #include <weft/losses/similarity.h>
 
+#include "autograd/random/draws.h"
 #include "losses/characteristic_function.h"
 #include "losses/embeddings.h"
-#include "tensor/backend.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft::losses {
@@ -49,10 +49,11 @@ Tensor random_directions(const Tensor& z, std::int64_t step, DirectionOptions op
         "random_directions: needs floating-point embeddings and a positive count, got {} {} and {}",
         z.dtype(), z.shape(), options.count);
   }
-  const Array draws = Array::empty({options.count, z.shape()[-1]}, computed(z.dtype()), z.device());
-  backend(z.device())
-      .random(Distribution::normal, RandomKey(options.seed, Purpose::directions)[step], 0, draws);
-  return unit_rows(constant(draws));
+  const RandomKey key = RandomKey(options.seed, Purpose::directions)[step];
+  return unit_rows(draw({Distribution::normal,
+                         {key},
+                         {options.count, z.shape()[-1]},
+                         {computed(z.dtype()), z.device()}}));
 }
 
 Tensor sigreg(const std::vector<Tensor>& views, const Tensor& directions, const dist::Group& group,

@@ -5,7 +5,7 @@
 
 namespace weft::losses {
 
-/// Each vector along the last dimension over its length, or over `eps` if that is more.
+/// Each vector along the last dimension divided by its norm, or by `eps` if that is larger.
 WEFT_API Tensor unit_rows(const Operand& x, double eps = 1e-12);
 
 /// Minus the mean cosine of the rows' angles, as in BYOL and SimSiam. Detach the target yourself.

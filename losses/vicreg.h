@@ -14,7 +14,7 @@ struct VicregOptions {
 };
 
 /// VICReg (Bardes, Ponce and LeCun, 2022) of two views [batch, features], over the global batch:
-/// their mean squared difference, the mean of max(0, 1 - deviation) over views and features, and
+/// their mean squared difference, the mean of max(0, 1 - std) over views and features, and
 /// for each view Σᵢ≠ⱼ covarianceᵢⱼ² / features.
 WEFT_API Tensor vicreg(const Operand& a, const Tensor& b, const dist::Group& group,
                        VicregOptions options = {});

@@ -4,9 +4,8 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/micro_batches.h>
 
-#include "autograd/engine/recomputation.h"
+#include "autograd/engine/context.h"
 #include "autograd/random/dropout_key.h"
-#include "dist/grad_sync/exact_chunk.h"
 #include "dist/grad_sync/group_impl.h"
 #include "tensor/fail.h"
 
@@ -20,7 +19,7 @@ Tensor in_scope(const std::optional<DropoutKey>& whole, std::int64_t begin, std:
   DropoutKey chunk = *whole;
   chunk.samples.end = chunk.samples.begin + end;
   chunk.samples.begin += begin;
-  return chunk.during(pass);
+  return with_dropout_key(chunk, pass);
 }
 
 }  // namespace
@@ -46,10 +45,10 @@ Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>&
            inputs[0].shape(), x.shape());
   }
   const Shape& shape = inputs[0].shape();
-  const dist::ExactChunk guard(!options.per_chunk_statistics);
-  const std::optional<DropoutKey> noise = Recomputation::once(DropoutKey::peek);
-  const std::int64_t views = noise ? noise->samples.views : 1;
-  const std::int64_t samples = noise ? noise->samples.end - noise->samples.begin : shape[0];
+  const Scoped exact(context().refuses_batch_statistics, !options.per_chunk_statistics);
+  const std::optional<DropoutKey> key = context().dropout;
+  const std::int64_t views = key ? key->samples.views : 1;
+  const std::int64_t samples = key ? key->samples.end - key->samples.begin : shape[0];
   if (Shape{views, samples}.elements() != shape[0]) {
     fail(
         "in_micro_batches: the sample scope has {} rows for each of {} views along dimension 0, "
@@ -74,7 +73,7 @@ Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>&
       for (std::size_t i = 0; i < pieces.size(); ++i) joined[i] = cat(pieces[i], 0, where);
       return f(joined);
     };
-    const Operand y(in_scope(noise, begin, begin + rows, [&] { return recompute(pass); }), where);
+    const Operand y(in_scope(key, begin, begin + rows, [&] { return recompute(pass); }), where);
     if (y.ndim() == 0 || y.shape()[0] != views * rows)
       fail("in_micro_batches: the model must give a row for each of a chunk's {}, got shape {}",
            views * rows, y.shape());

@@ -1,4 +1,4 @@
-// A batch that is too large for memory, taken in chunks with the whole batch's gradient.
+// GradCache: a batch that is too large for memory, taken in chunks with the whole batch's gradient.
 #pragma once
 
 #include <weft/nn/module.h>

@@ -18,10 +18,6 @@
 namespace weft::nn {
 namespace {
 
-thread_local Source innermost_caller;
-thread_local Module* outermost_module = nullptr;
-thread_local bool is_in_checked_module = false;
-
 std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
   std::set<const TensorImpl*> seen;
   std::vector<Tensor> distinct;
@@ -80,7 +76,7 @@ void Members::buffer(const std::string& name, Tensor& variable) {
 
 void Members::child(const std::string& name, Module& module) {
   const std::string outer = std::exchange(prefix_, prefix_ + name + ".");
-  places_.push_back({name, places_[owner_].depth + 1, prefix_.size(), owner_});
+  positions_.push_back({name, positions_[owner_].depth + 1, prefix_.size(), owner_});
   const std::size_t parent = std::exchange(owner_, modules_.size());
   modules_.push_back(&module);
   module.declare(*this);
@@ -94,52 +90,63 @@ std::vector<Tensor> Members::variables() const {
   return each_once(all);
 }
 
-Members Module::members() const {
+Members Module::declared() const {
   // One `declare` serves readers and writers, and only callers that are not const write.
   auto& self = const_cast<Module&>(*this);
   Members all;
   all.modules_.push_back(&self);
   self.declare(all);
+  return all;
+}
+
+Members Module::members() const {
+  Members all = declared();
   for (const Members::Entry& entry : all.entries_)
     leaf_of("member '" + entry.name + "'", *entry.variable);
   return all;
 }
 
 Tensor Module::operator()(const Operand& x) {
-  const Source outer = std::exchange(innermost_caller, x.where());
-  const OnExit restore([outer, was_checked = is_in_checked_module, outermost = outermost_module] {
-    outermost_module = outermost;
-    innermost_caller = outer;
-    is_in_checked_module = was_checked;
-  });
-  if (outermost_module == nullptr) {
-    outermost_module = this;
-  } else if (Recording::is_on() && !std::atomic_ref(was_looked_up_).exchange(true)) {
-    mark_if_undeclared(*outermost_module);
+  return call([&] { return forward(x); }, x.where());
+}
+
+Tensor Module::forward(const Tensor& /*x*/) {
+  fail("the module called at {} has no forward(const Tensor&); override it, or use another method",
+       to_string(caller()));
+}
+
+void Module::run_call(const std::function<void()>& body, Source where) {
+  Context::Active& active = context().active;
+  if (active.module == this) return body();  // one of its methods uses another
+  const bool is_outermost = active.module == nullptr;
+  const Scoped innermost(active.module, this);
+  const Scoped outermost(active.outermost_module, is_outermost ? this : active.outermost_module);
+  const Scoped line(active.module_caller, where);
+  if (!is_outermost && Recording::is_on() && !std::atomic_ref(was_looked_up_).exchange(true))
+    mark_if_undeclared(*active.outermost_module);
+  const bool checks = group_.size() > 1 && !active.has_checked_placements;
+  const Scoped checked(active.has_checked_placements, checks || active.has_checked_placements);
+  if (checks) {
+    for (const Members::Entry& entry : declared().entries_)
+      check_placed(entry.name, *entry.variable, where);
   }
-  if (group_.size() > 1 && !std::exchange(is_in_checked_module, true)) {
-    Members all;
-    all.modules_.push_back(this);
-    declare(all);
-    for (const Members::Entry& entry : all.entries_)
-      check_placed(entry.name, *entry.variable, x.where());
-  }
-  const Span span(outer.line() == 0 ? "forward" : barrier_ != 0 ? "block" : "");
-  if (Observer* observer = Observer::current()) observer->entered(described(x.where()));
-  const OnExit leave([] {
-    if (Observer* observer = Observer::current()) observer->left();
+  const Span span(is_outermost ? "forward" : barrier_ != 0 ? "block" : "");
+  if (active.observer != nullptr) active.observer->entered(described(where));
+  const OnExit leave([&] {
+    if (active.observer != nullptr) active.observer->left();
   });
-  return unit_ ? UnshardScope::during(*unit_, x.where(), [&] { return forward(x); }) : forward(x);
+  unit_ ? UnshardScope::during(*unit_, where, body) : body();
+}
+
+/// With a record of its own, a call's all-gather is on the tape of every rank that uses the result.
+void Module::mark_output(Tensor& output) {
+  if (output.defined()) output = reshape({output, caller()}, output.shape());
 }
 
 void Module::mark_if_undeclared(Module& outermost) {
-  Members own;
-  own.modules_.push_back(this);
-  declare(own);
+  const Members own = declared();
   if (own.entries_.empty()) return;
-  Members all;
-  all.modules_.push_back(&outermost);
-  outermost.declare(all);
+  const Members all = outermost.declared();
   if (std::ranges::find(all.modules_, this) != all.modules_.end()) return;
   for (const Members::Entry& entry : own.entries_) {
     if (entry.variable->is_variable())
@@ -147,7 +154,7 @@ void Module::mark_if_undeclared(Module& outermost) {
   }
 }
 
-Source Module::caller() { return innermost_caller; }
+Source Module::caller() { return context().active.module_caller; }
 
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> variables;

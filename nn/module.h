@@ -5,11 +5,29 @@
 #include <weft/dist/group.h>
 
 #include <functional>
+#include <optional>
+#include <tuple>
 
-namespace weft {
-struct ModuleCall;
+namespace weft::detail {
+
 struct FsdpUnit;
-}  // namespace weft
+struct ModuleCall;
+
+/// Visits the tensors in a result: one tensor, or any optional, tuple or container of some.
+template <class T>
+void for_each_tensor([[maybe_unused]] T& result, const auto& visit) {
+  if constexpr (std::convertible_to<T&, Tensor&>) {
+    visit(result);
+  } else if constexpr (requires { result.value_or(*result); }) {
+    if (result) for_each_tensor(*result, visit);
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    std::apply([&](auto&... parts) { (for_each_tensor(parts, visit), ...); }, result);
+  } else if constexpr (requires { result.get_allocator(), result.begin(); }) {
+    for (auto&& part : result) for_each_tensor(part, visit);
+  }
+}
+
+}  // namespace weft::detail
 
 namespace weft::nn {
 
@@ -33,7 +51,7 @@ class WEFT_API Members {
     bool is_parameter;
     std::size_t owner;
   };
-  struct Place {
+  struct Position {
     std::string name;
     int depth;
     std::size_t prefix_size;
@@ -46,7 +64,7 @@ class WEFT_API Members {
   std::string prefix_;
   std::vector<Entry> entries_;
   std::vector<Module*> modules_;
-  std::vector<Place> places_{{"", 0, 0, 0}};  // one for each module
+  std::vector<Position> positions_{{"", 0, 0, 0}};  // one for each module
   std::size_t owner_ = 0;
 };
 
@@ -73,11 +91,30 @@ class WEFT_API Module {
   Module() = default;
   virtual ~Module() = default;
 
-  /// Calls `forward`, after gathering the parameters if they are sharded. Call this, and not
-  /// `forward`: it also gives errors the caller's line.
+  /// Runs `forward` through `call`. Use this, and not `forward` itself.
   Tensor operator()(const Operand& x);
-  /// What the module computes.
-  virtual Tensor forward(const Tensor& x) = 0;
+  /// What the module computes from one tensor. A module with other arguments need not override it.
+  virtual Tensor forward(const Tensor& x);
+
+  /// Runs `body` as a call of this module, and returns its result, of any type. A call gathers
+  /// sharded parameters, checks that replicated ones still are, and shows in the tape's viewer and
+  /// in the profiler. A method with other arguments than `forward`'s wraps its work in one: `return
+  /// call([&] { return head(left(a) + right(b)); });`
+  template <std::invocable Body>
+  auto call(const Body& body, Source where = Source::current()) {
+    using Result = std::decay_t<std::invoke_result_t<const Body&>>;
+    if constexpr (std::is_void_v<Result>) {
+      run_call(std::cref(body), where);
+    } else {
+      std::optional<Result> result;
+      const auto run = [&] {
+        result.emplace(body());
+        if (unit_) weft::detail::for_each_tensor(*result, mark_output);
+      };
+      run_call(std::cref(run), where);
+      return std::move(*result);
+    }
+  }
 
   /// The parameters of this module and all below it, each once.
   std::vector<Tensor> parameters() const;
@@ -104,12 +141,12 @@ class WEFT_API Module {
   /// Moves the parameters and buffers, which likewise stay the same variables.
   void to(Device device);
 
-  /// Gives every rank rank 0's state. From then on gradients are averaged over the ranks, and batch
-  /// norms use the statistics of the global batch.
+  /// DDP with SyncBatchNorm: gives every rank rank 0's state. From then on gradients are averaged
+  /// over the ranks, and batch norms use the statistics of the global batch.
   void replicate(const dist::Group& group, Source where = Source::current());
-  /// As `replicate`, but a rank stores only its rows of the parameters; see `dist::shard`. A call
-  /// gathers them a unit at a time, and frees them after: see `backward_barrier`. So every rank
-  /// must call the same units, and use the same ones' results.
+  /// FSDP (ZeRO-3): as `replicate`, but a rank stores only its rows of the parameters; see
+  /// `dist::shard`. A call gathers them a unit at a time, and frees them after: see
+  /// `backward_barrier`. So every rank must call the same units, and use the same ones' results.
   void shard(const dist::Group& group, Source where = Source::current());
 
   /// Stops, or starts again, the gradients of this module's parameters and all below it. Only
@@ -145,20 +182,23 @@ class WEFT_API Module {
   friend Module& backward_barrier(Module& module);
   std::map<const weft::detail::TensorImpl*, std::size_t> mark_barriers(const Members& all);
   virtual std::unique_ptr<Module> make_blank() const;
-  Members members() const;
+  Members declared() const;
+  Members members() const;  // the same, checked to be variables
   void mark_if_undeclared(Module& outermost);
-  ModuleCall described(Source where) const;
+  void run_call(const std::function<void()>& body, Source where);
+  static void mark_output(Tensor& output);
+  weft::detail::ModuleCall described(Source where) const;
   void convert(const std::function<Tensor(const Tensor&)>& conversion);
 
   bool is_training_ = true;
   bool was_looked_up_ = false;  // among the members of a module that called it
   dist::Group group_;
   std::uint64_t barrier_ = 0;
-  std::shared_ptr<FsdpUnit> unit_;  // what a call gathers
+  std::shared_ptr<weft::detail::FsdpUnit> unit_;  // what a call gathers
 };
 
-/// Keeps the module's gradients in buckets of their own, and makes it a unit of sharding, less any
-/// barriers inside it. Call it before `shard`.
+/// Makes the module an FSDP unit, apart from any barriers inside it, and keeps its gradients in
+/// buckets of their own. Call it before `shard`.
 WEFT_API Module& backward_barrier(Module& module);
 
 /// `backward_barrier` for a module that is being built: `blocks.add(backward_barrier(Block()))`.

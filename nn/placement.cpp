@@ -32,13 +32,13 @@ std::map<const TensorImpl*, std::size_t> Module::mark_barriers(const Members& al
     std::size_t& known = heads.emplace(&TensorImpl::of(*entry.variable), head).first->second;
     while (head != known) {  // a parent comes before its children
       std::size_t& later = head > known ? head : known;
-      later = all.places_[later].parent;
+      later = all.positions_[later].parent;
     }
-    while (known > 0 && all.modules_[known]->barrier_ == 0) known = all.places_[known].parent;
+    while (known > 0 && all.modules_[known]->barrier_ == 0) known = all.positions_[known].parent;
   }
-  for (const auto& [cell, head] : heads) {
+  for (const auto& [impl, head] : heads) {
     if (const std::uint64_t barrier = all.modules_[head]->barrier_; barrier != 0)
-      cell->record->variable->barrier = barrier;
+      impl->record->variable->barrier = barrier;
   }
   return heads;
 }
@@ -78,7 +78,7 @@ void Module::shard(const dist::Group& group, Source where) {
     if (!entry.is_parameter || !is_sharded(*entry.variable)) continue;
     const std::size_t head = heads.at(&TensorImpl::of(*entry.variable));
     for (std::size_t i = entry.owner; i > head && all.modules_[i]->barrier_ == 0;
-         i = all.places_[i].parent) {
+         i = all.positions_[i].parent) {
       if (!all.modules_[i]->unit_) all.modules_[i]->unit_ = units.at(head);
     }
   }

@@ -22,8 +22,8 @@ std::string class_of(const Module& module) {
 
 std::string with_commas(std::int64_t count) {
   std::string digits = std::to_string(count);
-  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3)
-    digits.insert(digits.begin() + place, ',');
+  for (auto position = std::ssize(digits) - 3; position > 0; position -= 3)
+    digits.insert(digits.begin() + position, ',');
   return digits;
 }
 
@@ -36,7 +36,7 @@ std::string Module::summary() const {
   std::int64_t total = 0;
   std::int64_t frozen = 0;
   for (std::size_t i = 0; i < all.modules_.size(); ++i) {
-    const Members::Place& place = all.places_[i];
+    const Members::Position& position = all.positions_[i];
     std::vector<std::string> own;
     for (const Members::Entry& entry : all.entries_) {
       if (!entry.is_parameter || entry.owner != i) continue;
@@ -44,14 +44,14 @@ std::string Module::summary() const {
       const bool is_new = seen.insert(&TensorImpl::of(parameter)).second;
       total += is_new ? parameter.size() : 0;
       frozen += is_new && !parameter.is_tracked() ? parameter.size() : 0;
-      own.push_back(fmt::format("{} {}{}{}", entry.name.substr(place.prefix_size),
+      own.push_back(fmt::format("{} {}{}{}", entry.name.substr(position.prefix_size),
                                 parameter.shape(), is_new ? "" : " (tied)",
                                 parameter.is_tracked() ? "" : " (frozen)"));
     }
     std::int64_t below = 0;
     for (const Tensor& parameter : all.modules_[i]->parameters()) below += parameter.size();
-    rows.push_back({fmt::format("{:{}}{}{}{}", "", 2 * place.depth, place.name, i == 0 ? "" : ": ",
-                                class_of(*all.modules_[i])),
+    rows.push_back({fmt::format("{:{}}{}{}{}", "", 2 * position.depth, position.name,
+                                i == 0 ? "" : ": ", class_of(*all.modules_[i])),
                     below == 0 ? "" : with_commas(below), fmt::format("{}", fmt::join(own, ", "))});
   }
 
@@ -72,10 +72,10 @@ ModuleCall Module::described(Source where) const {
   const Members all = members();
   ModuleCall call{this, class_of(*this), where, barrier_ != 0, {}, {}};
   for (std::size_t i = 1; i < all.modules_.size(); ++i) {
-    const Members::Place& place = all.places_[i];
+    const Members::Position& position = all.positions_[i];
     const std::string outer =
-        place.parent == 0 ? "" : call.modules[all.modules_[place.parent]] + ".";
-    call.modules.emplace(all.modules_[i], outer + place.name);
+        position.parent == 0 ? "" : call.modules[all.modules_[position.parent]] + ".";
+    call.modules.emplace(all.modules_[i], outer + position.name);
   }
   for (const Members::Entry& entry : all.entries_) call.variables.add(entry.name, *entry.variable);
   return call;

@@ -1,4 +1,6 @@
-// Linear layers whose weights are partitioned over a group's ranks, which all take the same batch.
+// Tensor parallelism: linear layers whose weights are partitioned over a group's ranks, which all
+// take the same batch.
+//
 // A `ColumnLinear`, an activation and a `RowLinear` need one collective between them. Dropout
 // belongs after the row layer: between the two, all ranks would draw one mask for their parts.
 //

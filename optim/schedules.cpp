@@ -35,7 +35,7 @@ double WarmupCosine::operator()(std::int64_t step) const {
 
 Tensor WarmupCosine::at(const Tensor& step) const {
   const Array rate = map("WarmupCosine", formula_of(*this), array_of(step).to(DType::f64));
-  return record("WarmupCosine", Source::current(), rate, {step}, Save::nothing, nullptr);
+  return constant(rate);
 }
 
 double WarmupLinear::operator()(std::int64_t step) const {

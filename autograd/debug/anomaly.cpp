@@ -2,15 +2,10 @@
 
 #include <weft/autograd/ops.h>
 
-#include <utility>
-
 #include "tensor/fail.h"
 
 namespace weft {
 namespace {
-
-thread_local bool checking = false;
-thread_local Source last_in_program;
 
 bool is_in_weft(std::string_view file) {
   constexpr std::string_view self = __FILE__;
@@ -24,26 +19,21 @@ bool is_in_weft(std::string_view file) {
 }
 
 bool has_nan(const Tensor& x) {
-  const AnomalyCheck off(false);
+  const Scoped off(context().checks_anomalies, false);
+  const Scoped tracing(context().active.tracer, nullptr);
   return x.defined() && is_floating(x.dtype()) && any(is_nan(x)).item<bool>();
 }
 
 }  // namespace
 
-AnomalyCheck::AnomalyCheck(bool on) : was_on_(std::exchange(checking, on)) {}
-AnomalyCheck::~AnomalyCheck() {
-  checking = was_on_;
-  if (!checking) last_in_program = {};
-}
-bool AnomalyCheck::is_on() { return checking; }
-
 Source line_in_program(Source where) {
+  Source& last_in_program = context().last_line_in_program;
   if (where.line() != 0 && !is_in_weft(where.file_name())) last_in_program = where;
   return last_in_program.line() == 0 ? where : last_in_program;
 }
 
 void check_result(const char* op, Source where, const Array& value,
-                  const std::vector<Tensor>& inputs) {
+                  std::span<const Tensor> inputs) {
   if (!has_nan(constant(value))) return;
   const auto given = std::find_if(inputs.begin(), inputs.end(), has_nan);
   if (given == inputs.end()) fail("anomaly: {} at {} made a NaN", op, to_string(where));

@@ -1,8 +1,6 @@
 // What the tape does under `AnomalyCheck`.
 #pragma once
 
-#include <weft/autograd/scopes.h>
-
 #include "autograd/engine/tape.h"
 
 namespace weft {
@@ -11,8 +9,7 @@ namespace weft {
 Source line_in_program(Source where);
 
 /// These throw if they find a NaN.
-void check_result(const char* op, Source where, const Array& value,
-                  const std::vector<Tensor>& inputs);
+void check_result(const char* op, Source where, const Array& value, std::span<const Tensor> inputs);
 void check_contribution(const Record& from, const Tensor& gradient);
 
 }  // namespace weft

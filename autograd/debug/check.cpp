@@ -6,18 +6,13 @@
 #include <cmath>
 #include <limits>
 
-#include "autograd/engine/tape.h"
-#include "tensor/backend.h"
-#include "tensor/fail.h"
-#include "tensor/kernels/bfloat16.h"
+#include "autograd/random/draws.h"
 
 namespace weft {
 namespace {
 
 Tensor random_weights(const Tensor& output) {
-  const Array weights = Array::empty(output.shape(), computed(output.dtype()), output.device());
-  backend(output.device()).random(Distribution::normal, {0, Purpose::gradient_check}, 0, weights);
-  return constant(weights.to(output.dtype()));
+  return draw({Distribution::normal, {{0, Purpose::gradient_check}}, output.shape(), like(output)});
 }
 
 Tensor with_element_moved(const Tensor& x, std::int64_t element, double step) {
@@ -65,14 +60,14 @@ GradientCheck check_gradients(const std::function<Tensor(const std::vector<Tenso
         near[i] = variable(with_element_moved(point[i], element, step));
         return detach(function(near));
       };
-      const double slope =
+      const double derivative =
           sum((moved(options.step) - moved(-options.step)) * weights).item<double>() /
           (2 * options.step);
-      const double difference = std::abs(slope - tape[element]) - noise;
-      largest = std::max({largest, std::abs(slope), std::abs(tape[element])});
+      const double difference = std::abs(derivative - tape[element]) - noise;
+      largest = std::max({largest, std::abs(derivative), std::abs(tape[element])});
       if (difference > widest || std::isnan(difference)) {
         widest = difference;
-        worst = {true, 0, i, element, tape[element], slope};
+        worst = {true, 0, i, element, tape[element], derivative};
       }
     }
   }

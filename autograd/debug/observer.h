@@ -6,14 +6,15 @@
 
 #include <map>
 
-#include "autograd/engine/tape.h"
+#include "autograd/engine/gradient_table.h"
 
 namespace weft {
-
-struct GradientTable;
+namespace detail {
+struct ModuleCall;
+}
 
 /// A module that is being called. Modules are told apart by their addresses.
-struct ModuleCall {
+struct detail::ModuleCall {
   const void* module;
   std::string type;
   Source where;
@@ -22,6 +23,7 @@ struct ModuleCall {
   std::map<const void*, std::string> modules;
   NamedTensors variables;
 };
+using detail::ModuleCall;
 
 /// One contribution, on its way into a record's gradient.
 struct Delivery {
@@ -35,16 +37,10 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  /// This thread's, or null.
-  static Observer*& current() {
-    thread_local Observer* observer = nullptr;
-    return observer;
-  }
-
   virtual void entered(const ModuleCall& call) = 0;
   virtual void left() = 0;
   virtual void recorded(const std::shared_ptr<Record>& record, const Array& value,
-                        const std::vector<Tensor>& inputs) = 0;
+                        std::span<const Tensor> inputs) = 0;
 
   /// Returns whether it wants to hear of the pass. A rule may run one of its own, within another.
   virtual bool pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) = 0;
@@ -74,7 +70,7 @@ class ObservedPass {
   Observer* operator->() const { return observer_; }
 
  private:
-  Observer* observer_ = Observer::current();
+  Observer* observer_ = context().active.observer;
   bool listens_;
 };
 

@@ -1,4 +1,4 @@
-// All that the engine knows of other ranks. dist/grad_sync/group_impl.h implements it.
+// All that the engine knows of other ranks. dist/ implements it.
 #pragma once
 
 #include <future>
@@ -9,7 +9,7 @@
 
 namespace weft {
 
-/// Where a variable lives: on this rank alone, or as number `slot` of those that `group` share.
+/// Where a variable lives: on this rank alone, or as number `slot` of those that `group` shares.
 struct Placement {
   std::shared_ptr<ProcessGroup> group;
   std::int64_t slot = 0;
@@ -30,7 +30,7 @@ struct GradientEntry {
   Tensor wait() const;
 };
 
-/// What one rank is about to do in a backward pass, as far as its peers are concerned.
+/// What one rank is about to do in a backward pass, as far as one group is concerned.
 struct WEFT_API BackwardPlan {
   struct Collective {
     std::uint64_t ticket = 0;  ///< its number among the group's calls
@@ -50,13 +50,13 @@ struct WEFT_API BackwardPlan {
   std::vector<Gradient> gradients;
   /// This rank's weight in the mean over ranks.
   double weight = 1;
-  /// Whether the pass also meets other peers. Ranks then agree on no order across the two sets.
+  /// Whether the pass also involves other groups. Ranks then agree on no order across them.
   bool has_other_groups = false;
   /// Whether bf16 went into this rank's gradients.
   bool is_mixed = false;
 };
 
-/// The communication of one backward pass.
+/// Reduces the gradients of one backward pass, as DDP's reducer does; see dist/grad_sync/.
 class GradReducer {
  public:
   virtual ~GradReducer() = default;
@@ -79,7 +79,7 @@ class ProcessGroup {
 
   /// Compares `plan` with those of the other ranks, and throws on all of them if they conflict.
   virtual std::unique_ptr<GradReducer> open(const BackwardPlan& plan) = 0;
-  /// Of two sets of peers, every rank sees the same one as the older.
+  /// Of two groups, every rank sees the same one as the older.
   virtual std::uint64_t age() const = 0;
   virtual int size() const = 0;
   /// The number of collectives so far, which is the same on every rank.
@@ -87,9 +87,9 @@ class ProcessGroup {
   /// Whether communication is to run beside computation.
   virtual bool overlaps() const = 0;
 
-  // For tensors that are cut into the ranks' parts.
+  // For tensors that are split into the ranks' parts.
 
-  /// Both lie in memory alike, without gaps, and a row after a row.
+  /// Both lie in memory alike, without gaps, row by row.
   struct ShardAndWhole {
     Array part;
     Array whole;
@@ -103,7 +103,7 @@ class ProcessGroup {
   virtual Array sum(const char* what, Source where, const Array& x) = 0;
 };
 
-/// Something for each set of peers, in an order that all ranks agree on.
+/// Something for each group, in an order that all ranks agree on.
 struct OlderFirst {
   bool operator()(const std::shared_ptr<ProcessGroup>& a,
                   const std::shared_ptr<ProcessGroup>& b) const {

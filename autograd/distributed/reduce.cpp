@@ -7,7 +7,7 @@ namespace {
 
 using Entries = std::vector<const GradientEntry*>;
 
-/// The peers that this rank must meet, each with the gradients that it has yet to offer them.
+/// The groups that this rank must reduce with, each with the gradients that are still local.
 ByGroup<Entries> unfinished(const GradientTable& table, const std::vector<Tensor>& variables) {
   ByGroup<Entries> local;
   for (const Tensor& variable : variables) {
@@ -60,12 +60,12 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
       }
       plan.gradients.push_back({placement_of(*entry->target)->slot, 0});
     }
-    const std::unique_ptr<GradReducer> exchange = group->open(plan);
+    const std::unique_ptr<GradReducer> reducer = group->open(plan);
     for (const GradientEntry* entry : entries) {
-      exchange->offer(placement_of(*entry->target)->slot, array_of(entry->value));
+      reducer->offer(placement_of(*entry->target)->slot, array_of(entry->value));
     }
-    reduced.is_mixed |= exchange->is_mixed;
-    for (GradientEntry& entry : exchange->finish()) reduced.put(std::move(entry));
+    reduced.is_mixed |= reducer->is_mixed;
+    for (GradientEntry& entry : reducer->finish()) reduced.put(std::move(entry));
   }
   return GradientTable::make(std::move(reduced));
 }

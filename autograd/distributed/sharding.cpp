@@ -33,7 +33,7 @@ const ShardSpec* shard_spec_of(const Record& target) {
 }
 
 const ShardSpec* shard_spec_of(const Tensor& variable) {
-  return shard_spec_of(*leaf_of("cut_of", variable));
+  return shard_spec_of(*leaf_of("shard_spec_of", variable));
 }
 
 bool is_sharded(const Record& target) { return target.variable && target.variable->part.defined(); }
@@ -43,7 +43,7 @@ bool is_sharded(const Tensor& variable) {
 }
 
 void keep_own_rows(const Tensor& variable, const std::shared_ptr<ProcessGroup>& group) {
-  // A rank's rows must be one stretch of memory, so that they travel without a copy.
+  // A rank's rows must be contiguous, so that they travel without a copy.
   Array whole = array_of(variable);
   if (whole.strides()[0] * whole.shape()[0] != whole.size()) whole = whole.contiguous();
   replace_array(variable, whole.meta());
@@ -79,19 +79,18 @@ Tensor value_of(const Tensor& variable) {
 }
 
 Tensor as_saved(const Tensor& variable, const Tensor& value) {
-  const ShardSpec* shard_spec = partition_of(variable);
-  return shard_spec != nullptr ? constant(shard_spec->join(array_of(value))) : value;
+  const ShardSpec* spec = partition_of(variable);
+  return spec != nullptr ? constant(spec->join(array_of(value))) : value;
 }
 
 Tensor as_loaded(const Tensor& variable, const Tensor& saved) {
-  const ShardSpec* shard_spec = partition_of(variable);
-  return shard_spec != nullptr ? constant(shard_spec->part_of(array_of(saved))) : saved;
+  const ShardSpec* spec = partition_of(variable);
+  return spec != nullptr ? constant(spec->part_of(array_of(saved))) : saved;
 }
 
 Tensor saved_zeros(const Tensor& variable) {
   Shape shape = variable.shape();
-  if (const ShardSpec* shard_spec = shard_spec_of(variable))
-    shape[shard_spec->dim] = shard_spec->size;
+  if (const ShardSpec* spec = shard_spec_of(variable)) shape[spec->dim] = spec->size;
   return constant(Array::full({}, 0, variable.dtype(), variable.device()).broadcast_to(shape));
 }
 

@@ -1,14 +1,15 @@
 // Variables of which each rank stores a part.
 //
 // A partitioned variable is its part, and ops see only that. A sharded one keeps its whole shape,
-// and ops see all of it: loan.h gathers it for a module's call, and else the first op to read it.
+// and ops see all of it: unshard.h gathers it for a module's call, and else the first op to read
+// it.
 #pragma once
 
 #include "autograd/distributed/process_group.h"
 
 namespace weft {
 
-/// How a tensor is cut along one dimension into the ranks' parts, as evenly as possible.
+/// How a tensor is split along one dimension into the ranks' parts, as evenly as possible.
 struct ShardSpec {
   std::shared_ptr<ProcessGroup> group;
   int dim = 0;
@@ -20,7 +21,7 @@ struct ShardSpec {
   Array join(const Array& part) const;
 };
 
-/// How a variable's gradient is cut, and what an optimizer keeps for it. Null if they are whole.
+/// How a variable's gradient is split, and what an optimizer keeps for it. Null if they are whole.
 const ShardSpec* shard_spec_of(const Record& target);
 const ShardSpec* shard_spec_of(const Tensor& variable);
 

@@ -1,7 +1,5 @@
 #include "autograd/distributed/unshard.h"
 
-#include <weft/autograd/ops.h>
-
 #include <atomic>
 
 #include "autograd/engine/recomputation.h"
@@ -12,8 +10,7 @@
 namespace weft {
 namespace {
 
-std::atomic<std::uint64_t> loans_made = 0;
-thread_local std::shared_ptr<UnshardScope> open_loan;
+std::atomic<std::uint64_t> scopes_made = 0;
 
 const Variable& state_of(const Tensor& variable) {
   return *TensorImpl::of(variable).record->variable;
@@ -43,8 +40,8 @@ bool AllGatherHandle::is_current(const std::vector<Tensor>& variables) const {
 
 void AllGatherHandle::start(const std::string& where) {
   if (arrival_.valid()) return;
-  for (ProcessGroup::ShardAndWhole& joining : gathers_)
-    joining.whole = Array::empty_like(joining.whole);
+  for (ProcessGroup::ShardAndWhole& gather : gathers_)
+    gather.whole = Array::empty_like(gather.whole);
   arrival_ = group_->start_all_gather(name_, where, gathers_);
 }
 
@@ -53,8 +50,8 @@ std::vector<Array> AllGatherHandle::wait(const std::string& where) {
   await(std::exchange(arrival_, {}));
   std::vector<Array> wholes;
   wholes.reserve(gathers_.size());
-  for (ProcessGroup::ShardAndWhole& joining : gathers_)
-    wholes.push_back(std::exchange(joining.whole, joining.whole.meta()));
+  for (ProcessGroup::ShardAndWhole& gather : gathers_)
+    wholes.push_back(std::exchange(gather.whole, gather.whole.meta()));
   return wholes;
 }
 
@@ -64,56 +61,51 @@ const Array& gather_for_op(const Tensor& sharded) {
   return TensorImpl::of(sharded).value;  // by which a recomputation sees it
 }
 
-Tensor UnshardScope::during(FsdpUnit& unit, Source where, const std::function<Tensor()>& call) {
-  // With a record of its own, the loan is on the tape of every rank that uses the result.
-  const auto recorded_call = [&] {
-    const Tensor output = call();
-    return output.defined() ? reshape({output, where}, output.shape()) : output;
-  };
-  // A second run gets the values from the first one's loans.
-  if (unit.is_lent || Recomputation::is_running_again()) return recorded_call();
+void UnshardScope::during(FsdpUnit& unit, Source where, const std::function<void()>& call) {
+  // A recomputation gets the values from its first run's calls.
+  if (unit.is_gathered || Recomputation::is_running_again()) return call();
 
-  const auto fetch_for = [](FsdpUnit& wanted) -> AllGatherHandle& {
-    if (!wanted.ahead || !wanted.ahead->is_current(wanted.variables))
-      wanted.ahead.emplace(wanted.variables);
-    return *wanted.ahead;
+  const auto gather_of = [](FsdpUnit& wanted) -> AllGatherHandle& {
+    if (!wanted.prefetch || !wanted.prefetch->is_current(wanted.variables))
+      wanted.prefetch.emplace(wanted.variables);
+    return *wanted.prefetch;
   };
   const std::string line = to_string(where);
-  AllGatherHandle fetch = std::move(fetch_for(unit));
-  unit.ahead.reset();
-  fetch.start(line);
-  const auto loan = std::make_shared<UnshardScope>();
-  loan->group_ = state_of(unit.variables.front()).shard_spec.group;
-  if (const auto next = unit.next.lock(); next && !next->is_lent && loan->group_->overlaps())
-    fetch_for(*next).start(line);
+  AllGatherHandle gather = std::move(gather_of(unit));
+  unit.prefetch.reset();
+  gather.start(line);
+  const auto unshard = std::make_shared<UnshardScope>();
+  unshard->group_ = state_of(unit.variables.front()).shard_spec.group;
+  if (const auto next = unit.next.lock(); next && !next->is_gathered && unshard->group_->overlaps())
+    gather_of(*next).start(line);
 
-  for (Array& whole : fetch.wait(line)) {
-    TensorImpl::of(unit.variables[loan->wholes_.size()]).value = whole;
-    loan->wholes_.push_back(std::make_shared<Array>(std::move(whole)));
+  for (Array& whole : gather.wait(line)) {
+    TensorImpl::of(unit.variables[unshard->wholes_.size()]).value = whole;
+    unshard->wholes_.push_back(std::make_shared<Array>(std::move(whole)));
   }
-  loan->number_ = loans_made++;
-  loan->outer_ = std::exchange(open_loan, loan);
-  unit.is_lent = true;
-  Recomputation::note_loan(loan);
-  const OnExit take_back([&] {
-    unit.is_lent = false;
-    open_loan = loan->outer_;
+  unshard->number_ = scopes_made++;
+  UnshardScope*& innermost = context().active.unshard;
+  if (innermost != nullptr) unshard->outer_ = innermost->shared_from_this();
+  const Scoped entered(innermost, unshard.get());
+  unit.is_gathered = true;
+  Recomputation::note_unshard(unshard);
+  const OnExit reshard([&] {
+    unit.is_gathered = false;
     for (std::size_t i = 0; i < unit.variables.size(); ++i) {
       Array& value = TensorImpl::of(unit.variables[i]).value;
       value = value.meta();
-      *loan->wholes_[i] = {};
+      *unshard->wholes_[i] = {};
     }
-    loan->again_ = std::move(fetch);
-    loan->collective_ = {loan->group_->calls(), "a sharded module", where};
+    unshard->again_ = std::move(gather);
+    unshard->collective_ = {unshard->group_->calls(), "a sharded module", where};
   });
-  return recorded_call();
+  call();
 }
 
-const std::shared_ptr<UnshardScope>& UnshardScope::innermost() { return open_loan; }
-
-SavedShardRef UnshardScope::claim(Array& value) {
-  for (const UnshardScope* loan = open_loan.get(); loan != nullptr; loan = loan->outer_.get()) {
-    for (const std::shared_ptr<Array>& whole : loan->wholes_) {
+SavedShardRef UnshardScope::replace_by_ref(Array& value) {
+  for (const UnshardScope* unshard = context().active.unshard; unshard != nullptr;
+       unshard = unshard->outer_.get()) {
+    for (const std::shared_ptr<Array>& whole : unshard->wholes_) {
       if (!value.shares_memory_with(*whole)) continue;
       const std::ptrdiff_t offset = value.data() - whole->data();
       value = value.meta();
@@ -125,26 +117,27 @@ SavedShardRef UnshardScope::claim(Array& value) {
 
 void UnshardScope::find_due(const Record& record, std::vector<std::shared_ptr<UnshardScope>>& due) {
   const auto known = std::ssize(due);
-  const auto add = [&](const std::shared_ptr<UnshardScope>& loan) {
-    if (loan->again_ && std::find(due.rbegin(), due.rend(), loan) == due.rend())
-      due.push_back(loan);
+  const auto add = [&](const std::shared_ptr<UnshardScope>& unshard) {
+    if (unshard->again_ && std::find(due.rbegin(), due.rend(), unshard) == due.rend())
+      due.push_back(unshard);
   };
-  for (const auto* loan = &record.loan; *loan; loan = &(*loan)->outer_) add(*loan);
-  if (record.recomputation) std::ranges::for_each(record.recomputation->loans(), add);
+  for (const auto* unshard = &record.unshard; *unshard; unshard = &(*unshard)->outer_)
+    add(*unshard);
+  if (record.recomputation) std::ranges::for_each(record.recomputation->unshards(), add);
   std::sort(due.begin() + known, due.end(),
             [](const auto& a, const auto& b) { return a->number_ < b->number_; });
 }
 
-void UnshardScope::redeem(UnshardScope* following) {
-  const auto line = [](const UnshardScope& loan) {
-    return "backward through " + to_string(loan.collective_.where);
+void UnshardScope::regather(UnshardScope* following) {
+  const auto line = [](const UnshardScope& unshard) {
+    return "backward through " + to_string(unshard.collective_.where);
   };
   again_->start(line(*this));
   if (following != nullptr && group_->overlaps()) following->again_->start(line(*following));
   for (std::size_t i = 0; Array & whole : again_->wait(line(*this)))
     *wholes_[i++] = std::move(whole);
   again_.reset();
-  wholes_.clear();  // so that each is freed with the last claim on it
+  wholes_.clear();  // so that each is freed with the last reference to it
 }
 
 }  // namespace weft

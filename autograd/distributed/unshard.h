@@ -1,5 +1,6 @@
-// Sharded variables are lent whole to a call. What its ops save of them is only a claim, so their
-// memory is freed when the call ends. Backward redeems the claims by gathering them once more.
+// FSDP's all-gather. A sharded module's variables are gathered for the length of its call. Its ops
+// save only references to them, so the memory is freed when the call ends, and backward gathers
+// them once more.
 #pragma once
 
 #include <optional>
@@ -7,8 +8,11 @@
 #include "autograd/distributed/process_group.h"
 
 namespace weft {
+namespace detail {
+struct FsdpUnit;
+}
 
-/// The gathering of some sharded variables, with the values that they have now.
+/// The all-gather of some sharded variables, with the values that they have now.
 class AllGatherHandle {
  public:
   explicit AllGatherHandle(const std::vector<Tensor>& variables);
@@ -28,28 +32,29 @@ class AllGatherHandle {
 };
 
 /// Sharded variables that are gathered together: those of a module, down to the next barriers.
-struct FsdpUnit {
+struct detail::FsdpUnit {
   std::vector<Tensor> variables;
-  /// The one to gather while this one computes.
+  /// The one to prefetch while this one computes.
   std::weak_ptr<FsdpUnit> next = {};
-  std::optional<AllGatherHandle> ahead = {};
-  bool is_lent = false;
+  std::optional<AllGatherHandle> prefetch = {};
+  bool is_gathered = false;
 };
+using detail::FsdpUnit;
 
-class UnshardScope {
+/// One call of a unit. The records that it made keep it, for backward.
+class UnshardScope : public std::enable_shared_from_this<UnshardScope> {
  public:
-  /// `call()`, with the unit's variables whole.
-  static Tensor during(FsdpUnit& unit, Source where, const std::function<Tensor()>& call);
+  /// Runs `call` with the unit's variables whole.
+  static void during(FsdpUnit& unit, Source where, const std::function<void()>& call);
 
-  /// That of the innermost call on this thread, or null.
-  static const std::shared_ptr<UnshardScope>& innermost();
-  /// If `value` is a view of something that is lent now, leaves its outline and returns a claim.
-  static SavedShardRef claim(Array& value);
+  /// If `value` is a view of something that is gathered now, leaves only its metadata, and returns
+  /// a reference that will give the memory back.
+  static SavedShardRef replace_by_ref(Array& value);
 
-  /// Adds to `due` the loans that must be redeemed before the record's rule runs, oldest first.
+  /// Adds to `due` the calls that must be gathered again before the record's rule, oldest first.
   static void find_due(const Record& record, std::vector<std::shared_ptr<UnshardScope>>& due);
-  /// A collective. The gather for the loan that will follow, if any, starts too.
-  void redeem(UnshardScope* following);
+  /// A collective. It also prefetches the call that will follow, if any.
+  void regather(UnshardScope* following);
 
   const std::shared_ptr<ProcessGroup>& group() const { return group_; }
   const BackwardPlan::Collective& collective() const { return collective_; }
@@ -59,8 +64,8 @@ class UnshardScope {
   std::shared_ptr<ProcessGroup> group_;
   BackwardPlan::Collective collective_;
   std::uint64_t number_ = 0;
-  std::optional<AllGatherHandle> again_;        // from the call's end until it is redeemed
-  std::vector<std::shared_ptr<Array>> wholes_;  // what the claims refer to
+  std::optional<AllGatherHandle> again_;        // from the call's end until it is regathered
+  std::vector<std::shared_ptr<Array>> wholes_;  // what the references refer to
 };
 
 }  // namespace weft

@@ -1,55 +1,38 @@
 #include "autograd/engine/autocast.h"
 
 #include <algorithm>
-#include <utility>
-
-#include "autograd/engine/tape.h"
-#include "tensor/kernels/bfloat16.h"
 
 namespace weft {
 namespace {
 
-thread_local bool mixing = false;
-
-Operand converted(const Operand& x, DType from, DType to) {
-  return x.defined() && x.dtype() == from ? Operand(x.to(to, x.where()), x.where()) : x;
+/// A number has no say in an op's dtype, and needs no conversion.
+bool has_dtype(const Tensor& x, DType dtype) {
+  return x.defined() && x.dtype() == dtype && !TensorImpl::of(x).value.is_number();
 }
 
 }  // namespace
 
-MixedPrecision::MixedPrecision(bool on) : was_on_(std::exchange(mixing, on)) {}
-MixedPrecision::~MixedPrecision() { mixing = was_on_; }
-bool MixedPrecision::is_on() { return mixing; }
-
-Operand autocast_bf16(const Operand& x) {
-  return mixing ? converted(x, DType::f32, DType::bf16) : x;
+std::vector<Tensor> autocast(Autocast policy, Inputs inputs, Source where) {
+  std::vector<Tensor> cast(inputs.begin(), inputs.end());
+  const auto is_f32 = [](const Tensor& x) { return has_dtype(x, DType::f32); };
+  if (!context().autocasts || policy == Autocast::none ||
+      (policy == Autocast::promote && std::ranges::none_of(inputs, is_f32)))
+    return cast;
+  const bool narrows = policy == Autocast::bf16;
+  for (Tensor& x : cast) {
+    if (has_dtype(x, narrows ? DType::f32 : DType::bf16))
+      x = x.to(narrows ? DType::bf16 : DType::f32, where);
+  }
+  return cast;
 }
 
-bool must_lower(std::initializer_list<const Tensor*> all) {
-  return mixing && std::any_of(all.begin(), all.end(), [](const Tensor* x) {
-           return x->defined() && x->dtype() == DType::f32;
-         });
+Operand widened(const Operand& x) {
+  return has_dtype(x, DType::bf16) ? Operand(x.to(DType::f32, x.where()), x.where()) : x;
 }
 
-Operand autocast_f32(const Operand& x) { return mixing ? widened(x) : x; }
-
-Operand widened(const Operand& x) { return converted(x, DType::bf16, DType::f32); }
-
-bool must_raise(const Tensor& a, const Tensor& b) {
-  const Array& left = array_of(a);
-  const Array& right = array_of(b);
-  return left.dtype() != right.dtype() && computed(left.dtype()) == computed(right.dtype()) &&
-         !left.is_number() && !right.is_number() && mixing;
-}
-
-std::vector<Tensor> autocast_f32(std::vector<Tensor> all, Source where) {
-  for (Tensor& x : all) x = autocast_f32({x, where});
-  return all;
-}
-
-bool must_raise(const std::vector<Tensor>& all) {
-  return std::any_of(all.begin(), all.end(),
-                     [&](const Tensor& x) { return must_raise(all.front(), x); });
+Tensor narrowed_like(const Operand& x, const Tensor& result) {
+  return x.dtype() != DType::bf16 || context().autocasts ? result
+                                                         : result.to(DType::bf16, x.where());
 }
 
 }  // namespace weft

@@ -1,23 +1,17 @@
-// How an op takes its inputs under `MixedPrecision`. Outside one, these change nothing.
+// Autocast: the conversions that `MixedPrecision` puts before an op.
 #pragma once
 
-#include <weft/autograd/scopes.h>
-#include <weft/autograd/tensor.h>
+#include "autograd/engine/primitive.h"
 
 namespace weft {
 
-/// f32 as bf16. `x` may be undefined.
-Operand autocast_bf16(const Operand& x);
-bool must_lower(std::initializer_list<const Tensor*> all);
-/// bf16 as f32.
-Operand autocast_f32(const Operand& x);
-/// Whether one is bf16 and the other f32, so that an op must raise them.
-bool must_raise(const Tensor& a, const Tensor& b);
-/// The same for a list.
-std::vector<Tensor> autocast_f32(std::vector<Tensor> all, Source where);
-bool must_raise(const std::vector<Tensor>& all);
+/// The inputs as the policy wants them, or as they are outside `MixedPrecision`. `apply` calls this
+/// for a primitive; a composed op does if its parts would not make the same choice.
+std::vector<Tensor> autocast(Autocast policy, Inputs inputs, Source where);
 
-/// bf16 as f32, in a scope or not.
+/// bf16 as f32, under `MixedPrecision` or not. `x` may be undefined.
 WEFT_API Operand widened(const Operand& x);
+/// The `result` of computing in f32 on `x`. It is bf16 if `x` is, except under `MixedPrecision`.
+Tensor narrowed_like(const Operand& x, const Tensor& result);
 
 }  // namespace weft

@@ -1,5 +1,6 @@
-// The engine. A pass finds the records that the output depends on, and replays them newest first.
-// Every user of a value is newer than the value, so its gradient is complete when its turn comes.
+// The engine of reverse-mode differentiation. A pass finds the records that the output depends on,
+// and replays them newest first. Every user of a value is newer than the value, so its gradient is
+// complete when its turn comes.
 #include <weft/autograd/backward.h>
 #include <weft/autograd/ops.h>
 
@@ -11,6 +12,7 @@
 #include "autograd/debug/observer.h"
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/gradient_table.h"
+#include "autograd/engine/primitive.h"
 #include "autograd/engine/recomputation.h"
 #include "autograd/engine/variable.h"
 #include "tensor/compute.h"
@@ -27,7 +29,7 @@ class Pass {
       : options_(options), observer_(TensorImpl::of(output).record, options.differentiable) {
     find_records(TensorImpl::of(output).record);
     keep_what_leads_to_a_target();
-    agree_with_peers(output.where());
+    agree_with_ranks(output.where());
     result_.passes = {next_pass++};
   }
 
@@ -42,9 +44,9 @@ class Pass {
       node->gradient = {};
       node->record = nullptr;
     }
-    for (const auto& [group, exchange] : exchanges_) {
-      result_.is_mixed |= exchange->is_mixed;
-      for (GradientEntry& entry : exchange->finish()) result_.put(std::move(entry));
+    for (const auto& [group, reducer] : reducers_) {
+      result_.is_mixed |= reducer->is_mixed;
+      for (GradientEntry& entry : reducer->finish()) result_.put(std::move(entry));
     }
     if (observer_) observer_->finished(result_);
     return GradientTable::make(std::move(result_));
@@ -58,7 +60,7 @@ class Pass {
     bool has_rule_to_run = false;
     std::int64_t awaited = 0;  // contributions still to come: one for each edge that leads here
     Tensor gradient;           // the sum of those that have come
-    std::size_t loans = 0;     // how many of the pass's are redeemed before its rule runs
+    std::size_t unshards = 0;  // how many of the pass's are gathered before its rule runs
   };
 
   /// Null if the edge's input needs no gradient in this pass.
@@ -118,7 +120,7 @@ class Pass {
 
   /// Tells the other ranks which collectives this pass will run, and when among them each shared
   /// variable's gradient will be complete.
-  void agree_with_peers(Source where) {
+  void agree_with_ranks(Source where) {
     ByGroup<BackwardPlan> plans;
     std::unordered_map<const Node*, std::int64_t> arrived;
     const auto arrive = [&](const Node* node) {
@@ -136,10 +138,11 @@ class Pass {
     for (Node* node : order_) {
       if (!node->has_rule_to_run) continue;
       const Record& record = *node->record;
-      node->loans = loans_.size();
-      for (UnshardScope::find_due(record, loans_); node->loans < loans_.size(); ++node->loans)
-        plans[loans_[node->loans]->group()].collectives.push_back(
-            loans_[node->loans]->collective());
+      node->unshards = unshards_.size();
+      for (UnshardScope::find_due(record, unshards_); node->unshards < unshards_.size();
+           ++node->unshards)
+        plans[unshards_[node->unshards]->group()].collectives.push_back(
+            unshards_[node->unshards]->collective());
       if (record.group) {
         plans[record.group].collectives.push_back({record.ticket, record.op, record.where});
         result_.spans_ranks = true;
@@ -152,7 +155,7 @@ class Pass {
       plan.has_other_groups = plans.size() > 1;
       plan.action = options_.reduce ? "backward" : "backward without reducing";
       result_.spans_ranks |= options_.reduce;
-      exchanges_[group] = group->open(plan);
+      reducers_[group] = group->open(plan);
     }
   }
 
@@ -161,34 +164,36 @@ class Pass {
     return node.is_target && options_.reduce ? placement_of(*node.record) : nullptr;
   }
 
-  void redeem_next_loan() {
-    const std::shared_ptr<UnshardScope> loan = std::move(loans_[redeemed_++]);
+  /// Gathers the weights of the next sharded module again, and prefetches those of the one after.
+  void regather_next() {
+    const std::shared_ptr<UnshardScope> unshard = std::move(unshards_[regathered_++]);
     const auto following =
-        std::find_if(loans_.begin() + static_cast<std::ptrdiff_t>(redeemed_), loans_.end(),
-                     [&](const auto& later) { return later->group() == loan->group(); });
-    if (observer_) observer_->gathers(*loan->group());
-    loan->redeem(following == loans_.end() ? nullptr : following->get());
-    exchanges_.at(loan->group())->passed_collective();
+        std::find_if(unshards_.begin() + static_cast<std::ptrdiff_t>(regathered_), unshards_.end(),
+                     [&](const auto& later) { return later->group() == unshard->group(); });
+    if (observer_) observer_->gathers(*unshard->group());
+    unshard->regather(following == unshards_.end() ? nullptr : following->get());
+    reducers_.at(unshard->group())->passed_collective();
   }
 
   void replay(Node& node) {
     Record& record = *node.record;
-    while (redeemed_ < node.loans) redeem_next_loan();
+    while (regathered_ < node.unshards) regather_next();
     if (record.recomputation) record.recomputation->run_again();
     const Span span(record.op, Work::rule);
     if (observer_) observer_->rule_begins(record, node.gradient);
     wanted_.clear();
     for (const Edge& edge : record.edges) wanted_.push_back(node_behind(edge) != nullptr);
-    const Contributions shares = record.rule({node.record, std::move(node.gradient), wanted_});
-    if (record.group) exchanges_.at(record.group)->passed_collective();
+    const Contributions contributions =
+        record.primitive->backward({node.record, std::move(node.gradient), wanted_});
+    if (record.group) reducers_.at(record.group)->passed_collective();
 
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
       if (!wanted_[i]) continue;
-      if (shares.at(i).shape() != record.edges[i].value.shape()) {
+      if (contributions.at(i).shape() != record.edges[i].value.shape()) {
         fail("backward: the rule of {} gave shape {} for an input of shape {}", record.op,
-             shares[i].shape(), record.edges[i].value.shape());
+             contributions[i].shape(), record.edges[i].value.shape());
       }
-      deliver(*node_behind(record.edges[i]), shares[i], &record);
+      deliver(*node_behind(record.edges[i]), contributions[i], &record);
     }
     if (!options_.keep_tape && !options_.differentiable) record.free();
   }
@@ -202,11 +207,11 @@ class Pass {
     if (observer_) observer_->delivered({*node.record, contribution, node.gradient, node.awaited});
     if (node.awaited > 0 || !node.is_target) return;
     // From the gradient of the sum of the ranks' losses, to that of their mean.
-    if (const ShardSpec* shard_spec = shard_spec_of(*node.record);
-        shard_spec != nullptr && !is_sharded(*node.record))
-      node.gradient = node.gradient / shard_spec->group->size();
+    const ShardSpec* spec = shard_spec_of(*node.record);
+    if (spec != nullptr && !is_sharded(*node.record))
+      node.gradient = node.gradient / spec->group->size();
     if (const Placement* placement = reduced_placement(node)) {
-      exchanges_.at(placement->group)->offer(placement->slot, array_of(node.gradient));
+      reducers_.at(placement->group)->offer(placement->slot, array_of(node.gradient));
       node.gradient = {};
     } else if (!node.record->variable || !node.record->variable->is_anchor) {
       result_.put({node.record, node.gradient, placement_of(*node.record) != nullptr, {}});
@@ -218,11 +223,11 @@ class Pass {
   bool checks_anomalies_ = AnomalyCheck::is_on();
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<const Record*, Node> nodes_{&arena_};
-  std::vector<Node*> order_;                          // newest first, once the pass is planned
-  std::vector<std::shared_ptr<UnshardScope>> loans_;  // in the order in which they fall due
-  std::size_t redeemed_ = 0;
+  std::vector<Node*> order_;                             // newest first, once the pass is planned
+  std::vector<std::shared_ptr<UnshardScope>> unshards_;  // in the order in which they are needed
+  std::size_t regathered_ = 0;
   std::vector<bool> wanted_;  // of the inputs of the rule that runs
-  ByGroup<std::unique_ptr<GradReducer>> exchanges_;
+  ByGroup<std::unique_ptr<GradReducer>> reducers_;
   GradientTable result_;
 };
 
@@ -253,24 +258,23 @@ Gradients backward(const Operand& loss, BackwardOptions options) {
     fail("backward: the loss must have one element, got shape {}; sum it, or use vjp()",
          loss.shape());
   }
-  std::shared_ptr<BackwardCache>& memory = TensorImpl::of(loss).memory;
-  if (!memory) {
+  std::shared_ptr<BackwardCache>& cache = TensorImpl::of(loss).cache;
+  if (!cache) {
     const Tensor one = constant(Array::full(loss.shape(), 1, loss.dtype(), loss.device()));
     Gradients gradients =
         vjp(loss, one, {.keep_tape = options.keep_tape, .reduce = options.reduce});
-    memory = std::make_shared<BackwardCache>(BackwardCache{gradients});
+    cache = std::make_shared<BackwardCache>(BackwardCache{gradients});
     for (const auto& [number, entry] : GradientTable::of(gradients).entries) {
-      forget_on_write(*entry.target, memory);
+      forget_on_write(*entry.target, cache);
     }
   }
-  if (const std::optional<Gradients>& remembered = memory->gradients) return *remembered;
+  if (const std::optional<Gradients>& remembered = cache->gradients) return *remembered;
   fail(
       "backward: a variable has been written since this loss was differentiated, so its gradients "
       "are gone; compute the loss again");
 }
 
-Contributions Pullback::through(
-    const std::function<Tensor(const std::vector<Tensor>&)>& twin) const {
+Contributions Pullback::through_twin() const {
   // Each input gets a record of its own, so that one that depends on another is not counted twice.
   std::vector<Tensor> inputs;
   VjpOptions options{.differentiable = Recording::is_on()};
@@ -279,12 +283,13 @@ Contributions Pullback::through(
     inputs.push_back(wants(i) ? reshape(input(i), shape(i)) : input(i));
     if (wants(i)) options.with_respect_to.push_back(inputs[i]);
   }
-  const Gradients gradients = vjp({twin(inputs), record_->where}, gradient_, options);
-  Contributions shares(inputs.size());
+  const Gradients gradients =
+      vjp({record_->primitive->twin(inputs), record_->where}, gradient_, options);
+  Contributions contributions(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (wants(i)) shares[i] = gradients[inputs[i]];
+    if (wants(i)) contributions[i] = gradients[inputs[i]];
   }
-  return shares;
+  return contributions;
 }
 
 }  // namespace weft

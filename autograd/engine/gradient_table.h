@@ -9,8 +9,10 @@
 
 namespace weft {
 
+using detail::GradientTable;
+
 /// What a `Gradients` holds.
-struct GradientTable {
+struct detail::GradientTable {
   /// By the target's number, so that a sum over the entries has the same order in every run.
   std::map<std::uint64_t, GradientEntry> entries;
   /// The backward passes that went into it.

@@ -1,7 +1,6 @@
 #include "autograd/engine/recomputation.h"
 
 #include <weft/autograd/recompute.h>
-#include <weft/autograd/scopes.h>
 
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/variable.h"
@@ -15,15 +14,8 @@ Tensor recompute(std::function<Tensor()> f) {
   return Recomputation::run_first(std::move(f));
 }
 
-Recomputation*& Recomputation::running() {
-  thread_local Recomputation* innermost = nullptr;
-  return innermost;
-}
-
 Tensor Recomputation::run() {
-  const OnExit restore([outer = std::exchange(running(), this)] { running() = outer; });
-  const Recording recording(true);
-  const MixedPrecision precision(is_mixed_);
+  const Scoped entered(running(), this);
   recorded_.clear();
   next_result_ = 0;
   return function_();
@@ -33,7 +25,7 @@ Tensor Recomputation::run_first(std::function<Tensor()> function) {
   if (running() != nullptr || !Recording::is_on()) return function();
   const auto self = std::make_shared<Recomputation>();
   self->function_ = std::move(function);
-  self->is_mixed_ = MixedPrecision::is_on();
+  self->context_ = context();
   self->first_number_ = Record::next_number();
   Tensor output = self->run();
   for (const std::shared_ptr<Record>& record : std::exchange(self->recorded_, {})) {
@@ -48,7 +40,7 @@ Tensor Recomputation::run_first(std::function<Tensor()> function) {
 
 void Recomputation::run_again() {
   if (!function_) return;
-  for (Snapshot& then : variables_) then.value = then.claim.redeemed(then.value);
+  for (Snapshot& then : variables_) then.value = then.shard_ref.resolve(then.value);
   // Only variables that have changed are touched, since other threads may be reading the rest.
   std::vector<Snapshot> changed;
   std::copy_if(variables_.begin(), variables_.end(), std::back_inserter(changed),
@@ -62,6 +54,8 @@ void Recomputation::run_again() {
     recorded_.clear();
   });
 
+  context_.active = context().active;
+  const Scoped as_at_first(context(), context_);
   std::ignore = run();
   if (recorded_.size() != originals_.size())
     refuse(fmt::format("recorded {} ops, and not {}", recorded_.size(), originals_.size()));
@@ -73,25 +67,25 @@ void Recomputation::run_again() {
   }
   function_ = nullptr;
   variables_.clear();
-  loans_.clear();
+  unshards_.clear();
   results_.clear();
 }
 
-void Recomputation::hand_over(const Record& twin, Record& original) const {
+void Recomputation::hand_over(const Record& second, Record& original) const {
   const auto are_alike = [&](const Edge& a, const Edge& b) {
     const bool is_outside = !a.source || !b.source || a.source->number < first_number_;
     return a.value.shape() == b.value.shape() && a.value.dtype() == b.value.dtype() &&
            (!is_outside || a.source == b.source);
   };
-  if (std::string_view(twin.op) != original.op ||
-      !std::equal(original.edges.begin(), original.edges.end(), twin.edges.begin(),
-                  twin.edges.end(), are_alike)) {
+  if (std::string_view(second.op) != original.op ||
+      !std::equal(original.edges.begin(), original.edges.end(), second.edges.begin(),
+                  second.edges.end(), are_alike)) {
     refuse(fmt::format("had another op or other inputs in the place of {} at {}", original.op,
                        to_string(original.where)));
   }
-  original.output = twin.output;
-  for (std::size_t i = 0; i < twin.edges.size(); ++i)
-    original.edges[i].value = twin.edges[i].claim.redeemed(twin.edges[i].value);
+  original.output = second.output;
+  for (std::size_t i = 0; i < second.edges.size(); ++i)
+    original.edges[i].value = second.edges[i].shard_ref.resolve(second.edges[i].value);
 }
 
 void Recomputation::refuse(const std::string& difference) {
@@ -114,13 +108,14 @@ void Recomputation::note_variable(const std::shared_ptr<TensorImpl>& impl) {
   Snapshot& then = found != known.rend()
                        ? *found
                        : known.emplace_back(Snapshot{impl, {}, impl->record->variable->trainable});
-  if (then.value.defined() || then.claim.whole) return;  // else it is new, or was not yet gathered
+  if (then.value.defined() || then.shard_ref.whole)
+    return;  // else it is new, or was not yet gathered
   then.value = impl->value;
-  then.claim = UnshardScope::claim(then.value);
+  then.shard_ref = UnshardScope::replace_by_ref(then.value);
 }
 
-void Recomputation::note_loan(const std::shared_ptr<UnshardScope>& loan) {
-  if (Recomputation* self = running()) self->loans_.push_back(loan);
+void Recomputation::note_unshard(const std::shared_ptr<UnshardScope>& unshard) {
+  if (Recomputation* self = running()) self->unshards_.push_back(unshard);
 }
 
 bool Recomputation::is_running_again() { return running() != nullptr && running()->is_second_; }
@@ -137,8 +132,7 @@ std::any Recomputation::result_of(const std::function<std::any()>& compute,
       refuse("drew a random number or took a batch's statistics where the first did not");
     return results_[next_result_++];
   }
-  running() = nullptr;
-  const OnExit resume([this] { running() = this; });
+  const Scoped suspended(running(), nullptr);
   return results_.emplace_back(compute());
 }
 

@@ -1,9 +1,10 @@
 // The two runs of a function under `recompute`. The first records an ordinary tape, and then drops
-// what that has saved. The second records a twin of it, and hands the values over. So the engine,
+// what that has saved. The second records it again, and hands the values over. So the engine,
 // the buckets and the other ranks see the tape that they would without `recompute`.
 #pragma once
 
 #include <any>
+#include <functional>
 
 #include "autograd/engine/tape.h"
 
@@ -18,11 +19,11 @@ class Recomputation {
   // The tape tells these to the run that is under way on its thread, if there is one.
   static void note(const std::shared_ptr<Record>& record);
   static void note_variable(const std::shared_ptr<TensorImpl>& impl);
-  static void note_loan(const std::shared_ptr<UnshardScope>& loan);
+  static void note_unshard(const std::shared_ptr<UnshardScope>& unshard);
 
   static bool is_running_again();
-  /// The first run's loans, which must be redeemed before the second.
-  const std::vector<std::shared_ptr<UnshardScope>>& loans() const { return loans_; }
+  /// The first run's calls of sharded modules, which must be gathered again before the second.
+  const std::vector<std::shared_ptr<UnshardScope>>& unshards() const { return unshards_; }
 
   /// `compute()`, for what must not happen twice, such as a draw or a collective. A second run gets
   /// the result of the first.
@@ -40,22 +41,22 @@ class Recomputation {
     std::shared_ptr<TensorImpl> impl;
     Array value;
     bool trainable;
-    SavedShardRef claim = {};
+    SavedShardRef shard_ref = {};
 
     void swap();
   };
 
-  static Recomputation*& running();
+  static Recomputation*& running() { return context().active.recomputation; }
   Tensor run();
   std::any result_of(const std::function<std::any()>& compute, const std::type_info& type);
-  void hand_over(const Record& twin, Record& original) const;
+  void hand_over(const Record& second, Record& original) const;
   [[noreturn]] static void refuse(const std::string& difference);
 
   std::function<Tensor()> function_;
-  bool is_mixed_ = false;
+  Context context_;  // at the start of the first run
   bool is_second_ = false;
   std::vector<Snapshot> variables_;
-  std::vector<std::shared_ptr<UnshardScope>> loans_;
+  std::vector<std::shared_ptr<UnshardScope>> unshards_;
   std::vector<std::any> results_;
   std::size_t next_result_ = 0;
   std::vector<std::shared_ptr<Record>> recorded_;  // by the run that is under way

@@ -5,13 +5,6 @@
 #include "tensor/fail.h"
 
 namespace weft {
-namespace {
-
-thread_local std::uint64_t recorded_reads = 0;
-
-}  // namespace
-
-std::uint64_t reads_of_recorded_tensors() { return recorded_reads; }
 
 TensorImpl& TensorImpl::of(const Tensor& x) {
   if (!x.impl_) fail("a tensor is undefined: it was default-constructed or moved from");
@@ -42,16 +35,14 @@ void Tensor::check_single() const {
   if (size() != 1) fail("item: needs exactly one element, got shape {}", shape());
 }
 
-void Tensor::check_size(std::size_t places) const {
-  if (std::cmp_not_equal(places, size()))
-    fail("copy_to: shape {} needs {} places, got {}", shape(), size(), places);
+void Tensor::check_size(std::size_t count) const {
+  if (std::cmp_not_equal(count, size()))
+    fail("copy_to: shape {} needs {} elements, got {}", shape(), size(), count);
 }
 
 void Tensor::read(DType dtype, void* values) const {
-  recorded_reads += is_recorded(*this) ? 1 : 0;
+  context().recorded_reads += is_recorded(*this) ? 1 : 0;
   array_of(*this).to(dtype).to_host(values);
 }
-
-Tensor detach(const Tensor& x) { return constant(array_of(x)); }
 
 }  // namespace weft

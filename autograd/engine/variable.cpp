@@ -8,7 +8,7 @@
 namespace weft {
 namespace {
 
-std::mutex memories_mutex;  // threads with tapes of their own may share a variable
+std::mutex caches_mutex;  // threads with tapes of their own may share a variable
 
 }  // namespace
 
@@ -36,26 +36,26 @@ void set_trainable(const Tensor& variable, bool trainable) {
   leaf.variable->trainable = trainable;
 }
 
-void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& memory) {
-  const std::lock_guard lock(memories_mutex);
-  auto& memories = leaf.variable->memories;
-  if (memories.size() == memories.capacity()) {
-    std::erase_if(memories, [](const auto& old) { return old.expired(); });
+void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& cache) {
+  const std::lock_guard lock(caches_mutex);
+  auto& caches = leaf.variable->caches;
+  if (caches.size() == caches.capacity()) {
+    std::erase_if(caches, [](const auto& old) { return old.expired(); });
   }
-  memories.push_back(memory);
+  caches.push_back(cache);
 }
 
 void note_write(const Tensor& variable) {
   Record& leaf = *leaf_of("mutate", variable);
   ++leaf.variable->writes;
   {
-    const std::lock_guard lock(memories_mutex);
-    for (const auto& weak : leaf.variable->memories) {
-      if (const auto memory = weak.lock()) memory->gradients.reset();
+    const std::lock_guard lock(caches_mutex);
+    for (const auto& weak : leaf.variable->caches) {
+      if (const auto cache = weak.lock()) cache->gradients.reset();
     }
-    leaf.variable->memories.clear();
+    leaf.variable->caches.clear();
   }
-  TensorImpl::of(variable).memory = nullptr;  // a variable that was itself a loss is now a new loss
+  TensorImpl::of(variable).cache = nullptr;  // a variable that was itself a loss is now a new loss
 }
 
 const Array& mutate(const Tensor& variable) {

@@ -1,4 +1,4 @@
-// Variables: the leaves of the tape, and the one door through which a tensor can be written.
+// Variables: the leaves of the tape, and the only way in which a tensor can be written.
 #pragma once
 
 #include <weft/autograd/gradients.h>
@@ -30,19 +30,19 @@ struct Variable {
   ShardSpec shard_spec;  ///< if it is sharded or partitioned
   Tensor part;           ///< the rows that this rank stores, if it is sharded
   std::uint64_t writes = 0;
-  std::vector<std::weak_ptr<BackwardCache>> memories;
+  std::vector<std::weak_ptr<BackwardCache>> caches;
 };
 
 /// The record that is a variable's identity. Throws, naming `op`, for any other tensor.
 const std::shared_ptr<Record>& leaf_of(std::string_view op, const Tensor& variable);
 
-/// Has the next write to `leaf` empty `memory`.
-void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& memory);
+/// Has the next write to `leaf` empty `cache`.
+void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& cache);
 
-/// Counts a write, and empties the memories that it outdates.
+/// Counts a write, and empties the caches that it outdates.
 void note_write(const Tensor& variable);
 
-/// The one door: a variable's array, for a kernel to write now. If any other value shares the
+/// A variable's array, for a kernel to write now. If any other value shares the
 /// memory, the variable first gets a copy of its own. The array has no gaps. A sharded variable is
 /// written by way of `part_to_write`.
 const Array& mutate(const Tensor& variable);

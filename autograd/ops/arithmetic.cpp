@@ -5,19 +5,106 @@
 namespace weft {
 namespace {
 
-Tensor binary(const char* op, const formulas::Binary& formula, const Operand& a, const Operand& b,
-              Save save, Rule rule) {
-  if (must_raise(a, b))
-    return binary(op, formula, autocast_f32(a), autocast_f32(b), save, std::move(rule));
-  return record(op, a.where(), map(op, formula, array_of(a), array_of(b)), {a, b}, save,
-                std::move(rule));
-}
+// Rule of add: da = g, db = g
+struct Add {
+  Traits traits() const { return {"add"}; }
+  Array forward(Arrays in) const { return map("add", formulas::Add{}, in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
+                  [&] { return sum_to(p.gradient(), p.shape(1)); });
+  }
+};
 
-/// The gradient of a maximum or minimum, for an input that was not chosen where it `loses`.
-Tensor share_of_extreme(const Pullback& p, std::size_t index, const Tensor& loses) {
-  const Tensor& g = p.gradient();
-  return sum_to(where(loses, 0, where(equal(p.input(0), p.input(1)), g / 2, g)), p.shape(index));
-}
+// Rule of subtract: da = g, db = -g
+struct Subtract {
+  Traits traits() const { return {"subtract"}; }
+  Array forward(Arrays in) const { return map("subtract", formulas::Subtract{}, in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
+                  [&] { return -sum_to(p.gradient(), p.shape(1)); });
+  }
+};
+
+// Rule of multiply: da = g·b, db = g·a
+struct Multiply {
+  Traits traits() const { return {"multiply", Save::factors}; }
+  Array forward(Arrays in) const { return map("multiply", formulas::Multiply{}, in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    return p.each([&] { return sum_to(p.gradient() * p.input(1), p.shape(0)); },
+                  [&] { return sum_to(p.gradient() * p.input(0), p.shape(1)); });
+  }
+};
+
+// Rule of divide: da = g/b, db = -(g/b)·(a/b)
+struct Divide {
+  bool tracks_divisor;
+  Traits traits() const { return {"divide", tracks_divisor ? Save::inputs : Save::factors}; }
+  Array forward(Arrays in) const { return map("divide", formulas::Divide{}, in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    const Tensor quotient = p.gradient() / p.input(1);
+    return p.each([&] { return sum_to(quotient, p.shape(0)); },
+                  [&] { return -sum_to(quotient * (p.input(0) / p.input(1)), p.shape(1)); });
+  }
+};
+
+// Rule of maximum: the larger gets g
+// Rule of minimum: the smaller gets g
+struct Extreme {
+  bool is_maximum;
+  Traits traits() const { return {is_maximum ? "maximum" : "minimum", Save::inputs}; }
+  Array forward(Arrays in) const {
+    return is_maximum ? map("maximum", formulas::Maximum{}, in[0], in[1])
+                      : map("minimum", formulas::Minimum{}, in[0], in[1]);
+  }
+  Contributions backward(const Pullback& p) const {
+    const Tensor& g = p.gradient();
+    const auto to_input = [&](std::size_t index) {
+      const Tensor own = p.input(index);
+      const Tensor other = p.input(1 - index);
+      const Tensor loses = is_maximum ? own < other : own > other;
+      return sum_to(where(loses, 0, where(equal(own, other), g / 2, g)), own.shape());
+    };
+    return p.each([&] { return to_input(0); }, [&] { return to_input(1); });
+  }
+};
+
+// Rule of pow: da = g·b·a^(b-1), db = g·a^b·log(a)
+// Where those are 0 times infinity, a base of 1 stands in and gives 0.
+struct Power {
+  std::optional<double> exponent = {};  // if it is a number
+  Traits traits() const { return {"pow", Save::inputs}; }
+  Array forward(Arrays in) const { return map("pow", formulas::Power{}, in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    const Tensor& g = p.gradient();
+    const Tensor a = p.input(0);
+    const Tensor b = p.input(1);
+    if (exponent) return {*exponent == 0 ? zeros_like(g) : g * (*exponent * pow(a, *exponent - 1))};
+    return p.each(
+        [&] {
+          const Tensor base = where(equal(b, 0) & ~is_finite(1 / detach(a)), 1, a);
+          return sum_to(g * b * pow(base, b - 1), a.shape());
+        },
+        [&] {
+          const Tensor base = where(equal(a, 0) & (b >= 0), 1, a);
+          return sum_to(g * pow(a, b) * log(base), b.shape());
+        });
+  }
+};
+
+// Rule of add_all: every term gets g
+struct AddAll {
+  Traits traits() const { return {"add_all"}; }
+  Array forward(Arrays in) const {
+    Array total = in[0];
+    for (std::size_t i = 1; i < in.size(); ++i) {
+      if (in[i].shape() != total.shape())
+        fail("add_all: shapes must agree, got {} and {}", total.shape(), in[i].shape());
+      total = map("add_all", formulas::Add{}, total, in[i]);
+    }
+    return total;
+  }
+  Contributions backward(const Pullback& p) const { return {p.input_count(), p.gradient()}; }
+};
 
 }  // namespace
 
@@ -36,104 +123,27 @@ Operand number(const char* op, detail::Number given, const Operand& x) {
   return {constant(Array::number(value, x.dtype())), x.where()};
 }
 
-// Rule of add: da = g, db = g
-Tensor operator+(const Operand& a, const Operand& b) {
-  return binary("add", formulas::Add{}, a, b, Save::nothing, [](const Pullback& p) {
-    return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
-                  [&] { return sum_to(p.gradient(), p.shape(1)); });
-  });
-}
-
-// Rule of subtract: da = g, db = -g
-Tensor operator-(const Operand& a, const Operand& b) {
-  return binary("subtract", formulas::Subtract{}, a, b, Save::nothing, [](const Pullback& p) {
-    return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
-                  [&] { return -sum_to(p.gradient(), p.shape(1)); });
-  });
-}
-
-// Rule of multiply: da = g·b, db = g·a
-Tensor operator*(const Operand& a, const Operand& b) {
-  return binary("multiply", formulas::Multiply{}, a, b, Save::factors, [](const Pullback& p) {
-    return p.each([&] { return sum_to(p.gradient() * p.input(1), p.shape(0)); },
-                  [&] { return sum_to(p.gradient() * p.input(0), p.shape(1)); });
-  });
-}
-
-// Rule of divide: da = g/b, db = -(g/b)·(a/b)
-Tensor operator/(const Operand& a, const Operand& b) {
-  const Save save = b.is_tracked() ? Save::inputs : Save::factors;
-  return binary("divide", formulas::Divide{}, a, b, save, [](const Pullback& p) {
-    const Tensor share = p.gradient() / p.input(1);
-    return p.each([&] { return sum_to(share, p.shape(0)); },
-                  [&] { return -sum_to(share * (p.input(0) / p.input(1)), p.shape(1)); });
-  });
-}
-
+Tensor operator+(const Operand& a, const Operand& b) { return apply(Add{}, a, b); }
+Tensor operator-(const Operand& a, const Operand& b) { return apply(Subtract{}, a, b); }
+Tensor operator*(const Operand& a, const Operand& b) { return apply(Multiply{}, a, b); }
+Tensor operator/(const Operand& a, const Operand& b) { return apply(Divide{b.is_tracked()}, a, b); }
 Tensor operator-(const Operand& x) { return detail::unary("negate", x); }
-
-// Rule of maximum: the larger gets g
-Tensor maximum(const Operand& a, const Operand& b) {
-  return binary("maximum", formulas::Maximum{}, a, b, Save::inputs, [](const Pullback& p) {
-    return p.each([&] { return share_of_extreme(p, 0, p.input(0) < p.input(1)); },
-                  [&] { return share_of_extreme(p, 1, p.input(1) < p.input(0)); });
-  });
-}
-
-// Rule of minimum: the smaller gets g
-Tensor minimum(const Operand& a, const Operand& b) {
-  return binary("minimum", formulas::Minimum{}, a, b, Save::inputs, [](const Pullback& p) {
-    return p.each([&] { return share_of_extreme(p, 0, p.input(0) > p.input(1)); },
-                  [&] { return share_of_extreme(p, 1, p.input(1) > p.input(0)); });
-  });
-}
-
-// Rule of pow: da = g·b·a^(b-1), db = g·a^b·log(a)
-// Where those are 0 times infinity, a base of 1 stands in and gives 0.
-Tensor pow(const Operand& base, const Operand& exponent) {
-  return binary("pow", formulas::Power{}, base, exponent, Save::inputs, [](const Pullback& p) {
-    const Tensor a = p.input(0);
-    const Tensor b = p.input(1);
-    return p.each(
-        [&] {
-          return sum_to(
-              p.gradient() * b * pow(where(equal(b, 0) & ~is_finite(1 / detach(a)), 1, a), b - 1),
-              p.shape(0));
-        },
-        [&] {
-          return sum_to(p.gradient() * pow(a, b) * log(where(equal(a, 0) & (b >= 0), 1, a)),
-                        p.shape(1));
-        });
-  });
-}
+Tensor maximum(const Operand& a, const Operand& b) { return apply(Extreme{true}, a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return apply(Extreme{false}, a, b); }
+Tensor pow(const Operand& base, const Operand& exponent) { return apply(Power{}, base, exponent); }
 
 Tensor pow(const Operand& base, double exponent) {
   check_floating("pow", array_of(base));
-  const Operand n = number("pow", exponent, base);
-  return binary("pow", formulas::Power{}, base, n, Save::inputs, [exponent](const Pullback& p) {
-    if (exponent == 0) return Contributions{zeros_like(p.gradient())};
-    return Contributions{p.gradient() * (exponent * pow(p.input(0), exponent - 1))};
-  });
+  return apply(Power{exponent}, base, number("pow", exponent, base));
 }
 
 Tensor pow(double base, const Operand& exponent) {
   return pow({full({}, base, like(exponent)), exponent.where()}, exponent);
 }
 
-// Rule of add_all: every term gets g
 Tensor add_all(const std::vector<Tensor>& terms, Source where) {
   if (terms.empty()) fail("add_all: needs at least one tensor");
-  if (must_raise(terms)) return add_all(autocast_f32(terms, where), where);
-  Array total = array_of(terms.front());
-  for (std::size_t i = 1; i < terms.size(); ++i) {
-    if (terms[i].shape() != total.shape()) {
-      fail("add_all: shapes must agree, got {} and {}", total.shape(), terms[i].shape());
-    }
-    total = map("add_all", formulas::Add{}, total, array_of(terms[i]));
-  }
-  return record(
-      "add_all", where, total, terms, Save::nothing,
-      [count = terms.size()](const Pullback& p) { return Contributions(count, p.gradient()); });
+  return apply(AddAll{}, where, terms);
 }
 
 Tensor operator+(const Operand& a, detail::Number b) { return a + number("add", b, a); }

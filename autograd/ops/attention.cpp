@@ -8,10 +8,10 @@ namespace {
 /// The queries whose scores exist at one time.
 constexpr std::int64_t block = 256;
 
-/// From simple ops, for queries from number `first` on. The inputs are q, k, v and perhaps a mask.
-Tensor attend(const std::vector<Tensor>& in, double scale, bool causal, std::int64_t first) {
-  const Tensor& mask = in[3];
-  Tensor scores = matmul(in[0] * scale, transpose(in[1], -1, -2));
+/// From plain ops, for queries from number `first` on.
+Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, double scale,
+              bool causal, std::int64_t first) {
+  Tensor scores = matmul(q * scale, transpose(k, -1, -2));
   if (mask.defined())
     scores = mask.dtype() == DType::boolean ? where(mask, scores, -INFINITY) : scores + mask;
   if (causal) {
@@ -19,11 +19,35 @@ Tensor attend(const std::vector<Tensor>& in, double scale, bool causal, std::int
         ones({scores.shape()[-2], scores.shape()[-1]}, {DType::boolean, scores.device()}), first);
     scores = where(seen, scores, -INFINITY);
   }
-  if (!mask.defined() || scores.size() == 0) return matmul(softmax(scores, -1), in[2]);
+  if (!mask.defined() || scores.size() == 0) return matmul(softmax(scores, -1), v);
   // The softmax of a query that sees nothing would be NaN.
-  const Tensor is_blind = equal(max(detach(scores), -1, {.keepdims = true}), -INFINITY);
-  return where(is_blind, 0, matmul(softmax(where(is_blind, 0, scores), -1), in[2]));
+  const Tensor sees_nothing = equal(max(detach(scores), -1, {.keepdims = true}), -INFINITY);
+  return where(sees_nothing, 0, matmul(softmax(where(sees_nothing, 0, scores), -1), v));
 }
+
+// A block of queries. With only a twin, it saves no scores and computes them again for backward.
+// Rule of attention: softmax(a·bᵀ)·c is computed again from simple ops, whose rules take over
+struct AttentionBlock {
+  double scale;
+  bool causal;
+  std::int64_t first;
+  std::int64_t end;
+  Traits traits() const { return {"attention", Save::inputs}; }
+  std::string attributes() const {
+    return fmt::format("scale={}, causal={}, first={}, end={}", scale, causal, first, end);
+  }
+  // The slices are taken inside, so that the tape adds each block's gradients up as they come.
+  Tensor twin(Inputs in) const {
+    const std::int64_t keys = std::min(causal ? end : INT64_MAX, in[1].shape()[-2]);
+    Tensor mask = in[3];
+    if (mask.defined() && mask.ndim() >= 2 && mask.shape()[-2] > 1)
+      mask = slice(mask, -2, first, end);
+    if (mask.defined() && mask.ndim() >= 1 && mask.shape()[-1] > 1) mask = slice(mask, -1, 0, keys);
+    const Tensor q = slice(in[0], -2, first, end);
+    const Tensor k = slice(in[1], -2, 0, keys);
+    return attend(q, k, slice(in[2], -2, 0, keys), mask, scale, causal, first);
+  }
+};
 
 void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
   check_floating("attention", array_of(q));
@@ -60,41 +84,19 @@ void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
 
 Tensor attention(const Operand& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
-  if (must_lower({&q, &k, &v, &options.mask})) {
-    return attention(autocast_bf16(q), autocast_bf16(k), autocast_bf16(v),
-                     {autocast_bf16(options.mask), options.causal, options.scale});
-  }
+  const std::vector<Tensor> in =
+      autocast(Autocast::bf16, std::array<Tensor, 4>{q, k, v, options.mask}, q.where());
   const MixedPrecision as_given(false);
-  check_shapes(q, k, v, options.mask);
+  check_shapes(in[0], in[1], in[2], in[3]);
   const std::int64_t queries = q.shape()[-2];
   const double scale = options.scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape()[-1], 1))));
-  const bool causal = options.causal;
-  if (queries <= block) return attend({q, k, v, options.mask}, scale, causal, 0);
+  if (queries <= block) return attend(in[0], in[1], in[2], in[3], scale, options.causal, 0);
 
   std::vector<Tensor> parts;
   for (std::int64_t first = 0; first < queries; first += block) {
-    const std::int64_t end = std::min(first + block, queries);
-    // The slices are taken inside, so that the tape adds each block's gradients up as they come.
-    const auto of_block = [=](const std::vector<Tensor>& in) {
-      const std::int64_t keys = std::min(causal ? end : INT64_MAX, in[1].shape()[-2]);
-      Tensor mask = in[3];
-      if (mask.defined() && mask.ndim() >= 2 && mask.shape()[-2] > 1)
-        mask = slice(mask, -2, first, end);
-      if (mask.defined() && mask.ndim() >= 1 && mask.shape()[-1] > 1)
-        mask = slice(mask, -1, 0, keys);
-      return attend({slice(in[0], -2, first, end), slice(in[1], -2, 0, keys),
-                     slice(in[2], -2, 0, keys), mask},
-                    scale, causal, first);
-    };
-    const std::vector<Tensor> inputs{q, k, v, options.mask};
-    const Array value = [&] {
-      const NoGrad no_grad;
-      return array_of(of_block(inputs));
-    }();
-    // Rule of attention: softmax(a·bᵀ)·c is computed again from simple ops, whose rules take over
-    parts.push_back(record("attention", q.where(), value, inputs, Save::inputs,
-                           [of_block](const Pullback& p) { return p.through(of_block); }));
+    const AttentionBlock part{scale, options.causal, first, std::min(first + block, queries)};
+    parts.push_back(apply(part, q.where(), in));
   }
   return cat(parts, -2, q.where());
 }

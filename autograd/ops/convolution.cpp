@@ -9,52 +9,55 @@ namespace weft {
 namespace {
 
 using Part = Convolution::Part;
-using Parts = std::vector<Tensor>;  // input, weight, output
 
-Array compute(Part unknown, const Shape& shape, const Parts& parts, ConvolutionOptions options) {
-  const Tensor& known = parts[unknown == Part::input ? 1 : 0];
-  Array out = Array::empty(shape, channels_last(4), known.dtype(), known.device());
-  const auto array = [&](Part part) {
-    return part == unknown ? out
-                           : array_of(parts[static_cast<int>(part)]).laid_out(channels_last(4));
-  };
-  const Convolution convolution{array(Part::input), array(Part::weight), array(Part::output),
-                                options.stride,     options.padding,     options.dilation,
-                                options.groups};
-  if (convolution.input.size() == 0 || convolution.output.size() == 0) {
-    backend(out.device()).fill(0, out);
-  } else {
-    backend(out.device()).convolve(convolution, unknown);
-  }
-  return out;
-}
-
-// Solves for the part that `parts` leaves undefined.
+// The inputs are the input, the weight and the output, of which it solves for the undefined one.
 // Rule of conv2d: da = g spread back through the filters b, db = the images a correlated with g
 // That is, a known part gets the same relation solved for it, with g in the place of the unknown.
-Tensor solve(Part unknown, const Shape& shape, const Parts& parts, ConvolutionOptions options,
-             Source where) {
-  return record("conv2d", where, compute(unknown, shape, parts, options), parts, Save::factors,
-                [=](const Pullback& p) {
-                  const auto share = [&](Part part) {
-                    Parts others{p.input(0), p.input(1), p.input(2)};
-                    others[static_cast<int>(unknown)] = p.gradient();
-                    others[static_cast<int>(part)] = {};
-                    return solve(part, p.shape(static_cast<int>(part)), others, options, where);
-                  };
-                  return p.each([&] { return share(Part::input); },
-                                [&] { return share(Part::weight); },
-                                [&] { return share(Part::output); });
-                });
-}
+struct Convolve {
+  Part unknown;
+  Shape shape;
+  ConvolutionOptions options;
+  Source where;
+  Traits traits() const { return {"conv2d", Save::factors, Autocast::bf16}; }
+  std::string attributes() const {
+    const auto pair = [](Size2d size) { return Shape{size.height, size.width}; };
+    return fmt::format("stride={}, padding={}, dilation={}, groups={}", pair(options.stride),
+                       pair(options.padding), pair(options.dilation), options.groups);
+  }
+  Array forward(Arrays in) const {
+    const Array& known = in[unknown == Part::input ? 1 : 0];
+    check_alike("conv2d", known, in[unknown == Part::output ? 1 : 2]);
+    check_floating("conv2d", known);
+    Array out = Array::empty(shape, channels_last(4), known.dtype(), known.device());
+    const auto array = [&](Part part) {
+      return part == unknown ? out : in[static_cast<int>(part)].laid_out(channels_last(4));
+    };
+    const Convolution convolution{array(Part::input), array(Part::weight), array(Part::output),
+                                  options.stride,     options.padding,     options.dilation,
+                                  options.groups};
+    if (convolution.input.size() == 0 || convolution.output.size() == 0) {
+      backend(out.device()).fill(0, out);
+    } else {
+      backend(out.device()).convolve(convolution, unknown);
+    }
+    return out;
+  }
+  Contributions backward(const Pullback& p) const {
+    const auto solve = [&](Part part) {
+      std::array others{p.input(0), p.input(1), p.input(2)};
+      others.at(static_cast<int>(unknown)) = p.gradient();
+      others.at(static_cast<int>(part)) = {};
+      return weft::apply(Convolve{part, p.shape(static_cast<int>(part)), options, where}, where,
+                         others);
+    };
+    return p.each([&] { return solve(Part::input); }, [&] { return solve(Part::weight); },
+                  [&] { return solve(Part::output); });
+  }
+};
 
 }  // namespace
 
 Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options) {
-  if (must_lower({&x, &weight}))
-    return conv2d(autocast_bf16(x), autocast_bf16({weight, x.where()}), options);
-  check_alike("conv2d", array_of(x), array_of(weight));
-  check_floating("conv2d", array_of(x));
   constexpr std::int64_t limit = std::numeric_limits<std::int32_t>::max();
   const std::int64_t groups = options.groups;
   if (groups < 1 || groups > limit)
@@ -93,7 +96,14 @@ Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options
       x.shape()[0], weight.shape()[0],
       output_size(2, options.stride.height, options.padding.height, options.dilation.height),
       output_size(3, options.stride.width, options.padding.width, options.dilation.width)};
-  return solve(Part::output, shape, {x, weight, Tensor()}, options, x.where());
+  return apply(Convolve{Part::output, shape, options, x.where()}, x, weight, Tensor());
+}
+
+Tensor conv2d_with_bias(const Operand& x, const Tensor& weight, const Tensor& bias,
+                        ConvolutionOptions options) {
+  const Operand y(conv2d(x, weight, options), x.where());
+  if (!bias.defined()) return y;
+  return y + reshape(autocast(Autocast::bf16, {&bias, 1}, x.where())[0], {-1, 1, 1});
 }
 
 }  // namespace weft

@@ -1,6 +1,3 @@
-#include <weft/autograd/factories.h>
-
-#include "autograd/engine/recomputation.h"
 #include "autograd/ops/rules.h"
 #include "autograd/random/dropout_key.h"
 
@@ -13,9 +10,7 @@ Tensor drop(const char* op, const Operand& x, double probability, const Shape& s
   if (!(probability >= 0 && probability <= 1))
     fail("{}: the probability must be from 0 to 1, got {}", op, probability);
   if (probability == 0) return reshape(x, x.shape());
-  const std::optional<DropoutKey> noise = Recomputation::once(DropoutKey::next);
-  const Tensor draws =
-      noise ? noise->uniform(op, shape, x.device()) : rand(shape, {.device = x.device()});
+  const Tensor draws = next_layer_draws(op, shape, x.device());
   return Operand(x * (draws >= probability).to(x.dtype()), x.where()) *
          (probability == 1 ? 0 : 1 / (1 - probability));
 }

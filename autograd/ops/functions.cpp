@@ -1,64 +1,89 @@
 // Functions of each element. Their formulas and rules are in tensor/kernels/unary.h.
 #include <weft/autograd/factories.h>
 
+#include <map>
+
 #include "autograd/ops/rules.h"
 #include "tensor/kernels/unary.h"
 
 namespace weft {
 
-// x where the gate is positive, and 0 elsewhere. It is linear in x, and its own adjoint.
-// Rule of where_positive: dx = g where the gate is positive
-Tensor where_positive(const Operand& x, const Tensor& tracked_gate) {
-  const Tensor gate = detach(tracked_gate);
-  return record(
-      "where_positive", x.where(),
-      map("relu", formulas::WherePositive{}, array_of(x), array_of(gate)), {x}, Save::nothing,
-      [gate](const Pullback& p) { return Contributions{where_positive(p.gradient(), gate)}; });
-}
-
+// The rules of relu and gelu call these.
+Tensor where_positive(const Operand& x, const Tensor& gate);
 Tensor gelu_derivative(const Operand& x) { return detail::unary("gelu_derivative", x); }
 
 namespace {
 
+/// Any function of unary.h as a primitive.
 template <class F>
-Tensor unary(F f, const Operand& x) {
-  const Array y = map(F::name, f, array_of(x));
-  if constexpr (requires { f.backward_from_input(Tensor(), Tensor()); })
-    return record(F::name, x.where(), y, {x}, Save::inputs, [f](const Pullback& p) {
-      return Contributions{f.backward_from_input(p.gradient(), p.input(0))};
-    });
-  else if constexpr (requires { f.backward_from_output(Tensor(), Tensor()); })
-    return record(F::name, x.where(), y, {x}, Save::output, [f](const Pullback& p) {
-      return Contributions{f.backward_from_output(p.gradient(), p.output())};
-    });
-  else if constexpr (requires { f.backward(Tensor()); })
-    return record(F::name, x.where(), y, {x}, Save::nothing,
-                  [f](const Pullback& p) { return Contributions{f.backward(p.gradient())}; });
-  else
-    return record(F::name, x.where(), y, {x}, Save::nothing, nullptr);
+struct Function {
+  F f;
+  static constexpr bool reads_input = requires(Tensor t) { F{}.backward_from_input(t, t); };
+  static constexpr bool reads_output = requires(Tensor t) { F{}.backward_from_output(t, t); };
+
+  Traits traits() const {
+    return {F::name, reads_input ? Save::inputs : reads_output ? Save::output : Save::nothing};
+  }
+  std::string attributes() const {
+    if constexpr (std::same_as<F, formulas::Clamp>)
+      return fmt::format("low={}, high={}", f.low, f.high);
+    return "";
+  }
+  Array forward(Arrays in) const { return map(F::name, f, in[0]); }
+  Tensor backward(const Pullback& p) const {
+    if constexpr (reads_input) {
+      return f.backward_from_input(p.gradient(), p.input(0));
+    } else if constexpr (reads_output) {
+      return f.backward_from_output(p.gradient(), p.output());
+    } else if constexpr (std::same_as<F, formulas::WarmupCosine>) {
+      return {};
+    } else {
+      return f.backward(p.gradient());
+    }
+  }
+};
+
+/// Their primitives hold no state, so one of each serves all calls.
+template <class... F>
+auto by_name(const std::variant<F...>* /*list*/) {
+  return new std::map<std::string_view, std::shared_ptr<const Primitive>>{
+      {F::name, std::make_shared<PrimitiveOf<Function<F>>>(Function<F>{})}...};
 }
 
-template <class... F>
-Tensor named(std::string_view name, const Operand& x, const std::variant<F...>* /*list*/) {
-  Tensor y;
-  if (!((name == F::name && (y = unary(F{}, x)).defined()) || ...))
-    fail("no function is called {}", name);
-  return y;
-}
+// The rule of relu, in one pass. It is linear in a, and its own adjoint.
+// Rule of where_positive: da = g where b > 0
+struct WherePositive {
+  Traits traits() const { return {"where_positive", Save::factors}; }
+  Array forward(Arrays in) const { return map("relu", formulas::WherePositive{}, in[0], in[1]); }
+  Tensor backward(const Pullback& p) const { return apply(*this, p.gradient(), p.input(1)); }
+};
+
+// Rule of add_relu: da = db = g where y > 0
+struct AddRelu {
+  Traits traits() const { return {"add_relu", Save::output}; }
+  Array forward(Arrays in) const { return map("add", formulas::AddRelu{}, in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    return {2, where_positive(p.gradient(), p.output())};
+  }
+  Tensor twin(Inputs in) const { return relu(in[0] + in[1]); }
+};
 
 }  // namespace
 
 Tensor detail::unary(std::string_view name, const Operand& x) {
-  return named(name, x, static_cast<const formulas::Unary*>(nullptr));
+  static const auto& functions = *by_name(static_cast<const formulas::Unary*>(nullptr));
+  const auto found = functions.find(name);
+  if (found == functions.end()) fail("{}: is not listed in formulas::Unary", name);
+  return apply(found->second, x.where(), {static_cast<const Tensor*>(&x), 1});
 }
 
-// Rule of add_relu: da = db = g where y > 0
+Tensor where_positive(const Operand& x, const Tensor& gate) {
+  return apply(WherePositive{}, x, detach(gate));
+}
+
 Tensor add_relu(const Operand& a, const Operand& b) {
   if (a.shape() != b.shape() || a.dtype() != b.dtype()) return relu({a + b, a.where()});
-  return record("add_relu", a.where(), map("add", formulas::AddRelu{}, array_of(a), array_of(b)),
-                {a, b}, Save::output, [](const Pullback& p) {
-                  return Contributions(2, where_positive(p.gradient(), p.output()));
-                });
+  return apply(AddRelu{}, a, b);
 }
 
 Tensor leaky_relu(const Operand& x, double slope) {
@@ -79,7 +104,7 @@ Tensor clamp(const Operand& x, double low, double high) {
     if (!is_floating(x.dtype()) && limit != std::trunc(limit))
       fail("clamp: the limit {} is no {}; convert the tensor with to()", limit, x.dtype());
   }
-  return unary(formulas::Clamp{low, high}, x);
+  return apply(Function<formulas::Clamp>{{low, high}}, x);
 }
 
 }  // namespace weft

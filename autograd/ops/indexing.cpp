@@ -6,23 +6,37 @@
 namespace weft {
 namespace {
 
-Tensor take(const char* op, const Operand& x, int dim, const Array& index);
+// The indices, which are the second input of both, broadcast outside `dim`.
 
-// Rule of scatter_add: dx = g at the indices
-Tensor put(const char* op, const Operand& x, int dim, const Array& index, std::int64_t size) {
-  return record(
-      "scatter_add", x.where(), scatter_add(op, array_of(x), dim, index, size), {x}, Save::nothing,
-      [=](const Pullback& p) { return Contributions{take(op, p.gradient(), dim, index)}; });
-}
+// Rule of scatter_add: da = g at the indices
+struct ScatterAdd {
+  const char* op;
+  int dim;
+  std::int64_t size;
+  Traits traits() const { return {"scatter_add"}; }
+  std::string attributes() const { return fmt::format("dim={}, size={}", dim, size); }
+  Array forward(Arrays in) const {
+    return scatter_add(op, in[0], dim, in[1].broadcast_to(in[0].shape()), size);
+  }
+  Tensor backward(const Pullback& p) const { return gather_as(op, p.gradient(), dim, p.input(1)); }
+};
 
-// Rule of gather, index_select, sort, topk, Embedding: dx = g added into zeros at the indices
-// Rule of max_pool2d, adaptive_max_pool2d, cross_entropy: dx = g where x was picked, else 0
-Tensor take(const char* op, const Operand& x, int dim, const Array& index) {
-  return record(op, x.where(), gather(op, array_of(x), dim, index), {x}, Save::nothing,
-                [=](const Pullback& p) {
-                  return Contributions{put(op, p.gradient(), dim, index, p.shape(0)[dim])};
-                });
-}
+// Rule of gather, index_select, sort, topk, Embedding: da = g added into zeros at the indices
+// Rule of max_pool2d, adaptive_max_pool2d, cross_entropy: da = g where a was picked, else 0
+struct Gather {
+  const char* op;
+  int dim;
+  Traits traits() const { return {op}; }
+  std::string attributes() const { return fmt::format("dim={}", dim); }
+  Array forward(Arrays in) const {
+    Shape shape = in[0].shape();
+    shape[dim] = in[1].shape()[dim];
+    return gather(op, in[0], dim, in[1].broadcast_to(shape));
+  }
+  Tensor backward(const Pullback& p) const {
+    return apply(ScatterAdd{op, dim, p.shape(0)[dim]}, p.gradient(), p.input(1));
+  }
+};
 
 void check_indices(const char* op, const Tensor& x, const Tensor& indices) {
   if (indices.dtype() != DType::i64) fail("{}: indices must be i64, got {}", op, indices.dtype());
@@ -40,9 +54,8 @@ Tensor index_select(const Operand& x, std::int64_t dim, const Tensor& indices) {
     fail("index_select: indices must have one dimension, got shape {}", indices.shape());
   }
   Shape along(std::vector<int>(x.ndim(), 1));
-  Shape shape = x.shape();
-  along[axis] = shape[axis] = indices.size();
-  return take("index_select", x, axis, array_of(indices).reshape(along).broadcast_to(shape));
+  along[axis] = indices.size();
+  return apply(Gather{"index_select", axis}, x, reshape(indices, along));
 }
 
 Tensor gather_as(const char* op, const Operand& x, std::int64_t dim, const Tensor& indices) {
@@ -57,9 +70,7 @@ Tensor gather_as(const char* op, const Operand& x, std::int64_t dim, const Tenso
     fail("{}: outside dimension {}, indices of shape {} must broadcast to {}", op, dim,
          indices.shape(), x.shape());
   }
-  Shape shape = x.shape();
-  shape[axis] = indices.shape()[axis];
-  return take(op, x, axis, array_of(indices).broadcast_to(shape));
+  return apply(Gather{op, axis}, x, indices);
 }
 
 Tensor gather(const Operand& x, std::int64_t dim, const Tensor& indices) {
@@ -68,11 +79,11 @@ Tensor gather(const Operand& x, std::int64_t dim, const Tensor& indices) {
 
 Tensor scatter_add(const Operand& x, std::int64_t dim, const Tensor& indices,
                    const Tensor& values) {
-  if (must_raise(x, values))
-    return scatter_add(autocast_f32(x), dim, indices, autocast_f32(values));
+  const std::vector<Tensor> in =
+      autocast(Autocast::promote, std::array<Tensor, 2>{x, values}, x.where());
   const int axis = checked_dim("scatter_add", dim, x.shape());
   check_indices("scatter_add", x, indices);
-  check_alike("scatter_add", array_of(x), array_of(values));
+  check_alike("scatter_add", array_of(in[0]), array_of(in[1]));
   if (x.dtype() == DType::boolean)
     fail("scatter_add: needs numbers, got bool; convert it with to()");
   Shape shape = x.shape();
@@ -85,15 +96,15 @@ Tensor scatter_add(const Operand& x, std::int64_t dim, const Tensor& indices,
         "along it, which broadcast to them; got {} and {}",
         x.shape(), dim, values.shape(), indices.shape());
   }
-  return x + put("scatter_add", {values, x.where()}, axis, array_of(indices).broadcast_to(shape),
-                 x.shape()[axis]);
+  const ScatterAdd into_zeros{"scatter_add", axis, x.shape()[axis]};
+  return Operand(in[0], x.where()) + apply(into_zeros, {in[1], x.where()}, indices);
 }
 
 Tensor one_hot(const Operand& indices, std::int64_t classes) {
   check_indices("one_hot", indices, indices);
   if (classes < 0) fail("one_hot: the number of classes must not be negative, got {}", classes);
   const Tensor column = unsqueeze(indices, -1);
-  return put("one_hot", ones_like(column), indices.ndim(), array_of(column), classes);
+  return apply(ScatterAdd{"one_hot", indices.ndim(), classes}, ones_like(column), column);
 }
 
 }  // namespace weft

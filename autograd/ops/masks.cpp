@@ -7,36 +7,51 @@
 namespace weft {
 namespace {
 
-Tensor compare(const char* op, const formulas::Binary& formula, const Tensor& a, const Tensor& b) {
-  if (must_raise(a, b)) return compare(op, formula, autocast_f32(a), autocast_f32(b));
-  check_alike(op, array_of(a), array_of(b));
-  // A number beside bf16 is rounded here, so that a tensor equals the one that it was filled with.
-  if (a.dtype() != b.dtype()) {
-    const auto rounded = [](const Tensor& x) {
-      return array_of(x).is_number() ? Array::number(BFloat16(x.item<float>()), DType::bf16)
-                                     : array_of(x);
+/// A comparison, or a logical op on masks.
+struct Compare {
+  const char* op;
+  formulas::Binary formula;
+  Traits traits() const { return {.name = op, .derivative = Derivative::none}; }
+  Array forward(Arrays in) const {
+    check_alike(op, in[0], in[1]);
+    // A number beside bf16 is rounded here, so that a tensor equals the one that it was filled
+    // with.
+    const auto operand = [&](const Array& x) {
+      return x.is_number() && in[0].dtype() != in[1].dtype()
+                 ? Array::number(BFloat16(*x.data<float>()), DType::bf16)
+                 : as_numbers(x);
     };
-    return constant(map(op, formula, rounded(a), rounded(b)));
+    const Array result = map(op, formula, operand(in[0]), operand(in[1]));
+    return result.dtype() == DType::u8 ? result.retyped(DType::boolean) : result;
   }
-  return constant(map(op, formula, as_numbers(a), as_numbers(b)));
+};
+
+Tensor compare(const char* op, const formulas::Binary& formula, const Operand& a, const Tensor& b) {
+  return apply(Compare{op, formula}, a, b);
 }
 
-Tensor combine(const char* op, const formulas::Binary& formula, const Tensor& a, const Tensor& b) {
+Tensor combine(const char* op, const formulas::Binary& formula, const Operand& a, const Tensor& b) {
   check_mask(op, a);
-  return constant(array_of(compare(op, formula, a, b)).retyped(DType::boolean));
+  return compare(op, formula, a, b);
 }
 
 // Rule of where, masked_fill, tril, triu: da = g where the mask is true, db = g where it is false
+struct Where {
+  const char* op;
+  Traits traits() const { return {op}; }
+  Array forward(Arrays in) const { return choose(op, in[2], in[0], in[1]); }
+  Contributions backward(const Pullback& p) const {
+    const Tensor mask = p.input(2);
+    return p.each([&] { return sum_to(where(mask, p.gradient(), 0), p.shape(0)); },
+                  [&] { return sum_to(where(mask, 0, p.gradient()), p.shape(1)); });
+  }
+};
+
 Tensor choose(const char* op, const Operand& mask, const Tensor& a, const Tensor& b) {
-  if (must_raise(a, b)) return choose(op, mask, autocast_f32(a), autocast_f32(b));
-  return record(op, mask.where(), choose(op, array_of(mask), array_of(a), array_of(b)), {a, b},
-                Save::nothing, [mask = detach(mask)](const Pullback& p) {
-                  return p.each([&] { return sum_to(where(mask, p.gradient(), 0), p.shape(0)); },
-                                [&] { return sum_to(where(mask, 0, p.gradient()), p.shape(1)); });
-                });
+  return apply(Where{op}, {a, mask.where()}, b, mask);
 }
 
-/// Keeps the places whose column less their row is on the one side of `offset`.
+/// Keeps the elements whose column minus their row is on one side of `offset`.
 Tensor triangle(const char* op, const Operand& x, std::int64_t offset, bool lower) {
   if (x.ndim() < 2) fail("{}: needs at least two dimensions, got shape {}", op, x.shape());
   const auto edge = static_cast<double>(std::clamp(offset, -x.shape()[-2], x.shape()[-1]));
@@ -47,9 +62,7 @@ Tensor triangle(const char* op, const Operand& x, std::int64_t offset, bool lowe
 
 }  // namespace
 
-Array as_numbers(const Tensor& x) {
-  return x.dtype() == DType::boolean ? array_of(x).retyped(DType::u8) : array_of(x);
-}
+Array as_numbers(const Array& x) { return x.dtype() == DType::boolean ? x.retyped(DType::u8) : x; }
 
 void check_mask(const char* op, const Tensor& x) {
   if (x.dtype() != DType::boolean)

@@ -5,28 +5,30 @@
 namespace weft {
 namespace {
 
-Tensor plain_standardize(const Tensor& rows, formulas::RowNorm norm) {
-  const Tensor centred = norm.centres ? rows - mean(rows, 1, {.keepdims = true}) : rows;
-  return centred * rsqrt(mean(square(centred), 1, {.keepdims = true}) + norm.eps);
-}
-
 // Rule of layer_norm, group_norm: dx = (g - E[g] - y·E[g·y])/√(variance + eps)
 // Rule of rms_norm: dx = (g - y·E[g·y])/√(E[x²] + eps)
-Tensor standardize(const char* op, const Operand& rows, formulas::RowNorm norm) {
-  const Array x = array_of(rows).contiguous();
-  const Array y = Array::empty(x.shape(), x.dtype(), x.device());
-  if (x.size() > 0) backend(x.device()).layer_norm(norm, x, y);
-  return record(op, rows.where(), y, {rows}, Save::inputs, [norm](const Pullback& p) {
-    if (Recording::is_on())
-      return p.through(
-          [&](const std::vector<Tensor>& in) { return plain_standardize(in[0], norm); });
+struct StandardizeRows {
+  const char* op;
+  formulas::RowNorm norm;
+  Traits traits() const { return {.name = op, .save = Save::inputs, .kernel = Fused::layer_norm}; }
+  std::string attributes() const { return fmt::format("eps={}", norm.eps); }
+  Array forward(Arrays in) const {
+    Array y = Array::empty(in[0].shape(), in[0].dtype(), in[0].device());
+    if (y.size() > 0) backend(y.device()).layer_norm(norm, in[0].contiguous(), y);
+    return y;
+  }
+  Tensor fused_backward(const Pullback& p) const {
     const Array g = array_of(p.gradient()).contiguous();
     const Array dx = Array::empty(g.shape(), g.dtype(), g.device());
     if (g.size() > 0)
       backend(g.device()).layer_norm_backward(norm, array_of(p.input(0)).contiguous(), g, dx);
-    return Contributions{constant(dx)};
-  });
-}
+    return constant(dx);
+  }
+  Tensor twin(Inputs in) const {
+    const Tensor centred = norm.centres ? in[0] - mean(in[0], 1, {.keepdims = true}) : in[0];
+    return centred * rsqrt(mean(square(centred), 1, {.keepdims = true}) + norm.eps);
+  }
+};
 
 /// What is standardised together, and how the weight and the bias meet it.
 struct Layout {
@@ -49,12 +51,11 @@ Tensor normalized(const char* op, const Operand& x, const Tensor& weight, const 
     check_alike(op, array_of(input), array_of(wide));
     return reshape(wide, layout.broadcast);
   };
-  Operand y(
-      reshape({standardize(op, {reshape(input, layout.rows), where}, norm), where}, x.shape()),
-      where);
+  const Tensor rows = apply(StandardizeRows{op, norm}, {reshape(input, layout.rows), where});
+  Operand y(reshape({rows, where}, x.shape()), where);
   if (weight.defined()) y = {y * fitted(weight), where};
   if (bias.defined()) y = {y + fitted(bias), where};
-  return MixedPrecision::is_on() || y.dtype() == x.dtype() ? Tensor(y) : y.to(x.dtype(), where);
+  return narrowed_like(x, y);
 }
 
 Layout over_last(const char* op, const Tensor& x, const Tensor& weight) {

@@ -5,39 +5,57 @@ namespace weft {
 namespace {
 
 // Rule of cumsum: dx = the running sum of g, from the other end
-Tensor running(const Operand& x, int dim, bool backwards) {
-  const Array wide = array_of(x).to(is_floating(x.dtype()) ? x.dtype() : DType::i64);
-  return record(
-      "cumsum", x.where(), running_sum(wide, dim, backwards), {x}, Save::nothing,
-      [=](const Pullback& p) { return Contributions{running(p.gradient(), dim, !backwards)}; });
-}
+struct Cumsum {
+  int dim;
+  bool backwards;
+  Traits traits() const { return {"cumsum", Save::nothing, Autocast::f32}; }
+  std::string attributes() const { return fmt::format("dim={}, backwards={}", dim, backwards); }
+  Array forward(Arrays in) const {
+    return running_sum(is_floating(in[0].dtype()) ? in[0] : in[0].to(DType::i64), dim, backwards);
+  }
+  Tensor backward(const Pullback& p) const { return apply(Cumsum{dim, !backwards}, p.gradient()); }
+};
 
-Tensor places_in_order(const char* op, const Tensor& x, std::int64_t dim, bool descending) {
-  return constant(argsort(as_numbers(x), checked_dim(op, dim, x.shape()), {descending}));
+/// The indices of the first `count` elements in sorted order.
+struct Argsort {
+  int dim;
+  bool descending;
+  std::int64_t count;
+  Traits traits() const { return {.name = "argsort", .derivative = Derivative::none}; }
+  std::string attributes() const {
+    return fmt::format("dim={}, descending={}, count={}", dim, descending, count);
+  }
+  Array forward(Arrays in) const {
+    const Array all = argsort(as_numbers(in[0]), dim, {descending});
+    return count == all.shape()[dim] ? all : all.slice(dim, 0, count).clone();  // to free the rest
+  }
+};
+
+Tensor indices_in_order(const char* op, const Operand& x, std::int64_t dim, bool descending) {
+  const int axis = checked_dim(op, dim, x.shape());
+  return apply(Argsort{axis, descending, x.shape()[axis]}, x);
 }
 
 }  // namespace
 
 Tensor cumsum(const Operand& x, std::int64_t dim) {
-  return running(autocast_f32(x), checked_dim("cumsum", dim, x.shape()), /*backwards=*/false);
+  return apply(Cumsum{checked_dim("cumsum", dim, x.shape()), /*backwards=*/false}, x);
 }
 
 Tensor argsort(const Operand& x, std::int64_t dim, SortOptions options) {
-  return places_in_order("argsort", x, dim, options.descending);
+  return indices_in_order("argsort", x, dim, options.descending);
 }
 
 Sorted sort(const Operand& x, std::int64_t dim, SortOptions options) {
-  const Tensor indices = places_in_order("sort", x, dim, options.descending);
+  const Tensor indices = indices_in_order("sort", x, dim, options.descending);
   return {gather_as("sort", x, dim, indices), indices};
 }
 
 Sorted topk(const Operand& x, std::int64_t k, std::int64_t dim, TopkOptions options) {
-  if (const std::int64_t size = x.shape()[checked_dim("topk", dim, x.shape())]; k < 0 || k > size) {
-    fail("topk: k must be from 0 to {}, got {}", size, k);
-  }
-  // A copy, so that the places of all the others can be freed.
-  const Tensor indices = constant(
-      array_of(slice(places_in_order("topk", x, dim, options.largest), dim, 0, k)).clone());
+  const int axis = checked_dim("topk", dim, x.shape());
+  if (k < 0 || k > x.shape()[axis])
+    fail("topk: k must be from 0 to {}, got {}", x.shape()[axis], k);
+  const Tensor indices = apply(Argsort{axis, options.largest, k}, x);
   return {gather_as("topk", x, dim, indices), indices};
 }
 

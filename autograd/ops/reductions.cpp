@@ -1,6 +1,7 @@
 #include <weft/autograd/factories.h>
 
 #include "autograd/ops/rules.h"
+#include "tensor/backend.h"
 
 namespace weft {
 namespace {
@@ -16,6 +17,11 @@ Shape without(const Shape& shape, const Dims& dims) {
   return rest;
 }
 
+Shape with_ones(Shape shape, const Dims& dims) {
+  for (const std::int64_t dim : dims) shape[dim] = 1;
+  return shape;
+}
+
 double count_of(const char* op, const Tensor& x, const Dims& dims) {
   double count = 1;
   for (const std::int64_t dim : dims)
@@ -26,20 +32,75 @@ double count_of(const char* op, const Tensor& x, const Dims& dims) {
 /// True where `x` is the `extreme` that it was reduced to.
 Tensor attains(const Tensor& x, const Tensor& extreme) { return equal(x, extreme) | is_nan(x); }
 
-// Rule of max, min: dx = g, shared evenly among the places that attain the extreme
+// Rule of sum: dx = g, repeated along the summed dimensions
+struct Sum {
+  Dims dims;
+  bool keepdims;
+  Traits traits() const { return {"sum", Save::nothing, Autocast::f32}; }
+  std::string attributes() const { return fmt::format("dims={}, keepdims={}", dims, keepdims); }
+  Array forward(Arrays in) const {
+    const DType dtype = is_floating(in[0].dtype()) ? in[0].dtype() : DType::i64;
+    const Array kept = reduce("sum", formulas::Sum{}, in[0].to(dtype), dims, dtype);
+    return keepdims ? kept : kept.reshape(without(kept.shape(), dims));
+  }
+  Tensor backward(const Pullback& p) const {
+    return broadcast_to(reshape(p.gradient(), with_ones(p.shape(0), dims)), p.shape(0));
+  }
+};
+
+// Rule of max, min: dx = g, shared evenly among the elements that attain the extreme
+struct ReduceToExtreme {
+  const char* op;
+  formulas::Reduction formula;
+  Dims dims;
+  bool keepdims;
+  Traits traits() const { return {op, Save::everything}; }
+  std::string attributes() const { return fmt::format("dims={}, keepdims={}", dims, keepdims); }
+  Array forward(Arrays in) const {
+    const DType wide = is_floating(in[0].dtype()) ? in[0].dtype() : DType::i64;
+    const Array kept = reduce(op, formula, in[0].to(wide), dims, wide).to(in[0].dtype());
+    return keepdims ? kept : kept.reshape(without(kept.shape(), dims));
+  }
+  Tensor backward(const Pullback& p) const {
+    const Shape kept = with_ones(p.shape(0), dims);
+    const Tensor chosen = attains(p.input(0), reshape(detach(p.output()), kept));
+    const Tensor count = sum(chosen, dims, {.keepdims = true}).to(p.meta(0).dtype());
+    return where(chosen, reshape(p.gradient(), kept) / count, 0);
+  }
+};
+
+// Rule of softmax: dx = y·(g - Σ g·y), where y is the output
+// Rule of log_softmax: dx = g - exp(y) · Σ g
+struct Softmax {
+  int dim;
+  bool logarithm;
+  Traits traits() const {
+    return {logarithm ? "log_softmax" : "softmax", Save::output, Autocast::f32, Derivative::by_rule,
+            Fused::softmax};
+  }
+  std::string attributes() const { return fmt::format("dim={}", dim); }
+  Array forward(Arrays in) const { return softmax(in[0], dim, logarithm); }
+  Tensor backward(const Pullback& p) const {
+    const Tensor& g = p.gradient();
+    if (logarithm) return g - exp(p.output()) * sum(g, dim, {.keepdims = true});
+    const Tensor weighted = g * p.output();
+    return weighted - p.output() * sum(weighted, dim, {.keepdims = true});
+  }
+  Tensor twin(Inputs in) const {
+    if (in[0].size() == 0) return reshape(in[0], in[0].shape());
+    const Tensor x = widened(in[0]);
+    const Tensor shifted = x - max(detach(x), dim, {.keepdims = true});
+    const Tensor powers = exp(shifted);
+    const Tensor total = sum(powers, dim, {.keepdims = true});
+    return narrowed_like(in[0], logarithm ? shifted - log(total) : powers / total);
+  }
+};
+
 Tensor extreme(const char* op, const formulas::Reduction& formula, const Operand& x,
                const Dims& dims, bool keepdims) {
   if (count_of(op, x, dims) == 0)
     fail("{}: needs at least one element, got shape {} and dimensions {}", op, x.shape(), dims);
-  const DType wide = is_floating(x.dtype()) ? x.dtype() : DType::i64;
-  const Array kept = reduce(op, formula, array_of(x).to(wide), dims, wide).to(x.dtype());
-  return record(
-      op, x.where(), keepdims ? kept : kept.reshape(without(kept.shape(), dims)), {x}, Save::inputs,
-      [kept, dims](const Pullback& p) {
-        const Tensor chosen = attains(p.input(0), constant(kept));
-        const Tensor count = sum(chosen, dims, {.keepdims = true}).to(kept.dtype());
-        return Contributions{where(chosen, reshape(p.gradient(), kept.shape()) / count, 0)};
-      });
+  return apply(ReduceToExtreme{op, formula, dims, keepdims}, x);
 }
 
 Tensor first_extreme(const char* op, const formulas::Reduction& formula, const Tensor& x,
@@ -48,18 +109,12 @@ Tensor first_extreme(const char* op, const formulas::Reduction& formula, const T
   const Tensor chosen = attains(x, extreme(op, formula, detach(x), axis, /*keepdims=*/true));
   Shape along(std::vector<int>(x.ndim(), 1));
   along[axis] = x.shape()[axis];
-  const Tensor places = reshape(arange(along[axis], x.device()), along);
-  return min(where(chosen, places, static_cast<double>(along[axis])), axis, {.keepdims = keepdims});
+  const Tensor indices = reshape(arange(along[axis], x.device()), along);
+  return min(where(chosen, indices, static_cast<double>(along[axis])), axis,
+             {.keepdims = keepdims});
 }
 
-/// A reduction of several steps takes them all in f32. Its result is bf16 for that of `x`, unless
-/// `MixedPrecision` asks for f32.
-Tensor rounded_like(const Operand& x, const Tensor& result) {
-  return x.dtype() != DType::bf16 || MixedPrecision::is_on() ? result
-                                                             : result.to(DType::bf16, x.where());
-}
-
-/// x^(1/p), with slope 0 and not infinity at 0.
+/// x^(1/p), with derivative 0 and not infinity at 0.
 Tensor root(const Operand& x, double p) {
   const Operand is_zero(equal(x, 0), x.where());
   const Tensor safe = where(is_zero, 1, x);
@@ -68,16 +123,8 @@ Tensor root(const Operand& x, double p) {
 
 }  // namespace
 
-// Rule of sum: dx = g, repeated along the summed dimensions
 Tensor sum(const Operand& x, const Dims& dims, ReduceOptions options) {
-  const Operand wide = autocast_f32(x);
-  const DType dtype = is_floating(wide.dtype()) ? wide.dtype() : DType::i64;
-  const Array kept = reduce("sum", formulas::Sum{}, array_of(wide).to(dtype), dims, dtype);
-  const Array total = options.keepdims ? kept : kept.reshape(without(kept.shape(), dims));
-  return record("sum", wide.where(), total, {wide}, Save::nothing,
-                [shape = kept.shape()](const Pullback& p) {
-                  return Contributions{broadcast_to(reshape(p.gradient(), shape), p.shape(0))};
-                });
+  return apply(Sum{dims, options.keepdims}, x);
 }
 
 Tensor sum(const Operand& x) { return sum(x, row_major(x.ndim())); }
@@ -126,7 +173,7 @@ Tensor all(const Operand& mask, const Dims& dims, ReduceOptions options) {
 }
 
 Tensor var(const Operand& x, const Dims& dims, VarianceOptions options) {
-  if (x.dtype() == DType::bf16) return rounded_like(x, var(widened(x), dims, options));
+  if (x.dtype() == DType::bf16) return narrowed_like(x, var(widened(x), dims, options));
   check_floating("var", array_of(x));
   const double count = count_of("var", x, dims);
   const Tensor squares = square(x - mean(x, dims, {.keepdims = true}));
@@ -135,7 +182,7 @@ Tensor var(const Operand& x, const Dims& dims, VarianceOptions options) {
 }
 
 Tensor stddev(const Operand& x, const Dims& dims, VarianceOptions options) {
-  if (x.dtype() == DType::bf16) return rounded_like(x, stddev(widened(x), dims, options));
+  if (x.dtype() == DType::bf16) return narrowed_like(x, stddev(widened(x), dims, options));
   check_floating("stddev", array_of(x));
   // The squares may be beyond f32 where their root is not.
   return root({var({x.to(DType::f64), x.where()}, dims, options), x.where()}, 2)
@@ -143,7 +190,7 @@ Tensor stddev(const Operand& x, const Dims& dims, VarianceOptions options) {
 }
 
 Tensor norm(const Operand& x, const Dims& dims, NormOptions options) {
-  if (x.dtype() == DType::bf16) return rounded_like(x, norm(widened(x), dims, options));
+  if (x.dtype() == DType::bf16) return narrowed_like(x, norm(widened(x), dims, options));
   check_floating("norm", array_of(x));
   if (!(options.p >= 1)) fail("norm: p must be at least 1, got {}", options.p);
   const ReduceOptions kept{.keepdims = options.keepdims};
@@ -159,10 +206,11 @@ Tensor norm(const Operand& x, const Dims& dims, NormOptions options) {
 }
 
 Tensor logsumexp(const Operand& x, const Dims& dims, ReduceOptions options) {
-  if (x.dtype() == DType::bf16) return rounded_like(x, logsumexp(widened(x), dims, options));
+  if (x.dtype() == DType::bf16) return narrowed_like(x, logsumexp(widened(x), dims, options));
   check_floating("logsumexp", array_of(x));
   // Any finite shift gives the same function, so this one needs no gradient.
-  const Tensor most = constant(reduce("logsumexp", formulas::Max{}, array_of(x), dims, x.dtype()));
+  const Tensor most =
+      apply(ReduceToExtreme{"logsumexp", formulas::Max{}, dims, true}, {detach(x), x.where()});
   const Tensor shift = where(is_finite(most), most, 0);
   const Tensor total = sum(exp(x - shift), dims, options);
   return log({total, x.where()}) + reshape(shift, total.shape());
@@ -179,28 +227,14 @@ Tensor stddev(const Operand& x) { return stddev(x, row_major(x.ndim())); }
 Tensor norm(const Operand& x) { return norm(x, row_major(x.ndim())); }
 Tensor logsumexp(const Operand& x) { return logsumexp(x, row_major(x.ndim())); }
 
-// Rule of softmax: dx = y·(g - Σ g·y), where y is the output
 Tensor softmax(const Operand& x, std::int64_t dim) {
-  const Operand wide = autocast_f32(x);
-  check_floating("softmax", array_of(wide));
-  const Array y =
-      softmax(array_of(wide), checked_dim("softmax", dim, wide.shape()), /*logarithm=*/false);
-  return record("softmax", wide.where(), y, {wide}, Save::output, [dim](const Pullback& p) {
-    const Tensor weighted = p.gradient() * p.output();
-    return Contributions{weighted - p.output() * sum(weighted, dim, {.keepdims = true})};
-  });
+  check_floating("softmax", array_of(x));
+  return apply(Softmax{checked_dim("softmax", dim, x.shape()), /*logarithm=*/false}, x);
 }
 
-// Rule of log_softmax: dx = g - exp(y) · Σ g
 Tensor log_softmax(const Operand& x, std::int64_t dim) {
-  const Operand wide = autocast_f32(x);
-  check_floating("log_softmax", array_of(wide));
-  const Array y =
-      softmax(array_of(wide), checked_dim("log_softmax", dim, wide.shape()), /*logarithm=*/true);
-  return record("log_softmax", wide.where(), y, {wide}, Save::output, [dim](const Pullback& p) {
-    return Contributions{p.gradient() -
-                         exp(p.output()) * sum(p.gradient(), dim, {.keepdims = true})};
-  });
+  check_floating("log_softmax", array_of(x));
+  return apply(Softmax{checked_dim("log_softmax", dim, x.shape()), /*logarithm=*/true}, x);
 }
 
 }  // namespace weft

@@ -14,20 +14,23 @@ class Taps {
  public:
   explicit Taps(Index size) : size_(size) {}
 
-  void add(Index place, double weight) {
+  void add(Index index, double weight) {
     if (weight == 0) return;  // or an infinite pixel would turn its neighbours into NaN
-    if (std::ssize(places_) == most)
+    if (std::ssize(indices_) == most)
       fail("pooling and resizing: the windows along one axis may hold {} pixels in all", most);
-    places_.push_back(place);
+    indices_.push_back(index);
     weights_.push_back(weight);
   }
-  void end_window() { starts_.push_back(std::ssize(places_)); }
+  void end_window() { starts_.push_back(std::ssize(indices_)); }
+  std::string summary() const {
+    return fmt::format("windows={}, taps={}", starts_.size() - 1, indices_.size());
+  }
 
   Taps transposed() const {
     std::vector<std::vector<std::pair<Index, double>>> columns(size_);
     for (Index window = 0; window + 1 < std::ssize(starts_); ++window) {
       for (Index tap = starts_[window]; tap < starts_[window + 1]; ++tap)
-        columns[places_[tap]].emplace_back(window, weights_[tap]);
+        columns[indices_[tap]].emplace_back(window, weights_[tap]);
     }
     Taps result(std::ssize(starts_) - 1);
     for (const auto& column : columns) {
@@ -41,31 +44,46 @@ class Taps {
     const auto upload = [&]<class T>(const std::vector<T>& values) {
       return Array::from_host(values.data(), {values.size()}, dtype_of<T>, device);
     };
-    return {upload(starts_), upload(places_), upload(weights_)};
+    return {upload(starts_), upload(indices_), upload(weights_)};
   }
 
  private:
   Index size_;
   std::vector<Index> starts_{0};
-  std::vector<Index> places_;
+  std::vector<Index> indices_;
   std::vector<double> weights_;
 };
 
-// Along `dim`.
 // Rule of avg_pool2d, adaptive_avg_pool2d, resize: y = T·x, dx = Tᵀ·g
+struct WindowSums {
+  const char* op;
+  int dim;
+  Taps taps;
+  Traits traits() const { return {op}; }
+  std::string attributes() const { return fmt::format("dim={}, {}", dim, taps.summary()); }
+  Array forward(Arrays in) const { return window_sums(taps.on(in[0].device()), in[0], dim); }
+  Tensor backward(const Pullback& p) const {
+    return apply(WindowSums{op, dim, taps.transposed()}, p.gradient());
+  }
+};
+
+struct WindowArgmax {
+  int dim;
+  Taps taps;
+  Traits traits() const { return {.name = "window_argmax", .derivative = Derivative::none}; }
+  std::string attributes() const { return fmt::format("dim={}, {}", dim, taps.summary()); }
+  Array forward(Arrays in) const { return window_argmax(taps.on(in[0].device()), in[0], dim); }
+};
+
 Tensor weighted(const char* op, const Operand& x, int dim, const Taps& taps) {
-  return record(op, x.where(), window_sums(taps.on(x.device()), array_of(x), dim), {x},
-                Save::nothing, [=](const Pullback& p) {
-                  return Contributions{weighted(op, p.gradient(), dim, taps.transposed())};
-                });
+  return apply(WindowSums{op, dim, taps}, x);
 }
 
 Tensor largest(const char* op, const Operand& x, int dim, const Taps& taps) {
   // A gather's result is row-major, so it keeps the layout of x only if it sees x in memory order.
   const Dims order = array_of(x).memory_order();
-  const Array places = window_argmax(taps.on(x.device()), array_of(x), dim);
-  const Tensor picked = gather_as(op, {permute(x, order), x.where()}, inverse(order)[dim],
-                                  constant(places.permute(order)));
+  const Tensor indices = permute(apply(WindowArgmax{dim, taps}, x), order);
+  const Tensor picked = gather_as(op, {permute(x, order), x.where()}, inverse(order)[dim], indices);
   return permute({picked, x.where()}, inverse(order));
 }
 
@@ -118,8 +136,8 @@ Tensor pool(const char* op, Resampler resampler, const Operand& x, Size2d kernel
       const Index count = options.count_include_pad
                               ? std::min(start + kernel, size + padding) - start
                               : end - begin;
-      for (Index place = begin; place < end; ++place)
-        taps.add(place, 1 / static_cast<double>(count));
+      for (Index index = begin; index < end; ++index)
+        taps.add(index, 1 / static_cast<double>(count));
       taps.end_window();
     }
     return taps;
@@ -133,15 +151,15 @@ Tensor adaptive_pool(const char* op, Resampler resampler, const Operand& x, Size
     for (Index cell = 0; cell < grid.*axis; ++cell) {
       const Index begin = cell * size / grid.*axis;
       const Index end = divide_up((cell + 1) * size, grid.*axis);
-      for (Index place = begin; place < end; ++place)
-        taps.add(place, 1 / static_cast<double>(end - begin));
+      for (Index index = begin; index < end; ++index)
+        taps.add(index, 1 / static_cast<double>(end - begin));
       taps.end_window();
     }
     return taps;
   });
 }
 
-/// A tent, or Keys's cubic. PyTorch gives the cubic another slope when it follows Pillow.
+/// A tent, or Keys's cubic. PyTorch gives the cubic another coefficient when it follows Pillow.
 double filter(double distance, ResizeOptions options) {
   const double d = std::abs(distance);
   if (options.mode == Interpolation::bilinear) return std::max(1 - d, 0.0);
@@ -167,13 +185,13 @@ Taps interpolating(Index size, Index outputs, ResizeOptions options) {
       first = std::max<Index>(first, 0);
       last = std::min(last, size - 1);
     }
-    const auto weight = [&](Index place) {
-      return filter((static_cast<double>(place) - centre) / stretch, options);
+    const auto weight = [&](Index index) {
+      return filter((static_cast<double>(index) - centre) / stretch, options);
     };
     double total = 0;
-    for (Index place = first; place <= last; ++place) total += weight(place);
-    for (Index place = first; place <= last; ++place)
-      taps.add(std::clamp<Index>(place, 0, size - 1), weight(place) / total);
+    for (Index index = first; index <= last; ++index) total += weight(index);
+    for (Index index = first; index <= last; ++index)
+      taps.add(std::clamp<Index>(index, 0, size - 1), weight(index) / total);
     taps.end_window();
   }
   return taps;

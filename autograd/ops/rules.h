@@ -1,22 +1,24 @@
-// What the files of ops share. In each of them a forward stands beside its rule, and the line above
-// gives the rule as mathematics: y is the output and g the gradient there, and the inputs are x, or
-// a, b and c. The build collects the lines that start with "Rule of", for inspect/ to show.
+// What the files of ops share. Each has some primitives (see engine/primitive.h), and the public
+// functions that check their arguments and apply them.
+//
+// The line above a primitive gives its rule as mathematics: y is the output and g the gradient
+// there, and the inputs are x, or a, b and c. The build collects the lines that start with "Rule
+// of", for inspect/ to show.
 #pragma once
 
 #include <weft/autograd/ops.h>
 
 #include "autograd/engine/autocast.h"
-#include "autograd/engine/tape.h"
+#include "autograd/engine/primitive.h"
 #include "tensor/compute.h"
-#include "tensor/fail.h"
 
 namespace weft {
 
 /// The number as a scalar that can meet `x` in `op`.
-WEFT_API Operand number(const char* op, detail::Number given, const Operand& x);
+Operand number(const char* op, detail::Number given, const Operand& x);
 
-/// The array of `x`, and for bool as u8, which the kernels can compare.
-Array as_numbers(const Tensor& x);
+/// bool as u8, which the kernels can compare. Any other array is left as it is.
+Array as_numbers(const Array& x);
 
 /// Throws unless `x` is bool.
 void check_mask(const char* op, const Tensor& x);
@@ -25,7 +27,14 @@ void check_mask(const char* op, const Tensor& x);
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 /// relu(a + b), in one pass.
-WEFT_API Tensor add_relu(const Operand& a, const Operand& b);
+Tensor add_relu(const Operand& a, const Operand& b);
+
+/// `conv2d`, plus a `bias` for each filter unless that is undefined.
+Tensor conv2d_with_bias(const Operand& x, const Tensor& weight, const Tensor& bias,
+                        ConvolutionOptions options);
+
+/// The same values, in the layout that the kernels of convolutions and batch norms read.
+Operand with_channels_last(const Operand& x);
 
 /// `gather`, with `op` as the name in its errors.
 Tensor gather_as(const char* op, const Operand& x, std::int64_t dim, const Tensor& indices);

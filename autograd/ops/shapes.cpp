@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-/// The place within `size` that stands for place `at` beyond it.
+/// The index within `size` that stands for index `at` beyond it.
 std::int64_t stand_in(Padding mode, std::int64_t at, std::int64_t size) {
   if (mode == Padding::replicate) return std::clamp<std::int64_t>(at, 0, size - 1);
   const std::int64_t period =
@@ -16,13 +16,17 @@ std::int64_t stand_in(Padding mode, std::int64_t at, std::int64_t size) {
 }
 
 // Rule of flip: dx = g, reversed too
-Tensor reverse(const Operand& x, int dim) {
-  const std::int64_t size = x.shape()[dim];
-  const Tensor places = static_cast<double>(size - 1) - arange(size, x.device());
-  return record("flip", x.where(), array_of(index_select(detach(x), dim, places)), {x},
-                Save::nothing,
-                [dim](const Pullback& p) { return Contributions{reverse(p.gradient(), dim)}; });
-}
+struct Flip {
+  int dim;
+  Traits traits() const { return {"flip"}; }
+  std::string attributes() const { return fmt::format("dim={}", dim); }
+  Array forward(Arrays in) const {
+    const std::int64_t size = in[0].shape()[dim];
+    const Tensor indices = static_cast<double>(size - 1) - arange(size, in[0].device());
+    return array_of(index_select(constant(in[0]), dim, indices));
+  }
+  Tensor backward(const Pullback& p) const { return apply(*this, p.gradient()); }
+};
 
 /// Which dimensions `dims` names. Throws if one is missing or repeats.
 std::vector<bool> named_in(const char* op, const Dims& dims, const Shape& shape) {
@@ -41,8 +45,8 @@ Tensor select(const Operand& x, std::int64_t dim, std::int64_t index) {
   const std::int64_t size = x.shape()[checked_dim("select", dim, x.shape())];
   if (index < -size || index >= size)
     fail("select: index {} is out of range for size {}", index, size);
-  const std::int64_t place = index < 0 ? index + size : index;
-  return squeeze({slice(x, dim, place, place + 1), x.where()}, dim);
+  const std::int64_t first = index < 0 ? index + size : index;
+  return squeeze({slice(x, dim, first, first + 1), x.where()}, dim);
 }
 
 Tensor expand(const Operand& x, const Shape& shape) {
@@ -98,7 +102,7 @@ std::vector<Tensor> split_sizes(const Operand& x, const std::vector<std::int64_t
 std::vector<Tensor> split(const Operand& x, std::int64_t size, std::int64_t dim) {
   const std::int64_t whole = x.shape()[checked_dim("split", dim, x.shape())];
   if (size < 1 || whole / size > 1 << 24)
-    fail("split: the size must be positive, and give at most 2^24 parts; got {} for {} places",
+    fail("split: the size must be positive, and give at most 2^24 parts; got {} for {} elements",
          size, whole);
   std::vector<std::int64_t> sizes(whole / size, size);
   if (whole % size != 0 || whole == 0) sizes.push_back(whole % size);
@@ -107,14 +111,12 @@ std::vector<Tensor> split(const Operand& x, std::int64_t size, std::int64_t dim)
 
 Tensor stack(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   if (parts.empty()) fail("stack: needs at least one tensor");
-  if (must_raise(parts)) return stack(autocast_f32(parts, where), dim, where);
-  std::vector<Tensor> layers;
-  layers.reserve(parts.size());
-  for (const Tensor& part : parts) {
-    check_alike("stack", array_of(parts.front()), array_of(part));
+  std::vector<Tensor> layers = autocast(Autocast::promote, parts, where);
+  for (Tensor& part : layers) {
+    check_alike("stack", array_of(layers.front()), array_of(part));
     if (part.shape() != parts.front().shape())
       fail("stack: shapes must agree, got {} and {}", parts.front().shape(), part.shape());
-    layers.push_back(unsqueeze({part, where}, dim));
+    part = unsqueeze({part, where}, dim);
   }
   return cat(layers, dim, where);
 }
@@ -123,7 +125,7 @@ Tensor flip(const Operand& x, const Dims& dims) {
   const std::vector<bool> named = named_in("flip", dims, x.shape());
   Tensor flipped = reshape(x, x.shape());
   for (int dim = 0; dim < x.ndim(); ++dim) {
-    if (named[dim]) flipped = reverse({flipped, x.where()}, dim);
+    if (named[dim]) flipped = apply(Flip{dim}, {flipped, x.where()});
   }
   return flipped;
 }
@@ -146,10 +148,10 @@ Tensor pad(const Operand& x, std::int64_t dim, std::int64_t before, std::int64_t
     shape[axis] = width;
     if (options.mode == Padding::constant || width == 0) return full(shape, options.value, like(x));
     if (size == 0) fail("pad: only a constant can pad dimension {} of shape {}", dim, x.shape());
-    const Array places = Array::empty({width}, DType::i64, Device::cpu());
+    const Array indices = Array::empty({width}, DType::i64, Device::cpu());
     for (std::int64_t i = 0; i < width; ++i)
-      places.data<std::int64_t>()[i] = stand_in(options.mode, first + i, size);
-    return index_select(x, axis, constant(places.to(x.device())));
+      indices.data<std::int64_t>()[i] = stand_in(options.mode, first + i, size);
+    return index_select(x, axis, constant(indices.to(x.device())));
   };
   return cat({border(-before, before), x, border(size, after)}, axis, x.where());
 }

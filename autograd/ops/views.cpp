@@ -20,35 +20,102 @@ Shape completed(Shape shape, const Shape& from) {
   return shape;
 }
 
-// Places x among zeros, `begin` places into `dim`.
+// Rule of reshape: dx = g, in the shape of x
+struct Reshape {
+  Shape shape;
+  Traits traits() const { return {"reshape"}; }
+  std::string attributes() const { return fmt::format("shape={}", shape); }
+  Array forward(Arrays in) const { return in[0].reshape(completed(shape, in[0].shape())); }
+  Tensor backward(const Pullback& p) const { return reshape(p.gradient(), p.shape(0)); }
+};
+
+// Rule of permute: dx = g, permuted back
+struct Permute {
+  Dims order;
+  Traits traits() const { return {"permute"}; }
+  std::string attributes() const { return fmt::format("order={}", order); }
+  Array forward(Arrays in) const { return in[0].permute(order); }
+  Tensor backward(const Pullback& p) const { return permute(p.gradient(), inverse(order)); }
+};
+
+// Rule of broadcast_to: dx = g, summed over the copies
+struct BroadcastTo {
+  Shape shape;
+  Traits traits() const { return {"broadcast_to"}; }
+  std::string attributes() const { return fmt::format("shape={}", shape); }
+  Array forward(Arrays in) const { return in[0].broadcast_to(shape); }
+  Tensor backward(const Pullback& p) const { return sum_to(p.gradient(), p.shape(0)); }
+};
+
+// A slice, or a diagonal of the last two dimensions.
+// Rule of slice: dx = g, with zeros around it
+// Rule of diagonal: dx = g on that diagonal, with zeros around it
+struct Part {
+  int dim = 0;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+  std::optional<std::int64_t> diagonal = {};
+  Traits traits() const { return {diagonal ? "diagonal" : "slice"}; }
+  std::string attributes() const {
+    return diagonal ? fmt::format("offset={}", *diagonal)
+                    : fmt::format("dim={}, begin={}, end={}", dim, begin, end);
+  }
+  Array of(const Array& x) const {
+    return diagonal ? x.diagonal(*diagonal) : x.slice(dim, begin, end);
+  }
+  Array forward(Arrays in) const { return of(in[0]); }
+  Tensor backward(const Pullback& p) const;
+};
+
+// Its adjoint, which makes x that part of a tensor of zeros.
 // Rule of embed: dx = that slice of g
-Tensor embed(const Operand& x, int dim, std::int64_t begin, const Shape& shape) {
-  const std::int64_t end = begin + x.shape()[dim];
-  const Array out = Array::full(shape, 0, x.dtype(), x.device());
-  copy_into(array_of(x), out.slice(dim, begin, end));
-  return record("embed", x.where(), out, {x}, Save::nothing, [=](const Pullback& p) {
-    return Contributions{slice(p.gradient(), dim, begin, end)};
-  });
+// Rule of diag_embed: dx = that diagonal of g
+struct Embed {
+  Part part;
+  Shape shape;
+  Traits traits() const { return {part.diagonal ? "diag_embed" : "embed"}; }
+  std::string attributes() const { return fmt::format("{}, shape={}", part.attributes(), shape); }
+  Array forward(Arrays in) const {
+    Array out = Array::full(shape, 0, in[0].dtype(), in[0].device());
+    copy_into(in[0], part.of(out));
+    return out;
+  }
+  Tensor backward(const Pullback& p) const { return apply(part, p.gradient()); }
+};
+
+Tensor Part::backward(const Pullback& p) const {
+  return apply(Embed{*this, p.shape(0)}, p.gradient());
 }
 
-// Places x on a diagonal among zeros.
-// Rule of diag_embed: dx = that diagonal of g
-Tensor embed_diagonal(const Operand& x, std::int64_t offset, const Shape& shape) {
-  const Array out = Array::full(shape, 0, x.dtype(), x.device());
-  copy_into(array_of(x), out.diagonal(offset));
-  return record("diag_embed", x.where(), out, {x}, Save::nothing, [offset](const Pullback& p) {
-    return Contributions{diagonal(p.gradient(), offset)};
-  });
-}
+// Rule of cat: each part gets its slice of g
+struct Cat {
+  int dim;
+  Traits traits() const { return {"cat"}; }
+  std::string attributes() const { return fmt::format("dim={}", dim); }
+  Array forward(Arrays in) const {
+    Shape shape = in[0].shape();
+    for (std::size_t i = 1; i < in.size(); ++i) {
+      check_alike("cat", in[0], in[i]);
+      shape[dim] += in[i].shape()[dim];
+    }
+    Array out = Array::empty(shape, in[0].memory_order(), in[0].dtype(), in[0].device());
+    std::int64_t begin = 0;
+    for (std::size_t i = 0; i < in.size(); begin += in[i++].shape()[dim])
+      copy_into(in[i], out.slice(dim, begin, begin + in[i].shape()[dim]));
+    return out;
+  }
+  Contributions backward(const Pullback& p) const {
+    Contributions parts;
+    std::int64_t begin = 0;
+    for (std::size_t i = 0; i < p.input_count(); begin += p.shape(i++)[dim])
+      parts.push_back(slice(p.gradient(), dim, begin, begin + p.shape(i)[dim]));
+    return parts;
+  }
+};
 
 }  // namespace
 
-// Rule of reshape: dx = g, in the shape of x
-Tensor reshape(const Operand& x, const Shape& shape) {
-  return record("reshape", x.where(), array_of(x).reshape(completed(shape, x.shape())), {x},
-                Save::nothing,
-                [](const Pullback& p) { return Contributions{reshape(p.gradient(), p.shape(0))}; });
-}
+Tensor reshape(const Operand& x, const Shape& shape) { return apply(Reshape{shape}, x); }
 
 Tensor flatten(const Operand& x, std::int64_t first) {
   const int from = x.ndim() == 0 && first == 0 ? 0 : checked_dim("flatten", first, x.shape());
@@ -59,7 +126,6 @@ Tensor flatten(const Operand& x, std::int64_t first) {
   return reshape(x, shape);
 }
 
-// Rule of permute: dx = g, permuted back
 Tensor permute(const Operand& x, const Dims& order) {
   Dims checked;
   for (const std::int64_t dim : order) checked.push_back(checked_dim("permute", dim, x.shape()));
@@ -67,10 +133,7 @@ Tensor permute(const Operand& x, const Dims& order) {
   if (!std::is_permutation(checked.begin(), checked.end(), all.begin(), all.end())) {
     fail("permute: the order must name each dimension once, got {} for shape {}", order, x.shape());
   }
-  return record("permute", x.where(), array_of(x).permute(checked), {x}, Save::nothing,
-                [checked](const Pullback& p) {
-                  return Contributions{permute(p.gradient(), inverse(checked))};
-                });
+  return apply(Permute{checked}, x);
 }
 
 Tensor transpose(const Operand& x, std::int64_t first, std::int64_t second) {
@@ -80,13 +143,8 @@ Tensor transpose(const Operand& x, std::int64_t first, std::int64_t second) {
   return permute(x, order);
 }
 
-// Rule of broadcast_to: dx = g, summed over the copies
-Tensor broadcast_to(const Operand& x, const Shape& shape) {
-  return record("broadcast_to", x.where(), array_of(x).broadcast_to(shape), {x}, Save::nothing,
-                [](const Pullback& p) { return Contributions{sum_to(p.gradient(), p.shape(0))}; });
-}
+Tensor broadcast_to(const Operand& x, const Shape& shape) { return apply(BroadcastTo{shape}, x); }
 
-// Rule of slice: dx = g, with zeros around it
 Tensor slice(const Operand& x, std::int64_t dim, std::int64_t begin, std::int64_t end) {
   const int axis = checked_dim("slice", dim, x.shape());
   const std::int64_t size = x.shape()[axis];
@@ -95,75 +153,31 @@ Tensor slice(const Operand& x, std::int64_t dim, std::int64_t begin, std::int64_
   if (from < 0 || from > to || to > size) {
     fail("slice: {} to {} is no range within dimension {} of shape {}", begin, end, dim, x.shape());
   }
-  return record("slice", x.where(), array_of(x).slice(axis, from, to), {x}, Save::nothing,
-                [=](const Pullback& p) {
-                  return Contributions{embed(p.gradient(), axis, from, p.shape(0))};
-                });
+  return apply(Part{axis, from, to}, x);
 }
 
-// Rule of diagonal: dx = g on that diagonal, with zeros around it
 Tensor diagonal(const Operand& x, std::int64_t offset) {
   if (x.ndim() < 2) fail("diagonal: needs at least two dimensions, got shape {}", x.shape());
-  return record("diagonal", x.where(), array_of(x).diagonal(offset), {x}, Save::nothing,
-                [offset](const Pullback& p) {
-                  return Contributions{embed_diagonal(p.gradient(), offset, p.shape(0))};
-                });
+  return apply(Part{.diagonal = offset}, x);
 }
 
 Tensor diag_embed(const Operand& x) {
   Shape shape = x.shape();
   shape.push_back(shape[checked_dim("diag_embed", -1, shape)]);
-  return embed_diagonal(x, 0, shape);
+  return apply(Embed{{.diagonal = 0}, shape}, x);
 }
 
-// Rule of cat: each part gets its slice of g
 Tensor cat(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   if (parts.empty()) fail("cat: needs at least one tensor");
-  if (must_raise(parts)) return cat(autocast_f32(parts, where), dim, where);
-  const Array& first = array_of(parts.front());
-  const int axis = checked_dim("cat", dim, first.shape());
-  std::vector<std::int64_t> starts{0};
+  const Shape& first = parts.front().shape();
+  const int axis = checked_dim("cat", dim, first);
   for (const Tensor& part : parts) {
-    check_alike("cat", first, array_of(part));
     Shape others = part.shape();
-    if (others.size() == first.ndim()) others[axis] = first.shape()[axis];
-    if (others != first.shape()) {
-      fail("cat: shapes must agree outside dimension {}, got {} and {}", dim, first.shape(),
-           part.shape());
-    }
-    starts.push_back(starts.back() + part.shape()[axis]);
+    if (others.size() == first.size()) others[axis] = first[axis];
+    if (others != first)
+      fail("cat: shapes must agree outside dimension {}, got {} and {}", dim, first, part.shape());
   }
-
-  Shape shape = first.shape();
-  shape[axis] = starts.back();
-  const Array out = Array::empty(shape, first.memory_order(), first.dtype(), first.device());
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    copy_into(array_of(parts[i]), out.slice(axis, starts[i], starts[i + 1]));
-  }
-  return record("cat", where, out, parts, Save::nothing, [axis, starts](const Pullback& p) {
-    Contributions shares;
-    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
-      shares.push_back(slice(p.gradient(), axis, starts[i], starts[i + 1]));
-    }
-    return shares;
-  });
-}
-
-// Rule of to: dx = g, in the dtype and on the device of x
-// A conversion to an integer has no rule.
-Tensor Tensor::to(DType dtype, Source where) const {
-  const Rule rule = [from = this->dtype()](const Pullback& p) {
-    return Contributions{p.gradient().to(from)};
-  };
-  return record(is_floating(dtype) ? "to" : "to (an integer dtype)", where,
-                array_of(*this).to(dtype), {*this}, Save::nothing,
-                is_floating(dtype) ? rule : nullptr);
-}
-
-Tensor Tensor::to(Device device, Source where) const {
-  return record(
-      "to", where, array_of(*this).to(device), {*this}, Save::nothing,
-      [from = this->device()](const Pullback& p) { return Contributions{p.gradient().to(from)}; });
+  return apply(Cat{axis}, where, parts);
 }
 
 }  // namespace weft

@@ -1,27 +1,19 @@
+// Where a random layer's numbers come from, inside a `SampleScope`.
 #pragma once
 
 #include <weft/autograd/scopes.h>
 #include <weft/autograd/tensor.h>
 
 #include <functional>
-#include <optional>
 
 namespace weft {
 
-/// Where a random layer's numbers come from: a place in the innermost `SampleScope`.
-struct DropoutKey {
-  Samples samples;
-  std::int64_t layer;
+using detail::DropoutKey;
 
-  /// That of the next random layer, or nothing outside a scope.
-  static std::optional<DropoutKey> peek();
-  /// The same, which no later layer then gets.
-  static std::optional<DropoutKey> next();
+/// Runs `pass` in a scope that starts at `key`. The outer scope goes on after the layers of `pass`.
+Tensor with_dropout_key(const DropoutKey& key, const std::function<Tensor()>& pass);
 
-  /// Runs `pass` in a scope that starts at this place. The outer one goes on after its layers.
-  Tensor during(const std::function<Tensor()>& pass) const;
-
-  Tensor uniform(const char* op, const Shape& shape, Device device) const;
-};
+/// Uniform f32 draws for the next random layer: by sample in a `SampleScope`, and else as `rand`.
+Tensor next_layer_draws(const char* op, const Shape& shape, Device device);
 
 }  // namespace weft

@@ -5,9 +5,7 @@
 #include <numeric>
 
 #include "autograd/engine/recomputation.h"
-#include "autograd/engine/tape.h"
-#include "autograd/random/seed_scope.h"
-#include "tensor/backend.h"
+#include "autograd/random/draws.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
@@ -17,11 +15,8 @@ namespace {
 
 std::mutex sequence_mutex;
 RandomSequence shared_sequence;
-thread_local RandomSequence* scoped_sequence = nullptr;
 
-RandomSequence& sequence() {
-  return scoped_sequence != nullptr ? *scoped_sequence : shared_sequence;
-}
+RandomSequence& sequence() { return context().random ? *context().random : shared_sequence; }
 
 RandomKey next_key() {
   const std::lock_guard lock(sequence_mutex);
@@ -30,12 +25,15 @@ RandomKey next_key() {
 
 Tensor random(const char* op, Distribution distribution, const Shape& shape,
               TensorOptions options) {
-  const Array out = Array::empty(shape, computed(options.dtype), options.device);
-  check_floating(op, out);
-  backend(options.device).random(distribution, Recomputation::once(next_key), 0, out);
-  if (options.dtype != DType::bf16) return constant(out);
+  if (!is_floating(options.dtype))
+    fail("{}: needs a floating-point dtype, got {}; convert it with to()", op, options.dtype);
+  Tensor draws = draw({distribution,
+                       {Recomputation::once(next_key)},
+                       shape,
+                       {computed(options.dtype), options.device}});
+  if (options.dtype != DType::bf16) return draws;
   constexpr double last_below_one = 1 - 0x1p-8;
-  const Tensor rounded = constant(out.to(DType::bf16));
+  const Tensor rounded = draws.to(DType::bf16);
   return distribution == Distribution::uniform ? clamp(rounded, 0, last_below_one) : rounded;
 }
 
@@ -97,10 +95,6 @@ RandomSequence replace_sequence(RandomSequence next) {
 }
 
 void manual_seed(std::uint64_t seed) { replace_sequence({seed, 0}); }
-
-SeedScope::SeedScope(std::uint64_t seed)
-    : own_{seed, 0}, outer_(std::exchange(scoped_sequence, &own_)) {}
-SeedScope::~SeedScope() { scoped_sequence = outer_; }
 
 Tensor rand(const Shape& shape, TensorOptions options) {
   return random("rand", Distribution::uniform, shape, options);

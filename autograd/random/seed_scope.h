@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace weft {
 
@@ -24,8 +25,7 @@ class SeedScope {
   ~SeedScope();
 
  private:
-  RandomSequence own_;
-  RandomSequence* outer_;
+  std::optional<RandomSequence> outer_;
 };
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// Four collectives are records: all-reduce and all-to-all, which are their own adjoints, and
+// Four collectives are primitives: all-reduce and all-to-all, which are their own adjoints, and
 // all-gather and reduce-scatter, which are each other's. The rest are made of those.
 #include <weft/autograd/ops.h>
 #include <weft/dist/collectives.h>
@@ -10,7 +10,6 @@
 #include "autograd/engine/variable.h"
 #include "dist/collectives/counted.h"
 #include "dist/collectives/long_timeout.h"
-#include "dist/grad_sync/exact_chunk.h"
 #include "dist/grad_sync/group_impl.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -43,8 +42,8 @@ Name rooted(const char* op, int root, const Group& group) {
   return {op, fmt::format("with root {} ", root)};
 }
 
-/// How the rows of `x` are dealt to the ranks: as given, or else evenly.
-Rows dealt(const char* op, const Tensor& x, const Group& group, Rows rows) {
+/// How the rows of `x` are split among the ranks: as given, or else evenly.
+Rows checked_rows(const char* op, const Tensor& x, const Group& group, Rows rows) {
   check_rows(op, x);
   const std::int64_t count = x.shape()[0];
   if (rows.empty()) return even_shares(count, group.size());
@@ -63,96 +62,131 @@ Rows all_for(int rank, std::int64_t count, const Group& group) {
   return rows;
 }
 
-/// A rule runs on every rank alike, but a gradient may be a constant on some and tracked on others.
-/// In a differentiable pass this tracks it on all, so that they record the same collectives.
-Operand tracked_alike(const Pullback& p, Source where) {
-  if (!Recording::is_on() || p.gradient().is_tracked()) return {p.gradient(), where};
-  const Tensor anchor = variable(p.gradient());
-  TensorImpl::of(anchor).record->variable->is_anchor = true;
-  return {anchor, where};
-}
-
-Call call_for(const Name& name, const Operand& x, bool any_rows = false) {
-  return call_on(name.full, array_of(x), is_recorded(x), x.where(), any_rows);
-}
-
 Communicator& ranks_of(const Group& group) { return GroupImpl::of(group)->communicator(); }
 
-/// Records a collective whose rule is `adjoint(gradient)`.
-Tensor record_with(const char* collective, const char* op, const Operand& x, const Array& value,
-                   const Group& group, const auto& adjoint) {
-  const auto rule = [adjoint, where = x.where()](const Pullback& p) {
-    return Contributions{adjoint(tracked_alike(p, where))};
-  };
-  const Tensor result = record(op, x.where(), value, {x}, Save::nothing, rule);
-  if (result.is_tracked()) TensorImpl::of(result).record->collective = collective;
-  return as_collective(result, group);
-}
+/// What the four primitives share.
+struct Collective {
+  Collective(const char* its_kind, const Name& name, const Operand& x, Group ranks,
+             bool any_rows = false)
+      : kind(its_kind),
+        op(name.op),
+        group(std::move(ranks)),
+        where(x.where()),
+        call(call_on(name.full, array_of(x), is_recorded(x), where, any_rows)) {}
+
+  Traits traits() const { return {.name = op, .group = GroupImpl::of(group), .collective = kind}; }
+  std::string attributes() const { return call.what; }
+
+  /// A recomputation gets the first run's result, and does not communicate.
+  Array receive(const auto& communicate) const {
+    Communicator::Result result = Recomputation::once(communicate);
+    *counts = std::move(result.counts);
+    return result.value;
+  }
+
+  /// A rule runs on every rank alike, but a gradient may be a constant on some and tracked on
+  /// others. In a differentiable pass this tracks it on all, so that they record the same
+  /// collectives.
+  Operand gradient(const Pullback& p) const {
+    if (!Recording::is_on() || p.gradient().is_tracked()) return {p.gradient(), where};
+    const Tensor anchor = variable(p.gradient());
+    TensorImpl::of(anchor).record->variable->is_anchor = true;
+    return {anchor, where};
+  }
+
+  const char* kind;
+  const char* op;
+  Group group;
+  Source where;
+  Call call;
+  /// A second result, which stays on the host: each rank's count of rows.
+  std::shared_ptr<Rows> counts = std::make_shared<Rows>();
+};
+
+// Rule of all_reduce: dx = all_reduce(g), which is the sum of every rank's g
+struct AllReduce : Collective {
+  Array forward(Arrays in) const {
+    return receive([&] { return ranks_of(group).all_reduce(call, widened(in[0])); })
+        .to(in[0].dtype());
+  }
+  Tensor backward(const Pullback& p) const { return all_reduce(gradient(p), group); }
+};
 
 // Rule of reduce_scatter: dx = all_gather(g)
-Tensor sum_and_deal(const Name& name, const Operand& x, const Rows& rows, const Group& group) {
+struct ReduceScatter : Collective {
+  Rows rows;
+  Array forward(Arrays in) const {
+    return Recomputation::once([&] {
+      return ranks_of(group).reduce_scatter(call, widened(in[0]), rows).to(in[0].dtype());
+    });
+  }
+  Tensor backward(const Pullback& p) const { return all_gather(gradient(p), group); }
+};
+
+Tensor sum_and_scatter(const Name& name, const Operand& x, const Rows& rows, const Group& group) {
   check_numbers(name.op, x);
   if (group.size() == 1) return reshape(x, x.shape());
-  const Call call = call_for(name, x);
-  const Array part = Recomputation::once([&] {
-    return ranks_of(group).reduce_scatter(call, widened(array_of(x)), rows).to(x.dtype());
-  });
-  return record_with("reduce_scatter", name.op, x, part, group,
-                     [group](const Operand& g) { return all_gather(g, group); });
+  return apply(ReduceScatter{{"reduce_scatter", name, x, group}, rows}, x);
 }
 
 // Rule of all_gather: dx = reduce_scatter(g), which is this rank's rows of Σ g
-PlacedRows place_rows(const Name& name, const Operand& x, const Group& group) {
+struct AllGather : Collective {
+  Array forward(Arrays in) const {
+    return receive([&] { return ranks_of(group).all_gather(call, in[0]); });
+  }
+  Tensor backward(const Pullback& p) const {
+    return sum_and_scatter("reduce_scatter", gradient(p), *counts, group);
+  }
+};
+
+PlacedRows gather_rows(const Name& name, const Operand& x, const Group& group) {
   check_rows(name.op, x);
   if (group.size() == 1) return {reshape(x, x.shape()), {0, x.shape()[0]}};
-  const Call call = call_for(name, x, /*any_rows=*/true);
-  const Communicator::Result joined =
-      Recomputation::once([&] { return ranks_of(group).all_gather(call, array_of(x)); });
-  const Rows& rows = joined.counts;
-  const std::int64_t begin = std::reduce(rows.begin(), rows.begin() + group.rank());
-  const auto adjoint = [group, rows](const Operand& g) {
-    return sum_and_deal("reduce_scatter", g, rows, group);
-  };
-  return {record_with("all_gather", name.op, x, joined.value, group, adjoint),
-          {begin, begin + x.shape()[0]}};
+  const AllGather primitive{{"all_gather", name, x, group, /*any_rows=*/true}};
+  const Tensor all = apply(primitive, x);
+  const std::int64_t begin =
+      std::reduce(primitive.counts->begin(), primitive.counts->begin() + group.rank());
+  return {all, {begin, begin + x.shape()[0]}};
 }
 
 Tensor join_rows(const Name& name, const Operand& x, const Group& group) {
-  return place_rows(name, x, group).all;
+  return gather_rows(name, x, group).all;
 }
 
+Tensor send_rows(const Name& name, const Operand& x, const Rows& rows, const Group& group);
+
 // Rule of all_to_all: dx = all_to_all(g), back the way it came
+struct AllToAll : Collective {
+  Rows rows;
+  Array forward(Arrays in) const {
+    return receive([&] { return ranks_of(group).all_to_all(call, in[0], rows); });
+  }
+  Tensor backward(const Pullback& p) const {
+    return send_rows("all_to_all", gradient(p), *counts, group);
+  }
+};
+
 Tensor send_rows(const Name& name, const Operand& x, const Rows& rows, const Group& group) {
   if (group.size() == 1) return reshape(x, x.shape());
-  const Call call = call_for(name, x, /*any_rows=*/true);
-  const Communicator::Result arrived =
-      Recomputation::once([&] { return ranks_of(group).all_to_all(call, array_of(x), rows); });
-  return record_with("all_to_all", name.op, x, arrived.value, group,
-                     [group, back = arrived.counts](const Operand& g) {
-                       return send_rows("all_to_all", g, back, group);
-                     });
+  return apply(AllToAll{{"all_to_all", name, x, group, /*any_rows=*/true}, rows}, x);
 }
 
 Operand as_row(const Operand& x) { return {unsqueeze(x, 0), x.where()}; }
 
 }  // namespace
 
-// Rule of all_reduce: dx = all_reduce(g), which is the sum of every rank's g
 CountedSum all_reduce_counted(const char* op, const Operand& x, std::int64_t count,
                               const Group& group) {
   check_numbers(op, x);
   if (group.size() == 1) return {reshape(x, x.shape()), count};
-  Call call = call_for(op, x);
-  call.count = count;
-  const auto [total, counts] =
-      Recomputation::once([&] { return ranks_of(group).all_reduce(call, widened(array_of(x))); });
-  return {record_with("all_reduce", op, x, total.to(x.dtype()), group,
-                      [group](const Operand& g) { return all_reduce(g, group); }),
-          std::reduce(counts.begin(), counts.end())};
+  AllReduce primitive{{"all_reduce", op, x, group}};
+  primitive.call.count = count;
+  const Tensor total = apply(primitive, x);
+  return {total, std::reduce(primitive.counts->begin(), primitive.counts->end())};
 }
 
 PlacedRows all_gather_placed(const char* op, const Operand& x, const Group& group) {
-  return place_rows(op, x, group);
+  return gather_rows(op, x, group);
 }
 
 Tensor all_reduce(const Operand& x, const Group& group) {
@@ -181,14 +215,14 @@ Tensor broadcast(const Operand& x, const Group& group, int root) {
 
 Tensor reduce(const Operand& x, const Group& group, int root) {
   const Name name = rooted("reduce", root, group);
-  const Operand own(sum_and_deal(name, as_row(x), all_for(root, 1, group), group), x.where());
+  const Operand own(sum_and_scatter(name, as_row(x), all_for(root, 1, group), group), x.where());
   return sum(own, 0).to(x.dtype(), x.where());
 }
 
 Tensor reduce_scatter(const Operand& x, const Group& group, std::vector<std::int64_t> rows) {
-  rows = dealt("reduce_scatter", x, group, std::move(rows));
-  return sum_and_deal({"reduce_scatter", fmt::format("into rows [{}] ", fmt::join(rows, ", "))}, x,
-                      rows, group);
+  rows = checked_rows("reduce_scatter", x, group, std::move(rows));
+  return sum_and_scatter({"reduce_scatter", fmt::format("into rows [{}] ", fmt::join(rows, ", "))},
+                         x, rows, group);
 }
 
 Tensor all_gather(const Operand& x, const Group& group) {
@@ -205,29 +239,37 @@ Tensor scatter(const Operand& x, const Group& group, int root, std::vector<std::
   check_rows("scatter", x);
   const Name name = rooted("scatter", root, group);
   if (group.rank() == root)
-    return send_rows(name, x, dealt("scatter", x, group, std::move(rows)), group);
+    return send_rows(name, x, checked_rows("scatter", x, group, std::move(rows)), group);
   return send_rows(name, {slice(x, 0, 0, 0), x.where()}, Rows(group.size()), group);
 }
 
 Tensor all_to_all(const Operand& x, const Group& group, std::vector<std::int64_t> rows) {
-  return send_rows("all_to_all", x, dealt("all_to_all", x, group, std::move(rows)), group);
+  return send_rows("all_to_all", x, checked_rows("all_to_all", x, group, std::move(rows)), group);
 }
 
-Tensor ring_shift(const Operand& x, const Group& group, int places) {
-  if (x.ndim() == 0) return reshape({ring_shift(as_row(x), group, places), x.where()}, {});
-  const int ahead = (places % group.size() + group.size()) % group.size();
+Tensor ring_shift(const Operand& x, const Group& group, int shift) {
+  if (x.ndim() == 0) return reshape({ring_shift(as_row(x), group, shift), x.where()}, {});
+  const int ahead = (shift % group.size() + group.size()) % group.size();
   return send_rows({"ring_shift", fmt::format("by {} ", ahead)}, x,
                    all_for((group.rank() + ahead) % group.size(), x.shape()[0], group), group);
 }
 
+void check_whole_batch(const char* op) {
+  if (!context().refuses_batch_statistics) return;
+  fail(
+      "in_micro_batches: {} needs the whole batch at once; use a norm of each sample, or accept "
+      "each chunk's statistics with {{.per_chunk_statistics = true}}",
+      op);
+}
+
 Tensor batch_mean(const Operand& items, const Group& group) {
-  ExactChunk::refuse("batch_mean");
+  check_whole_batch("batch_mean");
   check_rows("batch_mean", items);
   check_floating("batch_mean", array_of(items));
   const auto [total, count] = all_reduce_counted(
       "batch_mean", {sum(widened(items), 0), items.where()}, items.shape()[0], group);
   const Tensor mean = Operand(total, items.where()) / static_cast<double>(count);
-  return MixedPrecision::is_on() || mean.dtype() == items.dtype() ? mean : mean.to(items.dtype());
+  return narrowed_like(items, mean);
 }
 
 void barrier(const Group& group, Source where) {

@@ -81,7 +81,7 @@ void Buckets::start(Bucket& bucket) {
     member.reduced = Array::empty_like(shard_spec_of(*member.leaf)->part_of(place));
     sharded.push_back(parted(member.reduced, place, reducer_.size()));
   }
-  if (Observer* observer = Observer::current()) {
+  if (Observer* observer = context().active.observer) {
     std::vector<std::shared_ptr<Record>> leaves(bucket.slots.size());
     for (std::size_t i = 0; i < leaves.size(); ++i) leaves[i] = members_.at(bucket.slots[i]).leaf;
     observer->bucket_starts(reducer_, leaves, bucket.bytes());

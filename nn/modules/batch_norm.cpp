@@ -4,11 +4,9 @@
 #include <weft/nn/batch_norm.h>
 
 #include "autograd/engine/variable.h"
+#include "autograd/ops/rules.h"
 #include "dist/grad_sync/group_impl.h"
 #include "nn/modules/batch_norm_op.h"
-#include "tensor/backend.h"
-#include "tensor/compute.h"
-#include "tensor/fail.h"
 
 namespace weft::nn {
 namespace {
@@ -34,18 +32,20 @@ BatchNorm::BatchNorm(std::int64_t channels, BatchNormOptions options) : options_
   num_batches_tracked = variable(zeros({}, {.dtype = DType::i64}), {.trainable = false});
 }
 
-Tensor BatchNorm::forward(const Tensor& x) { return apply({x, caller()}, /*relu=*/false); }
+Tensor BatchNorm::forward(const Tensor& x) { return compute({x, caller()}, /*relu=*/false); }
 
-Tensor BatchNorm::with_relu(const Operand& x) { return apply(x, /*relu=*/true); }
+Tensor BatchNorm::with_relu(const Operand& x) {
+  return call([&] { return compute(x, /*relu=*/true); }, x.where());
+}
 
-Tensor BatchNorm::apply(const Operand& x, bool relu) {
+Tensor BatchNorm::compute(const Operand& x, bool relu) {
   if (x.ndim() < 2 || x.shape()[1] != running_mean.size()) {
     fail("BatchNorm: needs shape [batch, {}, ...], got {}", running_mean.size(), x.shape());
   }
   // A bf16 input goes with f32 statistics, and gives bf16.
   const bool is_mixed = x.dtype() == DType::bf16 && running_mean.dtype() == DType::f32;
   (is_mixed ? check_device : check_alike)("BatchNorm", array_of(x), array_of(running_mean));
-  const auto wide = [](const Tensor& running) { return running.to(DType::f64); };
+  const auto wide = [](const Tensor& running) { return detach(running).to(DType::f64); };
   if (!is_training()) {
     const Statistics running{wide(running_mean), wide(running_var)};
     return normalize(x, weight, bias, running, options_.eps, relu);
@@ -75,10 +75,7 @@ Tensor BatchNorm::apply(const Operand& x, bool relu) {
     const formulas::RunningUpdate formula{options_.momentum.value_or(-1),
                                           static_cast<double>(batch.count),
                                           is_mixed || MixedPrecision::is_on()};
-    backend(x.device())
-        .update_running_stats(
-            formula, array_of(batch.mean), array_of(batch.variance),
-            {mutate(running_mean), mutate(running_var), mutate(num_batches_tracked)});
+    update_running_stats(formula, batch, running_mean, running_var, num_batches_tracked);
   }
   return y;
 }

@@ -1,19 +1,16 @@
 #include "nn/modules/batch_norm_op.h"
 
 #include <weft/autograd/factories.h>
-#include <weft/autograd/ops.h>
 #include <weft/dist/collectives.h>
 
 #include <numeric>
 
-#include "autograd/engine/autocast.h"
 #include "autograd/engine/recomputation.h"
+#include "autograd/engine/variable.h"
+#include "autograd/ops/rules.h"
 #include "dist/collectives/counted.h"
-#include "dist/grad_sync/exact_chunk.h"
 #include "dist/grad_sync/group_impl.h"
 #include "tensor/backend.h"
-#include "tensor/compute.h"
-#include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft::nn {
@@ -30,41 +27,50 @@ Array as_rows(const Array& x) {
   return x.permute(channels_last(x.ndim())).contiguous().reshape(rows_shape(x.shape()));
 }
 
-Array channels_last_like(const Tensor& x) {
+Array channels_last_like(const Array& x) {
   return Array::empty(x.shape(), channels_last(x.ndim()), x.dtype(), x.device());
 }
 
-/// A number for each channel of `x`, as the kernels take them.
-Array per_channel(const Tensor& values, const Tensor& x, DType dtype) {
-  if (!values.defined()) return {};
-  check_device("BatchNorm", array_of(x), array_of(values));
-  return array_of(values).to(dtype).broadcast_to({x.shape()[1]}).contiguous();
-}
-
-Array empty_sums(const Tensor& x) {
-  return Array::empty({2, x.shape()[1]}, DType::f64, x.device());
-}
+Array empty_sums(const Array& x) { return Array::empty({2, x.shape()[1]}, DType::f64, x.device()); }
 
 /// Row `index` of the last two dimensions.
 Tensor row(const Tensor& pairs, int index) {
   return flatten(slice(pairs, -2, index, index + 1), -2);
 }
 
-Statistics measure(const char* op, const Operand& x, const dist::Group& group) {
-  const Array rows = as_rows(array_of(x));
-  const Array moments = empty_sums(x);
-  backend(x.device()).batch_norm_stats(rows, moments);
-  std::int64_t count = rows.shape()[0];
-  Tensor mean = row(constant(moments), 0);
-  Tensor variance = row(constant(moments), 1);
+/// Each channel's mean and biased variance on this rank, as f64 [2, channels].
+struct ChannelMoments {
+  Traits traits() const {
+    return {
+        .name = "batch_norm_stats", .derivative = Derivative::none, .kernel = Fused::batch_norm};
+  }
+  Array forward(Arrays in) const {
+    Array moments = empty_sums(in[0]);
+    backend(moments.device()).batch_norm_stats(as_rows(in[0]), moments);
+    return moments;
+  }
+  Tensor twin(Inputs in) const {
+    const Tensor moved = permute(detach(in[0]).to(DType::f64), channels_last(in[0].ndim()));
+    const Tensor rows = reshape(moved, rows_shape(in[0].shape()));
+    if (rows.shape()[0] == 0) return zeros({2, rows.shape()[1]}, like(rows));
+    return stack({mean(rows, 0), var(rows, 0, {.correction = 0})});
+  }
+};
 
-  if (const auto& reducer = dist::GroupImpl::of(group)) {
-    dist::Call call = dist::call_on(op, rows, is_recorded(x), x.where(), /*any_rows=*/true);
+Statistics measure(const char* op, const Operand& x, const dist::Group& group) {
+  const Tensor moments = apply(ChannelMoments{}, x);
+  std::int64_t count = rows_shape(x.shape())[0];
+  Tensor mean = row(moments, 0);
+  Tensor variance = row(moments, 1);
+
+  if (const auto& ranks = dist::GroupImpl::of(group)) {
+    dist::Call call =
+        dist::call_on(op, as_rows(array_of(x)), is_recorded(x), x.where(), /*any_rows=*/true);
     call.count = count;
     // The count goes along on the device too, so that nothing need be uploaded.
     const Tensor own =
-        cat({constant(moments), full({1, mean.size()}, static_cast<double>(count), like(mean))});
-    const auto [all, counts] = reducer->communicator().all_stack(call, array_of(own));
+        cat({moments, full({1, mean.size()}, static_cast<double>(count), like(mean))});
+    const auto [all, counts] = ranks->communicator().all_stack(call, array_of(own));
     count = std::reduce(counts.begin(), counts.end());
     // The ranks' moments merge about the global mean. A mean of squares would cancel.
     const Tensor shares =
@@ -81,67 +87,93 @@ Statistics measure(const char* op, const Operand& x, const dist::Group& group) {
   return {mean, count == 0 ? variance + 1 : variance, count, true, group};
 }
 
-}  // namespace
-
-// Rule of channels_last: dx = g, since only the order in memory changes
-Operand with_channels_last(const Operand& x) {
-  const Dims order = channels_last(x.ndim());
-  if (array_of(x).is_laid_out(order)) return x;
-  return {record("channels_last", x.where(), array_of(x).laid_out(order), {x}, Save::nothing,
-                 [](const Pullback& p) { return Contributions{p.gradient()}; }),
-          x.where()};
-}
-
-Statistics batch_statistics(const char* op, const Operand& x, const dist::Group& group) {
-  dist::ExactChunk::refuse(op);
-  return Recomputation::once([&] { return measure(op, x, group); });
-}
-
 // Rule of batch_norm: with â = (a - mean)/σ: da = b·(g - E[g] - â·E[g·â])/σ, db = Σ g·â, dc = Σ g
 // The weight is b, the bias c, σ is √(variance + eps), and g is first taken back through the ReLU.
 // Σ is over this rank's rows. E is the mean over all ranks' rows, or 0 for fixed statistics.
-Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
-                 const Statistics& statistics, double eps, bool relu) {
-  const Normalization norm{per_channel(statistics.mean, x, DType::f64),
-                           per_channel(statistics.variance, x, DType::f64),
-                           per_channel(weight, x, computed(x.dtype())),
-                           per_channel(bias, x, computed(x.dtype())),
-                           eps,
-                           relu};
-  const Array y = channels_last_like(x);
-  backend(x.device()).batch_norm(norm, as_rows(array_of(x)), as_rows(y));
+struct Normalize {  // of x, the weight, the bias, the mean and the variance
+  double eps;
+  bool relu;
+  /// The values behind the statistics, if those are the input's own.
+  std::optional<std::int64_t> count;
+  dist::Group group;
+  bool communicates;
+  Source where;
 
-  const DType parameters = (weight.defined() ? weight : bias.defined() ? bias : x).dtype();
-  const auto rule = [=, where = x.where()](const Pullback& p) {
-    if (Recording::is_on()) {
-      return p.through([&](const std::vector<Tensor>& in) {
-        return plain_normalize(in[0], in[1], in[2], statistics, eps, relu);
-      });
-    }
-    const Tensor input = p.input(0);
-    const Array rows = as_rows(array_of(input));
+  Traits traits() const {
+    return {"batch_norm",      Save::inputs,
+            Autocast::none,    Derivative::by_rule,
+            Fused::batch_norm, communicates ? dist::GroupImpl::of(group) : nullptr};
+  }
+  std::string attributes() const {
+    return fmt::format("eps={}, relu={}, training={}", eps, relu, count.has_value());
+  }
+  /// The inputs as the kernels take them.
+  Normalization normalization(Arrays in) const {
+    const auto per_channel = [&](std::size_t index, DType dtype) {
+      if (!in.inputs[index].defined()) return Array();
+      check_device("BatchNorm", in[0], in[index]);
+      return in[index].to(dtype).broadcast_to({in[0].shape()[1]}).contiguous();
+    };
+    const DType dtype = computed(in[0].dtype());
+    return {per_channel(3, DType::f64),
+            per_channel(4, DType::f64),
+            per_channel(1, dtype),
+            per_channel(2, dtype),
+            eps,
+            relu};
+  }
+  Array forward(Arrays in) const {
+    Array y = channels_last_like(in[0]);
+    backend(y.device()).batch_norm(normalization(in), as_rows(in[0]), as_rows(y));
+    return y;
+  }
+  Contributions fused_backward(const Pullback& p) const {
+    const std::array saved{p.input(0), p.input(1), p.input(2), p.input(3), p.input(4)};
+    const Arrays in{saved};
+    const Normalization norm = normalization(in);
+    const Array rows = as_rows(in[0]);
     const Array g = as_rows(array_of(p.gradient()));
-    const Tensor sums = constant(empty_sums(input));
+    const Tensor sums = constant(empty_sums(in[0]));
     backend(g.device()).batch_norm_sums(norm, rows, g, array_of(sums));
 
-    const auto input_share = [&] {
-      const std::int64_t count = statistics.of_input ? statistics.count : 0;
-      const Tensor global = count == 0
-                                ? sums
-                                : dist::all_reduce_counted("batch_norm's gradient", {sums, where},
-                                                           0, statistics.group)
-                                      .sum;
-      const Array dx = channels_last_like(input);
-      backend(g.device()).batch_norm_backward(norm, rows, g, array_of(global), count, as_rows(dx));
+    const auto to_input = [&] {
+      const std::int64_t values = count.value_or(0);
+      const Tensor global =
+          values == 0
+              ? sums
+              : dist::all_reduce_counted("batch_norm's gradient", {sums, where}, 0, group).sum;
+      const Array dx = channels_last_like(in[0]);
+      backend(g.device()).batch_norm_backward(norm, rows, g, array_of(global), values, as_rows(dx));
       return constant(dx);
     };
-    const Tensor narrow = p.wants(1) || p.wants(2) ? sums.to(parameters) : Tensor();
+    const Tensor narrow =
+        p.wants(1) || p.wants(2) ? sums.to(p.meta(p.wants(1) ? 1 : 2).dtype()) : Tensor();
     return p.each(
-        input_share, [&] { return row(narrow, 1); }, [&] { return row(narrow, 0); });
-  };
-  Tensor result = record("batch_norm", x.where(), y, {x, weight, bias}, Save::inputs, rule);
-  return statistics.of_input && is_recorded(x) ? dist::as_collective(result, statistics.group)
-                                               : result;
+        to_input, [&] { return row(narrow, 1); }, [&] { return row(narrow, 0); });
+  }
+  Tensor twin(Inputs in) const {
+    return plain_normalize(in[0], in[1], in[2],
+                           {in[3], in[4], count.value_or(0), count.has_value(), group}, eps, relu);
+  }
+};
+
+}  // namespace
+
+Statistics batch_statistics(const char* op, const Operand& x, const dist::Group& group) {
+  dist::check_whole_batch(op);
+  return Recomputation::once([&] { return measure(op, x, group); });
+}
+
+Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
+                 const Statistics& statistics, double eps, bool relu) {
+  const bool of_input = statistics.of_input;
+  const Normalize primitive{eps,
+                            relu,
+                            of_input ? std::optional(statistics.count) : std::nullopt,
+                            statistics.group,
+                            of_input && is_recorded(x),
+                            x.where()};
+  return apply(primitive, x, weight, bias, statistics.mean, statistics.variance);
 }
 
 Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -161,6 +193,26 @@ Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias
   if (bias.defined()) y = y + bias;
   if (relu) y = weft::relu(y);
   return permute(reshape(y, moved.shape()), inverse(channels_last(x.ndim())));
+}
+
+void update_running_stats(const formulas::RunningUpdate& update, const Statistics& batch,
+                          const Tensor& mean, const Tensor& variance, const Tensor& batches) {
+  if (Backend& kernels = backend(mean.device()); kernels.has(Fused::batch_norm)) {
+    return kernels.update_running_stats(update, array_of(batch.mean), array_of(batch.variance),
+                                        {mutate(mean), mutate(variance), mutate(batches)});
+  }
+  assign(batches, batches + 1);
+  const Tensor count = reshape(batches, {}).to(DType::f64);
+  const Tensor share = update.momentum < 0 ? 1 / count : full_like(count, update.momentum);
+  const auto move = [&](const Tensor& running, const Tensor& target) {
+    const Tensor old = running.to(DType::f64);
+    const Tensor moved = (1 - share) * old + share * target;
+    assign(running, update.skips_overflow
+                        ? where(is_finite(batch.mean + batch.variance), moved, old)
+                        : moved);
+  };
+  move(mean, batch.mean);
+  move(variance, batch.variance * (update.rows / (update.rows - 1)));
 }
 
 }  // namespace weft::nn

@@ -3,6 +3,8 @@
 
 #include <weft/dist/group.h>
 
+#include "tensor/kernels/normalization.h"
+
 namespace weft::nn {
 
 /// Each channel's mean and biased variance, as f64 constants.
@@ -17,9 +19,6 @@ struct Statistics {
   dist::Group group = {};
 };
 
-/// `x`, in the layout that the kernels read. It saves each of them a copy of its own.
-Operand with_channels_last(const Operand& x);
-
 /// The statistics of the global batch. This is a collective.
 WEFT_API Statistics batch_statistics(const char* op, const Operand& x, const dist::Group& group);
 
@@ -31,5 +30,9 @@ WEFT_API Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& 
 /// Its twin, from simple ops. It works the input's own statistics out anew.
 WEFT_API Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias,
                                 const Statistics& statistics, double eps, bool relu);
+
+/// Counts one more batch, and moves the running statistics toward its own.
+void update_running_stats(const formulas::RunningUpdate& update, const Statistics& batch,
+                          const Tensor& mean, const Tensor& variance, const Tensor& batches);
 
 }  // namespace weft::nn

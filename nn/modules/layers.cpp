@@ -59,8 +59,7 @@ Conv2d::Conv2d(std::int64_t channels, std::int64_t filters, Size2d kernel, Conv2
 }
 
 Tensor Conv2d::forward(const Tensor& x) {
-  const Tensor y = conv2d({x, caller()}, weight, convolution());
-  return bias.defined() ? Operand(y, caller()) + reshape(autocast_bf16(bias), {-1, 1, 1}) : y;
+  return conv2d_with_bias({x, caller()}, weight, bias, convolution());
 }
 
 ConvolutionOptions Conv2d::convolution() const {

@@ -7,7 +7,7 @@
 namespace weft::nn {
 namespace {
 
-/// He's initialisation, by the number of outputs that an input reaches.
+/// Kaiming's normal initialisation, by the fan-out.
 Conv2d convolution(std::int64_t channels, std::int64_t filters, std::int64_t kernel,
                    std::int64_t stride) {
   Conv2d layer(channels, filters, kernel, {.stride = stride, .padding = kernel / 2, .bias = false});
@@ -101,10 +101,13 @@ ResNet ResNet::blank() const {
 
 Tensor ResNet::features(const Operand& images) {
   const Source where = images.where();
-  Tensor x = with_relu(*bn1, {conv1(images), where});
-  if (!options_.small_stem) x = max_pool2d({x, where}, 3, {.stride = 2, .padding = 1});
-  for (Sequential& stage : stages) x = stage({x, where});
-  return mean({x, where}, {2, 3});
+  const auto body = [&] {
+    Tensor x = with_relu(*bn1, {conv1(images), where});
+    if (!options_.small_stem) x = max_pool2d({x, where}, 3, {.stride = 2, .padding = 1});
+    for (Sequential& stage : stages) x = stage({x, where});
+    return mean({x, where}, {2, 3});
+  };
+  return call(body, where);
 }
 
 Tensor ResNet::forward(const Tensor& x) {

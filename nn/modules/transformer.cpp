@@ -28,29 +28,33 @@ MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads,
       options_(options) {}
 
 Tensor MultiheadAttention::attend(const Operand& x, const Tensor& context, const Tensor& mask) {
-  const std::int64_t width = proj.weight.shape()[0];
   const Source where = x.where();
-  const Tensor& source = context.defined() ? context : x;
-  for (const Tensor& tokens : {Tensor(x), source}) {
-    if (tokens.ndim() != 3 || tokens.shape()[2] != width)
-      fail("MultiheadAttention: needs shape [batch, tokens, {}], got {}", width, tokens.shape());
-  }
-  // A third of `qkv`, as [batch, heads, tokens, a head's width]. With a product of its own for each
-  // third, backward has no slices of activations to join.
-  const auto project = [&](const Tensor& tokens, std::int64_t third) {
-    const auto part = [&](const Tensor& all) {
-      return all.defined() ? slice({all, where}, 0, third * width, (third + 1) * width) : all;
+  const auto body = [&] {
+    const std::int64_t width = proj.weight.shape()[0];
+    const Tensor& source = context.defined() ? context : x;
+    for (const Tensor& tokens : {Tensor(x), source}) {
+      if (tokens.ndim() != 3 || tokens.shape()[2] != width)
+        fail("MultiheadAttention: needs shape [batch, tokens, {}], got {}", width, tokens.shape());
+    }
+    // A third of `qkv`, as [batch, heads, tokens, a head's width]. With a matmul of its own for
+    // each third, backward has no slices of activations to join.
+    const auto project = [&](const Tensor& tokens, std::int64_t third) {
+      const auto part = [&](const Tensor& all) {
+        return all.defined() ? slice({all, where}, 0, third * width, (third + 1) * width) : all;
+      };
+      const Tensor joined = linear({tokens, where}, part(qkv.weight), part(qkv.bias));
+      const Tensor by_head = transpose(
+          reshape(joined, {tokens.shape()[0], tokens.shape()[1], heads_, width / heads_}), 1, 2);
+      return reshape(flatten(by_head),
+                     by_head.shape());  // one copy, in place of one in each matmul
     };
-    const Tensor joined = linear({tokens, where}, part(qkv.weight), part(qkv.bias));
-    const Tensor by_head = transpose(
-        reshape(joined, {tokens.shape()[0], tokens.shape()[1], heads_, width / heads_}), 1, 2);
-    return reshape(flatten(by_head), by_head.shape());  // one copy, in place of one in each product
+    const Tensor queries = project(x, 0);
+    const Tensor keys = project(source, 1);
+    const Tensor mixed = attention({queries, where}, keys, project(source, 2),
+                                   {.mask = mask, .causal = options_.causal});
+    return proj({flatten(transpose(mixed, 1, 2), 2), where});
   };
-  const Tensor queries = project(x, 0);
-  const Tensor keys = project(source, 1);
-  const Tensor mixed = attention({queries, where}, keys, project(source, 2),
-                                 {.mask = mask, .causal = options_.causal});
-  return proj({flatten(transpose(mixed, 1, 2), 2), where});
+  return call(body, where);
 }
 
 void MultiheadAttention::declare(Members& members) {
@@ -84,13 +88,16 @@ TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t heads,
 
 Tensor TransformerBlock::with_mask(const Operand& x, const Tensor& mask) {
   const Source where = x.where();
-  const auto thinned = [&](const Tensor& branch) {
-    if (!is_training()) return branch;
-    return stochastic_depth({dropout({branch, where}, options_.dropout), where},
-                            options_.stochastic_depth);
+  const auto body = [&] {
+    const auto with_dropout = [&](const Tensor& branch) {
+      if (!is_training()) return branch;
+      return stochastic_depth({dropout({branch, where}, options_.dropout), where},
+                              options_.stochastic_depth);
+    };
+    const Operand y(x + with_dropout(attn.attend({norm1(x), where}, {}, mask)), where);
+    return y + with_dropout(mlp({norm2(y), where}));
   };
-  const Operand y(x + thinned(attn.attend({norm1(x), where}, {}, mask)), where);
-  return y + thinned(mlp({norm2(y), where}));
+  return call(body, where);
 }
 
 void TransformerBlock::declare(Members& members) {

@@ -17,7 +17,7 @@ std::int64_t count_patches(const ViTOptions& options) {
 
 }  // namespace
 
-// timm cuts its normal distribution off at ±2, which is 100 of these deviations.
+// timm cuts its normal distribution off at ±2, which is 100 of these standard deviations.
 ViT::ViT(ViTLayout layout, ViTOptions options)
     : cls_token(variable(1e-6 * randn({1, 1, layout.width}))),
       pos_embed(variable(0.02 * randn({1, 1 + count_patches(options), layout.width}))),
@@ -72,19 +72,23 @@ Tensor ViT::positions(const Shape& images) const {
 }
 
 Tensor ViT::tokens(const Operand& images, const Tensor& kept) {
-  const Tensor places = positions(images.shape());
   const Source where = images.where();
-  const std::int64_t batch = images.shape()[0];
-  const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
-  Tensor x = Operand(cat({expand(cls_token, {batch, 1, -1}), patches}, 1, where), where) + places;
-  if (kept.defined()) {
-    if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
-      fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),
-           kept.shape());
-    const Tensor chosen = gather({slice(x, 1, 1, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
-    x = cat({slice(x, 1, 0, 1), chosen}, 1, where);
-  }
-  return norm({blocks({x, where}), where});
+  const auto body = [&] {
+    const Tensor embedding = positions(images.shape());
+    const std::int64_t batch = images.shape()[0];
+    const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
+    Tensor x =
+        Operand(cat({expand(cls_token, {batch, 1, -1}), patches}, 1, where), where) + embedding;
+    if (kept.defined()) {
+      if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
+        fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),
+             kept.shape());
+      const Tensor chosen = gather({slice(x, 1, 1, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
+      x = cat({slice(x, 1, 0, 1), chosen}, 1, where);
+    }
+    return norm({blocks({x, where}), where});
+  };
+  return call(body, where);
 }
 
 Tensor ViT::forward(const Tensor& x) {

@@ -2,9 +2,8 @@
 #include <weft/autograd/ops.h>
 #include <weft/nn/weight_norm.h>
 
-#include "autograd/engine/autocast.h"
 #include "autograd/engine/variable.h"
-#include "tensor/fail.h"
+#include "autograd/ops/rules.h"
 
 namespace weft::nn {
 namespace {
@@ -37,9 +36,8 @@ WeightNorm::WeightNorm(Conv2d layer) : WeightNorm(layer.weight, layer.bias, laye
 Tensor WeightNorm::forward(const Tensor& x) {
   const Operand v(weight_v, caller());
   const Tensor weight = v * (weight_g / lengths_of(v));
-  if (!convolution_) return linear({x, caller()}, weight, bias);
-  const Operand y(conv2d({x, caller()}, weight, *convolution_), caller());
-  return bias.defined() ? y + reshape(autocast_bf16(bias), {-1, 1, 1}) : Tensor(y);
+  return convolution_ ? conv2d_with_bias({x, caller()}, weight, bias, *convolution_)
+                      : linear({x, caller()}, weight, bias);
 }
 
 WeightNorm WeightNorm::blank() const {

@@ -4,20 +4,12 @@
 
 #include "autograd/engine/tape.h"
 #include "tests/support/support.h"
+#include "tests/support/watched.h"
 
 namespace weft::test {
 namespace {
 
 const void* memory_of(const Tensor& x) { return array_of(x).data(); }
-
-/// The identity, with a rule that calls `visit` and scales the gradient.
-Tensor watched(const Tensor& x, const std::function<void()>& visit, double scale = 1) {
-  return record("watched", Source::current(), array_of(x), {x}, Save::nothing,
-                [=](const Pullback& p) {
-                  visit();
-                  return Contributions{p.gradient() * scale};
-                });
-}
 
 }  // namespace
 

@@ -150,6 +150,7 @@ void use_models(const Tensor& images) {
                                             .eps = 1e-5,
                                             .gelu = {}};
   nn::TransformerBlock block = tried(nn::TransformerBlock(4, 2, options), tokens);
+  expect_finite({heads.call([&] { return heads.attend(tokens); })});
   expect_finite({heads.attend(tokens, tokens, eye(3) > 0), block.with_mask(tokens, eye(3) > 0)});
   use(heads.qkv, heads.proj, mlp.fc1, mlp.fc2, block.norm1, block.attn, block.norm2, block.mlp);
 

@@ -5,6 +5,7 @@
 
 #include "dist/grad_sync/group_impl.h"
 #include "tests/support/support.h"
+#include "tests/support/watched.h"
 
 namespace weft::test {
 namespace {
@@ -49,11 +50,8 @@ TEST_CASE("known fault 5: clipping waits for the reduction") {
         dist::replicate({w}, world);
         const Tensor local = world.rank() == 0 ? tensor<double>({6, 0}) : tensor<double>({0, 8});
         // Rank 1 is late inside its pass, so rank 0's gradient is still in flight when it clips.
-        const Tensor late = record(
-            "late", Source::current(), array_of(w), {w}, Save::nothing, [&](const Pullback& p) {
-              std::this_thread::sleep_for(std::chrono::milliseconds(100 * world.rank()));
-              return Contributions{p.gradient()};
-            });
+        const Tensor late = watched(
+            w, [&] { std::this_thread::sleep_for(std::chrono::milliseconds(100 * world.rank())); });
         const Gradients g = backward(sum(late * local.to(dtype)), {.reduce = reduce});
         CHECK(gap(values(optim::clip_by_norm(g, 1)[w]), {0.6, 0.8}) <
               (dtype == DType::f32 ? 1e-7 : 1e-15));
@@ -279,11 +277,7 @@ TEST_CASE("a bucket starts while backward still runs") {
     const Tensor late = variable(ones({1'000'000}));
     dist::replicate({early, late}, world);
     std::uint64_t at_first_layer = 0;
-    const Tensor hidden = record("first layer", Source::current(), array_of(early), {early},
-                                 Save::nothing, [&](const Pullback& p) {
-                                   at_first_layer = calls(world);
-                                   return Contributions{p.gradient()};
-                                 });
+    const Tensor hidden = watched(early, [&] { at_first_layer = calls(world); });
     const std::uint64_t before = calls(world);
     backward(sum(hidden * late));
     CHECK(at_first_layer == before + 2);  // the agreement, and the last layer's bucket

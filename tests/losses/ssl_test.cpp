@@ -176,7 +176,7 @@ TEST_CASE("the tiled partition and the fused waves match their plain twins") {
         return losses::characteristic_sums(x, {17, 0.1875});
       },
       [](const Tensor& x) {
-        return losses::plain_wave_sums(x, {17, 0.1875});
+        return losses::plain_characteristic_sums(x, {17, 0.1875});
       },
       2 * randn({2, 9, 37}, f64));
 }

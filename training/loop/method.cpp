@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "autograd/random/dropout_key.h"
+#include "autograd/engine/context.h"
 #include "datasets/views.h"
 #include "tensor/fail.h"
 #include "training/loop/encoders.h"
@@ -45,12 +45,12 @@ Tensor Step::through(nn::Module& network, std::optional<std::int64_t> count, Sou
     const auto of_these = [&] {
       return through(pass, {slice(all.images, 0, 0, taken * views[0].shape()[0])}, where);
     };
-    std::optional<DropoutKey> noise = DropoutKey::peek();
+    std::optional<DropoutKey> noise = context().dropout;
     if (noise) {
       noise->samples.first_view = first;
       noise->samples.views = taken;
     }
-    outputs.push_back(noise ? noise->during(of_these) : of_these());
+    outputs.push_back(noise ? with_dropout_key(*noise, of_these) : of_these());
   }
   return outputs.size() == 1 ? outputs[0] : cat(outputs, 0, where);
 }

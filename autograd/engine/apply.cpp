@@ -1,0 +1,88 @@
+// The one path that every op takes.
+#include "autograd/debug/anomaly.h"
+#include "autograd/debug/observer.h"
+#include "autograd/debug/profiler.h"
+#include "autograd/distributed/unshard.h"
+#include "autograd/engine/autocast.h"
+#include "autograd/engine/graph.h"
+#include "autograd/engine/primitive.h"
+#include "autograd/engine/recomputation.h"
+#include "tensor/backend.h"
+
+namespace weft {
+namespace {
+
+/// The ops that a `forward` may use are its own affair, and are neither recorded nor traced.
+Array evaluate(const Primitive& primitive, Inputs inputs, Context& now) {
+  const Scoped recording(now.is_recording, false);
+  const Scoped tracing(now.active.tracer, nullptr);
+  return primitive.forward({inputs});
+}
+
+/// Puts the primitive on the tape, with an edge to each input and the values that its rule reads.
+std::shared_ptr<Record> record(std::shared_ptr<const Primitive> primitive, Source where,
+                               const Array& value, Inputs inputs) {
+  const Traits& traits = primitive->traits;
+  if (traits.derivative == Derivative::unknown || !is_floating(value.dtype()))
+    fail("{}: has no gradient, but its input is tracked; detach() the input first", traits.name);
+
+  const Save save = traits.save;
+  const bool saves_output = save == Save::output || save == Save::everything;
+  auto entry = std::make_shared<Record>(traits.name, where, saves_output ? value : value.meta());
+  entry->collective = traits.collective;
+  entry->group = traits.group;
+  if (traits.group) entry->ticket = traits.group->calls();
+  entry->primitive = std::move(primitive);
+  if (UnshardScope* unshard = context().active.unshard)
+    entry->unshard = unshard->shared_from_this();
+
+  const auto tracked = std::ranges::count_if(inputs, &Tensor::is_tracked);
+  entry->edges.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    Edge& edge = entry->edges.emplace_back();
+    if (!input.defined()) continue;
+    if (input.is_tracked()) edge.source = TensorImpl::of(input).record;
+    const Array& array = array_of(input);
+    const bool another_is_tracked = tracked > (edge.source ? 1 : 0);
+    const bool saved = save == Save::inputs || save == Save::everything ||
+                       (save == Save::factors && another_is_tracked) || !is_floating(array.dtype());
+    edge.value = saved ? array : array.meta();
+    if (saved && entry->unshard) edge.shard_ref = UnshardScope::replace_by_ref(edge.value);
+  }
+  return entry;
+}
+
+}  // namespace
+
+Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs inputs) {
+  Context& now = context();
+  const Traits& traits = primitive->traits;
+  if (now.autocasts) {
+    const std::vector<Tensor> cast = autocast(traits.autocast, inputs, where);
+    const Scoped done(now.autocasts, false);
+    return apply(std::move(primitive), where, cast);
+  }
+  if (traits.kernel && !backend(inputs[0].device()).has(*traits.kernel))
+    return primitive->twin(inputs);
+
+  Array value = evaluate(*primitive, inputs, now);
+  if (Trace::is_on()) Trace::op_ended(traits.name, value.device());
+  const bool is_constant = traits.derivative == Derivative::none;
+  if (now.checks_anomalies && !is_constant) {
+    where = line_in_program(where);
+    check_result(traits.name, where, value, inputs);
+  }
+
+  std::shared_ptr<Record> entry;
+  if (now.is_recording && !is_constant && std::ranges::any_of(inputs, &Tensor::is_tracked)) {
+    entry = record(primitive, where, value, inputs);
+    Recomputation::note(entry);
+    if (now.active.observer != nullptr) now.active.observer->recorded(entry, value, inputs);
+  }
+  Tensor result = TensorImpl::make(std::move(value), std::move(entry));
+  if (now.active.tracer != nullptr)
+    now.active.tracer->add(std::move(primitive), where, inputs, result);
+  return result;
+}
+
+}  // namespace weft

@@ -1,0 +1,71 @@
+// The execution context: all that changes what an op does on this thread. Scopes such as `NoGrad`
+// and `MixedPrecision` set one field of it for as long as they live.
+#pragma once
+
+#include <weft/autograd/scopes.h>
+#include <weft/autograd/tensor.h>
+
+#include <optional>
+#include <utility>
+
+#include "autograd/random/dropout_key.h"
+#include "autograd/random/seed_scope.h"
+
+namespace weft {
+namespace nn {
+class Module;
+}
+class Observer;
+class Recomputation;
+class Tracer;
+class UnshardScope;
+
+struct Context {
+  bool is_recording = true;
+  bool autocasts = false;
+  bool checks_anomalies = false;
+  /// In a micro-batch whose gradient must be exact, so that batch statistics are an error.
+  bool refuses_batch_statistics = false;
+  std::optional<DropoutKey> dropout = {};     ///< for the next random layer of a `SampleScope`
+  std::optional<RandomSequence> random = {};  ///< in place of the program's; see `SeedScope`
+  Source last_line_in_program = {};           ///< for the errors of `AnomalyCheck`
+  std::uint64_t recorded_reads = 0;           ///< how often the host has read a recorded tensor
+
+  /// The calls that are in progress. Unlike the values above, these do not outlast their scopes.
+  struct Active {
+    UnshardScope* unshard = nullptr;
+    Recomputation* recomputation = nullptr;
+    Observer* observer = nullptr;
+    Tracer* tracer = nullptr;
+    nn::Module* outermost_module = nullptr;
+    nn::Module* module = nullptr;
+    Source module_caller = {};
+    bool has_checked_placements = false;  ///< of an enclosing module
+  } active = {};
+};
+
+WEFT_API extern thread_local constinit Context context_of_this_thread;
+inline Context& context() { return context_of_this_thread; }
+
+/// Gives a field of the context, or all of it, another value for as long as this lives.
+template <class T>
+class Scoped {
+ public:
+  [[nodiscard]] Scoped(T& field, std::type_identity_t<T> value)
+      : field_(field), outer_(std::exchange(field, value)) {}
+  Scoped(const Scoped&) = delete;
+  Scoped& operator=(const Scoped&) = delete;
+  ~Scoped() { field_ = outer_; }
+
+ private:
+  T& field_;
+  T outer_;
+};
+
+/// Turns recording on or off.
+struct Recording : Scoped<bool> {
+  [[nodiscard]] explicit Recording(bool on) : Scoped(context().is_recording, on) {}
+  static bool is_on() { return context().is_recording; }
+};
+
+}  // namespace weft

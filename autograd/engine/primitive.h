@@ -1,0 +1,143 @@
+// Ops as data. A primitive is a small struct that holds an op's attributes, and `apply` is the one
+// way to run it. Every other op is composed of primitives.
+//
+//   struct Permute {
+//     Dims order;
+//     Traits traits() const { return {"permute"}; }
+//     std::string attributes() const { return fmt::format("order={}", order); }
+//     Array forward(Arrays in) const { return in[0].permute(order); }
+//     Tensor backward(const Pullback& p) const { return permute(p.gradient(), inverse(order)); }
+//   };
+//   Tensor y = apply(Permute{order}, x);
+//
+// `forward` checks and evaluates. `backward` is the rule: it returns a contribution for each input,
+// or only the first input's. It is made of ordinary ops, so higher orders follow.
+//
+// A fused primitive also has `Tensor twin(Inputs)`, the same function from plain ops. The twin
+// stands in for whatever is missing: a `forward`, a backend's kernel, or a `backward`. In place of
+// the last it may have a `fused_backward`, which calls kernels and so serves only the first order.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "autograd/engine/tape.h"
+#include "tensor/fail.h"
+
+namespace weft {
+
+enum class Fused : std::uint8_t;
+
+using Inputs = std::span<const Tensor>;
+
+/// The inputs as `forward` sees them. A sharded variable is gathered when it is first read.
+struct Arrays {
+  Inputs inputs;
+
+  std::size_t size() const { return inputs.size(); }
+  const Array& operator[](std::size_t index) const { return array_of(inputs[index]); }
+  /// For an input that may be undefined, such as a bias.
+  Array optional(std::size_t index) const {
+    return inputs[index].defined() ? (*this)[index] : Array();
+  }
+};
+
+/// Which values a rule reads. The tape keeps no others, but for indices and masks.
+enum class Save : std::uint8_t {
+  nothing,
+  output,
+  inputs,
+  factors,  ///< of a product: an input is kept only if another one is tracked
+  everything,
+};
+
+/// What `MixedPrecision` does to a primitive's inputs.
+enum class Autocast : std::uint8_t {
+  promote,  ///< where bf16 meets f32, all become f32
+  bf16,     ///< f32 becomes bf16
+  f32,      ///< bf16 becomes f32
+  none,
+};
+
+/// What happens to a tracked input.
+enum class Derivative : std::uint8_t {
+  by_rule,
+  none,     ///< the result is a constant, as a comparison's is
+  unknown,  ///< it is an error
+};
+
+/// What `apply` needs to know of a primitive.
+struct Traits {
+  const char* name;
+  Save save = Save::nothing;
+  Autocast autocast = Autocast::promote;
+  Derivative derivative = Derivative::by_rule;
+  /// The optional kernel that `forward` calls.
+  std::optional<Fused> kernel = {};
+  /// The ranks that must run the rule together, if it communicates.
+  std::shared_ptr<ProcessGroup> group = {};
+  /// Which collective it is, where `name` is that of the loss or the like that calls it.
+  const char* collective = nullptr;
+};
+
+/// Any primitive, as the tape and a trace hold it.
+class Primitive {
+ public:
+  explicit Primitive(Traits its_traits) : traits(std::move(its_traits)) {}
+  virtual ~Primitive() = default;
+
+  virtual std::string attributes() const = 0;
+  virtual Array forward(Arrays inputs) const = 0;
+  virtual Contributions backward(const Pullback& p) const = 0;
+  virtual Tensor twin(Inputs inputs) const = 0;
+
+  const Traits traits;
+};
+
+/// Makes a `Primitive` of a struct, and fills in the members that it leaves out.
+template <class Op>
+class PrimitiveOf final : public Primitive {
+ public:
+  explicit PrimitiveOf(Op op) : Primitive(op.traits()), op_(std::move(op)) {}
+
+  std::string attributes() const override {
+    if constexpr (requires { &Op::attributes; }) return op_.attributes();
+    return "";
+  }
+  Array forward(Arrays inputs) const override {
+    if constexpr (requires { &Op::forward; }) return op_.forward(inputs);
+    return array_of(twin(inputs.inputs));
+  }
+  Contributions backward(const Pullback& p) const override {
+    if constexpr (requires { &Op::backward; }) return Contributions{op_.backward(p)};
+    if constexpr (requires { &Op::fused_backward; }) {
+      if (!Recording::is_on()) return Contributions{op_.fused_backward(p)};
+    }
+    return p.through_twin();
+  }
+  Tensor twin([[maybe_unused]] Inputs inputs) const override {
+    if constexpr (requires { &Op::twin; }) return op_.twin(inputs);
+    fail("{}: has no plain twin to take the place of its kernel or its rule", traits.name);
+  }
+
+ private:
+  Op op_;
+};
+
+/// Runs a primitive, and records it if an input is tracked. An input may be undefined.
+WEFT_API Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs inputs);
+
+template <class Op>
+  requires requires(Op op) { op.traits(); }
+Tensor apply(Op op, Source where, Inputs inputs) {
+  return weft::apply(std::make_shared<PrimitiveOf<Op>>(std::move(op)), where, inputs);
+}
+
+/// The same, at the line that passed the first input.
+template <class Op>
+Tensor apply(Op op, const Operand& first, const std::derived_from<Tensor> auto&... rest) {
+  const std::array<Tensor, 1 + sizeof...(rest)> inputs{first, rest...};
+  return weft::apply(std::move(op), first.where(), inputs);
+}
+
+}  // namespace weft
