@@ -27,7 +27,7 @@ void check_mask(const char* op, const Tensor& x);
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 /// relu(a + b), in one pass.
-Tensor add_relu(const Operand& a, const Operand& b);
+WEFT_API Tensor add_relu(const Operand& a, const Operand& b);
 
 /// `conv2d`, plus a `bias` for each filter unless that is undefined.
 Tensor conv2d_with_bias(const Operand& x, const Tensor& weight, const Tensor& bias,

@@ -26,7 +26,7 @@ std::vector<std::string> check_replay(nn::Module& model, bool is_mixed) {
   const Tensor first = randn({2, 3, 32, 32});
   const Graph graph = Graph::trace([&](Inputs in) { return model(in[0]); }, {first});
   CHECK(values(graph.replay({first})) == values(model(first)));
-  const Tensor second = randn({2, 3, 32, 32});
+  const Tensor second = 1 + 4 * randn({2, 3, 32, 32});
   const Values before = values(model(second));
   CHECK(before != values(model(first)));
   CHECK(values(graph.replay({second})) == before);
