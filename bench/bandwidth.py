@@ -1,4 +1,4 @@
-"""Times kernels that memory bounds, as shares of the speed of a plain copy in PyTorch."""
+"""Times memory-bound kernels, as fractions of the bandwidth of a plain copy in PyTorch."""
 
 import argparse
 import statistics

@@ -18,7 +18,7 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 BUILD = BENCH.parent / "build"
-# The peer's best settings: an allocator that keeps its pages, and threads that stay awake.
+# PyTorch's best settings: an allocator that keeps its pages, and threads that spin.
 TUNED = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 32),
@@ -27,11 +27,11 @@ TUNED = {
 
 
 class FailedError(Exception):
-    """A contender has ended, or taken too long."""
+    """A contender has exited or timed out."""
 
 
 def ranks_of(count: int) -> list[dict[str, str]]:
-    """The variables of so many ranks on loopback, with a core each."""
+    """The environment variables for ranks on loopback, with one core each."""
     if count == 1:
         return [{}]
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -46,7 +46,7 @@ class Contender:
         self, name: str, command: list[str], settings: dict[str, str], ranks: int = 1
     ) -> None:
         self.name = name
-        self.seconds: list[float] = []  # of one turn of the workload, in each round
+        self.seconds: list[float] = []  # per iteration, in each round
         self.result = 0.0
         self.processes = [
             subprocess.Popen(
@@ -66,7 +66,7 @@ class Contender:
                 os.killpg(process.pid, number)
 
     def run(self, workload: str, count: int, limit: float | None = None) -> float:
-        """Returns the seconds that one of the turns took."""
+        """Returns the seconds per iteration."""
         self.send(signal.SIGCONT)
         for process in self.processes:
             with contextlib.suppress(BrokenPipeError):  # the missing answer shows that it has ended
@@ -91,11 +91,11 @@ class Contender:
         self.send(signal.SIGKILL)
         for process in self.processes:
             process.wait()
-        self.processes = []  # their numbers may now go to others
+        self.processes = []  # their process IDs may now be reused
 
 
 def parse(parser: argparse.ArgumentParser, rounds: int, steps: int) -> argparse.Namespace:
-    """Adds the shared flags, reads all, and prints what is about to be timed."""
+    """Adds the shared flags, parses the command line, and prints what is about to be timed."""
     parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--steps", type=int, default=steps, help="in a block")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")

@@ -47,7 +47,7 @@ double seconds_of(const Step& step) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// The allocator's peak in two steps, less what making them took.
+/// The allocator's peak over two steps, minus the memory that was in use before.
 double bytes_of(const Step& step) {
   const std::int64_t before = memory_use().in_use;
   reset_peak_memory();
@@ -63,7 +63,7 @@ void print_row(const char* what, int needed, const std::function<Step(std::int64
   std::vector<double> ratios(11);
   for (double& ratio : ratios) {
     ratio = seconds_of(large);
-    small();  // which finds the caches cold
+    small();  // warms up the caches
     ratio /= seconds_of(small);
   }
   std::ranges::sort(ratios);

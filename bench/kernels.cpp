@@ -1,5 +1,5 @@
 // Usage: kernels IMAGES cpu|cuda
-// Kernels that memory bounds, on f32 [IMAGES, 64, 32, 32], for bandwidth.py to time.
+// Memory-bound kernels on f32 [IMAGES, 64, 32, 32], for bandwidth.py to time.
 #include <map>
 
 #include "bench/serve.h"

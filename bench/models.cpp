@@ -4,7 +4,7 @@
 namespace weft::bench {
 namespace {
 
-/// The check of a large batch takes only so many images, to spare memory and the peer's tuning.
+/// The check of a large batch uses only this many images, to save memory and autotuning time.
 constexpr std::int64_t checked_images = 16;
 
 struct Classifier {
@@ -14,7 +14,7 @@ struct Classifier {
 };
 
 /// With its residual branches at full weight, an untrained ResNet-50 magnifies rounding until two
-/// sound f32 gradients differ by 3%. The speed does not depend on the weights.
+/// correct f32 gradients differ by 3%. The speed does not depend on the weights.
 nn::ResNet damped_resnet50(std::int64_t classes) {
   nn::ResNet model = nn::resnet50({.classes = classes});
   for (const auto& [name, weight] : model.named_parameters()) {
@@ -64,7 +64,7 @@ std::shared_ptr<optim::Optimizer> lars_for(std::vector<Tensor> parameters) {
   return lars;
 }
 
-/// The peer has a LARS of its own making, so that is checked by the changes of the weights.
+/// PyTorch's side implements LARS itself, so the check compares the weight updates.
 NamedTensors with_changes(const NamedTensors& inputs, const Tensor& loss,
                           optim::Optimizer& optimizer) {
   NamedTensors all{{"expected.loss", loss}};
@@ -121,7 +121,7 @@ Workload inference(const std::shared_ptr<nn::Module>& model,
 
 }  // namespace
 
-/// Loading and augmentation included. Its check is of the network and the loss, on given views.
+/// Loading and augmentation included. The check covers the network and loss, on fixed views.
 Workload quick_start(const Setting& in) {
   const auto trainer = std::make_shared<training::Trainer>(
       datasets::load("fashion-mnist", {.images_only = true}).train.images,
@@ -155,7 +155,7 @@ Workload classifier(const std::string& model, const std::string& task, std::int6
                         in);
 }
 
-/// Decoding and augmentation included. Its check is as the quick start's.
+/// Decoding and augmentation included. It is checked like the quick start.
 Workload simclr(std::int64_t batch, const Setting& in) {
   const char* folder = std::getenv("BENCH_PHOTOS");
   const auto trainer = std::make_shared<training::Trainer>(

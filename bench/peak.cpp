@@ -1,5 +1,5 @@
 // Usage: peak f32|bytes
-// The CPU's limits, for table.py. A step runs multiply-adds in registers on each thread, or reads
+// The CPU's peaks, for table.py. A step runs multiply-adds in registers on each thread, or reads
 // 256 MiB and writes them back. The result is a step's operations or bytes. It is compiled for the
 // CPU at hand.
 #include "bench/serve.h"

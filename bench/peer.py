@@ -1,4 +1,4 @@
-"""The peer's side of a row of table.py. It speaks the protocol of `bench/serve.h`.
+"""The peer's (PyTorch's) side of a row of table.py. It speaks the protocol of `bench/serve.h`.
 
 Asked to "check", it answers with the relative error between its results and weft's.
 """
@@ -41,13 +41,13 @@ def workload_named(name: str, setting: Setting) -> Workload:
 
 
 def allow_speed(allowed: bool) -> None:
-    """TF32, and cuDNN's timing of its algorithms."""
+    """Turns on TF32 and cuDNN's autotuning."""
     torch.backends.cudnn.benchmark = allowed
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 def gap_from_weft(workload: Workload, device: str) -> float:
-    """Of the loss, or of all the other results together, whichever is larger."""
+    """The relative error of the loss or of all other results together, whichever is larger."""
     from safetensors.torch import load_file
 
     given = load_file(os.environ["WEFT_BENCH_FILE"], device)

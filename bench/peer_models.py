@@ -34,7 +34,7 @@ class Lars:
 
 
 def model_named(name: str) -> tuple[nn.Module, int, int]:
-    """With its images' side, and its classes."""
+    """Returns the model, its image size and its number of classes."""
     if name.startswith("vit"):
         import timm
 

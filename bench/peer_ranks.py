@@ -32,7 +32,7 @@ class Gathered(torch.autograd.Function):
 
 
 class Normalized(torch.autograd.Function):
-    """One collective in each direction. All ranks have as many rows."""
+    """One collective in each direction. All ranks have the same number of rows."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: nn.Module) -> Tensor:  # noqa: ANN401

@@ -129,7 +129,7 @@ def make_optimizer(model: nn.Module, device: str, captures: bool) -> torch.optim
 def losses(
     objective: Callable[[Tensor], Tensor], model: nn.Module, setting: Setting
 ) -> Iterator[Tensor]:
-    """Trains for ever, and yields each step's loss."""
+    """Trains forever, and yields each step's loss."""
     device = setting.device
     images = training_images().to(device)
     captures, compiles = setting.mode == "captured", setting.mode == "compiled"

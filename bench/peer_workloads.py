@@ -53,7 +53,7 @@ def chain(setting: Setting) -> Workload:
 
 
 def clip_and_adamw(setting: Setting) -> Workload:
-    """The fused step takes the factor of the clipping, which spares a pass."""
+    """The fused step applies the clipping factor, which saves a pass over memory."""
     weights = [torch.zeros(500, 500, device=setting.device, requires_grad=True) for _ in range(100)]
     for weight in weights:
         weight.grad = torch.randn_like(weight) / 1000

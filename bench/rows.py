@@ -13,7 +13,7 @@ class Row:
     peer: str = "PyTorch"
     modes: tuple[str, ...] = ("eager", "compiled")  # of the peer, whose fastest counts
     flops: float = 0  # of the matmuls and convolutions, by the algorithms that weft uses
-    traffic: float = 0  # the bytes that must be read or written, where memory is the limit
+    traffic: float = 0  # the bytes that must be read or written, if it is memory-bound
     ranks: int = 1
     bf16: bool = False
     tolerance: float = 1e-3  # of the relative error between the two sides' results
@@ -120,7 +120,7 @@ def component_rows() -> list[Row]:
 
 
 def rows_for(on_cpu: bool, batch: int) -> list[Row]:
-    """The most telling come first, since a GPU's time may run out. There f32 halves the batch."""
+    """The most important come first, since GPU time may run out. On a GPU, f32 halves the batch."""
     narrow = full_size_rows(on_cpu, batch, bf16=True)
     wide = full_size_rows(on_cpu, batch if on_cpu else max(batch // 2, 1), bf16=False)
     quick, *small = small_image_rows(on_cpu)

@@ -1,6 +1,6 @@
-"""A cost model of a training step across ranks. Run it to print the tables of docs/scale.md.
+"""A cost model of a training step across ranks. docs/scale.md shows its results.
 
-Each plan returns the seconds of a step. `tools/test --long slow_link` checks them on real runs.
+Each strategy returns the seconds per step. `tools/test --long slow_link` checks them on real runs.
 """
 
 import math
@@ -27,9 +27,9 @@ class Work:
     weight_bytes: float
     buckets: int  # which are also the units of sharding
     transfers: int  # in which all the shards are gathered: on the CPU, one for each tensor
-    exchanges: int = 1  # of batch norms, the loss and the opening of backward
+    exchanges: int = 1  # of batch norms, the loss and the start of backward
     activation_bytes: float = 0  # that those gather or scatter
-    overlap: float = 0  # the share of the step during which weights and gradients can travel
+    overlap: float = 0  # the fraction of the step during which weights and gradients can travel
 
 
 def quick_start(seconds: float) -> Work:

@@ -1,5 +1,5 @@
 // The side of a benchmark that contenders.py drives. For each line "NAME COUNT" on standard input
-// it runs that workload so many times, and prints the seconds that they took and a number from the
+// it runs that workload COUNT times, and prints the seconds that they took and a number from the
 // result.
 #pragma once
 

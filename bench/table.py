@@ -58,7 +58,7 @@ class Table:
         return row.modes + ("captured",) * can_capture
 
     def meter_for(self, row: Row, kind: str) -> Contender | None:
-        """What measures the peak, in turn with the row's contenders. A GPU's is measured once."""
+        """The process that measures the peak alongside a row. A GPU's peak is measured once."""
         if not (row.flops or row.traffic) or self.arguments.peer_device != self.arguments.device:
             return None
         if self.on_cpu:  # unbound, two threads that wake together may share a core for a while

@@ -14,7 +14,7 @@ struct Setting {
 struct Workload {
   Workload(std::function<double(int)> its_steps, std::function<NamedTensors()> its_check)
       : steps(std::move(its_steps)), check(std::move(its_check)) {}
-  /// Takes so many steps, and returns a number that needs the last one.
+  /// Runs the given number of steps, and returns a number that depends on the last one.
   std::function<double(int)> steps;
   /// Inputs by their names, and results under "expected.".
   std::function<NamedTensors()> check;

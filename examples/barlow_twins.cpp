@@ -11,8 +11,8 @@ using namespace weft;
 
 namespace {
 
-// Every statistic goes through batch_mean or all_reduce, so it is that of the global batch, and the
-// tape knows how to take gradients back through it.
+// Every statistic goes through batch_mean or all_reduce, so it covers the global batch and is
+// differentiable.
 Tensor standardized(const Tensor& z, const dist::Group& world) {
   const Tensor centred = z - dist::batch_mean(z, world);
   return centred / sqrt(dist::batch_mean(square(centred), world) + 1e-5);

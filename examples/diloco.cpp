@@ -1,5 +1,5 @@
-// Workers that meet only every 20 steps. With `weft run -n 3 diloco` they are fixed. With
-// `weft run --elastic -n 3 diloco` you may kill one, and it comes back.
+// DiLoCo, with workers that synchronise every 20 steps. With `weft run -n 3 diloco` they are fixed.
+// With `weft run --elastic -n 3 diloco` you may kill one, and it is restarted.
 #include <weft/weft.h>
 
 #include <cstdio>
@@ -21,7 +21,7 @@ int main() {
     return square(model(x) - sin(sum(x, 1, {.keepdims = true})));
   };
   const auto speaks = [&] { return workers.place() == 0 && group.rank() == 0; };
-  while (diloco.steps_done() < steps) {  // one that joins starts where the others are
+  while (diloco.steps_done() < steps) {  // a worker that joins starts at the others' step
     manual_seed(diloco.steps_done());
     const auto [begin, end] = workers.share(256);
     const Tensor x = slice(randn({256, 2}), 0, begin, end).to(group.device());

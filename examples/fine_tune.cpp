@@ -1,5 +1,5 @@
 // Usage: fine_tune RESNET18.safetensors [STEPS] [DATA]
-// Teaches a ResNet-18 that knows ImageNet the classes of Fashion-MNIST. The weights can be the
+// Fine-tunes an ImageNet-pretrained ResNet-18 on Fashion-MNIST. The weights can be the
 // model.safetensors of timm/resnet18.a1_in1k on the Hugging Face Hub.
 #include <weft/weft.h>
 

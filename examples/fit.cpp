@@ -1,4 +1,4 @@
-// Fits a curve. Start it plainly or as any number of ranks: it prints the same numbers.
+// Fits a curve. It prints the same numbers on one process as on any number of ranks.
 #include <weft/weft.h>
 
 #include <cstdio>

@@ -1,5 +1,5 @@
 // Usage: gpt TEXT_FILE [STEPS]
-// A small GPT that learns a text byte by byte, and then writes some more of it.
+// A small GPT that trains on the bytes of a text, and then generates more text.
 #include <weft/weft.h>
 
 #include <fstream>
@@ -18,7 +18,7 @@ class Gpt final : public nn::Module {
   Gpt() {
     for (int i = 0; i < 3; ++i) blocks_.add(nn::TransformerBlock(width, 4, {.causal = true}));
     head_.weight = tokens_.weight;                              // tied
-    for (const auto& [name, parameter] : named_parameters()) {  // as GPT-2 starts
+    for (const auto& [name, parameter] : named_parameters()) {  // GPT-2's initialisation
       if (parameter.ndim() == 2) assign(parameter, 0.02 * randn(parameter.shape()));
       if (name.ends_with("bias")) assign(parameter, zeros_like(parameter));
     }
@@ -73,7 +73,7 @@ int main(int argc, char** argv) try {
       std::cout << "step " << step << "  loss " << loss << std::endl;
   }
 
-  // The largest logit, after Gumbel noise has been added, is a draw from their softmax.
+  // The Gumbel-max trick: with this noise added, the largest logit is a sample from the softmax.
   const NoGrad no_grad;
   Tensor window = slice(text, 0, 0, context);
   for (int i = 0; i < 300; ++i) {

@@ -1,4 +1,4 @@
-// A data set of one's own, the loader, and a loop that goes on where it was stopped.
+// A custom data set, the loader, and a training loop that resumes from its checkpoints.
 // Usage: own_data CHECKPOINT_FOLDER STEPS
 #include <weft/weft.h>
 

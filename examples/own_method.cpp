@@ -1,6 +1,6 @@
-// A self-supervised method that weft does not have, with weft's trainer, ranks and scores.
+// A custom self-supervised method that uses weft's trainer and evaluation.
 // Usage: own_method [DATA]                 trains for 3 epochs, on any number of ranks
-//        weft run -n 3 own_method check    proves that every split gives one result
+//        weft run -n 3 own_method check    checks that every split gives the same result
 #include <weft/weft.h>
 
 #include <iostream>

@@ -1,5 +1,6 @@
-// A transformer block whose heads and hidden units are spread over the ranks, and the proof that
-// its gradient is that of one process. Run it as `weft run -n 2 tensor_parallel`.
+// Tensor parallelism: a transformer block whose heads and hidden units are split over the ranks,
+// and a check that its gradient is that of one process.
+// Usage: weft run -n 2 tensor_parallel
 #include <weft/weft.h>
 
 #include <iostream>

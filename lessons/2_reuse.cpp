@@ -2,7 +2,7 @@
 #include "lesson.h"
 #include "tiny_tape.h"
 
-/// FAULTY: a contribution takes the place of the one before it.
+/// FAULTY: a contribution overwrites the one before it.
 std::vector<double> overwriting(tiny::Number loss) {
   std::vector<double> gradients(tiny::tape.size(), 0.0);
   gradients[loss.place] = 1;

@@ -1,4 +1,4 @@
-// Lesson 5: what the tape saves, recomputation, and backward barriers.
+// Lesson 5: what the tape saves, activation checkpointing, and sharding with backward barriers.
 #include "lesson.h"
 
 using Tensors = std::vector<Tensor>;

@@ -3,7 +3,7 @@
 
 constexpr double start = 10;
 
-/// This worker's loss. One step at rate 0.5 takes w half of the way to the target.
+/// This worker's loss. One step at learning rate 0.5 takes w half of the way to the target.
 Tensor loss_of(const Tensor& w, const dist::Group& world) {
   const double target = world.rank() == 0 ? 6 : -2;
   return square(w - target) / 2;

@@ -116,7 +116,7 @@ int main(int argc, char** argv) try {
   }
   const bool is_right = checks.at(lesson[0] - '1')();
   const char* rank = std::getenv("WEFT_RANK");
-  if (rank != nullptr && std::string(rank) != "0") return 0;  // the first speaks for all
+  if (rank != nullptr && std::string(rank) != "0") return 0;  // only rank 0 reports
   std::cout << (is_right ? "Right.\n" : "Not yet.\n");
   return is_right ? 0 : 1;
 } catch (const Error& error) {

@@ -15,7 +15,7 @@ inline Tensor number(double value) { return full({}, value, {.dtype = DType::f64
 /// A vector.
 inline Tensor numbers(const std::vector<double>& values) { return tensor(values); }
 
-/// Prints the words, and then the elements to four digits. Of several ranks, only the first prints.
+/// Prints a label, and then the elements to four digits. Only rank 0 prints.
 inline void show(const char* words, const Tensor& x, const dist::Group& world = {}) {
   if (world.rank() > 0) return;
   std::printf("%-44s", words);
@@ -29,7 +29,7 @@ inline void draw(const inspect::Tape& tape, const std::string& name) {
   tape.save(name + ".dot");
 }
 
-/// Joins the other copy of this program.
+/// Joins the process group, and exits unless it has two ranks.
 inline dist::Group two_ranks(dist::InitOptions options = {}) {
   dist::Group world = dist::init(options);
   if (world.size() == 2) return world;

@@ -11,16 +11,16 @@ namespace tiny {
 /// Takes the gradient at an op's output, and returns a contribution for each of its inputs.
 using Rule = std::function<std::vector<double>(double)>;
 
-/// What an op leaves behind.
+/// What the tape stores for one op.
 struct Record {
-  std::vector<std::size_t> inputs;  ///< their places on the tape
+  std::vector<std::size_t> inputs;  ///< their indices on the tape
   Rule rule;
 };
 
 /// Every record so far, oldest first.
 inline std::vector<Record> tape;
 
-/// A value, and the place of the record that made it.
+/// A value, and the index on the tape of the record that made it.
 struct Number {
   double value;
   std::size_t place;
@@ -48,7 +48,7 @@ inline Number exp(Number x) {
   return record(y, {x.place}, [=](double g) { return std::vector{g * y}; });
 }
 
-/// The derivative of the loss by each number on the tape, in the order of their places.
+/// The derivative of the loss with respect to each number on the tape, in the tape's order.
 inline std::vector<double> backward(Number loss) {
   std::vector<double> gradients(tape.size(), 0.0);
   gradients[loss.place] = 1;

@@ -3,7 +3,7 @@
 
 #include "tiny_tape.h"
 
-/// For each place on the tape, the number of contributions that it must wait for. The loss itself
+/// For each record on the tape, the number of contributions that it must wait for. The loss itself
 /// waits for none.
 inline std::vector<int> awaited(tiny::Number loss) {
   std::vector<int> counts(tiny::tape.size(), 0);
