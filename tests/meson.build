@@ -5,6 +5,29 @@ if wanted.disabled() or (wanted.auto() and not cpp.has_header('doctest/doctest.h
   subdir_done()
 endif
 
+# A suite is a folder. Its files, FOLDER/NAME_test.cpp, are linked into the program test-FOLDER.
+suites = {
+  'tensor': ['array', 'kernels', 'products', 'random'],
+  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'traps'],
+  'dist': ['collectives', 'disagreement', 'elastic/faults', 'failure', 'layers', 'memory', 'promise', 'proof',
+           'property', 'shards'],
+  'nn': ['batch_norm', 'layers', 'models', 'module'],
+  'losses': ['losses', 'ssl'],
+  'optim': ['layerwise', 'optim', 'rounds', 'state'],
+  'io': ['checkpoint', 'foreign', 'safetensors'],
+  'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
+  'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
+  'training': ['methods', 'report', 'resume', 'training'],
+  'tools': ['docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
+            'resume', 'run', 'setup', 'threads', 'train'],
+  'compatibility': ['names', 'stored'],
+  'fuzz': ['parsers'],
+}
+cpu_suites = suites.keys()
+if has_cuda
+  suites += {'cuda': ['convolutions', 'device', 'kernels', 'train']}
+endif
+
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')
 test_options = {
   'dependencies': [weft_dep, eigen, fmt, jpeg, json, threads, toml, zlib],
@@ -21,65 +44,92 @@ test_options = {
 }
 support = static_library('support', 'support/main.cpp', 'support/pictures.cpp', 'support/support.cpp', kwargs: test_options)
 
-suites = {
-  'tensor': ['array', 'kernels', 'products', 'random'],
-  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'precision', 'recompute', 'traps'],
-  'ops': ['ops'],
-  'dist': ['disagreement', 'layers', 'promise'],
-  'splits': ['collectives', 'failure', 'memory', 'proof', 'property', 'shards'],
-  'nn': ['batch_norm', 'layers', 'module'],
-  'models': ['models'],
-  'losses': ['losses', 'ssl'],
-  'optim': ['layerwise', 'optim', 'state'],
-  'rounds': ['rounds'],
-  'io': ['checkpoint', 'foreign', 'safetensors'],
-  'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
-  'datasets': ['augmentation', 'dataset', 'loader', 'precision'],
-  'files': ['collection', 'images'],
-  'fuzz': ['parsers'],
-  'training': ['methods', 'report', 'resume', 'training'],
-  'tools': ['docs', 'examples', 'train'],
-  'commands': ['methods', 'setup', 'threads'],
-  'launchers': ['late_name', 'machines', 'run'],
-  'runs': ['images', 'inputs', 'outputs', 'resume'],
-  'workers': ['command', 'faults'],
-  'compatibility': ['names', 'stored'],
+programs = {}
+foreach folder, stems : suites
+  test_sources = folder == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/cli/config_file.cpp'] : []
+  foreach stem : stems
+    test_sources += folder / stem + '_test.cpp'
+  endforeach
+  programs += {folder: executable('test-' + folder, test_sources, link_with: support, kwargs: test_options)}
+endforeach
+
+# The programs that a suite starts, which `meson test` must build too.
+victim = executable('victim', 'dist/elastic/victim.cpp', export_dynamic: true, kwargs: test_options)
+started_by = {
+  'dist': [weft_command, victim],
+  'inspect': [weft_command, lessons],
+  'tools': [weft_command, examples],
+  'compatibility': [weft_command],
+  'cuda': [weft_command],
 }
-# These reach the kernels, so they also run on those that this machine would not choose.
-kernel_suites = ['tensor', 'ops', 'nn', 'losses', 'optim', 'datasets']
-other_kernels = {'eigen': {'WEFT_CPU_ENGINE': 'eigen', 'WEFT_EXPECT_KERNELS': 'by Eigen'}}
+
+# A configuration runs the suites and files in `tests`, but for the files in `except`. Tests run in
+# parallel, so their threads must not spin. Only those that ask for a GPU may see one.
+no_spinning = {'OMP_WAIT_POLICY': 'passive'}
+on_cpu = no_spinning + {'CUDA_VISIBLE_DEVICES': ''}
+on_gpu = no_spinning + {'WEFT_TEST_DEVICE': 'cuda'}
+host_only = ['datasets/collection', 'datasets/images', 'dist/elastic/faults']
+configurations = {'cpu': {'tests': cpu_suites, 'env': on_cpu}}
+
+# The tests that reach the kernels also run on those that this machine would not choose.
+kernel_tests = {
+  'tests': ['tensor', 'autograd/ops', 'nn', 'losses', 'optim', 'datasets'],
+  'except': host_only + ['nn/models', 'optim/rounds'],
+}
+configurations += {'eigen': kernel_tests + {'env': on_cpu + {'WEFT_CPU_ENGINE': 'eigen', 'WEFT_EXPECT_KERNELS': 'by Eigen'}}}
 if onednn.found()
-  other_kernels += {'onednn': {'WEFT_CPU_ENGINE': 'onednn', 'WEFT_EXPECT_KERNELS': 'by oneDNN'}}
+  configurations += {'onednn': kernel_tests + {'env': on_cpu + {'WEFT_CPU_ENGINE': 'onednn', 'WEFT_EXPECT_KERNELS': 'by oneDNN'}}}
 endif
 if host_machine.cpu_family() == 'x86_64'
-  other_kernels += {'baseline': {'WEFT_CPU_ISA': 'baseline', 'WEFT_EXPECT_KERNELS': 'baseline'}}
+  configurations += {'baseline': kernel_tests + {
+    'env': on_cpu + {'WEFT_CPU_ISA': 'baseline', 'WEFT_EXPECT_KERNELS': 'baseline'},
+    'backends': kernels,
+  }}
 endif
 
-# Tests run side by side, so their threads must not spin. Only those that ask for a GPU may see one.
-waiting = {'OMP_WAIT_POLICY': 'passive'}
-on_cpu = waiting + {'CUDA_VISIBLE_DEVICES': ''}
+# What a GPU must pass, real or emulated. tools/gpu-check runs the same.
+gpu_tests = {
+  'tests': ['cuda', 'tensor', 'autograd', 'dist', 'nn', 'losses', 'optim', 'datasets', 'training'],
+  'except': host_only,
+}
 if has_cuda
-  suites += {'cuda': ['convolutions', 'device', 'kernels', 'train']}
+  cards = find_program('nvidia-smi', required: false)
+  if cards.found() and run_command(cards, '-L', check: false).stdout().contains('GPU 0')
+    configurations += {'gpu': gpu_tests + {'env': on_gpu, 'backends': cuda_backend}}
+  endif
+  subdir('emulated')
 endif
 
-folders = {'ops': 'autograd', 'splits': 'dist', 'models': 'nn', 'files': 'datasets', 'runs': 'tools',
-           'commands': 'tools', 'launchers': 'tools', 'rounds': 'optim'}
-victim = executable('victim', 'workers/victim.cpp', export_dynamic: true, kwargs: test_options)
-programs = {}
-foreach name, stems : suites
-  test_sources = name == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/cli/config_file.cpp'] : []
+# Each file is one test for Meson in each of its configurations, as in dist/shards or dist/shards-gpu.
+file_names = []
+foreach folder, stems : suites
   foreach stem : stems
-    test_sources += folders.get(name, name) / stem + '_test.cpp'
+    name = folder / stem
+    file_names += name
+    foreach label, configuration : configurations
+      if (folder in configuration['tests'] or name in configuration['tests']) and name not in configuration.get('except', [])
+        test(label == 'cpu' ? name : name + '-' + label, programs[folder],
+             args: '--source-file=*tests/' + name + '_test.cpp',
+             env: configuration['env'],
+             suite: [folder, label],
+             depends: [kernels_for_here, configuration.get('backends', []), started_by.get(folder, [])],
+             timeout: configuration.get('timeout', 900))
+      endif
+    endforeach
   endforeach
-  program = executable('test-' + name, test_sources, link_with: support, kwargs: test_options)
-  programs += {name: program}
-  if name != 'cuda'
-    test(name, program, env: on_cpu, suite: name in kernel_suites ? 'kernels' : 'others',
-         depends: [kernels, weft_command, examples, lessons, victim], timeout: 900)
-  endif
-  foreach label, settings : name in kernel_suites ? other_kernels : {}
-    test(name + '-' + label, program, env: on_cpu + settings, suite: 'other-kernels',
-         depends: kernels, timeout: 900)
+endforeach
+
+# No case may be left out unnoticed, through a file that is not listed or a name that has changed.
+with_cases = run_command('grep', '-rl', '--include=*.cpp', '--include=*.h', '^TEST_CASE', meson.current_source_dir(), check: true)
+foreach path : with_cases.stdout().replace(meson.current_source_dir() + '/', '').split()
+  folder = path.split('/')[0]
+  lacks_cuda = folder in ['cuda', 'emulated'] and folder not in suites
+  assert(lacks_cuda or path.replace('_test.cpp', '') in file_names,
+         'tests/@0@ has test cases, so it must be called NAME_test.cpp and be listed in `suites`'.format(path))
+endforeach
+foreach label, configuration : configurations
+  foreach name : configuration['tests'] + configuration.get('except', [])
+    assert(name in suites or name in file_names, 'the configuration @0@ names @1@, which is not in `suites`'.format(label, name))
   endforeach
 endforeach
 
@@ -90,28 +140,17 @@ every_name = executable(
   dependencies: [weft_dep, eigen], export_dynamic: true, override_options: ['optimization=0'], build_by_default: false,
   cpp_args: '-Wno-unused-result',
 )
-test('every-name', every_name, env: on_cpu, suite: 'others', depends: kernels)
+test('compatibility/every_name', every_name, env: on_cpu, suite: ['compatibility', 'cpu'], depends: kernels_for_here)
 
 test_programs = [
   victim,
   every_name,
   executable('make-stored-parts', 'compatibility/make_stored.cpp', dependencies: weft_dep, build_by_default: false),
   static_library('fuzzer', 'fuzz/fuzzer.cpp', kwargs: test_options),  # so that it is compiled and linted
-  executable('logits', 'pretrained/logits.cpp', dependencies: weft_dep, build_by_default: false),
-  executable('overlap', 'machines/overlap.cpp', dependencies: weft_dep, build_by_default: false),
+  executable('logits', 'long/pretrained/logits.cpp', dependencies: weft_dep, build_by_default: false),
+  executable('overlap', 'long/machines/overlap.cpp', dependencies: weft_dep, build_by_default: false),
 ]
-foreach name, program : programs
+foreach folder, program : programs
   test_programs += program
 endforeach
-
-# What a GPU must pass, real or emulated. tools/gpu-check runs the same.
-gpu_suites = ['cuda', 'tensor', 'autograd', 'ops', 'dist', 'splits', 'nn', 'models', 'losses', 'optim', 'rounds', 'datasets', 'training']
-on_gpu = waiting + {'WEFT_TEST_DEVICE': 'cuda'}
-if has_cuda
-  cards = find_program('nvidia-smi', required: false)
-  foreach name : cards.found() and run_command(cards, '-L', check: false).stdout().contains('GPU 0') ? gpu_suites : []
-    test(name + '-gpu', programs[name], env: on_gpu, suite: 'gpu', depends: [kernels, cuda_backend, weft_command], timeout: 900)
-  endforeach
-  subdir('emulated')
-endif
 alias_target('test-programs', test_programs)

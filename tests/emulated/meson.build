@@ -27,28 +27,30 @@ emulated_device = shared_library(
   build_by_default: false,
 )
 
-# These need the stand-in for NCCL.
+emulating = on_gpu + {'WEFT_CUDA_LIBRARY': emulated_device.full_path(), 'WEFT_EXPECT_KERNELS': 'emulated', 'CUDA_VISIBLE_DEVICES': '0,1,2,3'}
+on_emulated = gpu_tests + {'env': emulating, 'backends': emulated_device, 'timeout': 1800}
+
+# This folder's own suite needs the stand-in for NCCL.
 if 'nccl' in cuda_extras
-  own_tests = executable('test-emulated', 'backend_test.cpp', 'libraries_test.cpp', 'stand_ins_test.cpp',
-                         link_with: [support, emulated_device],
-                         kwargs: test_options + {'dependencies': test_options['dependencies'] + cuda_headers})
-  test_programs += own_tests
+  suites += {'emulated': ['backend', 'libraries', 'stand_ins']}
+  test_sources = []
+  foreach stem : suites['emulated']
+    test_sources += stem + '_test.cpp'
+  endforeach
+  programs += {'emulated': executable('test-emulated', test_sources, link_with: [support, emulated_device],
+                                      kwargs: test_options + {'dependencies': test_options['dependencies'] + cuda_headers})}
+  started_by += {'emulated': [weft_command, cuda_backend]}
+  on_emulated += {'tests': gpu_tests['tests'] + ['emulated']}
 endif
 
-emulating = on_gpu + {'WEFT_CUDA_LIBRARY': emulated_device.full_path(), 'WEFT_EXPECT_KERNELS': 'emulated', 'CUDA_VISIBLE_DEVICES': '0,1,2,3'}
-runs = {
-  # With the cache, streams run late and blocks are reused. Without it, every overrun shows.
-  'emulated': [emulating, gpu_suites],
-  'emulated-exact': [emulating + {'WEFT_MEMORY_CACHE': '0'}, ['cuda', 'tensor', 'ops', 'nn', 'losses', 'datasets']],
-  'emulated-im2col': [emulating + {'WEFT_CUDA_ENGINE': 'im2col'}, ['tensor']],
-  'emulated-shared': [emulating + {'WEFT_EMULATED_DEVICES': '1'}, ['dist', 'splits']],
+configurations += {
+  # With the memory cache, streams run late and blocks are reused. Without it, every overrun shows.
+  'emulated-gpu': on_emulated,
+  'emulated-exact': on_emulated + {
+    'tests': ['cuda', 'tensor', 'autograd/ops', 'nn', 'losses', 'datasets'],
+    'except': kernel_tests['except'],
+    'env': emulating + {'WEFT_MEMORY_CACHE': '0'},
+  },
+  'emulated-im2col': on_emulated + {'tests': ['tensor'], 'env': emulating + {'WEFT_CUDA_ENGINE': 'im2col'}},
+  'emulated-shared': on_emulated + {'tests': ['dist'], 'env': emulating + {'WEFT_EMULATED_DEVICES': '1'}},
 }
-backends = [kernels, cuda_backend, emulated_device, weft_command]
-foreach label, run : runs
-  foreach name : run[1]
-    test(name + '-' + label, programs[name], env: run[0], suite: 'emulated-device', depends: backends, timeout: 1800)
-  endforeach
-endforeach
-if 'nccl' in cuda_extras
-  test('emulated', own_tests, env: emulating, suite: 'emulated-device', depends: backends, timeout: 1800)
-endif

@@ -1,4 +1,4 @@
-// Jobs of several nodes, and other launchers, all on loopback. tests/machines/run has the real
+// Jobs of several nodes, and other launchers, all on loopback. tests/long/machines has the real
 // ones.
 #include <netinet/in.h>
 #include <sys/socket.h>

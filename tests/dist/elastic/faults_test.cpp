@@ -4,7 +4,7 @@
 #include <fstream>
 #include <random>
 
-#include "tests/workers/watching.h"
+#include "tests/support/watching.h"
 
 namespace weft::test {
 namespace {

@@ -18,7 +18,7 @@ from network import (
     run_together,
 )
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+sys.path.insert(0, str(Path(__file__).parents[3] / "bench"))
 import scale
 
 WEFT = f"{Path(sys.argv[1]).resolve()}/tools/weft"

@@ -1,8 +1,8 @@
 // `weft train --parallel diloco`, and `weft run --elastic`.
 #include <fmt/core.h>
 
+#include "tests/support/watching.h"
 #include "tests/tools/workspace.h"
-#include "tests/workers/watching.h"
 
 namespace weft::test {
 namespace {

@@ -25,7 +25,7 @@ from torchvision.transforms.functional import normalize, pil_to_tensor
 WEFT = str(Path(sys.argv[1]).resolve())
 # A resized pixel that lies about halfway between two levels may round either way.
 TOLERANCE = 0.01
-MANUAL = Path(__file__).resolve().parents[2] / "docs/runs.md"
+MANUAL = Path(__file__).resolve().parents[3] / "docs/runs.md"
 
 
 def weft(words):
