@@ -14,7 +14,7 @@ Values slope_of(const std::function<Tensor(const Tensor&)>& function, const Valu
 
 }  // namespace
 
-TEST_CASE("a small whole power is a product, bit for bit, on every device") {
+TEST_CASE("a small integer power is repeated multiplication, bit for bit, on every device") {
   manual_seed(0);
   for (const DType dtype : {DType::f32, DType::f64}) {
     const Tensor x = randn({200}, {dtype});
@@ -26,7 +26,7 @@ TEST_CASE("a small whole power is a product, bit for bit, on every device") {
             {1, -INFINITY, 1, NAN}) == 0);
 }
 
-TEST_CASE("known fault 31: gradients at the edge of a domain are 0, not NaN") {
+TEST_CASE("gradients at the edge of a domain are 0, not NaN") {
   CHECK(slope_of([](const Tensor& y) { return pow(0, y); }, {2, 0}) == Values{0, 0});
   CHECK(slope_of([](const Tensor& x) { return pow(x, zeros_like(x)) + pow(x, 0); }, {0, 1e-310}) ==
         Values{0, 0});
@@ -36,7 +36,7 @@ TEST_CASE("known fault 31: gradients at the edge of a domain are 0, not NaN") {
   CHECK(slope_of([](const Tensor& x) { return stddev(x); }, {4, 4}) == Values{0, 0});
 }
 
-TEST_CASE("known fault 32: a broadcast batch is summed in matmul's rule") {
+TEST_CASE("matmul's gradient is summed over a broadcast batch dimension") {
   const Tensor a = variable(ones({1, 1}, f64));
   CHECK(gap(backward(sum(matmul(a, tensor<double>({3, 5}, {2, 1, 1}))))[a], full({1, 1}, 8)) == 0);
 }
@@ -56,7 +56,7 @@ TEST_CASE("ties share a gradient, or go to the first") {
   CHECK(values(round(tensor<float>({0.5, 1.5, -2.5}))) == Values{0, 2, -2});
 }
 
-TEST_CASE("NaN wins an extreme, sorts last, and stays in its own window") {
+TEST_CASE("NaN wins in max and min, sorts last, and stays in its own pooling window") {
   const Tensor x = tensor<double>({1, NAN, -INFINITY, 3});
   CHECK(gap(values(stack({max(x), min(x), logsumexp(x), norm(x)})), Values(4, NAN)) == 0);
   CHECK(values(stack({argmax(x), argmin(x)})) == Values{1, 1});
@@ -72,7 +72,7 @@ TEST_CASE("NaN wins an extreme, sorts last, and stays in its own window") {
   CHECK(gap(resize(row, {1, 4}, {.mode = Interpolation::bicubic}), row) == 0);
 }
 
-TEST_CASE("nothing overflows that need not") {
+TEST_CASE("ops avoid overflow in their intermediate values") {
   const Tensor x = tensor<float>({-1000, 1000});
   CHECK(values(sigmoid(x)) == Values{0, 1});
   for (const Tensor& y : {softplus(x), silu(x), gelu(x), gelu(x, {.approximate = true})})
@@ -112,7 +112,7 @@ TEST_CASE("long columns sort stably and sum") {
   }
 }
 
-TEST_CASE("attention over many blocks is its plain twin, to the second order") {
+TEST_CASE("blockwise attention matches its plain twin, to the second order") {
   manual_seed(0);
   const std::vector<Tensor> in{variable(randn({2, 300, 3}, f64)), variable(randn({2, 290, 3}, f64)),
                                variable(randn({290, 2}, f64)), variable(randn({300, 290}, f64))};
@@ -135,7 +135,7 @@ TEST_CASE("attention over many blocks is its plain twin, to the second order") {
   }
 }
 
-TEST_CASE("attention's memory is linear in the sequence" * cpu_only()) {
+TEST_CASE("attention's memory is linear in the sequence length" * cpu_only()) {
   const Tensor x = variable(randn({4'096, 4}));
   reset_peak_memory();
   const MemoryUse before = memory_use();
@@ -146,14 +146,14 @@ TEST_CASE("attention's memory is linear in the sequence" * cpu_only()) {
   CHECK(memory_use().peak <= before.in_use + all_scores / 2);
 }
 
-TEST_CASE("a query that sees no key gets zeros, and passes on no NaN") {
+TEST_CASE("a fully masked query gets zeros, and passes on no NaN") {
   const Tensor x = variable(tensor<double>({1, 2}, {2, 1}));
   const Tensor y = attention(x, x, x, {.mask = tensor<bool>({false, false, false, true}, {2, 2})});
   CHECK(values(y) == Values{0, 2});
   CHECK(values(backward(sum(y))[x]) == Values{0, 1});
 }
 
-TEST_CASE("factories give what they say") {
+TEST_CASE("the tensor factories give the values that they promise") {
   CHECK(values(linspace(1, -0.1, 2, {DType::f64, device()})) == Values{1, -0.1});
   CHECK(values(linspace(0, 1, 5)) == Values{0, 0.25, 0.5, 0.75, 1});
   CHECK(values(linspace(3, 9, 1)) == Values{3});

@@ -21,7 +21,7 @@ Tensor watched(const Tensor& x, const std::function<void()>& visit, double scale
 
 }  // namespace
 
-TEST_CASE("known fault 3: a pass-through adds its gradient once, and backward is idempotent") {
+TEST_CASE("a pass-through op adds its gradient once, and backward is idempotent") {
   const Tensor a = variable(scalar(5));
   const Tensor b = variable(scalar(7));
   const Gradients separate = backward(a + b);
@@ -38,7 +38,7 @@ TEST_CASE("known fault 3: a pass-through adds its gradient once, and backward is
   CHECK(rules_run == 1);
 }
 
-TEST_CASE("known fault 30: a reused value is visited once") {
+TEST_CASE("backward visits a reused value once") {
   int visits = 0;
   const Tensor x = variable(scalar(2));
   const Tensor u = watched(x * x, [&] { ++visits; });
@@ -46,8 +46,7 @@ TEST_CASE("known fault 30: a reused value is visited once") {
   CHECK(visits == 1);
 }
 
-TEST_CASE("known fault 33: a million ops are differentiated and freed without recursion" *
-          cpu_only()) {
+TEST_CASE("a million ops are differentiated and freed without recursion" * cpu_only()) {
   const Tensor x = variable(scalar(1));
   const std::int64_t before = memory_use(device()).in_use;
   const auto chain = [&] {
@@ -62,7 +61,7 @@ TEST_CASE("known fault 33: a million ops are differentiated and freed without re
   CHECK(memory_use(device()).in_use == before);
 }
 
-TEST_CASE("pass-through rules hand on one buffer, which nothing then writes") {
+TEST_CASE("pass-through rules share one gradient buffer, and nothing writes to it") {
   const Tensor a = variable(zeros({2, 2}, f64));
   const Tensor b = variable(zeros({4}, f64));
   const Tensor c = variable(zeros({4}, f64));
@@ -120,7 +119,7 @@ TEST_CASE("after a write the loss holds no gradients, and says so") {
   CHECK(error_of([&] { backward(loss); }) == has("has been written"));
 }
 
-TEST_CASE("a second loss through a freed part of the tape names keep_tape") {
+TEST_CASE("a second backward through a freed part of the tape is an error that names keep_tape") {
   const Tensor x = variable(scalar(3));
   const Tensor kept = x * x;
   CHECK(backward(kept + 1, {.keep_tape = true})[x].item<double>() == 6);
@@ -172,7 +171,7 @@ TEST_CASE("what has no gradient is an error, not a silent zero") {
   CHECK(backward(unused)[unused].item<double>() == 1);
 }
 
-TEST_CASE("vjp goes to any order, and for any tracked tensor") {
+TEST_CASE("vjp differentiates to any order, and with respect to any tracked tensor") {
   const Tensor x = variable(scalar(2));
   Tensor y = x * x * x * x;
   for (const double expected : {32, 48, 48, 24}) {

@@ -2,7 +2,7 @@
 
 namespace weft::test {
 
-TEST_CASE("shapes that don't fit give an error with the op and the values") {
+TEST_CASE("mismatched shapes give an error with the op and the values") {
   const Tensor x = zeros({32, 10});
   const Tensor images = zeros({1, 3, 4, 4});
   CHECK(error_of([&] {
@@ -35,7 +35,7 @@ TEST_CASE("shapes that don't fit give an error with the op and the values") {
   CHECK(error_of([&] { assign(variable(x), zeros({10})); }) == has("assign", "[10]", "[32, 10]"));
 }
 
-TEST_CASE("arguments that make no sense give an error with the op and the values") {
+TEST_CASE("invalid arguments give an error with the op and the values") {
   const Tensor x = zeros({32, 10});
   const Tensor images = zeros({1, 3, 4, 4});
   CHECK(error_of([&] { max(zeros({0, 2}), 0); }) == has("max", "at least one element"));
@@ -84,7 +84,7 @@ TEST_CASE("arguments that make no sense give an error with the op and the values
   CHECK(error_of([&] { randint(3, 3, {1}); }) == has("randint", "3 and 3"));
 }
 
-TEST_CASE("dtypes that don't fit give an error with the op and the values") {
+TEST_CASE("mismatched dtypes give an error with the op and the values") {
   const Tensor x = zeros({2, 2});
   CHECK(error_of([&] { x* x.to(DType::f64); }) == has("multiply", "f32", "f64"));
   CHECK(error_of([&] { matmul(x, x.to(DType::f64)); }) == has("matmul", "f32", "f64"));

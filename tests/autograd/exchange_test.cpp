@@ -15,7 +15,7 @@ TEST_CASE("tensors print as NumPy's do") {
   }
 }
 
-TEST_CASE("data comes from a span and goes to one") {
+TEST_CASE("a tensor's data is copied from a span and to one") {
   std::array<float, 4> block{1, 2, 3, 4};
   const Tensor x = from_span(std::span(block), {2, 2}).to(device());
   block[0] = 9;

@@ -22,7 +22,7 @@ std::string this_line(Source where = Source::current()) {
 
 }  // namespace
 
-TEST_CASE("a user's op has its own rule, to any order") {
+TEST_CASE("a custom op has its own rule, to any order") {
   const Tensor x = variable(scalar(2));
   const Tensor y = variable(scalar(5));
   const Gradients first = vjp(cube_times(x, y), scalar(1), {.differentiable = true});
@@ -45,7 +45,7 @@ TEST_CASE("a user's op has its own rule, to any order") {
             .item<double>() == 1);
 }
 
-TEST_CASE("a user's op that would lose or misshape a gradient is refused by name") {
+TEST_CASE("a custom op that would lose or misshape a gradient is refused by name") {
   const Tensor x = variable(ones({2}));
   const auto same = [](In in) { return in[0]; };
   const auto error_for = [&](const std::vector<Tensor>& shares) {

@@ -79,7 +79,7 @@ Function derivative_of(const Function& function, const Tensor& seed) {
 
 }  // namespace
 
-TEST_CASE("the table and the fixtures have the same rows") {
+TEST_CASE("the op table and the fixtures have the same rows") {
   std::set<std::string> in_fixtures;
   for (const auto& [name, value] : fixtures()) in_fixtures.insert(name.substr(0, name.find('/')));
   for (const std::string& name : in_fixtures) CHECK_MESSAGE(table.contains(name), name);
@@ -100,7 +100,7 @@ TEST_CASE("every op gives PyTorch's values and gradients") {
   }
 }
 
-TEST_CASE("every op gives in bf16 what it does in f64 for the same inputs, up to a few roundings") {
+TEST_CASE("every op in bf16 matches f64 on the same inputs, up to a few roundings") {
   if (!has_bf16()) return;
   for (const auto& row : table) {
     for (const std::string variant : {"plain", "empty"}) {
@@ -142,7 +142,7 @@ TEST_CASE("every op agrees with finite differences, to the second order") {
   }
 }
 
-TEST_CASE("ops that take integers give what they do for whole numbers in f64") {
+TEST_CASE("ops on integers match the same ops on whole numbers in f64") {
   for (const std::string& name : integer_rows) {
     for (const DType dtype : {DType::i64, DType::u8}) {
       INFO(name, " in ", dtype);

@@ -5,7 +5,7 @@ namespace weft::test {
 
 constexpr TensorOptions bf16{.dtype = DType::bf16};
 
-TEST_CASE("bf16 rounds to the nearest, takes ties to even, and keeps what is not finite") {
+TEST_CASE("bf16 rounds to nearest with ties to even, and keeps NaN and infinity") {
   constexpr float ulp = 0x1p-7;
   const auto full_nan = std::bit_cast<float>(0x7FFFFFFF);
   const auto slight_nan = std::bit_cast<float>(0x7F800001);
@@ -16,7 +16,7 @@ TEST_CASE("bf16 rounds to the nearest, takes ties to even, and keeps what is not
   CHECK(to_string(tensor<float>({1.5, -2}).to(DType::bf16)) == "[ 1.5 -2. ]");
 }
 
-TEST_CASE("a number beside bf16 is rounded only to be compared, and sums are not taken in bf16") {
+TEST_CASE("a scalar is rounded to bf16 only in a comparison, and sums do not accumulate in bf16") {
   CHECK((ones({}, bf16) - 0.999).item<double>() == doctest::Approx(0.001).epsilon(1e-5));
   CHECK(equal(full({}, 0.1, bf16), 0.1).item<bool>());
   CHECK(sum(ones({4'096}, bf16)).item<double>() == 4'096);
@@ -27,7 +27,7 @@ TEST_CASE("a number beside bf16 is rounded only to be compared, and sums are not
   CHECK(max(rand({5'000}, bf16)).item<double>() < 1);
 }
 
-TEST_CASE("the scope lowers products, raises sums, and lets the two dtypes meet") {
+TEST_CASE("autocast runs matmuls in bf16 and sums in f32, and lets ops mix the two dtypes") {
   if (!has_bf16()) return;
   const Tensor x = ones({2, 2, 2, 2});
   const Tensor narrow = x.to(DType::bf16);
@@ -49,7 +49,7 @@ TEST_CASE("the scope lowers products, raises sums, and lets the two dtypes meet"
   CHECK(matmul(x, x).dtype() == DType::f32);
 }
 
-TEST_CASE("known fault 20: a weight that was lowered without gradients has them afterwards") {
+TEST_CASE("a weight that was autocast under NoGrad still gets gradients afterwards") {
   if (!has_bf16()) return;
   const Tensor w = variable(ones({1, 1}));
   const MixedPrecision precision;

@@ -29,7 +29,7 @@ TEST_CASE("recompute gives the same bits, runs its function twice, and keeps onl
   CHECK(saving.first < 2 * 4'000);
 }
 
-TEST_CASE("recompute serves kept tapes, higher orders, nesting and values that leave by the side") {
+TEST_CASE("recompute supports kept tapes, higher orders, nesting and side outputs") {
   const Tensor x = variable(scalar(2));
   Tensor aside;
   const auto fourth = [&](const Tensor& a) {
@@ -43,7 +43,7 @@ TEST_CASE("recompute serves kept tapes, higher orders, nesting and values that l
   CHECK(backward(slope)[x].item<double>() == 48);
 }
 
-TEST_CASE("known fault 23: recomputation updates running statistics once") {
+TEST_CASE("recomputation updates running statistics once") {
   nn::BatchNorm norm = placed(nn::BatchNorm(1));
   const Tensor seen = variable(scalar(0), {.trainable = false});
   const Tensor x = variable(tensor<float>({9, 11}, {2, 1}));
@@ -57,7 +57,7 @@ TEST_CASE("known fault 23: recomputation updates running statistics once") {
   CHECK(seen.item<double>() == 1);
 }
 
-TEST_CASE("known fault 24: recomputation draws the same mask, and moves no random sequence") {
+TEST_CASE("recomputation draws the same dropout mask, and advances no random sequence") {
   nn::Dropout layer(0.5);
   for (const bool is_addressed : {false, true}) {
     manual_seed(0);
@@ -76,7 +76,7 @@ TEST_CASE("known fault 24: recomputation draws the same mask, and moves no rando
   }
 }
 
-TEST_CASE("the second run sees variables as the first did") {
+TEST_CASE("recomputation sees variables as the forward pass did") {
   const Tensor w = variable(scalar(3));
   const Tensor frozen = variable(scalar(5), {.trainable = false});
   const Tensor loss = recompute([&] { return square(w * frozen); });
@@ -90,7 +90,7 @@ TEST_CASE("the second run sees variables as the first did") {
   CHECK(frozen.is_tracked());
 }
 
-TEST_CASE("a function that does something else the second time is an error") {
+TEST_CASE("a function that behaves differently when it is recomputed is an error") {
   const Tensor w = variable(ones({3}));
   Tensor x = w * 2;
   x = recompute([&] { return square(x); });

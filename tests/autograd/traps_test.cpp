@@ -24,14 +24,14 @@ struct Tied : nn::Module {
 
 }  // namespace
 
-TEST_CASE("a flag is no dimension, and a fraction is no count or size") {
+TEST_CASE("a bool does not compile as a dimension, nor a fraction as a count or size") {
   CHECK((is_dims<int> && is_count<std::size_t> && is_size<int>));
   CHECK_FALSE(is_dims<bool>);
   CHECK_FALSE(is_count<double>);
   CHECK_FALSE(is_size<double>);
 }
 
-TEST_CASE("an integer beside an i64 tensor is exact") {
+TEST_CASE("arithmetic between an integer and an i64 tensor is exact") {
   constexpr std::int64_t large = 6'364'136'223'846'793'005;
   const Tensor one = ones({}, {DType::i64});
   const Tensor exact = tensor<std::int64_t>({large}, {});
@@ -95,14 +95,14 @@ TEST_CASE("a mask that could be for the batch or the heads, or enlarges the outp
     CHECK(with(mask) == "no error");
 }
 
-TEST_CASE("a mask of two dimensions is for queries and keys, even if the batch has that size") {
+TEST_CASE("a 2-D attention mask is for queries and keys, even if the batch has that size") {
   const Tensor q = ones({3, 1, 3, 4});
   const Tensor v = reshape(arange(36), {3, 1, 3, 4}).to(DType::f32);
   const Tensor diagonal = equal(unsqueeze(arange(3), 1), arange(3));
   CHECK(gap(attention(q, q, v, {.mask = diagonal}), v) < 1e-6);
 }
 
-TEST_CASE("a norm neither overflows nor vanishes on the way") {
+TEST_CASE("a norm's intermediate values neither overflow nor underflow") {
   for (const float scale : {1.0F, 0.01F}) {
     const Tensor x = variable(tensor<float>({scale, 5 * scale}));
     const Tensor length = norm(x, 0, {.p = 64});

@@ -41,7 +41,7 @@ void check_tensors(const NamedTensors& found, const std::map<std::string, Values
 
 }  // namespace
 
-TEST_CASE("a stored checkpoint has its tensors, and a model and an optimizer go on from it") {
+TEST_CASE("a stored checkpoint has its tensors, and a model and an optimizer resume from it") {
   const io::Checkpoint saved = io::load_checkpoint(stored + "/checkpoint", 1);
   CHECK(saved.step == 1);
   CHECK(saved.notes == R"({"mine":[1]})");
@@ -98,13 +98,13 @@ TEST_CASE("a stored run gives its scores and embeddings, and so does one in the 
   }
 }
 
-TEST_CASE("a stored run that was stopped resumes in another folder, and ends as an unbroken one") {
+TEST_CASE("a stored run that was stopped resumes in another folder, and ends as if uninterrupted") {
   const StoredRuns here;
   here.check_resume("stopped", "finished");
   here.check_embeddings("stopped");
 }
 
-TEST_CASE("so does a stored run of two DiLoCo workers") {
+TEST_CASE("a stored run of two DiLoCo workers resumes, and ends as if uninterrupted") {
   StoredRuns().check_resume("diloco-stopped", "diloco-finished");
 }
 

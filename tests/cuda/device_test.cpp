@@ -5,7 +5,7 @@
 
 namespace weft::test {
 
-TEST_CASE("uploads of any size arrive whole, however many are on their way") {
+TEST_CASE("uploads of any size arrive intact, however many are in flight") {
   std::vector<Tensor> sent;
   std::vector<Tensor> arrived;
   for (const std::int64_t size : {0, 1, 300'001, 5, 1'700'000, 400'000, 33, 8'193}) {
@@ -15,7 +15,7 @@ TEST_CASE("uploads of any size arrive whole, however many are on their way") {
   for (std::size_t i = 0; i < sent.size(); ++i) CHECK(gap(arrived[i], sent[i]) == 0);
 }
 
-TEST_CASE("an upload leaves alone what queued kernels still read") {
+TEST_CASE("an upload does not overwrite what queued kernels still read") {
   Tensor total = zeros({600'000}, f64);
   for (int step = 1; step <= 6; ++step)  // each batch gets the memory of the one before
     total = total + weft::full({600'000}, step, f64).to(device());
@@ -23,7 +23,7 @@ TEST_CASE("an upload leaves alone what queued kernels still read") {
   CHECK(max(total).item<double>() == 21);
 }
 
-TEST_CASE("a move keeps the layout, and the gradient flows back through it") {
+TEST_CASE("a move between devices keeps the layout, and the gradient flows back through it") {
   const Tensor x = variable(weft::tensor<double>({1, 2, 3, 4, 5, 6}, {2, 3}));
   const Tensor moved = transpose(x, 0, 1).to(device());
   CHECK(values(moved) == Values{1, 4, 2, 5, 3, 6});
@@ -48,7 +48,7 @@ TEST_CASE("tensors on two devices do not mix") {
         has("the last GPU is"));
 }
 
-TEST_CASE("a bad index is reported once, by the next read, and the device goes on") {
+TEST_CASE("a bad index is reported once, by the next read, and the device stays usable") {
   const Tensor x = ones({3});
   const Tensor picked = index_select(x, 0, tensor<std::int64_t>({1, 7}));
   index_select(x, 0, tensor<std::int64_t>({9}));
@@ -70,7 +70,7 @@ TEST_CASE("an optimizer follows its parameters to the GPU, and takes them on two
   CHECK(gap(moving.weight, staying.weight) < 1e-6);
 }
 
-TEST_CASE("a trainer hands its encoder back where the images came from") {
+TEST_CASE("a trainer returns its encoder on the device that the images came from") {
   const Tensor images = (256 * weft::rand({4, 1, 8, 8})).to(DType::u8);
   const auto home = [&](std::optional<Device> asked) {
     return training::Trainer(images, {.steps = 1, .batch = 4, .device = asked})

@@ -47,7 +47,7 @@ Tensor from_offset(const Tensor& x, std::int64_t offset, const Shape& shape) {
 
 }  // namespace
 
-TEST_CASE("maps take packs where they can, and any address, stride and tail") {
+TEST_CASE("elementwise kernels vectorise where they can, and take any address, stride and tail") {
   for (const std::int64_t offset : {0, 1, 2, 4}) {
     for (const std::int64_t width : {1, 7, 8, 9'001, 40'000}) {
       INFO("offset ", offset, ", width ", width);
@@ -79,7 +79,7 @@ TEST_CASE("every dtype converts to every other as on the CPU") {
   }
 }
 
-TEST_CASE("sums and softmax take long and short columns, along and across memory") {
+TEST_CASE("sums and softmax take long and short columns, contiguous or strided") {
   for (const Shape& shape : {Shape{1, 70'000, 1},
                              {1, 70'001, 1},
                              {3, 9'000, 1},
@@ -100,7 +100,7 @@ TEST_CASE("sums and softmax take long and short columns, along and across memory
   CHECK(sum(arange(100'000)).item<std::int64_t>() == 4'999'950'000);
 }
 
-TEST_CASE("indices may repeat, and rows move in packs or one by one") {
+TEST_CASE("indices may repeat, and rows are copied with or without vectorisation") {
   manual_seed(1);
   const Tensor rows = (50 * weft::rand({700})).to(DType::i64);
   for (const std::int64_t width : {1, 7, 64, 200}) {
@@ -142,7 +142,7 @@ TEST_CASE("norms take long and short rows, at any address") {
   }
 }
 
-TEST_CASE("convolutions take the shapes of a residual network's") {
+TEST_CASE("convolutions take the shapes of a ResNet's") {
   for (const auto& [channels, kernel, stride] :
        {std::array{3, 3, 1}, {3, 7, 2}, {16, 3, 1}, {16, 3, 2}, {16, 1, 2}}) {
     const ConvolutionOptions options{.stride = stride, .padding = kernel / 2};
@@ -151,7 +151,7 @@ TEST_CASE("convolutions take the shapes of a residual network's") {
   }
 }
 
-TEST_CASE("products take a bias at any address, broadcast batches and single rows") {
+TEST_CASE("matmuls take a bias at any address, broadcast batches and single rows") {
   for (const auto& [rows, inputs, outputs] :
        {std::array{33, 20, 24}, {5, 7, 3}, {1, 8, 8}, {8, 8, 1}, {4, 1, 4}}) {
     for (const std::int64_t offset : {0, 1, 4}) {
@@ -170,7 +170,7 @@ TEST_CASE("products take a bias at any address, broadcast batches and single row
                     [](In x) { return matmul(x[0], transpose(x[1], 1, 2)); });
 }
 
-TEST_CASE("pooling, resizing, masks and running sums take more elements than threads") {
+TEST_CASE("pooling, resizing, masks and cumsum take more elements than there are threads") {
   check_against_cpu({{5, 23, 21, 24}}, [](In x) {
     const Tensor images = permute(x[0], {0, 3, 1, 2});
     const Tensor pooled = max_pool2d(images, 3, {.stride = 2, .padding = 1});
@@ -179,7 +179,7 @@ TEST_CASE("pooling, resizing, masks and running sums take more elements than thr
   check_against_cpu({{3, 9'001}}, [](In x) { return cumsum(x[0], 1); });
 }
 
-TEST_CASE("a convolution of a view that starts anywhere is right") {
+TEST_CASE("a convolution is right on a view at any offset") {
   check_against_cpu({{5, 1, 3, 3}, {4, 1, 2, 2}},
                     [](In x) { return conv2d(slice(x[0], 0, 1, 5), x[1]); });
 }
@@ -220,7 +220,7 @@ TEST_CASE("the same inputs give the same bits") {
   for (int i = 0; i < 3; ++i) CHECK(gap(gradients(), first) == 0);
 }
 
-TEST_CASE("optimizers take packs and tails") {
+TEST_CASE("optimizer kernels handle vectorised elements and their tails") {
   for (const std::int64_t size : {3, 40'002}) {
     const auto stepped = [&](Device where) {
       manual_seed(0);
@@ -238,7 +238,7 @@ TEST_CASE("optimizers take packs and tails") {
   }
 }
 
-TEST_CASE("random tensors and views are those of the CPU") {
+TEST_CASE("random tensors and augmented views match the CPU's") {
   const auto drawn = [](Device where) {
     manual_seed(3);
     return std::pair{weft::rand({9'001}, {DType::f32, where}),
@@ -262,7 +262,7 @@ TEST_CASE("random tensors and views are those of the CPU") {
   }
 }
 
-TEST_CASE("resized and retouched views, and patch masks, are the CPU's") {
+TEST_CASE("resized and colour-augmented views, and patch masks, match the CPU's") {
   const datasets::Augmentation augmentation{.crop_area = {0.1, 1},
                                             .statistics = {{0.3}, {2}},
                                             .size = {17, 18},

@@ -24,7 +24,7 @@ void check_against_cpu(const Workspace& here, const std::string& flags,
 
 }  // namespace
 
-TEST_CASE("a folder of small colour photographs takes the CPU's steps") {
+TEST_CASE("training steps on a folder of small colour photographs match the CPU's") {
   const Workspace here;
   if (const char* folder = std::getenv("WEFT_TEST_DATA"))
     return check_against_cpu(here, "--data '" + std::string(folder) + "'");
@@ -32,7 +32,7 @@ TEST_CASE("a folder of small colour photographs takes the CPU's steps") {
   check_against_cpu(here, "--data photos --batch 16");
 }
 
-TEST_CASE("ResNet-18 on JPEGs of 224 by 224 takes the CPU's steps" *
+TEST_CASE("ResNet-18's steps on JPEGs of 224 by 224 match the CPU's" *
           doctest::skip(!at_full_size())) {
   const Workspace here;
   write_classes(here / "photos", 4, 240, 320);
@@ -64,7 +64,7 @@ TEST_CASE("the first step in f32 matches the CPU's") {
   here.check_same_steps("cpu", "gpu", 1, 1e-4);
 }
 
-TEST_CASE("weft check passes on the GPU, and a sharded run takes the CPU's path") {
+TEST_CASE("weft check passes on the GPU, and a sharded run matches the CPU's") {
   const Workspace here;
   CHECK(here.succeeds("weft check --device cuda --method dino").out ==
         has("Device: cuda:0", "6 of 6 agree"));
@@ -81,7 +81,7 @@ TEST_CASE("a run is scored on the GPU as on the CPU") {
         here.succeeds("weft eval run --device cpu").out);
 }
 
-TEST_CASE("known fault 35: a divergence that is read late stops every rank at its step") {
+TEST_CASE("a divergence that the host reads late stops every rank at the step where it happened") {
   const Workspace here;
   const std::string diverging =
       "weft train --data data --batch 16 --steps 9 --no-eval --lr 1e30 --overwrite --out run ";

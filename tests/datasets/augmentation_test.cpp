@@ -45,7 +45,7 @@ void check_uniform(const Values& sorted, double low, double high) {
 
 }  // namespace
 
-TEST_CASE("with nothing to do a view is the normalised image, or its mirror") {
+TEST_CASE("with no augmentation a view is the normalised image, or its mirror image") {
   const Tensor images = random_images(3, 3);
   datasets::Augmentation augmentation = nothing;
   augmentation.statistics = {{0.1, 0.5, 0.9}, {0.2, 0.4, 2}};
@@ -72,7 +72,7 @@ TEST_CASE("a view depends on its seed, epoch, sample and number, and not on its 
   CHECK(datasets::augment(images, arange(0), {}).shape() == Shape{0, 1, side, side});
 }
 
-TEST_CASE("the crops of a wide image keep to their range of aspects") {
+TEST_CASE("the crops of a wide image stay in their range of aspect ratios") {
   // Each pixel holds its column, or its row, so a view's range of values is its crop's size.
   const Tensor columns = expand(arange(200), {50, 200});
   const Tensor rows = expand(unsqueeze(arange(50), 1), {50, 200});
@@ -85,7 +85,7 @@ TEST_CASE("the crops of a wide image keep to their range of aspects") {
   CHECK(max(select(sizes, 1, 0) / select(sizes, 1, 1)).item<double>() < 1.4);
 }
 
-TEST_CASE("a crop has the area and aspect asked for, anywhere in the image") {
+TEST_CASE("a crop has the area and aspect ratio asked for, anywhere in the image") {
   // Bilinear sampling keeps a ramp a ramp, and its slopes give the crop's width and height.
   const Tensor steps = arange(side) * 6;
   const Tensor ramp = reshape(steps + reshape(steps, {side, 1}), {1, 1, side, side}).to(DType::u8);
@@ -163,7 +163,7 @@ TEST_CASE("resizing, greyscale, blur and solarising are torchvision's") {
   }
 }
 
-TEST_CASE("jitter is torchvision's, in each of the 24 orders") {
+TEST_CASE("colour jitter matches torchvision's, in each of the 24 orders") {
   for (const std::string kind : {"colour/", "grey/"}) {
     const NamedTensors data = under(fixture("ssl"), kind);
     datasets::Augmentation jitter = nothing;
@@ -177,7 +177,7 @@ TEST_CASE("jitter is torchvision's, in each of the 24 orders") {
   }
 }
 
-TEST_CASE("retouches come as often as asked, and before the erasing") {
+TEST_CASE("colour augmentations occur with the stated probabilities, and before erasing") {
   datasets::Augmentation some = nothing;
   some.solarize_probability = 0.25;
   const Values solarized =
@@ -195,7 +195,7 @@ TEST_CASE("retouches come as often as asked, and before the erasing") {
   CHECK(gap(datasets::augment(flat_image(255), arange(1), some), erased) < 1e-6);
 }
 
-TEST_CASE("multi-crop numbers its views through, and a patch mask follows its sample") {
+TEST_CASE("multi-crop numbers its views consecutively, and a patch mask follows its sample") {
   const Tensor images = random_images(3, 1);
   const datasets::Augmentation local{.size = 8};
   const std::vector<Tensor> crops = datasets::multi_crop(images, arange(3), {{{}, 2}, {local, 4}});
@@ -213,7 +213,7 @@ TEST_CASE("multi-crop numbers its views through, and a patch mask follows its sa
             slice(orders, 0, 7, 8)) > 0);
 }
 
-TEST_CASE("augment names what does not fit") {
+TEST_CASE("augment names the argument that is invalid") {
   const Tensor images = random_images(2, 1);
   CHECK(error_of([&] { values(datasets::augment(images, arange(3), {})); }) ==
         has("augment", "index 2"));

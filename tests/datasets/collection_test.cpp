@@ -94,7 +94,7 @@ TEST_CASE("whatever a folder holds beside images is counted and named") {
   CHECK(error_of<InputError>([&] { Tree({deep + "a.jpg"}).found(); }) == has("100 folders deep"));
 }
 
-TEST_CASE("a label file means the same however it was saved") {
+TEST_CASE("a label file means the same in any encoding, delimiter and line ending") {
   const Tree tree({"in/a.jpg", "in/b c.jpg", "in/d.png"});
   const std::string rows = "in/b c.jpg,dog,train\nin/a.jpg,cat,train\nin/d.png,dog,test\n";
   const std::string plain = "path,label,split\n" + rows;
@@ -124,7 +124,7 @@ TEST_CASE("a label file means the same however it was saved") {
   CHECK(tree.table("in/b c.jpg\nin/a.jpg\n") == has("in/a.jpg in/b c.jpg | | "));
 }
 
-TEST_CASE("what is doubtful in a label file is named") {
+TEST_CASE("ambiguous entries in a label file are named") {
   const Tree tree({"a.jpg", "b.jpg", "c.gif"});
   CHECK(tree.table("gone.jpg,x\na.jpg,x\na.jpg,x\nb.jpg,X\nc.gif,y\n") ==
         has("a.jpg=x b.jpg=X | |", "1 missing file (line 1: gone.jpg)", "1 repeated row",
@@ -143,7 +143,7 @@ TEST_CASE("what is doubtful in a label file is named") {
   CHECK(tree.table(std::string{'a', '.', 'j', 0, 'p'}) == has("refused", "zero bytes"));
 }
 
-TEST_CASE("unlabelled/ is no class") {
+TEST_CASE("unlabelled/ is not a class") {
   CHECK(Tree({"cat/1.jpg", "ship/2.jpg", "unlabelled/3.jpg", "unlabelled/more/4.jpg"}).found() ==
         "cat/1.jpg=cat ship/2.jpg=ship unlabelled/3.jpg unlabelled/more/4.jpg | | ");
   CHECK(Tree({"labelled/cat/1.jpg", "labelled/ship/2.jpg", "Unlabeled/3.jpg"}).found() ==
@@ -249,7 +249,7 @@ TEST_CASE("CIFAR's binaries are read, with the fine labels of CIFAR-100") {
   CHECK(gap(datasets::discover(hundred.path()).train.images.pixels(), unsqueeze(image, 0)) == 0);
 }
 
-TEST_CASE("an array's channels may be first, last or absent, and its white 1 or 255") {
+TEST_CASE("an array's channels may be first, last or absent, and its maximum 1 or 255") {
   const TemporaryFolder folder;
   const auto read = [&](const Tensor& array) {
     io::save_npy(folder / "x.npy", array);

@@ -23,7 +23,7 @@ TEST_CASE("Fashion-MNIST has its published sizes, labels and statistics") {
   CHECK(statistics.deviation == Values{0.3530});
 }
 
-TEST_CASE("an IDX file is read plain or gzipped, and refused wherever it is cut off") {
+TEST_CASE("an IDX file is read plain or gzipped, and refused wherever it is truncated") {
   const TemporaryFolder folder;
   const Tensor x = reshape(arange(24), {2, 3, 4}).to(DType::u8);
   write_file(folder / "plain", idx_bytes(x));
@@ -59,7 +59,7 @@ TEST_CASE("a wrong or damaged IDX file is an input error") {
   CHECK(error_for(flipped) == has("damaged"));
 }
 
-TEST_CASE("a folder's files must be there, and fit one another") {
+TEST_CASE("an IDX folder's files must exist, and match one another") {
   const TemporaryFolder folder;
   const auto error = [&] { return error_of<InputError>([&] { datasets::load(folder.path()); }); };
   CHECK(error() == has("train-images-idx3-ubyte is missing"));
@@ -74,7 +74,7 @@ TEST_CASE("a folder's files must be there, and fit one another") {
   CHECK(error() == has("train-images", "give a file of images"));
 }
 
-TEST_CASE("each epoch is a permutation of its own") {
+TEST_CASE("each epoch has its own permutation") {
   Values order = values(datasets::shuffled(100, 1, 2));
   CHECK(order == values(datasets::shuffled(100, 1, 2)));
   CHECK(order != values(datasets::shuffled(100, 1, 3)));

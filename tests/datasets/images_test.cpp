@@ -39,7 +39,7 @@ Tensor centre_of(const datasets::Images::Item& item, std::int64_t size) {
 
 }  // namespace
 
-TEST_CASE("files of every kind come out as Pillow shows them") {
+TEST_CASE("image files of every kind decode as they do in Pillow") {
   const NamedTensors shown = under(fixture("images"), "shown.");
   CHECK(shown.size() == 25);
   for (const auto& entry : shown) {
@@ -60,7 +60,7 @@ TEST_CASE("a PNG's own gamma is undone") {
   CHECK(values(decoded(linear)) == Values(3, std::round(255 * std::pow(64.0 / 255, 1 / 2.2))));
 }
 
-TEST_CASE("a file is whole as long as its pixels are") {
+TEST_CASE("an image file is readable as long as its pixels are intact") {
   const std::string jpeg = jpeg_bytes(scene(0, 40, 56));
   const std::size_t scan = jpeg.find("\xFF\xDA");
   for (const std::string& bytes : {jpeg + "a video follows", jpeg.substr(0, jpeg.size() - 2),
@@ -112,7 +112,7 @@ TEST_CASE("centre crops are torchvision's") {
   }
 }
 
-TEST_CASE("decoding a part of a JPEG, turned and shrunk, gives the views of the whole") {
+TEST_CASE("decoding a rotated, downscaled part of a JPEG gives the same views as the whole") {
   const TemporaryFolder folder;
   for (char orientation = 1; orientation <= 8; ++orientation) {
     const std::string path = folder / "photo.jpg";

@@ -46,7 +46,7 @@ TEST_CASE("the loader's views are those of augment, with crops rounded to bytes"
   }
 }
 
-TEST_CASE("known fault 27: a loader that starts after two steps gives the other six images") {
+TEST_CASE("a loader that resumes after two steps gives the remaining six images") {
   Loader unbroken(scenes(10), small(2));
   Values seen = values(cat({unbroken.next().samples, unbroken.next().samples}));
   LoaderOptions later = small(2);
@@ -61,8 +61,7 @@ TEST_CASE("known fault 27: a loader that starts after two steps gives the other 
   CHECK(seen == values(arange(10)));
 }
 
-TEST_CASE(
-    "a batch is the same on any number of threads and ranks, with a stand-in for a broken image") {
+TEST_CASE("a batch is the same on any number of threads and ranks, even with a corrupt image") {
   on_ranks({1, 4}, [](const dist::Group& world) {
     LoaderOptions options = small(3);
     options.threads = 1;
@@ -89,7 +88,7 @@ TEST_CASE(
   });
 }
 
-TEST_CASE("the loader reads only a few batches ahead, and passes a program's errors on") {
+TEST_CASE("the loader prefetches only a few batches, and passes a program's errors on") {
   std::atomic<int> reads = 0;
   const Tensor image = scene(0, 8, 8);
   {

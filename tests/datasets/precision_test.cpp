@@ -20,7 +20,7 @@ datasets::Images in_files(const TemporaryFolder& folder, const Tensor& values) {
 
 }  // namespace
 
-TEST_CASE("12-bit values in 16-bit PNG files fill the range, and every level stays apart") {
+TEST_CASE("12-bit values in 16-bit PNG files fill the range, and every level stays distinct") {
   const TemporaryFolder folder;
   const Tensor values = reshape(arange(4 * 3 * 16 * 20), {4, 3, 16, 20});
   const datasets::Images images = in_files(folder, values);

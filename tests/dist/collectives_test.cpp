@@ -120,8 +120,7 @@ TEST_CASE(
   });
 }
 
-TEST_CASE(
-    "known faults 6 to 8: the rules of gather and broadcast sum, and only a placement averages") {
+TEST_CASE("gather and broadcast sum their gradients, and only a placement averages") {
   on_ranks({2}, [](const dist::Group& world) {
     const bool is_first = world.rank() == 0;
     const Tensor x = variable(tensor<double>({is_first ? 3.0 : 5.0}));
@@ -162,7 +161,7 @@ TEST_CASE("ranks that tie share a maximum's gradient, and collectives keep their
   });
 }
 
-TEST_CASE("a sum that goes in pieces is right, down to a last piece of one element" * cpu_only()) {
+TEST_CASE("a chunked all-reduce is right, down to a last chunk of one element" * cpu_only()) {
   on_ranks({3}, [](const dist::Group& world) {
     const Tensor places = arange(3 * (4 << 20) / 8 * 2 + 1);
     const Tensor own = places * (world.rank() + 1);
@@ -193,7 +192,7 @@ TEST_CASE("subgroups compute side by side, nest, and outlive their parent") {
   });
 }
 
-TEST_CASE("a barrier holds every rank until the last has come" * cpu_only()) {
+TEST_CASE("a barrier blocks every rank until the last has arrived" * cpu_only()) {
   on_ranks({3}, [](const dist::Group& world) {
     const std::filesystem::path mark = std::filesystem::temp_directory_path() / "rank 2 was here";
     if (world.rank() == 2) {
@@ -205,7 +204,7 @@ TEST_CASE("a barrier holds every rank until the last has come" * cpu_only()) {
   });
 }
 
-TEST_CASE("a collective refuses a root, rows or a dtype that cannot be") {
+TEST_CASE("a collective refuses an invalid root, row count or dtype") {
   const dist::Group alone;
   CHECK(values(dist::scatter(arange(2), alone)) == Values{0, 1});
   CHECK(error_of([&] { dist::broadcast(ones({2}), alone, 1); }) ==

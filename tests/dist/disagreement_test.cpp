@@ -18,7 +18,7 @@ std::string error_in(const std::function<void(const dist::Group&, bool)>& act) {
 
 }  // namespace
 
-TEST_CASE("the error names the ranks, both calls and their lines") {
+TEST_CASE("the error for mismatched collectives names the ranks, both calls and their lines") {
   on_ranks({2, 3}, [](const dist::Group& world) {
     const auto line = static_cast<int>(Source::current().line());
     const std::string message = error_in([](const dist::Group& group, bool last) {
@@ -33,7 +33,7 @@ TEST_CASE("the error names the ranks, both calls and their lines") {
   });
 }
 
-TEST_CASE("kinds, dtypes, sizes and the need of a gradient are all compared") {
+TEST_CASE("ranks compare a collective's kind, dtype, size and need for a gradient") {
   on_ranks({2, 3}, [](const dist::Group&) {
     const Tensor x = ones({2});
     CHECK(error_in([&](auto& group, bool last) {
@@ -59,7 +59,7 @@ TEST_CASE("kinds, dtypes, sizes and the need of a gradient are all compared") {
   });
 }
 
-TEST_CASE("a rank that takes one more step, or skips a layer, is found") {
+TEST_CASE("a rank that takes one more step, or skips a layer, is detected") {
   on_ranks({2}, [](const dist::Group&) {
     CHECK(error_in([](const dist::Group& group, bool last) {
             const Tensor w = variable(scalar(1));
@@ -115,7 +115,7 @@ TEST_CASE("ranks must agree on whether to reduce, and on the counts of reduced g
   });
 }
 
-TEST_CASE("a rank whose loss reaches nothing shared is found at that step") {
+TEST_CASE("a rank whose loss reaches nothing shared is detected at that step") {
   on_ranks({2}, [](const dist::Group&) {
     CHECK(error_in([](const dist::Group& group, bool last) {
             const Tensor w = variable(scalar(1));
@@ -125,7 +125,7 @@ TEST_CASE("a rank whose loss reaches nothing shared is found at that step") {
   });
 }
 
-TEST_CASE("a frozen rank is named at the deadline, and the group stays failed") {
+TEST_CASE("a hung rank is named at the timeout, and the group stays failed") {
   on_ranks({3}, [](const dist::Group& world) {
     dist::all_reduce(weft::zeros({}).to(device()).to(Device::cpu()),
                      world);  // so that all start the short deadline together
@@ -149,7 +149,7 @@ TEST_CASE("a dead rank is named") {
   });
 }
 
-TEST_CASE("a rank that never arrives is named") {
+TEST_CASE("a rank that never reaches the rendezvous is named") {
   on_ranks({2}, [](const dist::Group& world) {
     if (world.rank() == 1) {
       CHECK(error_of([] { dist::init({.timeout = 300ms}); }) ==
@@ -168,7 +168,7 @@ TEST_CASE("leaving does not fail when another rank is only slow") {
   });
 }
 
-TEST_CASE("a program started plainly is a group of one") {
+TEST_CASE("a program started without a launcher is a group of one") {
   const dist::Group world = dist::init();
   CHECK(world.rank() == 0);
   CHECK(world.size() == 1);

@@ -89,7 +89,7 @@ void be_rank(int attempt, int culprit) {
 }  // namespace
 
 // No launcher watches these ranks, since it would end the survivors itself.
-TEST_CASE("a killed rank, a frozen rank and each kind of mismatch end every rank" * cpu_only()) {
+TEST_CASE("a killed rank, a hung rank and each kind of mismatch end every rank" * cpu_only()) {
   const auto size_of = [](int attempt) { return 2 + attempt / 2 % 3; };
   const auto culprit_of = [&](int attempt) { return (attempt + attempt / 10) % size_of(attempt); };
   if (const int attempt = count_from("WEFT_TEST_ATTEMPT", -1); attempt >= 0)

@@ -68,7 +68,7 @@ TEST_CASE("dropout, recomputation and every loss give one process's gradient on 
   });
 }
 
-TEST_CASE("known fault 5 in bf16: clipping waits for the reduction") {
+TEST_CASE("in bf16, clipping waits for the gradient reduction") {
   if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     for (const bool reduce : {true, false}) {
@@ -86,7 +86,7 @@ TEST_CASE("known fault 5 in bf16: clipping waits for the reduction") {
   });
 }
 
-TEST_CASE("known fault 18: if one rank overflows all skip the step, even one that used no bf16") {
+TEST_CASE("if one rank overflows, all skip the step, even one that used no bf16") {
   if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     for (const bool reduce : {true, false}) {
@@ -133,7 +133,7 @@ TEST_CASE("a weight norm can be cloned once it is replicated or sharded") {
   });
 }
 
-TEST_CASE("collectives add bf16 up in f32") {
+TEST_CASE("collectives accumulate bf16 in f32") {
   on_ranks({3}, [](const dist::Group& world) {
     const Tensor x = variable(full({1}, world.rank() == 0 ? 256 : 1, {.dtype = DType::bf16}));
     CHECK(dist::all_reduce(x, world).item<double>() == 258);

@@ -60,7 +60,7 @@ TEST_CASE("24 blocks with AdamW on 4 ranks: shards take at most 0.35 of a replic
   });
 }
 
-TEST_CASE("known fault 4: barriers hold the sync buffers to two blocks, or to one without overlap" *
+TEST_CASE("backward barriers limit the sync buffers to two blocks, or to one without overlap" *
           cpu_only()) {
   on_ranks({2}, [](const dist::Group& world) {
     const auto blocks_in_buffers = [&](int depth, bool with_barriers, bool overlap) {

@@ -24,7 +24,7 @@ std::uint64_t calls(const dist::Group& world) {
 
 }  // namespace
 
-TEST_CASE("known faults 1 and 1b: a statistic's collective is on the tape") {
+TEST_CASE("the gradient flows through the all-reduce of a batch statistic") {
   on_ranks({2}, [](const dist::Group& world) {
     const Standard s(world);
     const auto statistic = [&] { return dist::all_reduce(s.w * s.x, world) / 2; };
@@ -33,7 +33,7 @@ TEST_CASE("known faults 1 and 1b: a statistic's collective is on the tape") {
   });
 }
 
-TEST_CASE("known fault 1c: Barlow Twins standardises over the global batch") {
+TEST_CASE("Barlow Twins standardises over the global batch") {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor a = rows_of(tensor<double>({0, 2, 4, 6}, {4, 1}), {2, 2}, world);
     const Tensor b = rows_of(tensor<double>({2, 0, 6, 4}, {4, 1}), {2, 2}, world);
@@ -41,7 +41,7 @@ TEST_CASE("known fault 1c: Barlow Twins standardises over the global batch") {
   });
 }
 
-TEST_CASE("known fault 5: clipping waits for the reduction") {
+TEST_CASE("clipping waits for the gradient reduction") {
   on_ranks({2}, [](const dist::Group& world) {
     for (const DType dtype : {DType::f32, DType::f64}) {
       for (const bool reduce : {true, false}) {
@@ -63,7 +63,7 @@ TEST_CASE("known fault 5: clipping waits for the reduction") {
   });
 }
 
-TEST_CASE("known fault 34: a variance does not cancel in f32") {
+TEST_CASE("a variance across ranks suffers no cancellation in f32") {
   on_ranks({2}, [](const dist::Group& world) {
     nn::BatchNorm norm(1);
     norm.to(device());
@@ -89,7 +89,7 @@ TEST_CASE("a gather's rule sums every rank's gradient, and parameters on both si
   });
 }
 
-TEST_CASE("batch_mean and accumulate weigh unequal and empty shares by their items") {
+TEST_CASE("batch_mean and accumulate weight unequal and empty shares by their items") {
   on_ranks({2, 3}, [](const dist::Group& world) {
     const Tensor w = Standard(world).w;
     const Tensor items = rows_of(tensor<double>({4, 1, 1, 1}), {1, 3, 0}, world);
@@ -121,7 +121,7 @@ TEST_CASE("a rank with no micro-batch still takes each step") {
   });
 }
 
-TEST_CASE("a gradient penalty across ranks adds nothing to the norm, and local variables may not") {
+TEST_CASE("a gradient penalty counts once in the norm, and clipping refuses local variables") {
   on_ranks({2}, [](const dist::Group& world) {
     const Standard s(world);
     const Tensor x = variable(reshape(s.x, {1}));
@@ -149,7 +149,7 @@ TEST_CASE("a batch norm follows its replicated weight, and a layer cannot be add
   });
 }
 
-TEST_CASE("collectives move any dtype, layout and size") {
+TEST_CASE("collectives take any dtype, layout and size") {
   on_ranks({1, 2, 3}, [](const dist::Group& world) {
     const double ranks = world.size();
     for (const std::int64_t width : {0, 1, 3, 50'001}) {
@@ -273,7 +273,7 @@ TEST_CASE("a result outlives its group, even one that an exception ends") {
   });
 }
 
-TEST_CASE("a bucket starts while backward still runs") {
+TEST_CASE("a bucket's reduction starts while backward still runs") {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor early = variable(ones({1'000'000}));
     const Tensor late = variable(ones({1'000'000}));

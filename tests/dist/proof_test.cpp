@@ -66,7 +66,7 @@ const std::map<std::string, Program> programs{
 
 }  // namespace
 
-TEST_CASE("the checker catches five wrong programs, and passes their right twins") {
+TEST_CASE("check_split catches five wrong programs, and passes their corrected versions") {
   on_ranks({2}, [](const dist::Group& world) {
     for (const auto& entry : programs) {
       for (const bool is_wrong : {false, true}) {
@@ -100,7 +100,7 @@ TEST_CASE("the checker catches five wrong programs, and passes their right twins
   });
 }
 
-TEST_CASE("the checker refuses a check that could not fail") {
+TEST_CASE("check_split refuses a check that could not fail") {
   const Loss plain = [](auto& model, auto& own) { return sum(model(own.batch[0])); };
   CHECK(error_of([&] { check(plain, {}); }) == has("splits nothing", "weft run"));
   CHECK(error_of([&] { check(plain, {}, {.shares = {5}, .micro_batch = 2}); }) ==
@@ -111,8 +111,7 @@ TEST_CASE("the checker refuses a check that could not fail") {
         }) == has("gradient is zero"));
 }
 
-TEST_CASE(
-    "known fault 10: micro-batches and ranks weigh by their items, and one rank may have none") {
+TEST_CASE("micro-batches and ranks are weighted by their items, and one rank may have none") {
   on_ranks({3}, [](const dist::Group& world) {
     for (const bool shards : {false, true}) {
       const Tensor w = variable(ones({1}, f64));
@@ -130,7 +129,7 @@ TEST_CASE(
   });
 }
 
-TEST_CASE("known fault 11: a coupled loss is differentiated once, and not for each chunk") {
+TEST_CASE("a loss that couples samples is differentiated once, and not for each chunk") {
   on_ranks({1, 2}, [](const dist::Group& world) {
     nn::Linear layer = placed(nn::Linear(1, 1, {.bias = false}));
     assign(layer.weight, ones({1, 1}));

@@ -163,8 +163,7 @@ void check_draw(std::uint64_t seed, int ranks) {
 
 }  // namespace
 
-TEST_CASE(
-    "models, losses, shares, placements, buckets, barriers, recomputation and delays, at random") {
+TEST_CASE("random models, losses and splits give one process's gradient, under random delays") {
   const std::vector<int> sizes = tests_a_gpu() ? std::vector{2, 3} : std::vector{1, 2, 3, 4, 5};
   on_ranks(sizes, [](const dist::Group& world) {
     const int draws = count_from("WEFT_TEST_DRAWS", tests_a_gpu() ? 20 : 200);

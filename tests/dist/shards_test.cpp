@@ -59,7 +59,7 @@ void step(nn::Module& model, optim::Optimizer& optimizer, const Tensor& x,
 
 }  // namespace
 
-TEST_CASE("known faults 15 to 17: a norm counts every shard, and a replica once") {
+TEST_CASE("the gradient norm counts every shard, and a replica once") {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor w = variable(tensor<double>({3, 4}));
     const Tensor replica = variable(w);
@@ -81,7 +81,7 @@ TEST_CASE("known faults 15 to 17: a norm counts every shard, and a replica once"
   });
 }
 
-TEST_CASE("known fault 18 with shards: an overflow in one rank's rows stops every rank") {
+TEST_CASE("an overflow in one rank's shard makes every rank skip the step") {
   if (!has_bf16()) return;
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor w = variable(ones({2, 1}));
@@ -96,7 +96,7 @@ TEST_CASE("known fault 18 with shards: an overflow in one rank's rows stops ever
   });
 }
 
-TEST_CASE("every optimizer takes one process's path on shards, and saves and loads whole state") {
+TEST_CASE("every optimizer on shards matches one process, and saves and loads its whole state") {
   on_ranks({3}, [](const dist::Group& world) {
     for (int kind = 0; kind < optimizers; ++kind) {
       CAPTURE(kind);
@@ -125,7 +125,7 @@ TEST_CASE("every optimizer takes one process's path on shards, and saves and loa
   });
 }
 
-TEST_CASE("tensor parallelism takes one process's path, alone and inside data parallelism") {
+TEST_CASE("tensor parallelism matches one process, alone and inside data parallelism") {
   on_ranks({2, 4}, [](const dist::Group& world) {
     const dist::Group layer = world.split(world.rank() / 2);
     const dist::Group data = world.split(world.rank() % 2);
@@ -151,7 +151,7 @@ TEST_CASE("tensor parallelism takes one process's path, alone and inside data pa
   });
 }
 
-TEST_CASE("known fault 12 with shards: sync survives a conversion, a load, and any way in") {
+TEST_CASE("sharding survives a conversion, a load, and any way of calling the module") {
   on_ranks({2}, [](const dist::Group& world) {
     nn::Sequential model{nn::Linear(1, 2, {.bias = false})};
     if (world.rank() == 0) model.load_state_dict({{"0.weight", zeros({2, 1})}});

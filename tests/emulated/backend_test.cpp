@@ -19,7 +19,7 @@ training::Trainer small_trainer(const dist::Group& group = {}) {
 
 }  // namespace
 
-TEST_CASE("a steady step allocates nothing, uploads nothing, and never leaves the device idle") {
+TEST_CASE("a steady-state step allocates nothing, uploads nothing, and never idles the device") {
   on_ranks({1, 3}, [](const dist::Group& world) {
     training::Trainer trainer = small_trainer(world);
     std::vector<emulated::Counts> at;
@@ -41,7 +41,7 @@ TEST_CASE("a steady step allocates nothing, uploads nothing, and never leaves th
   });
 }
 
-TEST_CASE("a steady step on JPEG files waits for no upload") {
+TEST_CASE("a steady-state step on JPEG files waits for no upload") {
   const TemporaryFolder folder;
   const std::int64_t side = at_full_size() ? 224 : 32;
   const std::int64_t batch = at_full_size() ? 4 : 16;
@@ -58,7 +58,7 @@ TEST_CASE("a steady step on JPEG files waits for no upload") {
   CHECK(at[5].serialized_upload_bytes - at[2].serialized_upload_bytes < side * side * 3);
 }
 
-TEST_CASE("512 views of 224 by 224 upload beside the kernels, and the host waits for none") {
+TEST_CASE("uploads of 512 views of 224 by 224 overlap the kernels, and the host waits for none") {
   const Tensor views = weft::ones({512, 3, 224, 224}, {DType::u8});
   std::deque<Readback> results;
   std::vector<emulated::Counts> at;
@@ -125,8 +125,7 @@ TEST_CASE("replaying one step's launches takes the next steps, as a captured gra
   CHECK(gap(replayed.encoder().state_dict(), expected) == 0);
 }
 
-TEST_CASE(
-    "backward goes on while a bucket's collective hangs, and the deadline ends the wait for it") {
+TEST_CASE("backward continues while a bucket's collective hangs, and the timeout ends the wait") {
   on_ranks({2}, [](const dist::Group& world) {
     dist::all_reduce(scalar(0), world);  // so that both start the short deadline together
     const dist::Group group = dist::init({.timeout = 3s});
@@ -146,7 +145,7 @@ TEST_CASE(
   });
 }
 
-TEST_CASE("an error that NCCL finds later ends the wait at once") {
+TEST_CASE("an asynchronous NCCL error ends the wait at once") {
   on_ranks({2}, [](const dist::Group& world) {
     const dist::Group group = dist::init({.timeout = 1h});
     CHECK(dist::all_reduce(scalar(1), group).item<double>() == 2);

@@ -43,7 +43,7 @@ TEST_CASE("the backend links neither cuDNN nor NCCL") {
   CHECK(linked != has("libnccl"));
 }
 
-TEST_CASE("whatever is wrong with cuDNN, training goes on by im2col and says why" *
+TEST_CASE("whatever is wrong with cuDNN, training falls back on im2col and says why" *
           doctest::skip(!WEFT_HAS_CUDNN)) {
   const Workspace here;
   CHECK(here.succeeds("WEFT_CUDA_ENGINE=im2col" + train + "--out im2col").errors.empty());
@@ -137,7 +137,7 @@ TEST_CASE("on a T4, a program's matmul or convolution in bf16 is an error" *
   });
 }
 
-TEST_CASE("a card that needs the PTX needs a driver as new as the toolkit") {
+TEST_CASE("a GPU that needs the PTX needs a driver as new as the toolkit") {
   const Workspace here;
   const std::string later_card = "WEFT_EMULATED_CAPABILITY=990 ";
   here.succeeds(later_card + train + "--device cuda");

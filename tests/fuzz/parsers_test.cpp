@@ -25,7 +25,7 @@ std::string mutated(std::string bytes, std::mt19937& random) {
 
 }  // namespace
 
-TEST_CASE("every parser reads a damaged file soundly, or refuses it as unusable input") {
+TEST_CASE("every parser reads a corrupt file safely, or refuses it with an input error") {
   const TemporaryFolder folder;
   const OnExit back(
       [before = std::filesystem::current_path()] { std::filesystem::current_path(before); });

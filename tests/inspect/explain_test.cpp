@@ -36,7 +36,7 @@ TEST_CASE("weft explain takes gradients across ranks") {
   CHECK(gathered == has(" x on rank 1 [8, 12] "));
 }
 
-TEST_CASE("weft explain says where differences disagree") {
+TEST_CASE("weft explain says where finite differences disagree") {
   const Outcome outcome = shell(TemporaryFolder(), "weft explain 'relu(x)' x=0");
   CHECK(outcome.status == 1);
   CHECK(outcome.out == has("they differ"));
@@ -44,7 +44,7 @@ TEST_CASE("weft explain says where differences disagree") {
   CHECK(shell(TemporaryFolder(), "weft explain 'log(x)' x=-1").out == has("not finite"));
 }
 
-TEST_CASE("a typing mistake gives status 2, and a caret under its place") {
+TEST_CASE("a syntax error gives status 2, and a caret under its position") {
   const TemporaryFolder here;
   const std::vector<std::tuple<std::string, std::string, std::string, int>> mistakes{
       {"x * * x", "x=1", "x * * x", 4},       {"x + z", "x=1", "x + z", 4},

@@ -56,7 +56,7 @@ TEST_CASE("modules fold to a depth, and barriers are marked") {
   CHECK(error_of([&] { tape.table({.depth = -1}); }) == has("0 or more"));
 }
 
-TEST_CASE("every rank gets all lanes, with their collectives, gathers and buckets") {
+TEST_CASE("every rank gets the tapes of all ranks, with their collectives, gathers and buckets") {
   on_ranks({2}, [](const dist::Group& world) {
     nn::Sequential model = blocks();
     model.shard(world);

@@ -68,7 +68,7 @@ TEST_CASE("names with <, & and quotes stay text" * needs_chromium()) {
   CHECK(seen["active"] == 0);
 }
 
-TEST_CASE("lanes of different lengths meet at their collectives" * needs_chromium()) {
+TEST_CASE("ranks' tapes of different lengths line up at their collectives" * needs_chromium()) {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor w = variable(ones({}));
     dist::replicate({w}, world);

@@ -12,7 +12,7 @@ io::Checkpoint at_step(std::int64_t step) {
 
 }  // namespace
 
-TEST_CASE("known fault 25: momentum survives a resume in a new process") {
+TEST_CASE("momentum survives a resume in a new process") {
   const Tensor w = variable(scalar(0));
   optim::SGD sgd({w}, {.lr = 0.1, .momentum = 0.9});
   if (const char* folder = std::getenv("WEFT_TEST_RESUME")) {
@@ -32,7 +32,7 @@ TEST_CASE("known fault 25: momentum survives a resume in a new process") {
         1e-15);
 }
 
-TEST_CASE("the last few checkpoints stay, and a damaged one is passed over") {
+TEST_CASE("the last few checkpoints are kept, and a corrupt one is skipped") {
   const TemporaryFolder folder;
   const auto last = [&] { return io::load_last_checkpoint(folder.path()); };
   CHECK_FALSE(last());

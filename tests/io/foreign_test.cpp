@@ -33,7 +33,7 @@ TEST_CASE("safetensors files hold f16, bf16 and narrow integers, both ways") {
   CHECK(io::load_safetensors(here / "f16").at("count").item<int>() == 70'000);
 }
 
-TEST_CASE(".npy files are read in any order of bytes and dimensions, and written as NumPy does") {
+TEST_CASE(".npy files are read in any byte order and layout, and written as NumPy does") {
   for (const std::string name : {"f4", "f2", "i1", "big-endian-i4", "by-columns-f8"}) {
     CAPTURE(name);
     CHECK(gap(io::load_npy(file(name + ".npy")), numbers()) == 0);
@@ -51,7 +51,7 @@ TEST_CASE(".npy files are read in any order of bytes and dimensions, and written
   }
 }
 
-TEST_CASE("a .npy file that lies or is cut off is an error, and allocates nothing large") {
+TEST_CASE("a truncated .npy file or a false header is an error, and allocates nothing large") {
   const TemporaryFolder here;
   const std::string good = read_file(file("f4.npy"));
   const auto error_for = [&](const std::string& bytes) {

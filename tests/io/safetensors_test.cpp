@@ -15,7 +15,7 @@ std::string file_with(const std::string& header, std::size_t data_bytes) {
 
 }  // namespace
 
-TEST_CASE("tensors of every dtype and layout come back, with their metadata") {
+TEST_CASE("tensors of every dtype and layout round-trip, with their metadata") {
   const TemporaryFolder folder;
   const NamedTensors tensors{{"flags", tensor<bool>({true, false, true})},
                              {"naïve \"name\"", transpose(randn({2, 3}), 0, 1)},
@@ -51,7 +51,7 @@ TEST_CASE("a save that fails leaves the earlier file, and nothing else") {
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 2);
 }
 
-TEST_CASE("a damaged file is an input error that names it") {
+TEST_CASE("a corrupt safetensors file is an input error that names it") {
   const TemporaryFolder folder;
   const std::string path = folder / "damaged";
   const auto error_for = [&](const std::string& bytes) {

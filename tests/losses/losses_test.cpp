@@ -16,7 +16,7 @@ TEST_CASE("Barlow Twins weighs correlations between different features by lambda
   CHECK(losses::barlow_twins(same, -same, {}, {.lambda = 0.25, .eps = 0}).item<double>() == 8.5);
 }
 
-TEST_CASE("losses name what does not fit") {
+TEST_CASE("losses name the argument that is invalid") {
   const Tensor x = ones({2, 3});
   CHECK(error_of([&] {
           values(losses::cross_entropy(x, tensor<std::int64_t>({3, 0})));

@@ -117,7 +117,7 @@ TEST_CASE("each self-supervised loss has lightly's value and gradient") {
   check_against_lightly({7}, {});
 }
 
-TEST_CASE("they have them on unequal ranks too, one of them empty") {
+TEST_CASE("the losses match lightly's on unequal ranks too, one of them empty") {
   on_ranks({3}, [](const dist::Group& world) {
     check_against_lightly({2, 0, 5}, world);
     CHECK(gap(losses::random_directions(zeros({world.rank(), 5}), 3),
@@ -125,7 +125,7 @@ TEST_CASE("they have them on unequal ranks too, one of them empty") {
   });
 }
 
-TEST_CASE("they compute in f32 under mixed precision, and from bf16") {
+TEST_CASE("the self-supervised losses compute in f32 under mixed precision, and from bf16") {
   const NamedTensors data = under(fixture("ssl"), "wide/");
   Inputs in = inputs_of(data, views_of(data), {7}, {});
   for (Tensor* x :
@@ -142,7 +142,7 @@ TEST_CASE("they compute in f32 under mixed precision, and from bf16") {
   }
 }
 
-TEST_CASE("known fault 9: NT-Xent pairs each row with its own other view after a gather") {
+TEST_CASE("NT-Xent pairs each row with its own other view after a gather") {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor z = rows_of(eye(2, f64), {1, 1}, world);
     CHECK(gap(values(losses::nt_xent(z, z, world, {.temperature = 1})),
@@ -150,7 +150,7 @@ TEST_CASE("known fault 9: NT-Xent pairs each row with its own other view after a
   });
 }
 
-TEST_CASE("the tiled partition and the fused waves match their plain twins") {
+TEST_CASE("the fused log-partition and characteristic function match their plain twins") {
   manual_seed(0);
   const std::int64_t rows = device().is_cpu() ? 300 : 1100;  // more than one tile
   const Tensor left_out =
@@ -181,7 +181,7 @@ TEST_CASE("the tiled partition and the fused waves match their plain twins") {
       2 * randn({2, 9, 37}, f64));
 }
 
-TEST_CASE("no loss forms the large matrix that its formula names" * cpu_only()) {
+TEST_CASE("no loss materialises the large matrix in its formula" * cpu_only()) {
   const Tensor wide = variable(randn({8, 4096}));
   const std::int64_t square_bytes = 4L * 4096 * 4096;
   CHECK(peak_of([&] { return losses::barlow_twins(wide, wide + 1, {}); }) < square_bytes / 10);
@@ -193,7 +193,7 @@ TEST_CASE("no loss forms the large matrix that its formula names" * cpu_only()) 
         angle_bytes / 5);
 }
 
-TEST_CASE("directions are unit rows that change with the step and the seed") {
+TEST_CASE("random directions are unit rows that change with the step and the seed") {
   const Tensor z = zeros({1, 6}, f64);
   const Tensor first = losses::random_directions(z, 0);
   CHECK(gap(norm(first, 1), ones({1024}, f64)) < 1e-14);
@@ -208,7 +208,7 @@ TEST_CASE("Sinkhorn's iterations do not overflow, and spread the rows over the p
         1e-6);
 }
 
-TEST_CASE("the self-supervised losses name what does not fit") {
+TEST_CASE("the self-supervised losses name the argument that is invalid") {
   const Tensor x = randn({3, 4});
   const Tensor one = randn({1, 4});
   CHECK(error_of([&] { losses::vicreg(one, one, {}); }) == has("vicreg", "two rows"));

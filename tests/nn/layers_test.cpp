@@ -74,7 +74,7 @@ TEST_CASE("layer norm keeps its accuracy far from zero") {
             {-4 / std::sqrt(14), -1 / std::sqrt(14), 5 / std::sqrt(14)}) < 1e-6);
 }
 
-TEST_CASE("dropout drops its share, keeps the mean, and rests in evaluation") {
+TEST_CASE("dropout drops its fraction, keeps the mean, and is off in evaluation mode") {
   manual_seed(0);
   nn::Sequential layers{nn::Dropout(0.25), nn::StochasticDepth(0.5)};
   const Tensor x = ones({400, 50});
@@ -151,7 +151,7 @@ Sequential             2,008
 2,008 parameters, of which 2,000 are trainable)");
 }
 
-TEST_CASE("a load can strip a prefix and pass over names, but never loads nothing") {
+TEST_CASE("a load can strip a prefix and skip names, but never loads nothing") {
   nn::Linear layer = placed(nn::Linear(1, 1));
   const NamedTensors state{{"backbone.weight", full({1, 1}, 3)},
                            {"backbone.bias", full({1}, 4)},

@@ -72,7 +72,7 @@ TEST_CASE("twenty steps of a small ResNet and a small ViT match PyTorch's") {
   compare_training<optim::AdamW>(vit().clone(), "vit", optim::AdamWOptions{.lr = 0.003});
 }
 
-TEST_CASE("in mixed precision they learn as they do in full") {
+TEST_CASE("the models learn in mixed precision as they do in full precision") {
   if (!has_bf16()) return;
   const auto compare = [](nn::Module&& model, const std::string& name) {
     const NamedTensors expected = under(fixture("models"), name + "/");

@@ -66,7 +66,7 @@ TEST_CASE("a network trains as it does in PyTorch, under the same names") {
   CHECK(gap(model(slice(views, 0, 0, 7)), expected.at("evaluated")) < 1e-9);
 }
 
-TEST_CASE("layers start as PyTorch's do, and the small encoder has its stated size") {
+TEST_CASE("layers are initialised as PyTorch's are, and the small encoder has its stated size") {
   manual_seed(0);
   for (const Tensor& weight : {nn::Linear(100, 200).weight, nn::Conv2d(4, 200, 5).weight}) {
     const Values all = values(weight);  // uniform within ±1/√100
@@ -132,7 +132,7 @@ TEST_CASE("loading is strict, and changes nothing when it fails") {
   CHECK(gap(layer.state_dict(), before) == 0);
 }
 
-TEST_CASE("layers name what does not fit") {
+TEST_CASE("layers name the argument that is invalid") {
   CHECK(error_of([] { nn::Linear(3, 1)(ones({2, 4})); }) == has("Linear", "3", "[2, 4]"));
   CHECK(error_of([] {
           placed(nn::BatchNorm(3))(ones({2, 4}));

@@ -78,7 +78,7 @@ TEST_CASE("clipping by value clamps each element") {
   CHECK(error_of([] { optim::clip_by_value({}, 0); }) == has("clip_by_value", "positive"));
 }
 
-TEST_CASE("the schedules rise and fall as they say") {
+TEST_CASE("the learning-rate schedules rise and fall as specified") {
   CHECK(rates(optim::WarmupLinear{8, 6, 2, 4}, {0, 1, 2, 3, 5, 6, 9}) ==
         Values{4, 8, 8, 7, 5, 4, 4});
   CHECK(rates(optim::WarmupInverseSqrt{8, 4}, {0, 3, 15, 63}) == Values{2, 8, 4, 2});

@@ -46,7 +46,7 @@ TEST_CASE("a step moves a tied weight once, an unused one not at all, and no ear
   CHECK(anchor.item<double>() == 1);
 }
 
-TEST_CASE("a group keeps its own decay, and its share of a changing rate") {
+TEST_CASE("a parameter group keeps its own weight decay and learning-rate scale") {
   const Tensor a = variable(scalar(4));
   const Tensor b = variable(scalar(4));
   optim::SGD sgd({a, b}, {.weight_decay = 0.5});
@@ -113,13 +113,13 @@ TEST_CASE("the schedule warms up, and then follows a cosine") {
   CHECK(optim::WarmupCosine{.lr = 2, .steps = 1}(0) == 2);
 }
 
-TEST_CASE("a schedule of steps on the device gives the same rates") {
+TEST_CASE("a schedule computed on the device gives the same learning rates") {
   const optim::WarmupCosine schedule{.lr = 2, .steps = 10, .warmup_steps = 4};
   CHECK(gap(values(schedule.at(tensor<double>({0, 3, 4, 6, 7, 10, NAN}))),
             {0.5, 2, 2, 1.5, 1, 0, NAN}) < 1e-15);
 }
 
-TEST_CASE("a step at a rate on the device that is not usable changes nothing, not even the count") {
+TEST_CASE("an invalid learning rate on the device changes nothing, not even the step count") {
   const auto trained = [](const Values& rates) {
     const Tensor w = variable(tensor<double>({1, 2}));
     const Tensor rare = variable(scalar(3));
@@ -151,7 +151,7 @@ TEST_CASE("each parameter counts its own steps") {
             tensor<double>({-2, -1, -2, -1})) < 1e-13);
 }
 
-TEST_CASE("settings that make no sense are errors") {
+TEST_CASE("invalid optimizer settings are errors") {
   const Tensor w = variable(scalar(1));
   CHECK(error_of([&] { optim::SGD({w}, {.lr = -1}); }) == has("lr", "-1"));
   CHECK(error_of([&] { optim::SGD({w}, {.lr = NAN}); }) == has("lr", "nan"));

@@ -97,7 +97,7 @@ nn::Sequential small_network() {
 
 }  // namespace
 
-TEST_CASE("fault 2: from 10, workers at 8 and 6 give 7, however it is bucketed and sharded") {
+TEST_CASE("a round averages workers at 8 and 6 to 7, however it is bucketed and sharded") {
   on_ranks({2, 4}, [](const dist::Group& whole_buckets) {
     for (const dist::Group& world : {whole_buckets, dist::init({.bucket_bytes = 64})}) {
       for (const bool shards : {false, true}) {
@@ -119,7 +119,7 @@ TEST_CASE("fault 2: from 10, workers at 8 and 6 give 7, however it is bucketed a
   });
 }
 
-TEST_CASE("fault 26: from 10, saved at 9 and ending at 8, the pseudo-gradient is 2") {
+TEST_CASE("the pseudo-gradient covers the whole round, even across a save and a load") {
   const TemporaryFolder folder;
   const auto half_a_round = [&](double first, bool resumes) {
     const std::vector w{variable(scalar(first))};
@@ -155,7 +155,7 @@ TEST_CASE("with a round after every step of plain SGD, DiLoCo is data parallelis
   });
 }
 
-TEST_CASE("three rounds are the paper's, wherever the model and the anchor are kept") {
+TEST_CASE("three rounds match the DiLoCo paper, wherever the model and the anchor are kept") {
   on_ranks({1, 3, 4}, [](const dist::Group& world) {
     const dist::Workers workers(world, world.size() == 4 ? 2 : 1);
     Values expected;
@@ -172,7 +172,7 @@ TEST_CASE("three rounds are the paper's, wherever the model and the anchor are k
   });
 }
 
-TEST_CASE("fragments take turns, land late and are blended in, as in the streaming paper") {
+TEST_CASE("fragments sync in turn, finish late and are blended in, as in Streaming DiLoCo") {
   on_ranks({2}, [](const dist::Group& world) {
     const dist::Workers workers(world);
     for (const int delay : {0, 1, 2}) {
@@ -199,7 +199,7 @@ TEST_CASE("fragments take turns, land late and are blended in, as in the streami
   });
 }
 
-TEST_CASE("saved at any step, even with a round under way, workers go on to the same bits") {
+TEST_CASE("saved at any step, even with a round in flight, workers resume to the same bits") {
   on_ranks({4}, [](const dist::Group& world) {
     const dist::Workers workers(world, 2);
     const optim::RoundOptions options{.sync_every = 4, .steps = 9, .fragments = 2, .delay = 2};
@@ -225,7 +225,7 @@ TEST_CASE("saved at any step, even with a round under way, workers go on to the 
   });
 }
 
-TEST_CASE("buffers and frozen variables are averaged by samples, and those excepted are not") {
+TEST_CASE("buffers and frozen variables are averaged by samples, unless they are excluded") {
   on_ranks({2}, [](const dist::Group& world) {
     const double rank = world.rank();
     const Tensor trained = variable(scalar(10 + rank));
@@ -271,8 +271,7 @@ TEST_CASE("LocalSGD averages a partitioned variable, and DiLoCo takes any outer 
   });
 }
 
-TEST_CASE(
-    "a worker that is not finite is left out and mended, and if all are, nothing is stepped") {
+TEST_CASE("a non-finite worker is left out and reset, and if all are, nothing is stepped") {
   on_ranks({3}, [](const dist::Group& world) {
     const std::vector w{variable(full({4}, 10, f64))};
     optim::SGD inner(w, {.lr = 1, .momentum = 0.5});
@@ -292,7 +291,7 @@ TEST_CASE(
   });
 }
 
-TEST_CASE("a worker that is mended keeps finite moments, and counts anew for those that it loses") {
+TEST_CASE("a worker that is reset keeps its finite moments, and restarts the count of the rest") {
   on_ranks({2}, [](const dist::Group& world) {
     const std::vector w{variable(full({4}, 10, f64))};
     optim::AdamW inner(w);
@@ -330,7 +329,7 @@ TEST_CASE("in bf16 a round sends half the bytes, and all workers get the same bi
   });
 }
 
-TEST_CASE("rounds refuse what cannot work, and name the cause") {
+TEST_CASE("rounds refuse invalid settings, and name the cause") {
   on_ranks({2}, [](const dist::Group& world) {
     std::vector w{variable(scalar(1))};
     optim::SGD inner(w);

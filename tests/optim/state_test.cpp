@@ -37,7 +37,7 @@ Gradients gradients_of(nn::Module& model, double input) {
 
 }  // namespace
 
-TEST_CASE("every optimizer goes on from its saved state as if it had not stopped") {
+TEST_CASE("every optimizer resumes from its saved state as if it had not stopped") {
   const TemporaryFolder here;
   for (const Maker& make : makers()) {
     nn::Linear model = placed(nn::Linear(3, 2));
@@ -124,7 +124,7 @@ TEST_CASE("weights in bf16 are not stepped") {
   CHECK(error_of([&] { optim::SGD({w}).step(backward(sum(w))); }) == has("bf16", "MixedPrecision"));
 }
 
-TEST_CASE("known faults 19 and 36: a step moves no earlier copy, and a tied weight once") {
+TEST_CASE("a step changes no detached copy, and moves a tied weight once") {
   const Tensor w = variable(scalar(10));
   const Tensor anchor = detach(w);
   optim::SGD({w}, {.lr = 2}).step(backward(w));
@@ -136,7 +136,7 @@ TEST_CASE("known faults 19 and 36: a step moves no earlier copy, and a tied weig
   CHECK(tied.item<double>() == 0.9);
 }
 
-TEST_CASE("known fault 21: a moving average in bf16 moves, also across a save") {
+TEST_CASE("a moving average of bf16 weights still moves, also across a save") {
   nn::Linear student = placed(nn::Linear(1, 1, {.bias = false}));
   nn::Linear teacher = student.clone();
   teacher.to(DType::bf16);

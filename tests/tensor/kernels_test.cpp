@@ -104,7 +104,7 @@ TEST_CASE("relu and log_softmax keep NaN, and log_softmax does not overflow") {
   CHECK(gap(values(log_softmax(tensor<float>({NAN, 1}), 0)), {NAN, NAN}) == 0);
 }
 
-TEST_CASE("known fault 29: softmax has its gradient, in every layout") {
+TEST_CASE("softmax has the right gradient in every layout") {
   for (const int dim : {0, 1}) {
     const Tensor x = variable(zeros({2, 2}));
     const Tensor y = softmax(dim == 0 ? transpose(x, 0, 1) : x, dim);
@@ -136,7 +136,7 @@ TEST_CASE("variances stay accurate in f32, far from zero and over many rows") {
   CHECK(gap(nn::standardize(x, {}, 0), centred / sqrt(mean(square(centred), 0))) < 1e-6);
 }
 
-TEST_CASE("threads split strided maps and reductions at any place") {
+TEST_CASE("threads split strided elementwise ops and reductions at any index") {
   const Threads three(3);
   const Tensor x =
       permute(slice(reshape(arange(37L * 41 * 70), {37, 41, 70}), 2, 1, 68), {2, 0, 1});
@@ -156,7 +156,7 @@ TEST_CASE("threads split strided maps and reductions at any place") {
   CHECK(values(sum(x, {0, 1})) == values(sum(tensor<double>(over_middle, {67, 41}), 0)));
 }
 
-TEST_CASE("matrix products match their definition, in every layout") {
+TEST_CASE("matmuls match their definition, in every layout") {
   manual_seed(0);
   const Threads three(3);
   const auto laid_out = [](const Tensor& x,
@@ -230,7 +230,7 @@ TEST_CASE("the kernels are those that this run of the tests is meant for") {
   CHECK(describe(device()) == has(expected != nullptr ? expected : "; "));
 }
 
-TEST_CASE("no signal's handler runs outside its thread's stack, whichever product it interrupts" *
+TEST_CASE("no signal handler runs outside its thread's stack, whichever matmul it interrupts" *
           cpu_only()) {
   static std::atomic<int> handled = 0;
   static std::atomic<int> astray = 0;

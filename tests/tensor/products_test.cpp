@@ -11,7 +11,7 @@ double error_in(const Tensor& narrow, const Tensor& exact) {
 
 }  // namespace
 
-TEST_CASE("3 x 3 convolutions by Winograd's way err by under 1e-5, at odd sizes too" * cpu_only()) {
+TEST_CASE("3 x 3 Winograd convolutions have an error under 1e-5, at odd sizes too" * cpu_only()) {
   // Images, channels, height, width and filters.
   for (const Shape& size :
        {Shape{3, 32, 13, 15, 48}, Shape{33, 128, 4, 4, 80}, Shape{1, 64, 31, 32, 32}}) {
@@ -33,7 +33,7 @@ TEST_CASE("3 x 3 convolutions by Winograd's way err by under 1e-5, at odd sizes 
   }
 }
 
-TEST_CASE("products of ragged sizes are right in every layout, in batches and with a bias" *
+TEST_CASE("matmuls of ragged sizes are right in every layout, in batches and with a bias" *
           cpu_only()) {
   const auto matrices = [](std::int64_t batch, std::int64_t rows, std::int64_t columns,
                            bool turned) {

@@ -12,8 +12,7 @@ TEST_CASE("Philox gives the known answers that its authors publish") {
   CHECK(from_pi.high == 0x24126ea15001e420);
 }
 
-TEST_CASE(
-    "random tensors depend on the seed and their place in the sequence, and on nothing else") {
+TEST_CASE("random tensors depend only on the seed and their index in the sequence") {
   const auto second_draw = [](std::uint64_t seed, int thread_count, DType dtype,
                               std::int64_t first_size) {
     const int before = threads();

@@ -87,7 +87,7 @@ TEST_CASE("elastic workers, fixed ones and ones of two ranks train one encoder, 
   }
 }
 
-TEST_CASE("stopped, or with its coordinator killed, a run resumes to the bits of an unbroken one") {
+TEST_CASE("stopped, or with its coordinator killed, a run resumes to the same bits") {
   const Site here;
   const std::string run = train + streaming + "--steps 400 --ranks 2 ";
   here.succeeds(run + "--out unbroken");
@@ -112,7 +112,7 @@ TEST_CASE("stopped, or with its coordinator killed, a run resumes to the bits of
   CHECK(gap(here.encoder("run"), here.encoder("unbroken")) == 0);
 }
 
-TEST_CASE("when the first worker dies, metrics and checkpoints go on") {
+TEST_CASE("when the first worker dies, metrics and checkpoints continue") {
   const Site here;
   const auto launcher =
       background(here, "log", endless + "--ranks 3 --restarts 0 --checkpoint-every 10");
@@ -130,7 +130,8 @@ TEST_CASE("when the first worker dies, metrics and checkpoints go on") {
   here.stop(*launcher);
 }
 
-TEST_CASE("a worker is restarted, one that thaws catches up, and if all die the run goes back") {
+TEST_CASE(
+    "a dead worker is restarted, a paused one catches up, and if all die the run rolls back") {
   const Site here;
   const auto launcher = background(here, "log", endless + "--ranks 2 --worker-timeout 1");
   here.await_round_of(2, *launcher);
@@ -200,8 +201,7 @@ TEST_CASE("a worker that has joined a run that fails ends with status 1") {
   CHECK(launcher->status(60s) == 1);
 }
 
-TEST_CASE(
-    "a run in which every worker diverges says so once, and flags that do not fit are refused") {
+TEST_CASE("a run in which every worker diverges says so once, and invalid flags are refused") {
   const Site here;
   const Outcome diverged = shell(here, endless + "--ranks 2 --lr 1e30 --warmup 0");
   CHECK(diverged.status == 1);

@@ -24,7 +24,7 @@ TEST_CASE("the classifier learns, and alike on one rank and on three") {
         2e-4);
 }
 
-TEST_CASE("the tensor-parallel block takes one process's path, and proves its gradient") {
+TEST_CASE("the tensor-parallel block matches one process, and checks its gradient") {
   const Workspace here;
   const std::string alone = here.succeeds(example("tensor_parallel")).out;
   const std::string split = here.succeeds("weft run -n 3 " + example("tensor_parallel")).out;
@@ -33,7 +33,7 @@ TEST_CASE("the tensor-parallel block takes one process's path, and proves its gr
   CHECK(std::abs(number_after(split, "loss") - number_after(alone, "loss")) < 2e-3);
 }
 
-TEST_CASE("the GPT learns a text that repeats, and goes on with it") {
+TEST_CASE("the GPT learns a text that repeats, and continues it") {
   const Workspace here;
   here.succeeds("for i in $(seq 40); do printf 'warp and weft. '; done > text");
   CHECK(here.succeeds(example("gpt") + "text 120").out == has("warp and weft. warp and weft."));
@@ -68,7 +68,7 @@ TEST_CASE("a run in bf16 starts as one in f32, keeps f32 weights, and stops if i
   CHECK(outcome.errors == has("diverged at step"));
 }
 
-TEST_CASE("the example with its own data learns, and goes on after a stop on other ranks") {
+TEST_CASE("the example with its own data learns, and resumes on another number of ranks") {
   const TemporaryFolder here;
   const std::string example = "'" WEFT_COMMAND_FOLDER "/../examples/own_data' ";
   const std::string unbroken = shell(here, example + "a 8").out;

@@ -34,7 +34,7 @@ NamedTensors prefixed(const std::string& prefix, const NamedTensors& tensors,
 
 }  // namespace
 
-TEST_CASE("known fault 39: a class that the test folder lacks shifts no label") {
+TEST_CASE("a class that the test folder lacks shifts no label") {
   const Workspace here;
   for (const std::string split : {"train", "test"}) {
     write_flat(here / "pets/" + split + "/a", {250, 0, 0}, 8);
@@ -50,7 +50,7 @@ TEST_CASE("known fault 39: a class that the test folder lacks shifts no label") 
   CHECK(here.succeeds("weft eval run --ranks 2").out == has("100.00"));
 }
 
-TEST_CASE("known fault 40: a broken image is named, skipped alike on any ranks, and has no row") {
+TEST_CASE("a corrupt image is named, skipped alike on any ranks, and has no embedding") {
   const Workspace here;
   write_photos(here / "photos", 20);
   fs::resize_file(here / "photos/107.jpg", fs::file_size(here / "photos/107.jpg") / 2);
@@ -79,7 +79,7 @@ TEST_CASE("known fault 40: a broken image is named, skipped alike on any ranks, 
     CHECK(gap(select(rows, 0, row), embedding_of(model, here / name, 16)) < 1e-5);
 }
 
-TEST_CASE("known fault 41: weights under a prefix are found, and others are refused by name") {
+TEST_CASE("weights under a prefix are found, and others are refused by name") {
   const Workspace here;
   write_photos(here / "photos", 4);
   nn::ResNet model = nn::resnet18({.classes = 0});
@@ -113,7 +113,7 @@ TEST_CASE("known fault 41: weights under a prefix are found, and others are refu
   CHECK(refusal(here, embed + "--model resnet18") == has("torch.save", "save_file"));
 }
 
-TEST_CASE("known fault 44: a tiny data set takes real steps or is refused, and lowers k") {
+TEST_CASE("a tiny data set takes real steps or is refused, and lowers k") {
   const Workspace here;
   write_photos(here / "five", 5);
   CHECK(refusal(here, "weft train --data five --batch 64") == has("--batch 64", "5 or less"));

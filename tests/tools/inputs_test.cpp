@@ -46,7 +46,7 @@ TEST_CASE("DiLoCo's workers scale their images by the run's range") {
   here.check_same_steps("alone", "workers", 1);
 }
 
-TEST_CASE("a run of weft 0.4.0 goes on seeing its 16-bit files rounded to 8 bits") {
+TEST_CASE("a run of weft 0.4.0 still sees its 16-bit files rounded to 8 bits") {
   const Workspace here;
   write_deep_files(here);
   here.succeeds("weft train --data all --steps 1 --no-report --out run");

@@ -77,7 +77,7 @@ std::vector<std::string> node(int number, const std::string& address,
 
 }  // namespace
 
-TEST_CASE("two nodes train as one job, which no stranger and no other job can join or end") {
+TEST_CASE("two nodes train as one job, which no unknown client or other job can join or end") {
   const TemporaryFolder here;
   const std::string address = free_address();
   const int port = std::stoi(address.substr(address.find(':') + 1));
@@ -99,8 +99,7 @@ TEST_CASE("two nodes train as one job, which no stranger and no other job can jo
   CHECK(first.output() == shell(here, "'" + fit + "'").out);
 }
 
-TEST_CASE(
-    "ranks on one machine listen only on loopback, and start again if a stranger calls first") {
+TEST_CASE("local ranks listen only on loopback, and restart if an unknown client comes first") {
   const TemporaryFolder here;
   const auto rank = [&](const char* number) {
     return std::vector<std::string>{

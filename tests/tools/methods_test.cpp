@@ -7,7 +7,7 @@ const std::string brief = "weft train --data data --batch 16 ";
 
 }  // namespace
 
-TEST_CASE("known fault 38: a collapse is warned of, in the output and the summary") {
+TEST_CASE("a collapse gets a warning, in the output and the summary") {
   const Workspace here;
   here.add_fashion(640);
   const std::string byol =
@@ -57,7 +57,7 @@ TEST_CASE("a ViT is saved under timm's names, and scored again from its folder")
   CHECK(out == has(again.substr(again.find("Test accuracy"))));
 }
 
-TEST_CASE("flags win over a config file, and that over the method's defaults") {
+TEST_CASE("flags override a config file, and that overrides the method's defaults") {
   const Workspace here;
   write_file(here / "my.toml",
              "format_version = 1\nmethod = \"mae\"  # a comment\nepochs = 9\nweight_decay = "
@@ -113,7 +113,7 @@ TEST_CASE("every published config takes a step, with a smaller model") {
   CHECK(count == 20);
 }
 
-TEST_CASE("the example's own method trains, is scored, and passes the proof") {
+TEST_CASE("the example's own method trains, is scored, and passes the split check") {
   const Workspace here;
   write_dataset(here / "more", 128);
   const std::string example = "'" WEFT_COMMAND_FOLDER "/../examples/own_method' ";

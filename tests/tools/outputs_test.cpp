@@ -143,7 +143,7 @@ TEST_CASE("a result below its starting weights gets a warning") {
   CHECK(here.succeeds(step + "--init run --out next " + erasing).out == has(warning));
 }
 
-TEST_CASE("a small folder trains with no flags, and goes on after it has lost a file") {
+TEST_CASE("a small folder trains with no flags, and resumes after it has lost a file") {
   const Workspace here;
   write_classes(here / "photos", 60, 8, 8);
   here.succeeds("weft train --data photos --out run");
@@ -153,8 +153,7 @@ TEST_CASE("a small folder trains with no flags, and goes on after it has lost a 
   CHECK(here.summary("run")["steps_done"] == 14);
 }
 
-TEST_CASE(
-    "--extend goes on for longer or with other images, and keeps the heads and the optimizer") {
+TEST_CASE("--extend trains for longer or on other images, and keeps the heads and the optimizer") {
   const Workspace here;
   write_photos(here / "photos", 9);
   here.succeeds("weft train --data photos --size 8 --batch 4 --steps 2 --no-report --out run");
@@ -172,7 +171,7 @@ TEST_CASE(
   CHECK(here.succeeds(resume + "--extend").out == has("finished already"));
 }
 
-TEST_CASE("a run outlives its reader, and a result that cannot be written is a failure") {
+TEST_CASE("a run survives a broken pipe, and a result that cannot be written is a failure") {
   const Workspace here;
   for (const std::string ranks : {"1", "2"}) {
     here.succeeds("weft train --data data --steps 2 --out run --overwrite --ranks " + ranks +
@@ -196,7 +195,7 @@ TEST_CASE("a run finds its data again at a path that is not UTF-8") {
                 "--data caf\xE9 --out run && weft eval run --no-baselines");
 }
 
-TEST_CASE("the files that a run held out stay so when the folder changes") {
+TEST_CASE("a run's held-out files stay held out when the folder changes") {
   const Workspace here;
   write_classes(here / "photos", 12, 8, 8);
   CHECK(
@@ -212,7 +211,7 @@ TEST_CASE("the files that a run held out stay so when the folder changes") {
   CHECK(here.summary("run")["held_out"] == held_out);
 }
 
-TEST_CASE("a file that stands in for weights is named for what it is") {
+TEST_CASE("a placeholder in place of weights is named for what it is") {
   const Workspace here;
   const std::string embed = "weft embed --model small --data data --out a.npy --weights ";
   write_file(here / "pointer", "version https://git-lfs.github.com/spec/v1\n");

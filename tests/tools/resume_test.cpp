@@ -58,7 +58,7 @@ void check_kills(const Workspace& here, const std::string& train, int wanted) {
 
 }  // namespace
 
-TEST_CASE("killed at 50 random moments, a run resumes to the bits of an unbroken one") {
+TEST_CASE("killed at 50 random moments, a run resumes to the bits of an uninterrupted one") {
   const Workspace here;
   write_photos(here / "photos", 20);
   fs::resize_file(here / "photos/105.jpg", 900);
@@ -68,14 +68,14 @@ TEST_CASE("killed at 50 random moments, a run resumes to the bits of an unbroken
       50);
 }
 
-TEST_CASE("so does one on two ranks, with shards and in bf16") {
+TEST_CASE("a sharded run in bf16 on two ranks resumes to the same bits after it is killed") {
   check_kills({},
               "weft train --data data --method dino --batch 6 --steps 16 --checkpoint-every 3 "
               "--ranks 2 --parallel shard --dtype bf16 --no-eval",
               9);
 }
 
-TEST_CASE("stopped on 2 ranks, a run goes on with its own settings on 3, sharded") {
+TEST_CASE("stopped on 2 ranks, a run resumes with its own settings on 3, sharded") {
   const Workspace here;
   write_photos(here / "photos", 30);
   const std::string train =
@@ -130,7 +130,7 @@ TEST_CASE("Ctrl-C saves a run, under any launcher, and no second run can join it
   CHECK(here.metric("run", "step") == up_to(here.summary("run")["steps_done"]));
 }
 
-TEST_CASE("known fault 42: a save that finds no room is an error, and the last whole one goes on") {
+TEST_CASE("a save to a full disk is an error, and the run resumes from the last checkpoint") {
   const Workspace here;
   const std::string train =
       "weft train --data data --batch 16 --steps 6 --checkpoint-every 2 --no-eval --out ";
@@ -147,8 +147,7 @@ TEST_CASE("known fault 42: a save that finds no room is an error, and the last w
   CHECK(here.succeeds(train + "run --resume").out == has("finished already"));
 }
 
-TEST_CASE(
-    "known fault 43: a resume that would change the mathematics is refused, with both values") {
+TEST_CASE("a resume that would change the mathematics is refused, with both values") {
   const Workspace here;
   write_photos(here / "photos", 8);
   write_photos(here / "others", 8, 50);
@@ -176,7 +175,8 @@ TEST_CASE(
   CHECK(refusal(here, "weft train --resume --out chunks") == has("--ranks 2", "--ranks 1"));
 }
 
-TEST_CASE("neither a failed overwrite, a lost pipe nor a lost folder costs a run its checkpoints") {
+TEST_CASE(
+    "neither a failed overwrite, a broken pipe nor a lost folder costs a run its checkpoints") {
   const Workspace here;
   write_photos(here / "photos", 12);
   const std::string train =

@@ -7,7 +7,7 @@ const std::string brief = "weft train --data data --batch 16 --steps 6 ";
 
 }  // namespace
 
-TEST_CASE("1, 2 and 3 ranks take the same path on Fashion-MNIST") {
+TEST_CASE("1, 2 and 3 ranks take the same steps on Fashion-MNIST") {
   const Workspace here;
   here.add_fashion();
   const std::string train = "weft train --data fashion --dtype f64 --batch 37 --steps 10 --no-eval";
@@ -23,7 +23,7 @@ TEST_CASE("1, 2 and 3 ranks take the same path on Fashion-MNIST") {
   }
 }
 
-TEST_CASE("shards and micro-batches take one process's path, and save whole weights") {
+TEST_CASE("shards and micro-batches match one process, and save whole weights") {
   const Workspace here;
   here.add_fashion();
   const std::string train = "weft train --data fashion --dtype f64 --batch 37 --steps 4 --no-eval ";
@@ -47,7 +47,7 @@ TEST_CASE("shards and micro-batches take one process's path, and save whole weig
   CHECK(gap(here.weights("1"), here.weights("inexact")) > 1e-3);
 }
 
-TEST_CASE("known fault 37: an evaluation that outlasts the deadline ends no run") {
+TEST_CASE("an evaluation that outlasts the timeout ends no run") {
   const Workspace here;
   write_dataset(here / "more", 5000);
   // Rank 0 is stopped in its evaluation, for longer than the deadline.
@@ -60,7 +60,7 @@ TEST_CASE("known fault 37: an evaluation that outlasts the deadline ends no run"
   CHECK(here.summary("run")["status"] == "finished");
 }
 
-TEST_CASE("weft check proves every split of every method") {
+TEST_CASE("weft check passes for every split of every method") {
   const Workspace here;
   CHECK(here.succeeds("weft check").out ==
         has("an empty share", "shards, micro-batches", "dino", "60 of 60 agree to 1e-10"));
@@ -104,7 +104,7 @@ TEST_CASE("training sees no label") {
   CHECK(gap(here.encoder("with"), here.encoder("without")) == 0);
 }
 
-TEST_CASE("an earlier run is replaced only when asked, and never one that is still going") {
+TEST_CASE("an earlier run is replaced only when asked, and never one that is still running") {
   const Workspace here;
   const std::string train = brief + "--no-eval --out run ";
   here.succeeds(train);
@@ -121,7 +121,7 @@ TEST_CASE("an earlier run is replaced only when asked, and never one that is sti
         "json\n");
 }
 
-TEST_CASE("known fault 35: a run stops when it diverges, and destroys nothing") {
+TEST_CASE("a run stops when it diverges, and destroys nothing") {
   const Workspace here;
   here.succeeds(brief + "--no-eval --out run");
   const NamedTensors good = here.encoder("run");
@@ -139,7 +139,7 @@ TEST_CASE("known fault 35: a run stops when it diverges, and destroys nothing") 
   }
 }
 
-TEST_CASE("unusable flags give status 2, and one line with the flag and the way out") {
+TEST_CASE("invalid flags give status 2, and one line with the flag and the remedy") {
   const Workspace here;
   CHECK(refusal(here, "weft train --epoch 3") == has("'--epoch'", "weft train --help"));
   CHECK(refusal(here, "weft trian") == has("'trian'", "weft --help"));
@@ -161,7 +161,7 @@ TEST_CASE("unusable flags give status 2, and one line with the flag and the way 
   CHECK_FALSE(std::filesystem::exists(here / "runs"));
 }
 
-TEST_CASE("unusable files give status 2, and one line with the file and the way out") {
+TEST_CASE("unusable files give status 2, and one line with the file and the remedy") {
   const Workspace here;
   here.succeeds(brief + "--no-eval --out run");
   CHECK(refusal(here, "weft train --data nowhere") == has("'nowhere'", "fashion-mnist"));

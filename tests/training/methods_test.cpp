@@ -91,7 +91,7 @@ NamedTensors after_a_step(const training::Settings& settings, NamedTensors* befo
 
 }  // namespace
 
-TEST_CASE("known fault 22: a teacher and a centre move once in a step of four micro-batches") {
+TEST_CASE("a teacher and a centre move once in a step of four micro-batches") {
   add_own_methods();
   training::Settings settings = brief("follower");
   settings.norm = "group";
@@ -101,7 +101,7 @@ TEST_CASE("known fault 22: a teacher and a centre move once in a step of four mi
   CHECK(gap(values(state.at("centre")), {0.1}) < 1e-15);
 }
 
-TEST_CASE("the proof passes a program's own method, and catches state that is one rank's" *
+TEST_CASE("prove passes a program's own method, and catches state that differs by rank" *
           cpu_only()) {
   on_ranks({3}, [](const dist::Group& world) {
     add_own_methods();
@@ -176,7 +176,7 @@ TEST_CASE("the embeddings' spread and effective rank are those of their directio
   CHECK(gap(Values{health.spread, health.effective_rank}, {1, 4}) < 1e-14);
 }
 
-TEST_CASE("a head that is not declared is an error, and a teacher drops nothing at random") {
+TEST_CASE("a head that is not declared is an error, and a teacher uses no dropout") {
   class Forgetful : public training::Method {
    public:
     explicit Forgetful(Plan& plan)
@@ -202,7 +202,7 @@ TEST_CASE("a head that is not declared is an error, and a teacher drops nothing 
   CHECK(error_of([&] { plan.views(); }) == has("'brightness'", "two defaults"));
 }
 
-TEST_CASE("options and names that do not fit are refused, with the way out") {
+TEST_CASE("invalid options and names are refused, with the remedy") {
   const auto refused = [](const training::Settings& settings) {
     return error_of<InputError>([&] { const training::Trainer trainer(noise_images(), settings); });
   };
@@ -221,7 +221,7 @@ TEST_CASE("options and names that do not fit are refused, with the way out") {
         has("'barlow'", "taken"));
 }
 
-TEST_CASE("known fault 28: ranks count each test row once, so one right in five is a fifth") {
+TEST_CASE("ranks count each test row once, so one right in five is a fifth") {
   on_ranks({2, 3}, [](const dist::Group& world) {
     const std::vector<std::int64_t> shares =
         world.size() == 2 ? std::vector<std::int64_t>{3, 2} : std::vector<std::int64_t>{1, 0, 4};
@@ -234,7 +234,7 @@ TEST_CASE("known fault 28: ranks count each test row once, so one right in five 
   });
 }
 
-TEST_CASE("the few-label probe sees only so many rows of a class" * cpu_only()) {
+TEST_CASE("the few-shot probe sees only the given number of rows of each class" * cpu_only()) {
   // Each row is a point of its own, so the probe can know no more rows than it has seen.
   const training::Labelled all{eye(40), (arange(40) >= 20).to(DType::i64)};
   CHECK(training::few_label_accuracy(all, all, {.per_class = 20}) == 1);

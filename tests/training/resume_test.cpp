@@ -14,7 +14,7 @@ training::Settings brief(const std::string& method) {
 
 }  // namespace
 
-TEST_CASE("a trainer that resumes takes the steps of an unbroken one, to the bit") {
+TEST_CASE("a trainer that resumes takes the steps of an uninterrupted one, to the bit") {
   std::vector<Tensor> all;
   all.reserve(12);
   for (int i = 0; i < 12; ++i) all.push_back(scene(i, 10, 12));

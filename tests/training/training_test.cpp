@@ -69,7 +69,7 @@ TEST_CASE("the same seed and thread count give the same bits, and another seed d
   CHECK(gap(trained(2), first) > 0.01);
 }
 
-TEST_CASE("training lowers the loss, and a steady step asks the system for no memory" *
+TEST_CASE("training lowers the loss, and a steady-state step asks the system for no memory" *
           cpu_only()) {
   training::Trainer trainer(first_images(400), {.epochs = 10});
   CHECK(trainer.steps() == 30);
@@ -110,7 +110,7 @@ TEST_CASE("run reports what single steps do, and no step from a divergence on ch
   CHECK(error_of([&] { diverging.encoder(); }) == has("running_var is not finite"));
 }
 
-TEST_CASE("ranks follow one process across epochs, and taking the encoder changes nothing") {
+TEST_CASE("ranks match one process across epochs, and taking the encoder changes nothing") {
   on_ranks({3}, [](const dist::Group& world) {
     const training::Settings settings{.steps = 5, .batch = 47, .dtype = DType::f64};
     training::Trainer whole(noise_images(), settings);
