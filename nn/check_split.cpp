@@ -3,7 +3,6 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/check_split.h>
 
-#include <cmath>
 #include <ostream>
 
 #include "autograd/distributed/sharding.h"
@@ -24,7 +23,7 @@ dist::Share own_rows(std::int64_t count, const dist::Group& group, const SplitOp
   return {start(group.rank()), start(group.rank() + 1)};
 }
 
-/// Whole and on the CPU. One that is absent counts as zeros.
+/// Each parameter's whole gradient, on the CPU. One that is absent counts as zeros.
 NamedTensors by_name(const Gradients& gradients, const Module& model) {
   const Gradients reduced =
       reduce_for("check_split", gradients, model.parameters(), Source::current());
@@ -35,31 +34,6 @@ NamedTensors by_name(const Gradients& gradients, const Module& model) {
     all.add(name, detach(whole).to(Device::cpu()));
   }
   return all;
-}
-
-SplitCheck compare(const NamedTensors& whole, const NamedTensors& split, const dist::Group& group,
-                   double tolerance) {
-  std::vector<double> differences;
-  double magnitude = 0;
-  for (const auto& [name, gradient] : whole) {
-    differences.push_back(largest_magnitude(gradient - split.at(name)));
-    magnitude = std::max(magnitude, largest_magnitude(gradient));
-  }
-  differences.push_back(magnitude);
-  differences =
-      dist::all_reduce(tensor(differences), group, dist::Reduction::max).to_vector<double>();
-  magnitude = differences.back();
-  if (magnitude == 0 || std::isinf(magnitude))
-    fail("check_split: the whole batch's gradient is {}, which would prove nothing",
-         magnitude == 0 ? "zero" : "not finite");
-
-  SplitCheck check;
-  for (std::size_t i = 0; const auto& [name, gradient] : whole) {
-    const double gap = differences[i++] / magnitude;
-    check.gap = std::max(check.gap, gap);
-    if (gap > tolerance && check.passed()) check.first_difference = name;
-  }
-  return check;
 }
 
 }  // namespace
@@ -85,8 +59,10 @@ SplitCheck check_split(const std::function<std::unique_ptr<Module>(const dist::G
   std::vector<Tensor> shared;
   for (const Tensor& x : batch) {
     if (x.ndim() == 0 || x.shape()[0] != batch[0].shape()[0])
-      fail("check_split: the batch's tensors must all have the same rows, got shapes {} and {}",
-           batch[0].shape(), x.shape());
+      fail(
+          "check_split: the batch's tensors must all have the same number of rows, got shapes {} "
+          "and {}",
+          batch[0].shape(), x.shape());
     shared.push_back(
         dist::broadcast(is_floating(x.dtype()) ? detach(x).to(DType::f64) : detach(x), group));
   }
@@ -107,13 +83,13 @@ SplitCheck check_split(const std::function<std::unique_ptr<Module>(const dist::G
     }
     for (const Tensor& x : shared)
       portion.batch.push_back(slice(x, 0, portion.rows.begin, portion.rows.end));
-    return by_name(step(*model, portion), *model);
+    return RunResults{{gradient_quantity, by_name(step(*model, portion), *model)}};
   };
   const std::int64_t count = batch[0].shape()[0];
   const dist::Share rows = own_rows(count, group, options);
-  const NamedTensors whole = run({{}, {0, count}, {}, {}}, false);
-  const NamedTensors split = run({group, rows, {}, options.micro_batch}, true);
-  return compare(whole, split, group, options.tolerance);
+  const RunResults whole = run({{}, {0, count}, {}, {}}, false);
+  const RunResults split = run({group, rows, {}, options.micro_batch}, true);
+  return compare_runs("check_split", whole, split, group, options.tolerance).at(gradient_quantity);
 }
 
 }  // namespace weft::nn

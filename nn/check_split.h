@@ -1,4 +1,4 @@
-// The proof: a program's own step, run whole and split, and the gap between the two gradients.
+// The split check: it runs a program's own step whole and split, and compares the two gradients.
 #pragma once
 
 #include <weft/autograd/gradients.h>
@@ -8,10 +8,10 @@
 
 namespace weft::nn {
 
-/// What one rank has to work with in one of the two runs.
+/// One rank's inputs in one of the two runs.
 struct Portion {
   dist::Group group;
-  /// Which rows of the whole batch, as a `SampleScope` needs to know.
+  /// This rank's rows of the whole batch, which a `SampleScope` needs.
   dist::Share rows;
   /// Those rows of each of the batch's tensors.
   std::vector<Tensor> batch;
@@ -19,13 +19,13 @@ struct Portion {
   std::optional<std::int64_t> micro_batch;
 };
 
-/// How `check_split` splits the work, and the largest gap that passes.
+/// How `check_split` splits the work, and the largest relative error that passes.
 struct SplitOptions {
-  /// Each rank's number of rows. By default they are unequal, which shows more faults.
+  /// Each rank's number of rows. By default they are unequal, which reveals more bugs.
   std::vector<std::int64_t> shares = {};
   /// False gives every rank all the rows, as tensor parallelism needs.
   bool splits_batch = true;
-  /// Whether the model is sharded, and not replicated.
+  /// Whether the model is sharded (FSDP), and not replicated (DDP).
   bool shard = false;
   /// A size that the step gets in its `Portion`, to pass to `in_micro_batches`.
   std::optional<std::int64_t> micro_batch = {};
@@ -34,7 +34,7 @@ struct SplitOptions {
 
 /// What `check_split` found. It is the same on every rank.
 struct SplitCheck {
-  /// The largest difference, on any rank, over the largest magnitude in the whole gradient.
+  /// The relative error: the largest difference on any rank, over the gradient's largest magnitude.
   double gap = 0;
   /// The first parameter whose gradient differs by more than the tolerance, or empty if none does.
   std::string first_difference;

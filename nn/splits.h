@@ -1,7 +1,8 @@
-// What `check_split` shares with the trainer and its proof: making a split, and measuring a gap.
+// Splitting a batch, and comparing a split run with a whole one. `check_split` and
+// `training::prove` both use this.
 #pragma once
 
-#include <weft/dist/group.h>
+#include <weft/nn/check_split.h>
 
 namespace weft::nn {
 
@@ -10,7 +11,14 @@ namespace weft::nn {
 dist::Share rows_by_shares(const char* op, const std::vector<std::int64_t>& shares,
                            std::int64_t batch, const dist::Group& group);
 
-/// 0 for no elements, and infinite if any is NaN, so that a maximum keeps it.
-double largest_magnitude(const Tensor& x);
+/// What a run computed, in f64 on the CPU. Each quantity's tensors are compared on one scale.
+using RunResults = std::map<std::string, NamedTensors>;
+/// The quantity that every run has. It must be finite and not zero, or a check could not fail.
+constexpr const char* gradient_quantity = "the gradient";
+
+/// Each quantity's relative error, the same on every rank. It is a collective.
+std::map<std::string, SplitCheck> compare_runs(const char* op, const RunResults& whole,
+                                               const RunResults& split, const dist::Group& group,
+                                               double tolerance);
 
 }  // namespace weft::nn

@@ -1,4 +1,4 @@
-// Micro-batches, and the checker: it must pass right programs, and catch wrong ones.
+// Micro-batches, and `check_split`, which must pass correct programs and catch wrong ones.
 #include "tests/support/support.h"
 
 namespace weft::test {

@@ -1,9 +1,9 @@
+// `weft check`: trains each method for three steps, whole and split, and compares the results.
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
-#include <weft/dist/collectives.h>
 #include <weft/training/run.h>
 
-#include <cmath>
+#include <set>
 
 #include "autograd/random/seed_scope.h"
 #include "nn/splits.h"
@@ -31,8 +31,8 @@ const std::vector<Split> splits{
     {"shards, micro-batches", {5, 0, 7}, "shard", 3},
 };
 
-/// Small heads, and all the state and randomness that a method can have, in use within three steps.
-const std::map<std::string, double> searching{
+/// These make the heads small, and bring all of a method's state and randomness into three steps.
+const std::map<std::string, double> test_options{
     {"hidden", 32},           {"width", 16},        {"predictor", 32},  {"prototypes", 10},
     {"directions", 8},        {"decoder_width", 8}, {"patch", 4},       {"queue", 20},
     {"queue_epoch", 0},       {"frozen_epochs", 1}, {"local_views", 1}, {"jitter", 0.5},
@@ -49,60 +49,34 @@ Settings settings_for(const std::string& method, const Tensor& images) {
   settings.dtype = DType::f64;
   settings.device = images.device();
   for (const auto& [name, usual] : start_of(settings, images.shape(), Device::cpu()).options) {
-    if (searching.contains(name)) settings.options[name] = searching.at(name);
+    if (test_options.contains(name)) settings.options[name] = test_options.at(name);
   }
   return settings;
 }
 
-/// What a run did, in parts that are each compared as a whole, on the CPU.
-using Outcome = std::map<std::string, std::vector<Tensor>>;
-
-Outcome outcome_of(const Settings& settings, const Tensor& images, const dist::Group& group) {
+/// Trains, and returns the losses, the gradient norms, the weights' changes and the other state.
+nn::RunResults results_of(const Settings& settings, const Tensor& images,
+                          const dist::Group& group) {
   Trainer trainer(images, settings, group);
   const NamedTensors before = trainer.method().state_dict();
-  NamedTensors trained;
+  std::set<std::string> trained;
   for (const auto& [name, parameter] : trainer.method().named_parameters()) {
-    if (parameter.is_tracked()) trained.add(name, parameter);
+    if (parameter.is_tracked()) trained.insert(name);
   }
-  Outcome outcome;
+  nn::RunResults results;
   trainer.run(trainer.steps(), [&](const StepReport& report) {
-    outcome["the loss"].push_back(tensor<double>({report.loss}));
-    outcome["the gradient"].push_back(tensor<double>({report.grad_norm}));
+    const std::string step = std::to_string(report.step);
+    results["the loss"].add(step, tensor<double>({report.loss}));
+    results[nn::gradient_quantity].add(step, tensor<double>({report.grad_norm}));
   });
   for (const auto& [name, value] : trainer.method().state_dict()) {
     if (trained.contains(name)) {
-      outcome["the weights"].push_back((value - before.at(name)).to(Device::cpu()));
+      results["the weights"].add(name, (value - before.at(name)).to(Device::cpu()));
     } else {
-      outcome[name.substr(0, name.find('.'))].push_back(value.to(Device::cpu()).to(DType::f64));
+      results[name.substr(0, name.find('.'))].add(name, value.to(Device::cpu()).to(DType::f64));
     }
   }
-  return outcome;
-}
-
-struct Verdict {
-  double steps = 0;
-  double state = 0;
-  std::string differs;
-};
-
-Verdict compare(const Outcome& whole, const Outcome& split, const dist::Group& world) {
-  Verdict verdict;
-  for (const auto& [part, tensors] : whole) {
-    double difference = 0;
-    double magnitude = 1e-300;
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      difference = std::max(difference, nn::largest_magnitude(tensors[i] - split.at(part)[i]));
-      magnitude = std::max(magnitude, nn::largest_magnitude(tensors[i]));
-    }
-    if (part == "the gradient" && magnitude == 1e-300)
-      fail("prove: the gradient is zero, which would prove nothing");
-    const Tensor own = tensor<double>({std::isinf(magnitude) ? INFINITY : difference / magnitude});
-    const auto gap = dist::all_reduce(own, world, dist::Reduction::max).item<double>();
-    double& worst = part.starts_with("the ") ? verdict.steps : verdict.state;
-    worst = std::max(worst, gap);
-    if (gap > tolerance) verdict.differs += (verdict.differs.empty() ? "DIFFERS in " : ", ") + part;
-  }
-  return verdict;
+  return results;
 }
 
 }  // namespace
@@ -128,22 +102,29 @@ bool prove(const std::vector<std::string>& methods, const dist::Group& world,
 
   std::size_t agreed = 0;
   for (const std::string& method : methods) {
-    std::map<std::string, Outcome> wholes;
+    std::map<std::string, nn::RunResults> wholes;
     const Settings usual = settings_for(method, images);
     for (const Split& split : splits) {
       Settings settings = usual;
       settings.norm = split.micro_batch ? "group" : "batch";
-      if (!wholes.contains(settings.norm)) wholes[settings.norm] = outcome_of(settings, images, {});
+      if (!wholes.contains(settings.norm)) wholes[settings.norm] = results_of(settings, images, {});
       settings.shares = split.shares;
       settings.parallel = split.parallel;
       settings.micro_batch = split.micro_batch;
-      const Verdict verdict =
-          compare(wholes[settings.norm], outcome_of(settings, images, world), world);
-      agreed += verdict.differs.empty() ? 1 : 0;
+      double steps_error = 0;  // of the loss, the gradient and the weights
+      double state_error = 0;
+      std::string differs;
+      for (const auto& [quantity, check] :
+           nn::compare_runs("prove", wholes[settings.norm], results_of(settings, images, world),
+                            world, tolerance)) {
+        double& error = quantity.starts_with("the ") ? steps_error : state_error;
+        error = std::max(error, check.gap);
+        if (!check.passed()) differs += (differs.empty() ? "DIFFERS in " : ", ") + quantity;
+      }
+      agreed += differs.empty() ? 1 : 0;
       say(fmt::format("{:<9}{:<23}{:<11}{:<6}{:>8.1e}{:>9.1e}  {}", method, split.name,
-                      fmt::format("{}", fmt::join(split.shares, " + ")), settings.norm,
-                      verdict.steps, verdict.state,
-                      verdict.differs.empty() ? "ok" : verdict.differs));
+                      fmt::to_string(fmt::join(split.shares, " + ")), settings.norm, steps_error,
+                      state_error, differs.empty() ? "ok" : differs));
     }
   }
   say(fmt::format("\n{} of {} agree to {}.", agreed, methods.size() * splits.size(), tolerance));
