@@ -53,6 +53,7 @@ light_sources += files(
   'run/run_data.cpp',
   'run/run_folder.cpp',
   'run/run_log.cpp',
+  'run/settings_table.cpp',
   'run/setup.cpp',
   'run/stages.cpp',
   'run/summary.cpp',

@@ -10,25 +10,25 @@
 
 namespace weft::training {
 
-/// What to train, and how. The names are the flags of `weft train`. The defaults are the quick
-/// start's; `defaults_for` gives another method's.
+/// The hyperparameters of a run. The names are the flags of `weft train`. The defaults are the
+/// quick start's; `defaults_for` gives another method's.
 struct Settings {
   std::string method = "barlow";
   std::string model = "small";
   std::int64_t epochs = 12;
   /// If set, it takes the place of `epochs`.
   std::optional<std::int64_t> steps = {};
-  /// The images of one step, on all ranks together. An epoch leaves out those that fill no batch.
+  /// The global batch size, over all ranks. An epoch drops its last batch if that is not full.
   std::int64_t batch = 128;
-  double lr = 6e-3;
+  double lr = 6e-3;  ///< the peak learning rate
   std::uint64_t seed = 0;
-  /// bf16 stands for `MixedPrecision`, with the weights in f32.
+  /// bf16 means `MixedPrecision` (autocast), with the weights in f32.
   DType dtype = DType::f32;
   /// By default, the group's.
   std::optional<Device> device = {};
-  /// Or "shard", or "diloco" for workers that meet only now and then.
+  /// "replicate" (DDP), "shard" (FSDP), or "diloco" for workers that synchronise only in rounds.
   std::string parallel = "replicate";
-  /// The most images that a rank takes through the encoder at a time.
+  /// The most images that a rank takes through the encoder at a time (GradCache).
   std::optional<std::int64_t> micro_batch = {};
   /// Or "group", with which micro-batches are exact.
   std::string norm = "batch";
@@ -38,25 +38,24 @@ struct Settings {
   std::string optimizer = "adamw";
   /// Parameters of one dimension get none, and LARS does not adapt them.
   double weight_decay = 0.2;
-  /// The share of the steps over which the rate rises. It then falls to 0 along half a cosine.
+  /// The fraction of the steps for learning rate warmup. A cosine decay to 0 follows.
   double warmup = 0.05;
-  /// A limit on the gradient's norm.
+  /// If set, the gradient is clipped to this norm.
   std::optional<double> clip = {};
-  /// What the method, its views, the model and the optimizer ask their `Plan` for: `--set`.
+  /// `--set`: the options that the method, its views, the model and the optimizer read from `Plan`.
   std::map<std::string, double> options = {};
-  /// Each rank's images of a batch. By default they are as even as possible.
+  /// Each rank's local batch size. By default they are as even as possible.
   std::vector<std::int64_t> shares = {};
-  /// The side of what the encoder sees. By default an array's own, and for files what suits them,
-  /// up to 224.
+  /// The side of the encoder's input. By default an array's own, or files' typical one up to 224.
   std::optional<std::int64_t> size = {};
-  /// The usual views: "plain" for the quick start's, or "photo" for `photo_augmentation`. By
+  /// The augmentation: "plain" for the quick start's, or "photo" for `photo_augmentation`. By
   /// default, "photo" for colour images.
   std::string views = {};
-  /// What pixels in [0, 1] are normalised with. By default, ImageNet's for colour images, and else
-  /// the images' own.
+  /// The mean and standard deviation that normalise pixels in [0, 1]. By default, ImageNet's for
+  /// colour images, and else the images' own.
   std::vector<double> mean = {};
   std::vector<double> deviation = {};
-  /// Unless empty, a safetensors file of weights that the encoder starts from.
+  /// Unless empty, the path of pretrained weights for the encoder.
   std::string init = {};
 
   // For "diloco". The workers share each batch. `optim::RoundOptions` explains the rounds.
@@ -67,7 +66,7 @@ struct Settings {
   std::optional<double> blend = {};
   bool sync_bf16 = false;
   bool anchor_on_host = false;
-  /// Those of Nesterov's SGD. These suit the quick start; the paper's are 0.7 and 0.9.
+  /// Of the outer Nesterov SGD. These suit the quick start; the paper's are 0.7 and 0.9.
   double outer_lr = 1;
   double outer_momentum = 0.5;
   /// By default 1, or what the launcher of elastic workers says.

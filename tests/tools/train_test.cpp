@@ -1,4 +1,8 @@
+#include <regex>
+#include <set>
+
 #include "tests/tools/workspace.h"
+#include "training/run/settings_table.h"
 
 namespace weft::test {
 namespace {
@@ -149,7 +153,8 @@ TEST_CASE("unusable flags give status 2, and one line with the flag and the way 
   CHECK(refusal(here, "weft train --device cuda") == has("--device cuda", "use the cpu"));
   for (const std::string flag :
        {"--batch 0", "--batch 1", "--batch many", "--ranks 0", "--threads -1", "--seed -1",
-        "--steps 99999999999999999999", "--lr nan", "--lr -1", "--method other"}) {
+        "--steps 99999999999999999999", "--lr nan", "--lr -1", "--lr fast", "--mean 1,x",
+        "--method other"}) {
     CHECK(refusal(here, brief + flag) == has(flag.substr(0, flag.find(' '))));
   }
   for (const char* ranks : {"--ranks 1", "--ranks 3"}) {
@@ -175,6 +180,33 @@ TEST_CASE("unusable files give status 2, and one line with the file and the way 
   CHECK(refusal(here, "rm data/t10k-labels* && " + brief) == has("t10k-labels", "--no-eval"));
   CHECK(refusal(here, "truncate -s 99 data/train-images* && " + brief + "--ranks 2") ==
         has("train-images", "cut off"));
+}
+
+TEST_CASE("every field of Settings and RunOptions has a row in the table of settings") {
+  training::RunOptions options;
+  auto [rows, diloco] = training::settings_table(options);
+  rows.insert(rows.end(), diloco.begin(), diloco.end());
+  // The command derives the first two, `shares` is only for programs, and the last is a struct.
+  std::set<std::string> known{"device", "fit_batch", "shares", "settings"};
+  for (const training::Setting& row : rows) {
+    const std::string flag = std::regex_replace(row.flag.substr(2), std::regex("-"), "_");
+    known.insert(row.key.empty() ? flag : row.key);
+  }
+
+  const std::string headers = read_file(WEFT_SOURCE_ROOT "/training/settings.h") +
+                              read_file(WEFT_SOURCE_ROOT "/training/run.h");
+  const std::regex field(R"(\n  [^/\n=]+ (\w+)( = .*)?;)");
+  std::set<std::string> fields;
+  for (const char* start : {"struct Settings {", "struct RunOptions {"}) {
+    const std::size_t begin = headers.find(start);
+    const std::string body = headers.substr(begin, headers.find("\n};", begin) - begin);
+    for (std::sregex_iterator it(body.begin(), body.end(), field), end; it != end; ++it) {
+      INFO("add a row for ", it->str(1), " to training/run/settings_table.cpp");
+      CHECK(known.contains(it->str(1)));
+      fields.insert(it->str(1));
+    }
+  }
+  CHECK(fields.size() >= 48);
 }
 
 TEST_CASE("doctor describes the build and the machine") {

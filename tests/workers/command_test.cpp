@@ -105,7 +105,7 @@ TEST_CASE("stopped, or with its coordinator killed, a run resumes to the bits of
 
   CHECK(refusal(here, "weft train --resume --out run --sync-every 8") == has("--sync-every 6"));
   CHECK(refusal(here, "weft train --resume --out run --parallel shard") ==
-        has("other mathematics"));
+        has("a different algorithm"));
   here.succeeds("weft train --resume --out run --threads 1 --checkpoint-every 1000");
   here.check_each_step_once();
   CHECK(here.metric("run", "loss") == here.metric("unbroken", "loss"));

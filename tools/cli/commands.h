@@ -1,27 +1,24 @@
-// The commands of `weft`, and their flags and help. flags.cpp reads a command line with them.
+// The commands of `weft`, with their flags and help. Most flags of `weft train` come from the table
+// in training/run/settings_table.cpp.
 #pragma once
 
 #include "tools/cli/flags.h"
-
-namespace CLI {
-class App;
-}
+#include "training/run/settings_table.h"
 
 namespace weft::tools {
 
-/// With those that are still words.
-struct RawFlags : Flags {
-  std::string config;
-  std::vector<std::string> assignments;
-  std::string dtype;
-  std::string labels = "auto";
+struct Command {
+  std::string name;
+  std::string help;
+  std::vector<training::Setting> flags;
+  std::vector<std::string> required = {};
+  std::string footer = {};
+  /// A flag, such as "--elastic", without which the `mode_flags` have no effect.
+  std::string mode = {};
+  std::vector<training::Setting> mode_flags = {};
 };
 
-// Headings in the help, over flags that have no effect without another.
-constexpr const char* rounds_group = "With --parallel diloco";
-constexpr const char* elastic_group = "With --elastic";
-
-/// Parsing with `app` then writes to `flags`.
-void add_commands(CLI::App& app, RawFlags& flags);
+/// Their rows point into `flags`.
+std::vector<Command> commands(Flags& flags);
 
 }  // namespace weft::tools

@@ -15,14 +15,14 @@
 namespace weft::tools {
 namespace {
 
-/// In lower case, with `joint` between its words.
-std::string spelt_with(char joint, std::string_view key) {
+/// In lower case, with `separator` between its words.
+std::string normalized(std::string_view key, char separator) {
   std::string name = io::lowercase(key);
-  std::ranges::replace(name, joint == '-' ? '_' : '-', joint);
+  std::ranges::replace(name, separator == '-' ? '_' : '-', separator);
   return name;
 }
 
-/// As on a command line, where a list of numbers has commas.
+/// A value as a command line would give it. A list is joined with commas.
 std::string word_for(const toml::node& node) {
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
@@ -34,63 +34,49 @@ std::string word_for(const toml::node& node) {
   return fmt::format("{}", fmt::join(words, ","));
 }
 
-class Reader {
- public:
-  Reader(const std::string& path, const std::vector<std::string>& flags)
-      : path_(path), flags_(flags) {}
+struct Reader {
+  const std::string& path;
+  const std::vector<std::string>& flags;
+  std::vector<std::string> words = {};
+  std::map<std::string, std::string> values = {};  ///< by flag
 
-  /// In the order of the file.
-  void read(const toml::table& table, bool is_set) {
-    std::map<toml::source_position, const toml::key*> keys;
-    for (const auto& [key, node] : table) keys.emplace(key.source().begin, &key);
-    for (const auto& [place, key] : keys) {
-      const toml::node& node = *table.get(*key);
-      if (!is_set && node.is_table() && io::lowercase(key->str()) == "set") {
-        read(*node.as_table(), true);
+  /// Reads the keys in the file's order. `is_set` says that the table is [set].
+  void read_table(const toml::table& table, bool is_set) {
+    std::map<toml::source_position, std::string_view> keys;
+    for (const auto& [key, node] : table) keys.emplace(key.source().begin, key.str());
+    for (const auto& [position, key] : keys) {
+      const toml::node& node = *table.get(key);
+      if (!is_set && node.is_table() && io::lowercase(key) == "set") {
+        read_table(*node.as_table(), true);
         continue;
       }
       try {
-        is_set ? read_option(spelt_with('_', key->str()), node) : read_flag(key->str(), node);
+        read_key(is_set ? "set=" + normalized(key, '_') : normalized(key, '-'), node, is_set);
       } catch (const Error& error) {
-        fail<InputError>("{}, line {}: '{}' {}", path_, place.line, io::excerpt(key->str()),
+        fail<InputError>("{}, line {}: '{}' {}", path, position.line, io::excerpt(key),
                          error.what());
       }
     }
   }
 
-  std::vector<std::string> words;
-
- private:
-  void read_option(const std::string& name, const toml::node& node) {
-    add("--set=" + name, node.is_boolean() ? node.value_or(false) ? "1" : "0" : word_for(node));
-  }
-
-  void read_flag(std::string_view key, const toml::node& node) {
-    const std::string flag = spelt_with('-', key);
+  void read_key(const std::string& flag, const toml::node& node, bool is_set) {
     if (node.is_table()) fail("is a table, and the only one is [set]");
+    std::string value = word_for(node);
+    if (is_set && node.is_boolean()) value = value == "true" ? "1" : "0";
     if (flag == "format-version") {
-      if (word_for(node) != "1")
-        fail("is version {}, and this weft reads version 1", io::excerpt(word_for(node)));
+      if (value != "1") fail("is version {}, and this weft reads version 1", io::excerpt(value));
     } else if (flag == "set" && node.is_array()) {
       for (const toml::node& one : *node.as_array()) words.push_back("--set=" + word_for(one));
-    } else if (std::ranges::find(flags_, flag) != flags_.end()) {
-      add("--" + flag, word_for(node));
     } else {
-      fail("is unknown; {}", io::suggestion(flag, flags_));
+      if (!is_set && std::ranges::count(flags, flag) == 0)
+        fail("is unknown; {}", io::suggestion(flag, flags));
+      if (value.empty()) fail("is empty; give a value, or leave it out");
+      // TOML allows both `no_eval` and `No-Eval`, which are one key here.
+      if (const std::string& first = values.emplace(flag, value).first->second; first != value)
+        fail("is both {} and {}; keep one", io::excerpt(first), io::excerpt(value));
+      words.push_back(fmt::format("--{}={}", flag, value));
     }
   }
-
-  /// TOML tells `no_eval` from `No-Eval`, and weft does not.
-  void add(const std::string& flag, const std::string& value) {
-    if (value.empty()) fail("is empty; give a value, or leave it out");
-    if (const std::string& first = values_.emplace(flag, value).first->second; first != value)
-      fail("is both {} and {}; keep one", io::excerpt(first), io::excerpt(value));
-    words.push_back(flag + "=" + value);
-  }
-
-  const std::string& path_;
-  const std::vector<std::string>& flags_;
-  std::map<std::string, std::string> values_;
 };
 
 bool is_toml(const std::string& text) try {
@@ -99,7 +85,7 @@ bool is_toml(const std::string& text) try {
   return false;
 }
 
-/// How to write a line that seems to hold a key and a value, or else is words.
+/// Suggests the TOML for a line that seems to hold a key and a value. Empty if there is none.
 std::string correction_of(const std::string& line) {
   static const std::regex setting(
       R"(\s*-*([\w.-]+(?: [A-Za-z]+(?=\s*[=:]| [\d.]))?)\s*[=:;,|]?\s*(["']?)(.*?)\2[\s,;]*(?:\s[#;].*)?)");
@@ -137,14 +123,14 @@ std::vector<std::string> config_words(const std::string& path,
                      path, error.what());
   }
   try {
-    Reader reader(path, flags);
-    reader.read(toml::parse(text), false);
+    Reader reader{path, flags};
+    reader.read_table(toml::parse(text), false);
     return reader.words;
   } catch (const toml::parse_error& error) {
-    const toml::source_position place = error.source().begin;
-    fail<InputError>("{}, line {}, column {}: this is not TOML ({}){}", path, place.line,
-                     place.column, io::printable(error.description()),
-                     correction_of(line_of(text, place.line)));
+    const toml::source_position position = error.source().begin;
+    fail<InputError>("{}, line {}, column {}: this is not TOML ({}){}", path, position.line,
+                     position.column, io::printable(error.description()),
+                     correction_of(line_of(text, position.line)));
   }
 }
 

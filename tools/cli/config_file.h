@@ -6,7 +6,7 @@
 
 namespace weft::tools {
 
-/// The file's settings as words of a command line. `flags` are the names that it may use.
+/// Translates the file into "--flag=value" words. `flags` are the valid keys, without their "--".
 std::vector<std::string> config_words(const std::string& path,
                                       const std::vector<std::string>& flags);
 

@@ -1,7 +1,9 @@
-// The command line of `weft`, parsed.
+// The values of all flags, from the command line, a config file and the defaults.
 #pragma once
 
 #include <weft/training/run.h>
+
+#include <set>
 
 #include "dist/launch/launch.h"
 #include "inspect/explain.h"
@@ -9,8 +11,10 @@
 namespace weft::tools {
 
 struct Flags {
-  std::string command;  ///< "train", "eval" and so on; empty once help has been printed
+  std::string command;          ///< "train", "eval" and so on; empty once help has been printed
+  std::set<std::string> given;  ///< the flags on the command line or in the config file
   training::RunOptions run;
+  std::string config;
   bool preview = false;
   training::EmbedOptions embed;
   training::EvaluationOptions evaluation;
@@ -20,7 +24,7 @@ struct Flags {
   inspect::Question question;
   dist::Launch launch;
   bool elastic = false;
-  bool names_data = false;  ///< whether `weft train` was given --data
+  std::string rank_labels = "auto";
 
   std::string device = "auto";
   bool tf32 = false;

@@ -1,4 +1,4 @@
-// The `weft` command: it calls the library with what the flags say.
+// The `weft` command: it runs the chosen subcommand, and turns errors into exit statuses.
 #include <fmt/format.h>
 #include <weft/weft.h>
 
@@ -14,7 +14,7 @@ namespace {
 using namespace weft;
 using tools::Flags;
 
-/// Nothing, for each rank's own device.
+/// An empty result leaves the choice to each rank.
 std::optional<Device> device_from(const Flags& flags) {
   if (flags.device == "auto") return std::nullopt;
   try {
@@ -27,14 +27,14 @@ std::optional<Device> device_from(const Flags& flags) {
   return Device::cpu();
 }
 
-/// Without /proc, the name that started this process will do.
+/// This program's path, or without /proc the name that it was started by.
 std::string own_program(const std::vector<std::string>& words) {
   std::error_code error;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
   return error ? words[0] : self.string();
 }
 
-/// Starts this very command as several ranks.
+/// Runs this command line again, as several ranks.
 int as_ranks(std::vector<std::string> words, int ranks, int threads) {
   words[0] = own_program(words);
   return dist::launch({.command = words, .ranks = ranks, .threads = threads, .grace = 3600});
@@ -63,7 +63,7 @@ dist::Group join_ranks(const Flags& flags) {
 int evaluate(const Flags& flags, const std::vector<std::string>& words) {
   const std::optional<Device> device = device_from(flags);
   if (flags.ranks > 1 && !is_a_rank()) {
-    training::trained_run(flags.folder);  // so that its error comes once
+    training::trained_run(flags.folder);  // so that an error is printed only once
     return as_ranks(words, flags.ranks, flags.threads);
   }
   training::EvaluationOptions options = flags.evaluation;
@@ -94,7 +94,7 @@ int launch(Flags flags) {
   return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
 }
 
-/// The launcher of DiLoCo's workers, which learn all else from their coordinator.
+/// Launches DiLoCo workers. They get all other settings from their coordinator.
 int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
   dist::Launch job = flags.launch;
   job.command = {own_program(words), "train", "--parallel", "diloco", "--device", flags.device};
@@ -107,7 +107,8 @@ int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
     training::train_elastic(flags.run, job);
     return 0;
   }
-  if (flags.names_data) job.command.insert(job.command.end(), {"--data", flags.run.data});
+  if (flags.given.contains("--data"))
+    job.command.insert(job.command.end(), {"--data", flags.run.data});
   return dist::launch_elastic(job);
 }
 
@@ -121,12 +122,12 @@ int train(Flags flags, const std::vector<std::string>& words) {
   if (options.settings.parallel == "diloco" && !dist::is_launched())
     return train_elastic(flags, words);
   if (!dist::text_of(dist::coordinator_variable).empty()) {
-    return training::work_for_coordinator(flags.names_data ? options.data : "",
+    return training::work_for_coordinator(flags.given.contains("--data") ? options.data : "",
                                           options.settings.device);
   }
   if (!flags.launch.address.empty() || !flags.launch.elastic.join.empty())
     throw InputError(
-        "a launcher's ranks are fixed; for --address or --join, start `weft train` itself");
+        "--address and --join do not work under a launcher; start `weft train` directly");
   if (flags.ranks > 1 && !is_a_rank()) {
     set_threads(1);  // a second thread could take the signals that are meant for the launcher
     training::check_run(options);
@@ -139,8 +140,8 @@ int train(Flags flags, const std::vector<std::string>& words) {
   } catch (const Error& error) {
     const bool is_shared = dynamic_cast<const training::Diverged*>(&error) != nullptr ||
                            dynamic_cast<const training::Stopped*>(&error) != nullptr;
-    if (is_shared) world.leave();  // all ranks get here together, so none need see another vanish
-    if (is_shared && world.rank() > 0) return 1;  // rank 0 says it for all
+    if (is_shared) world.leave();  // all ranks get here, so none should report a lost peer
+    if (is_shared && world.rank() > 0) return 1;  // only rank 0 prints the error
     throw;
   }
   return 0;
@@ -149,11 +150,11 @@ int train(Flags flags, const std::vector<std::string>& words) {
 int run_command(const std::vector<std::string>& words) {
   const Flags flags = tools::parse_flags(words);
   if (flags.command == "run") return launch(flags);
-  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on files' sizes is an error like a full disk
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a file size limit is an error, like a full disk
   if (flags.tf32) set_tf32(true);
   if (flags.threads > 0) set_threads(flags.threads);
   if (flags.command == "train" || flags.command == "embed")
-    std::signal(SIGPIPE, SIG_IGN);  // their results are files, whoever reads what they print
+    std::signal(SIGPIPE, SIG_IGN);  // their results are files, so a closed pipe must not end them
   if (flags.command == "train") return train(flags, words);
   if (flags.command == "embed") return embed(flags);
   const int status = flags.command == "eval"      ? evaluate(flags, words)

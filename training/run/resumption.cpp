@@ -1,20 +1,10 @@
 #include "training/run/resumption.h"
 
-#include <fmt/ranges.h>
-
-#include <set>
-
 #include "tensor/fail.h"
+#include "training/run/settings_table.h"
 
 namespace weft::training {
 namespace {
-
-/// They change no more than rounding, unless batch norms use each chunk's statistics.
-const std::set<std::string> free_flags{
-    "data",           "labels",       "label-column",   "split-column",     "test-split",
-    "init",           "parallel",     "ranks",          "threads",          "evaluate",
-    "baselines",      "report",       "knn-every",      "checkpoint-every", "keep-checkpoints",
-    "anchor-on-host", "worker-ranks", "worker-parallel"};
 
 std::string shown(const std::string& flag, const std::string& value) {
   return value.empty() ? "no --" + flag
@@ -25,40 +15,51 @@ std::string shown(const std::string& flag, const std::string& value) {
 
 Settings settings_to_resume(const Summary& run, const RunOptions& options, const RunData& data,
                             std::optional<int> ranks) {
-  // What is left to its default is as it was.
   const Settings& before = run.options.settings;
   Summary now{options, {}};
   now.ranks = ranks.value_or(run.ranks);
   Settings& settings = now.options.settings;
-  if (!settings.size) settings.size = before.size;
-  if (settings.views.empty()) settings.views = before.views;
-  if (settings.mean.empty()) settings.mean = before.mean;
-  if (settings.deviation.empty()) settings.deviation = before.deviation;
-  settings.options.insert(before.options.begin(), before.options.end());
-
   if ((before.parallel == "diloco") != (settings.parallel == "diloco")) {
     fail<InputError>(
-        "cannot resume {}: it ran with --parallel {}, and {} is other mathematics; keep to that, "
-        "or start a new run, with --init for its weights",
+        "cannot resume {}: it ran with --parallel {}, and {} is a different algorithm; keep to "
+        "that, or start a new run, with --init for its weights",
         options.out.string(), before.parallel, settings.parallel);
   }
-  const auto stored = flags_of(run);
-  std::map<std::string, std::string> was(stored.begin(), stored.end());
+
+  // The number of ranks decides where micro-batches begin and end.
+  std::map<std::string, OnResume> rules{
+      {"ranks", before.micro_batch ? OnResume::chunking : OnResume::any},
+      {"threads", OnResume::any}};
+  RunOptions stored = run.options;
+  const std::vector<Setting> stored_rows = stored_settings(stored);
+  for (Setting& row : stored_settings(now.options)) {
+    const auto inherit = [&]<class T>(T* field) {
+      if (*field == T())
+        *field = *std::get<T*>(std::ranges::find(stored_rows, row.key, &Setting::key)->field);
+    };
+    if (row.on_resume == OnResume::inherited) std::visit(inherit, row.field);
+    std::ranges::replace(row.key, '_', '-');
+    rules[row.key] = row.on_resume;
+  }
+  settings.options.insert(before.options.begin(), before.options.end());
+
+  const auto stored_flags = flags_of(run);
+  std::map<std::string, std::string> was(stored_flags.begin(), stored_flags.end());
   std::vector<std::string> had;
   std::vector<std::string> has;
   bool can_extend = true;
   for (const auto& [flag, value] : flags_of(now)) {
-    const bool cuts_chunks = flag == "micro-batch" || (flag == "ranks" && before.micro_batch);
-    const bool is_free = cuts_chunks ? before.batch_norm == "global" : free_flags.contains(flag);
-    const bool is_length = flag == "epochs" || flag == "steps";
-    if (is_free || was[flag] == value || (is_length && options.extend)) continue;
-    can_extend &= is_length;
+    const OnResume rule = rules.at(flag.starts_with("set ") ? "options" : flag);
+    const bool may_change = rule == OnResume::any || (rule == OnResume::length && options.extend) ||
+                            (rule == OnResume::chunking && before.batch_norm == "global");
+    if (may_change || was[flag] == value) continue;
+    can_extend &= rule == OnResume::length;
     had.push_back(shown(flag, was[flag]));
     has.push_back(shown(flag, value));
   }
   const std::string found = data.fingerprint();
-  if (had.empty() && !run.fingerprint.empty() && found != run.fingerprint) {
-    // Without the list other images would be held out, some of them seen.
+  if (had.empty() && found != run.fingerprint) {
+    // Without the list of held-out files, images that the run trained on could now be held out.
     can_extend = options.hold_out == 0 || !run.held_out.empty();
     if (options.extend && can_extend) return settings;
     const std::int64_t count = data.train.images.size();
@@ -69,7 +70,7 @@ Settings settings_to_resume(const Summary& run, const RunOptions& options, const
   }
   if (had.empty()) return settings;
   fail<InputError>(
-      "cannot resume {}: it ran with {}, and would go on with {}; keep to those, or {}",
+      "cannot resume {}: it ran with {}, and would resume with {}; keep to those, or {}",
       options.out.string(), fmt::join(had, ", "), fmt::join(has, ", "),
       can_extend ? "add --extend, which keeps its heads and its optimizer's state"
                  : "start a new run, with --init for its weights");

@@ -4,91 +4,50 @@
 
 #include "io/json.h"
 #include "io/text.h"
+#include "training/run/settings_table.h"
 
 namespace weft::training {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Calls `visit(key, member)` for each setting that is stored as it is.
-void for_each_setting(auto& options, const auto& visit) {
-  auto& settings = options.settings;
-  visit("method", settings.method);
-  visit("data", options.data);
-  visit("labels", options.labels.file);
-  visit("label_column", options.labels.label_column);
-  visit("split_column", options.labels.split_column);
-  visit("test_split", options.labels.test_split);
-  visit("model", settings.model);
-  visit("init", settings.init);
-  visit("epochs", settings.epochs);
-  visit("steps", settings.steps);
-  visit("batch", settings.batch);
-  visit("size", settings.size);
-  visit("views", settings.views);
-  visit("mean", settings.mean);
-  visit("deviation", settings.deviation);
-  visit("value_range", options.value_range);
-  visit("lr", settings.lr);
-  visit("optimizer", settings.optimizer);
-  visit("weight_decay", settings.weight_decay);
-  visit("warmup", settings.warmup);
-  visit("clip", settings.clip);
-  visit("options", settings.options);
-  visit("hold_out", options.hold_out);
-  visit("seed", settings.seed);
-  visit("norm", settings.norm);
-  visit("batch_norm", settings.batch_norm);
-  visit("micro_batch", settings.micro_batch);
-  visit("parallel", settings.parallel);
-  visit("evaluate", options.evaluate);
-  visit("baselines", options.baselines);
-  visit("report", options.report);
-  visit("knn_every", options.knn_every);
-  visit("checkpoint_every", options.checkpoint_every);
-  visit("keep_checkpoints", options.keep_checkpoints);
-  if (settings.parallel != "diloco") return;
-  visit("sync_every", settings.sync_every);
-  visit("fragments", settings.fragments);
-  visit("sync_delay", settings.sync_delay);
-  visit("blend", settings.blend);
-  visit("sync_bf16", settings.sync_bf16);
-  visit("anchor_on_host", settings.anchor_on_host);
-  visit("outer_lr", settings.outer_lr);
-  visit("outer_momentum", settings.outer_momentum);
-  visit("worker_ranks", settings.worker_ranks);
-  visit("worker_parallel", settings.worker_parallel);
-}
+/// The order of the settings in summary.json. Any that are not listed come after these.
+constexpr std::string_view key_order =
+    " method data labels label_column split_column test_split model init epochs steps batch size"
+    " views mean deviation value_range lr optimizer weight_decay warmup clip options hold_out seed"
+    " norm batch_norm micro_batch parallel evaluate baselines report knn_every checkpoint_every"
+    " keep_checkpoints sync_every fragments sync_delay blend sync_bf16 anchor_on_host outer_lr"
+    " outer_momentum worker_ranks worker_parallel dtype ";
 
-void for_each_path(auto& options, const auto& visit) {
-  visit("data", options.data);
-  visit("labels", options.labels.file);
-  visit("init", options.settings.init);
-}
-
-Json stored(const auto& value) { return value; }
+Json json_of(const auto& value) { return value; }
+Json json_of(DType dtype) { return to_string(dtype); }
 template <class T>
-Json stored(const std::optional<T>& value) {
+Json json_of(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-/// A key that an earlier release did not write leaves the value as it is.
+/// A key that is absent or null leaves the value as it is.
 template <class T>
-void take(const Json& json, const char* key, T& value) {
+void read(const Json& json, const std::string& key, T& value) {
   if (!json.contains(key) || json.at(key).is_null()) return;
   if constexpr (requires { value.has_value(); }) {
-    value = json.at(key).get<typename T::value_type>();
+    read(json, key, value.emplace());
+  } else if constexpr (std::same_as<T, DType>) {
+    value = dtype_named(json.at(key));
   } else {
     value = json.at(key).get<T>();
   }
 }
 
 Json settings_of(const Summary& summary) {
+  RunOptions options = summary.options;
+  std::vector<Setting> rows = stored_settings(options);
+  std::ranges::stable_sort(rows, {},
+                           [](const Setting& row) { return key_order.find(" " + row.key + " "); });
   Json json;
-  for_each_setting(summary.options,
-                   [&](const char* key, const auto& value) { json[key] = stored(value); });
-  if (summary.options.settings.steps) json["epochs"] = nullptr;
-  json["dtype"] = to_string(summary.options.settings.dtype);
+  for (const Setting& row : rows)
+    json[row.key] = std::visit([](const auto* field) { return json_of(*field); }, row.field);
+  if (options.settings.steps) json["epochs"] = nullptr;
   json["ranks"] = summary.ranks;
   json["threads"] = summary.threads;
   return json;
@@ -128,11 +87,12 @@ std::string to_json(const Summary& summary) {
   for (const Score& score : summary.scores)
     json["scores"][score.key] = {
         {"knn", score.knn}, {"linear", score.linear}, {"few_label", score.few_label}};
-  // JSON's strings hold only UTF-8.
-  for_each_path(summary.options, [&](const char* key, const std::string& path) {
-    if (io::printable(path) != path)
-      json["path_bytes"][key] = std::vector<std::uint8_t>(path.begin(), path.end());
-  });
+  // A JSON string holds only UTF-8, and a path need not be that.
+  for (const Json given = json["settings"]; const auto& [key, value] : given.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : "";
+    if (io::printable(text) != text)
+      json["path_bytes"][key] = std::vector<std::uint8_t>(text.begin(), text.end());
+  }
   if (summary.rounds_to_bytes) json["settings"].erase("value_range");
   if (!summary.init_fingerprint.empty()) json["init_fingerprint"] = summary.init_fingerprint;
   if (!summary.held_out.empty()) json["held_out"] = summary.held_out;
@@ -146,43 +106,41 @@ Summary summary_from(std::string_view json) {
     fail("it has format version {}, and this weft reads version {}", found, run_format_version);
   Summary summary{};
   Settings& settings = summary.options.settings;
-  settings.views = "plain";
   const Json& images = all.at("images");
   images.at("mean").get_to(settings.mean);
   images.at("deviation").get_to(settings.deviation);
   summary.images = images.at("shape").get<std::vector<std::int64_t>>();
   if (summary.images.size() != 4 || *std::ranges::min_element(summary.images) < 1)
     fail("its images have shape {}", summary.images);
-  take(images, "fingerprint", summary.fingerprint);
+  read(images, "fingerprint", summary.fingerprint);
 
-  const Json& given = all.at("settings");
-  for_each_setting(summary.options, [&](const char* key, auto& value) { take(given, key, value); });
-  for_each_path(summary.options, [&](const char* key, std::string& path) {
-    std::vector<std::uint8_t> bytes;
-    take(all.value("path_bytes", Json::object()), key, bytes);
-    if (!bytes.empty()) path.assign(bytes.begin(), bytes.end());
-  });
+  Json given = all.at("settings");
+  for (const Json paths = all.value("path_bytes", Json::object());
+       const auto& [key, numbers] : paths.items()) {
+    const auto bytes = numbers.get<std::vector<std::uint8_t>>();
+    given[key] = std::string(bytes.begin(), bytes.end());
+  }
+  read(given, "parallel", settings.parallel);  // it decides which other settings are stored
+  for (const Setting& row : stored_settings(summary.options))
+    std::visit([&](auto* field) { read(given, row.key, *field); }, row.field);
   summary.rounds_to_bytes = !given.contains("value_range");
-  const std::string dtype = given.at("dtype");
-  settings.dtype = dtype == "f64" ? DType::f64 : dtype == "bf16" ? DType::bf16 : DType::f32;
-  if (to_string(settings.dtype) != dtype) fail("its dtype '{}' is unknown", dtype);
-  take(given, "ranks", summary.ranks);
-  take(given, "threads", summary.threads);
+  read(given, "ranks", summary.ranks);
+  read(given, "threads", summary.threads);
 
-  take(all, "status", summary.status);
-  take(all, "steps_done", summary.steps_done);
-  take(all, "steps_skipped", summary.steps_skipped);
-  take(all, "final_loss", summary.final_loss);
-  take(all, "train_seconds", summary.train_seconds);
-  take(all, "seconds", summary.seconds);
-  take(all, "init_fingerprint", summary.init_fingerprint);
-  take(all, "held_out", summary.held_out);
-  take(all, "warnings", summary.warnings);
-  take(all, "unreadable", summary.unreadable);
+  read(all, "status", summary.status);
+  read(all, "steps_done", summary.steps_done);
+  read(all, "steps_skipped", summary.steps_skipped);
+  read(all, "final_loss", summary.final_loss);
+  read(all, "train_seconds", summary.train_seconds);
+  read(all, "seconds", summary.seconds);
+  read(all, "init_fingerprint", summary.init_fingerprint);
+  read(all, "held_out", summary.held_out);
+  read(all, "warnings", summary.warnings);
+  read(all, "unreadable", summary.unreadable);
   if (all.contains("spread")) {
     summary.embeddings = {0, 0};
-    take(all, "spread", summary.embeddings->spread);
-    take(all, "effective_rank", summary.embeddings->effective_rank);
+    read(all, "spread", summary.embeddings->spread);
+    read(all, "effective_rank", summary.embeddings->effective_rank);
   }
   return summary;
 }

@@ -1,4 +1,4 @@
-// What summary.json holds. docs/formats.md describes it.
+// The contents of summary.json. docs/formats.md describes it.
 #pragma once
 
 #include <weft/training/run.h>
@@ -7,11 +7,11 @@
 
 namespace weft::training {
 
-/// Of a run's folder as a whole.
+/// The format version of a run's folder as a whole.
 constexpr int run_format_version = 1;
 
 struct Summary {
-  /// With settled settings, and paths from the root.
+  /// With all defaults filled in, and absolute paths.
   RunOptions options;
   Shape images;  ///< [n, channels, height, width], as the encoder sees them
   std::string fingerprint = {};
@@ -26,9 +26,9 @@ struct Summary {
   std::int64_t steps_skipped = 0;
   std::optional<double> final_loss = {};
   double train_seconds = 0;
-  /// By what they were spent on.
+  /// The time spent, by activity.
   std::map<std::string, double> seconds = {};
-  std::optional<EmbeddingHealth> embeddings = {};  ///< the last reading
+  std::optional<EmbeddingHealth> embeddings = {};  ///< the last measurement
   bool collapsed = false;
   std::vector<std::string> warnings = {};
   std::map<std::string, std::string> unreadable = {};
@@ -39,10 +39,10 @@ struct Summary {
 };
 
 WEFT_API std::string to_json(const Summary& summary);
-/// All but the device, the notes, the error and the scores. It throws for what is not a summary.
+/// Reads all but the device, the notes, the error and the scores. Throws if it is not a summary.
 WEFT_API Summary summary_from(std::string_view json);
 
-/// Each flag of a run with its value, and then each option as "set NAME".
+/// Each stored setting's name, with '-' for '_', and its value; then each option as "set NAME".
 WEFT_API std::vector<std::pair<std::string, std::string>> flags_of(const Summary& summary);
 
 }  // namespace weft::training
