@@ -4,14 +4,14 @@
 
 #include "autograd/engine/tape.h"
 #include "datasets/image/cropping.h"
-#include "datasets/workers.h"
+#include "datasets/thread_pool.h"
 #include "tensor/fail.h"
 
 namespace weft::datasets {
 namespace {
 
 /// A batch whose rows are being read.
-struct Reading {
+struct PendingBatch {
   Index first;
   Array pixels;
   std::vector<std::future<void>> jobs = {};
@@ -58,21 +58,21 @@ void centre_crops(const Images& images, CropOptions options,
   }
 
   const Images readable = on_cpu(images);
-  std::deque<Reading> ahead;
-  Workers workers(options.threads);
+  std::deque<PendingBatch> ahead;
+  ThreadPool pool(options.threads);
   for (Index started = 0; started < batches || !ahead.empty(); ahead.pop_front()) {
     for (; started < batches && ahead.size() < 2; ++started) {
       const Index first = start_of(started);
       const Shape shape{start_of(started + 1) - first, channels, size.height, size.width};
-      Reading& batch =
-          ahead.emplace_back(Reading{first, Array::empty(shape, images.dtype(), Device::cpu())});
+      PendingBatch& batch = ahead.emplace_back(
+          PendingBatch{first, Array::empty(shape, images.dtype(), Device::cpu())});
       for (Index row = 0; row < shape[0]; ++row) {
         std::byte* out = batch.pixels.slice(0, row, row + 1).data();
-        batch.jobs.push_back(workers.add([&, index = first + row, out] {
-          const std::unique_ptr<Decoder> decoder = decoder_of(readable.item(index));
-          const Cut cut{centre_box(decoder->extent(), size), size, out};
-          constexpr float margin = 3;  // so wide that the shrinking does not show
-          cut_out(*decoder, {&cut, 1}, format_of(readable, channels), margin);
+        batch.jobs.push_back(pool.submit([&, index = first + row, out] {
+          const std::unique_ptr<Decoder> decoder = open_image(readable.item(index));
+          const ResizedCrop crop{centre_box(decoder->extent(), size), size, out};
+          constexpr float margin = 3;  // enough that JPEG downscaling leaves no visible trace
+          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin);
         }));
       }
     }

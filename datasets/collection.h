@@ -1,14 +1,14 @@
-// A user's images and labels, however they are laid out. docs/data.md lists the layouts.
+// Finding a data set's images and labels on disk. docs/data.md lists the supported layouts.
 #pragma once
 
 #include <weft/datasets/images.h>
 
 namespace weft::datasets {
 
-/// The training or the test images of a `Collection`.
+/// One split of a `Collection`: its training or its test images.
 struct Part {
   Images images;
-  /// i64 [n], with -1 for an image that has none. Undefined if none has one.
+  /// i64 [n], with -1 for an unlabelled image. It is undefined if no image has a label.
   Tensor labels = {};
 };
 
@@ -17,27 +17,27 @@ struct Collection {
   Part train;
   /// It may have no images.
   Part test = {};
-  /// Each label's name.
+  /// The class names, indexed by label.
   std::vector<std::string> classes = {};
-  /// Sentences on what was left out, or taken for granted.
+  /// Sentences for the user on what was left out or assumed.
   std::vector<std::string> notes = {};
 };
 
-/// How much of a data set `discover` is to read.
+/// How much of a data set `discover` reads.
 enum class Wanted {
-  /// Images and labels, for training and for tests.
+  /// The images and labels of the training and test splits.
   labelled,
   /// Only the training images.
   training_images,
-  /// Those of every split together, in `train`.
+  /// The images of all splits together, in `train`.
   all_images,
 };
 
-/// Where labels and splits come from. The names are flags of `weft train`.
+/// Where labels and splits come from. Each field is a flag of `weft train`.
 struct LabelOptions {
   /// `--labels`: a label file for a folder. Its images without a row are trained on unlabelled.
   std::string file = {};
-  /// Names in the label file's header.
+  /// Column names in the label file's header.
   std::string label_column = {};
   std::string split_column = {};
   /// "test" or "val". By default "test", unless only "val" has labels.
@@ -46,10 +46,10 @@ struct LabelOptions {
   friend bool operator==(const LabelOptions&, const LabelOptions&) = default;
 };
 
-/// What `--data` reads: "fashion-mnist", a folder of JPEG and PNG files, a CSV file that lists
-/// some, IDX or CIFAR files, or a .npy array. Files come in the order of their paths' bytes.
-/// Images that do not fit in 8 bits get the training images' `range`. What cannot be used is an
-/// `InputError`.
+/// Opens a data set as `--data` does: "fashion-mnist", a folder of JPEG and PNG files (an
+/// ImageFolder), a CSV file that lists such files, IDX or CIFAR files, or a .npy array. Files are
+/// sorted by the bytes of their paths. Images that do not fit in 8 bits get the training images'
+/// `range`. Throws an `InputError` if the data cannot be used.
 WEFT_API Collection discover(const std::string& name_or_path, Wanted wanted = Wanted::labelled,
                              const LabelOptions& labels = {});
 

@@ -6,30 +6,30 @@
 
 namespace weft::datasets {
 
-/// The training or the test images of a `Dataset`.
+/// One split of a `Dataset`: its training or its test images.
 struct Split {
   Tensor images;  ///< u8 [n, channels, height, width]
   Tensor labels;  ///< i64 [n]
 };
 
-/// A labelled data set that is all in memory. For other layouts than IDX, see `discover`.
+/// A labelled data set that is held in memory. For formats other than IDX, see `discover`.
 struct Dataset {
   Split train;
   Split test;
 };
 
-/// For `load`.
+/// The options of `load`.
 struct LoadOptions {
   /// Reads only the training images, and leaves the other three tensors undefined.
   bool images_only = false;
 };
 
-/// "fashion-mnist", from Debian's package `dataset-fashion-mnist`; or the path of a folder with
-/// MNIST's four IDX files, each plain or gzipped. What cannot be used is an `InputError`.
+/// Loads "fashion-mnist", from Debian's package `dataset-fashion-mnist`, or a folder with MNIST's
+/// four IDX files, each plain or gzipped. Throws an `InputError` if the data cannot be used.
 WEFT_API Dataset load(const std::string& name_or_path, LoadOptions options = {});
 
-/// The order of `count` samples in an epoch, as i64 indices. It depends on nothing but its
-/// arguments, so every rank can work it out for itself.
+/// A random permutation of `count` samples for an epoch, as i64 indices. It depends only on its
+/// arguments, so every rank computes the same one.
 WEFT_API Tensor shuffled(std::int64_t count, std::uint64_t seed, std::int64_t epoch);
 
 }  // namespace weft::datasets

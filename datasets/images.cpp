@@ -16,11 +16,11 @@ namespace weft::datasets {
 Tensor read_image(const std::filesystem::path& path, std::int64_t channels) {
   if (channels != 1 && channels != 3) fail("read_image: needs 1 or 3 channels, got {}", channels);
   try {
-    const std::unique_ptr<Decoder> decoder = decoder_of(path);
+    const std::unique_ptr<Decoder> decoder = open_image(path);
     const Extent size = decoder->extent();
     const Array image = Array::empty({channels, size.height, size.width}, DType::u8, Device::cpu());
-    const Cut whole{centre_box(size, size), size, image.data()};
-    cut_out(*decoder, {&whole, 1}, {channels}, 1);
+    const ResizedCrop whole{centre_box(size, size), size, image.data()};
+    decode_crops(*decoder, {&whole, 1}, {channels}, 1);
     return constant(image);
   } catch (const InputError& error) {
     fail<InputError>("cannot read {}: {}", io::printable(path.string()), error.what());
@@ -28,10 +28,10 @@ Tensor read_image(const std::filesystem::path& path, std::int64_t channels) {
 }
 
 void save_png(const std::filesystem::path& path, const Tensor& image) {
-  const Picture picture = picture_of(image);
-  if ((picture.channels != 1 && picture.channels != 3) || image.dtype() != DType::u8)
+  const Bitmap bitmap = to_bitmap(image);
+  if ((bitmap.channels != 1 && bitmap.channels != 3) || image.dtype() != DType::u8)
     fail("save_png: needs u8 with 1 or 3 channels, got {} {}", image.dtype(), image.shape());
-  io::write_whole(path, encode_png(picture));
+  io::write_atomically(path, encode_png(bitmap));
 }
 
 Images::Images(const Tensor& pixels) : pixels_(pixels) {

@@ -1,4 +1,4 @@
-// Images of any sizes, wherever they are kept.
+// Lists of images of any size, in files or in memory.
 #pragma once
 
 #include <weft/datasets/augmentation.h>
@@ -10,15 +10,15 @@
 
 namespace weft::datasets {
 
-/// A JPEG or PNG file as a viewer shows it: upright, in sRGB, and on white where it is clear. The
-/// result is u8 [channels, height, width], of 1 or 3 channels. A file that cannot be shown whole is
-/// an `InputError`.
+/// Decodes a JPEG or PNG file as a viewer shows it: upright, in sRGB, and on a white background.
+/// The result is u8 [channels, height, width], with 1 or 3 channels. Throws an `InputError` if the
+/// file cannot be decoded completely.
 WEFT_API Tensor read_image(const std::filesystem::path& path, std::int64_t channels = 3);
 
-/// Writes u8 [channels, height, width], of 1 or 3 channels, whole or not at all.
+/// Writes u8 [channels, height, width], with 1 or 3 channels, as a PNG file, atomically.
 WEFT_API void save_png(const std::filesystem::path& path, const Tensor& image);
 
-/// A numbered list of images, which are read only when they are needed. Copies share the list.
+/// A map-style data set of images, which are read only when they are needed. Copies share the list.
 class WEFT_API Images {
  public:
   /// A JPEG or PNG file, the bytes of one, or u8 or f32 [channels, height, width] on the CPU.
@@ -29,28 +29,27 @@ class WEFT_API Images {
   explicit Images(const Tensor& pixels);
   /// The paths of JPEG or PNG files.
   explicit Images(std::vector<std::string> files);
-  /// A data set of your own. Several threads call `item` at once. It throws an `InputError` for an
-  /// image that is to be skipped; any other exception stops the reading. Grey and colour images are
-  /// converted to `channels`.
+  /// A custom data set. Several threads call `item` at once. To skip an image, it throws an
+  /// `InputError`; any other exception stops the loader. Images are converted to `channels`.
   Images(std::int64_t count, std::function<Item(std::int64_t)> item, std::int64_t channels = 3);
 
   std::int64_t size() const { return count_; }
   std::int64_t channels() const { return channels_; }
-  /// Where that image is, or the image itself. Nothing is decoded.
+  /// Returns the path, the bytes or the pixels of an image, without decoding anything.
   Item item(std::int64_t index) const;
-  /// A file's path, and else the image's number.
+  /// The image's path if it is a file, or else its index.
   std::string name(std::int64_t index) const;
-  /// The tensor that it was made from, or an undefined one.
+  /// The tensor that holds the images. It is undefined unless they were given as a tensor.
   const Tensor& pixels() const { return pixels_; }
 
-  /// That of the pixels that are read from it: f32 from 0 to 1 if it has a `range`, and else u8.
+  /// The dtype in which pixels are read: f32 from 0 to 1 if there is a `range`, or else u8.
   DType dtype() const { return range_ ? DType::f32 : DType::u8; }
   /// The stored values that are black and white, if the images are not rounded to 8 bits.
   const std::optional<Range>& range() const { return range_; }
   /// The same images at their full precision, as for 12 bits in a 16-bit PNG: `{0, 4095}`.
   Images with_range(Range range) const;
 
-  /// Those images, in that order.
+  /// The subset with these indices, in this order.
   Images select(std::vector<std::int64_t> indices) const;
 
  private:
@@ -64,7 +63,7 @@ class WEFT_API Images {
   std::function<std::string(std::int64_t)> name_;
 };
 
-/// An image that was left out.
+/// An image that was skipped because it could not be read.
 struct Unreadable {
   std::int64_t index;
   std::string cause;

@@ -1,12 +1,12 @@
-// Threads decode and cut each view's crop. The device then does the rest of the augmentation.
+// Threads decode each image and resize its crops. The device does the rest of the augmentation.
 #include <weft/autograd/factories.h>
 #include <weft/datasets/dataset.h>
 #include <weft/datasets/loader.h>
 
 #include "autograd/engine/tape.h"
 #include "datasets/image/cropping.h"
+#include "datasets/thread_pool.h"
 #include "datasets/views.h"
-#include "datasets/workers.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 
@@ -20,7 +20,7 @@ class Loader::State {
         rows_(options_.rows.value_or(group.share(std::max<Index>(options_.batch, 0)))),
         device_(options_.device ? *options_.device : group.device()),
         next_step_(options_.first_step),
-        workers_(options_.threads) {
+        pool_(options_.threads) {
     check();
     for (auto& [augmentation, count] : options_.views) {
       if (count < 1) fail("Loader: needs at least one view of each kind, got {}", count);
@@ -36,7 +36,7 @@ class Loader::State {
   Batch next() {
     while (std::ssize(pending_) <= options_.prefetch) start_batch();
     for (const std::future<void>& job : pending_.front().jobs) job.wait();
-    Pending done = std::move(pending_.front());
+    PendingBatch done = std::move(pending_.front());
     pending_.pop_front();
     for (std::future<void>& job : done.jobs) job.get();
 
@@ -55,17 +55,17 @@ class Loader::State {
   }
 
  private:
-  struct Kind {
+  struct ViewKind {
     formulas::ViewRecipe recipe;
     Extent size;
     Index count;
   };
 
   /// A batch that is being read. Each job writes only what belongs to its row.
-  struct Pending {
+  struct PendingBatch {
     Index step;
-    std::vector<Index> samples;  // whose addresses the views have
-    std::vector<Index> used;     // the same, or their stand-ins
+    std::vector<Index> samples;  // these key the views' random numbers
+    std::vector<Index> used;     // the same, or their replacements
     std::vector<std::vector<Unreadable>> skipped;
     std::vector<Array> crops;  // for each kind
     std::vector<std::future<void>> jobs;
@@ -87,37 +87,37 @@ class Loader::State {
 
   void start_batch() {
     const Index step = next_step_++;
-    const Index place = step % steps_per_epoch() * options_.batch;
-    if (place == 0 || !order_.defined())
+    const Index offset = step % steps_per_epoch() * options_.batch;
+    if (offset == 0 || !order_.defined())
       order_ = shuffled(images_.size(), options_.seed, step / steps_per_epoch());
-    const Index* order = array_of(order_).data<Index>() + place;
+    const Index* order = array_of(order_).data<Index>() + offset;
     const std::vector<Index> samples(order + rows_.begin, order + rows_.end);
 
-    Pending batch{step, samples, samples, std::vector<std::vector<Unreadable>>(samples.size()),
-                  {},   {}};
-    for (const Kind& kind : kinds_) {
+    PendingBatch batch{step, samples, samples, std::vector<std::vector<Unreadable>>(samples.size()),
+                       {},   {}};
+    for (const ViewKind& kind : kinds_) {
       batch.crops.push_back(Array::empty(
           {kind.count * rows_.size(), images_.channels(), kind.size.height, kind.size.width},
           images_.dtype(), Device::cpu()));
     }
-    Pending& added = pending_.emplace_back(std::move(batch));
+    PendingBatch& added = pending_.emplace_back(std::move(batch));
     for (Index row = 0; row < rows_.size(); ++row)
-      added.jobs.push_back(workers_.add([this, &added, row] { fill(added, row); }));
+      added.jobs.push_back(pool_.submit([this, &added, row] { fill(added, row); }));
   }
 
-  RandomKey key_of(Purpose purpose, const Pending& batch, Index row) const {
+  RandomKey key_of(Purpose purpose, const PendingBatch& batch, Index row) const {
     return RandomKey(options_.seed, purpose)[batch.step / steps_per_epoch()][batch.samples[row]];
   }
 
-  /// Stand-ins are drawn at the sample's address, so that ranks need not agree on them. If a
-  /// hundred draws fail, the first thousand images are tried.
-  void fill(Pending& batch, Index row) const {
+  /// An unreadable image is replaced by a random one. The draw is keyed by the sample, so it needs
+  /// no communication between ranks. If 100 draws fail, the first 1,000 images are tried.
+  void fill(PendingBatch& batch, Index row) const {
     constexpr Index draws = 100;
     const Index count = images_.size();
 
     for (Index attempt = 0; attempt <= draws + std::min<Index>(count, 1000); ++attempt) {
       try {
-        return cut_views(batch, row);
+        return read_crops(batch, row);
       } catch (const InputError& error) {
         batch.skipped[row].push_back({batch.used[row], error.what()});
       }
@@ -129,31 +129,30 @@ class Loader::State {
                      batch.skipped[row].front().cause);
   }
 
-  void cut_views(const Pending& batch, Index row) const {
-    const std::unique_ptr<Decoder> decoder = decoder_of(images_.item(batch.used[row]));
+  void read_crops(const PendingBatch& batch, Index row) const {
+    const std::unique_ptr<Decoder> decoder = open_image(images_.item(batch.used[row]));
     const RandomKey key = key_of(Purpose::augmentation, batch, row);
-    std::vector<Cut> cuts;
+    std::vector<ResizedCrop> crops;
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
       const auto& [recipe, size, count] = kinds_[kind];
-      const Array& crops = batch.crops[kind];
       for (Index view = 0; view < count; ++view) {
         const Index index = view * rows_.size() + row;
-        cuts.push_back({draw_crop(recipe, key[cuts.size()], decoder->extent()), size,
-                        crops.slice(0, index, index + 1).data()});
+        crops.push_back({draw_crop(recipe, key[crops.size()], decoder->extent()), size,
+                         batch.crops[kind].slice(0, index, index + 1).data()});
       }
     }
-    cut_out(*decoder, cuts, format_of(images_, images_.channels()), 1);
+    decode_crops(*decoder, crops, format_of(images_, images_.channels()), 1);
   }
 
   Images images_;
   LoaderOptions options_;
   dist::Share rows_;
   Device device_;
-  std::vector<Kind> kinds_;
+  std::vector<ViewKind> kinds_;
   Index next_step_;
   Tensor order_;  // of the last epoch that was started
-  std::deque<Pending> pending_;
-  Workers workers_;  // last, so that they end first
+  std::deque<PendingBatch> pending_;
+  ThreadPool pool_;  // declared last, so that its threads are joined first
 };
 
 Loader::Loader(const Images& images, LoaderOptions options, const dist::Group& group)

@@ -1,5 +1,5 @@
-// Batches of `Images`, which threads read ahead. Memory holds a few batches, however many images
-// there are.
+// The data loader. Threads prefetch batches of `Images`, so that memory holds only a few batches,
+// however many images there are.
 #pragma once
 
 #include <weft/datasets/augmentation.h>
@@ -8,41 +8,41 @@
 
 namespace weft::datasets {
 
-/// For `Loader`.
+/// The options of a `Loader`.
 struct LoaderOptions {
-  /// The images of one step, on all ranks together. An epoch leaves out those that fill no batch.
+  /// The global batch size, over all ranks. An epoch drops its last batch if that is incomplete.
   std::int64_t batch = 128;
-  /// That of the views whose augmentation has no size of its own.
+  /// The size of the views whose augmentation sets none.
   Size2d size = 224;
   std::vector<Views> views = {{photo_augmentation(), 2}};
   std::uint64_t seed = 0;
-  /// The steps that an earlier run has taken.
+  /// To resume a run, the number of steps that it has taken.
   std::int64_t first_step = 0;
   /// This rank's rows of each batch. By default, its share.
   std::optional<dist::Share> rows = {};
   DType dtype = DType::f32;
-  /// By default, the group's.
+  /// By default, the group's device.
   std::optional<Device> device = {};
-  /// 0 stands for `threads()`.
+  /// 0 means `threads()`.
   int threads = 0;
-  /// The batches that are read while the program works on one.
+  /// The number of batches that are read ahead.
   int prefetch = 2;
 };
 
-/// This rank's part of a step.
+/// This rank's part of a step's batch.
 struct Batch {
   std::int64_t step;   ///< from 0
   std::int64_t epoch;  ///< from 0
   /// As from `multi_crop`: for each kind, [views · rows, channels, height, width].
   std::vector<Tensor> views;
-  /// Each row's image, as i64 on the CPU: `index_select(labels, 0, batch.samples)`.
+  /// Each row's image index, as i64 on the CPU: `index_select(labels, 0, batch.samples)`.
   Tensor samples;
-  /// In the place of each of these, a random other image stands in.
+  /// The images that could not be read. Each was replaced by a random other image.
   std::vector<Unreadable> skipped;
 };
 
-/// Random views, epoch after epoch without end, in the order of `shuffled`. The global batch of a
-/// step is the same for any number of threads or ranks, and wherever the loader started.
+/// A data loader that yields augmented views, epoch after epoch, in the order of `shuffled`. A
+/// step's global batch is the same for any number of threads or ranks, and any `first_step`.
 class WEFT_API Loader {
  public:
   Loader(const Images& images, LoaderOptions options, const dist::Group& group = {});
@@ -51,7 +51,7 @@ class WEFT_API Loader {
   ~Loader();
 
   std::int64_t steps_per_epoch() const;
-  /// Waits for the next step's batch. It is no collective.
+  /// Waits for the next step's batch. This is not a collective.
   Batch next();
 
  private:
@@ -59,28 +59,28 @@ class WEFT_API Loader {
   std::unique_ptr<State> state_;
 };
 
-/// For `centre_crops`.
+/// The options of `centre_crops`.
 struct CropOptions {
   Size2d size = 224;
-  /// 0 stands for the images'.
+  /// 0 means as many as the images have.
   std::int64_t channels = 0;
-  /// The most images at a time. The batches are as even as possible.
+  /// The largest batch size. The batches are as even as possible.
   std::int64_t batch = 64;
-  /// 0 stands for `threads()`.
+  /// 0 means `threads()`.
   int threads = 0;
 };
 
 /// A batch from `centre_crops`.
 struct Crops {
   Tensor pixels;   ///< [rows, channels, height, width], in the images' dtype
-  Tensor samples;  ///< each row's image, as i64 on the CPU
-  /// These have no row.
+  Tensor samples;  ///< each row's image index, as i64 on the CPU
+  /// The images that could not be read. They have no row.
   std::vector<Unreadable> skipped;
 };
 
 /// Calls `use` with all the images once, in order. Each is resized to just cover the size, and its
-/// centre is cropped, as by torchvision's `Resize` and `CenterCrop`. The pixels are on the CPU, but
-/// those of a tensor that already has the size stay where they are.
+/// centre is cropped, as by torchvision's `Resize` and `CenterCrop`. The pixels are on the CPU,
+/// except that a tensor which already has the size stays on its device.
 WEFT_API void centre_crops(const Images& images, CropOptions options,
                            const std::function<void(const Crops&)>& use);
 

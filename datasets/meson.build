@@ -14,7 +14,7 @@ sources += files(
   'image/decoder.cpp',
   'image/png.cpp',
   'image/resample.cpp',
-  'image/value_range.cpp',
+  'value_range.cpp',
 )
 
 light_sources += files(
@@ -31,5 +31,5 @@ light_sources += files(
   'image/jpeg.cpp',
   'images.cpp',
   'loader.cpp',
-  'workers.cpp',
+  'thread_pool.cpp',
 )

@@ -1,6 +1,4 @@
-// A tape in Graphviz's language. Values flow down the arrows, and gradients, in red, flow back up.
-#include <fmt/ranges.h>
-
+// A tape in Graphviz's DOT language. Values flow down the arrows, and gradients, in red, flow up.
 #include <map>
 #include <set>
 
@@ -11,7 +9,7 @@
 namespace weft::inspect {
 namespace {
 
-/// For a label in Graphviz's dialect of HTML, where a backslash would start an escape.
+/// Escapes text for an HTML-like label of Graphviz, in which a backslash is special too.
 std::string escaped(std::string_view text) {
   std::string safe;
   for (const char c : io::printable(text)) {
@@ -33,17 +31,17 @@ std::string line(const char* colour, int size, const std::string& text) {
 constexpr const char* red = "#b3261e";
 constexpr const char* purple = "#6a3fb5";
 
-class Drawing {
+class DotWriter {
  public:
-  Drawing(const Transcript& transcript, int depth) : shows_lines_(transcript.shows_lines) {
-    for (const Lane& lane : transcript.lanes) {
-      const bool is_framed = transcript.lanes.size() > 1;
+  DotWriter(const Recording& recording, int depth) : shows_lines_(recording.shows_lines) {
+    for (const RankTape& tape : recording.tapes) {
+      const bool is_framed = recording.tapes.size() > 1;
       if (is_framed)
-        put(R"(subgraph cluster_{0} {{ label="rank {0}" color="#cccccc" style=rounded)", lane.rank);
-      draw(lane, rows_of(lane, depth));
+        put(R"(subgraph cluster_{0} {{ label="rank {0}" color="#cccccc" style=rounded)", tape.rank);
+      draw(tape, rows_of(tape, depth));
       if (is_framed) put("}}");
     }
-    for (const auto& [joint, ends] : joints_) {
+    for (const auto& [id, ends] : collectives_) {
       if (ends.size() < 2) continue;
       put("{{ rank=same {} }}", fmt::join(ends, " "));
       put(R"({} [dir=none style=dashed penwidth=2 color="{}" constraint=false])",
@@ -65,50 +63,49 @@ class Drawing {
     body_ += fmt::format(format, std::forward<Values>(values)...) + '\n';
   }
 
-  void draw(const Lane& lane, const std::vector<Row>& rows) {
-    ids_.assign(lane.nodes.size(), "");
+  void draw(const RankTape& tape, const std::vector<Row>& rows) {
+    ids_.assign(tape.nodes.size(), "");
     for (const Row& row : rows) {
       for (const int node : row.nodes)
-        ids_[node] = fmt::format("n{}_{}", lane.rank, row.nodes.back());
+        ids_[node] = fmt::format("n{}_{}", tape.rank, row.nodes.back());
     }
-    // Of several passes, each record shows the last that reached it.
+    // If there were several passes, each record shows the last one that reached it.
     gradients_.clear();
     rules_.clear();
-    for (const Step& step : lane.steps) {
+    for (const Step& step : tape.steps) {
       if (step.kind == "rule") rules_[step.node] = &step;
       if (step.kind != "rule" && step.kind != "seed") continue;
-      for (const Share& share : step.shares) gradients_[share.to] = share.sum.text;
+      for (const Contribution& term : step.contributions) gradients_[term.to] = term.sum.text;
     }
     for (const Row& row : rows) {
-      draw_box(lane, row);
-      draw_arrows(lane, row);
+      draw_box(tape, row);
+      draw_arrows(tape, row);
     }
-    for (const Step& step : lane.steps) {
-      if (step.kind == "bucket") draw_bucket(lane, step);
+    for (const Step& step : tape.steps) {
+      if (step.kind == "bucket") draw_bucket(tape, step);
     }
   }
 
-  void draw_box(const Lane& lane, const Row& row) {
+  void draw_box(const RankTape& tape, const Row& row) {
     const int last = row.nodes.back();
-    const Node& node = lane.nodes[last];
+    const Node& node = tape.nodes[last];
     const bool is_folded = row.call >= 0;
     const bool is_leaf = !is_folded && node.op == "variable";
-    const std::int64_t saved = lane.saved_by(row.nodes);
-    bool is_behind_barrier = false;
-    for (int call = is_folded ? row.call : node.call; call >= 0; call = lane.calls[call].parent)
-      is_behind_barrier |= lane.calls[call].is_barrier;
+    const std::int64_t saved = tape.saved_by(row.nodes);
+    const bool is_behind_barrier = tape.barrier_around(is_folded ? row.call : node.call) != nullptr;
 
     std::vector<std::string> facts{node.shape, saved > 0 ? "saves " + bytes_text(saved) : "",
                                    is_folded ? "" : node.note, is_behind_barrier ? "barrier" : ""};
-    if (shows_lines_) facts.push_back(is_folded ? lane.calls[row.call].line : node.line);
+    if (shows_lines_) facts.push_back(is_folded ? tape.calls[row.call].line : node.line);
     std::erase(facts, "");
-    const std::string title = is_folded ? call_text(lane.calls[row.call])
-                              : is_leaf ? lane.label(last)
-                                        : lane.label(last) + " = " + lane.expression(last);
-    const auto joint =
-        std::ranges::find_if(row.nodes, [&](int n) { return !lane.nodes[n].joint.empty(); });
-    if (joint != row.nodes.end()) joints_[lane.nodes[*joint].joint].push_back(ids_[last]);
-    const char* colour = joint != row.nodes.end() ? "#ebe2fb" : is_leaf ? "#dcebfb" : "white";
+    const std::string title = is_folded ? call_text(tape.calls[row.call])
+                              : is_leaf ? tape.label(last)
+                                        : tape.label(last) + " = " + tape.expression(last);
+    const auto collective = std::ranges::find_if(
+        row.nodes, [&](int n) { return !tape.nodes[n].collective_id.empty(); });
+    if (collective != row.nodes.end())
+      collectives_[tape.nodes[*collective].collective_id].push_back(ids_[last]);
+    const char* colour = collective != row.nodes.end() ? "#ebe2fb" : is_leaf ? "#dcebfb" : "white";
     put(R"({} [label=<{}{}{}{}> fillcolor="{}" penwidth={}{}])", ids_[last],
         line("black", 12, title), line("black", 11, node.value),
         line(red, 11, gradients_.contains(last) ? "gradient " + gradients_[last] : ""),
@@ -116,19 +113,19 @@ class Drawing {
         is_behind_barrier ? 3 : 1, is_folded ? " shape=box3d style=filled" : "");
   }
 
-  void draw_arrows(const Lane& lane, const Row& row) {
+  void draw_arrows(const RankTape& tape, const Row& row) {
     std::set<std::string> drawn;
     for (const int node : row.nodes) {
-      std::vector<Share> shares =
-          rules_.contains(node) ? rules_[node]->shares : std::vector<Share>();
-      for (const Input& input : lane.nodes[node].inputs) {
+      std::vector<Contribution> contributions =
+          rules_.contains(node) ? rules_[node]->contributions : std::vector<Contribution>();
+      for (const Input& input : tape.nodes[node].inputs) {
         if (input.node < 0 || ids_[input.node] == ids_[node]) continue;
         if (row.call >= 0 && !drawn.insert(ids_[input.node]).second) continue;
         std::string label;
-        if (const auto share = std::ranges::find(shares, input.node, &Share::to);
-            share != shares.end()) {
-          if (!share->contribution.text.starts_with("norm")) label = share->contribution.text;
-          shares.erase(share);
+        if (const auto term = std::ranges::find(contributions, input.node, &Contribution::to);
+            term != contributions.end()) {
+          if (!term->value.text.starts_with("norm")) label = term->value.text;
+          contributions.erase(term);
         }
         put("{} -> {}{}", ids_[input.node], ids_[node],
             label.empty() ? "" : fmt::format(" [label=<{}>]", line(red, 10, "  " + label)));
@@ -136,22 +133,22 @@ class Drawing {
     }
   }
 
-  void draw_bucket(const Lane& lane, const Step& step) {
-    const std::string id = fmt::format("bucket{}_{}", lane.rank, &step - lane.steps.data());
+  void draw_bucket(const RankTape& tape, const Step& step) {
+    const std::string id = fmt::format("bucket{}_{}", tape.rank, &step - tape.steps.data());
     put(R"({} [label=<{}> shape=cylinder style=filled fillcolor="#ebe2fb"])", id,
         line("black", 11, "bucket, " + bytes_text(step.bytes)));
-    joints_["bucket " + step.joint].push_back(id);
+    collectives_["bucket " + step.collective_id].push_back(id);
     std::set<std::string> members;
-    for (const Share& share : step.shares) members.insert(ids_[share.to]);
+    for (const Contribution& term : step.contributions) members.insert(ids_[term.to]);
     for (const std::string& member : members)
       put(R"({} -> {} [dir=back color="{}"])", id, member, purple);
   }
 
   bool shows_lines_;
   std::string body_;
-  std::map<std::string, std::vector<std::string>> joints_;
+  std::map<std::string, std::vector<std::string>> collectives_;
 
-  // Of the lane that is being drawn, by its nodes.
+  // These are indexed by the nodes of the rank that is being drawn.
   std::vector<std::string> ids_;
   std::map<int, std::string> gradients_;
   std::map<int, const Step*> rules_;
@@ -160,7 +157,7 @@ class Drawing {
 }  // namespace
 
 std::string Tape::graphviz(FoldOptions options) const {
-  return Drawing(*transcript_, depth_of(*transcript_, options)).text();
+  return DotWriter(*recording_, depth_of(*recording_, options)).text();
 }
 
 }  // namespace weft::inspect

@@ -1,31 +1,30 @@
-// Transcripts as JSON, for other ranks and for the page. Nothing reads it from a file.
+// A recording as JSON, for other ranks and for the page. It is never read from a file.
 #include <nlohmann/json.hpp>
 
-#include "inspect/transcript.h"
+#include "inspect/recording.h"
 
 namespace weft::inspect {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Value, text, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Input, node, constant)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Node, op, name, shape, value, line, note, rule, inputs, saved,
-                                   call, pass, joint)
+                                   call, pass, collective_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Call, name, type, line, parent, is_barrier)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Share, to, contribution, sum, before, awaited)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, kind, pass, node, gradient, shares, bytes, joint, freed,
-                                   restored, saved_bytes, gradient_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lane, rank, nodes, calls, steps, buffer_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contribution, to, value, sum, before, awaited)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, kind, pass, node, gradient, contributions, bytes,
+                                   collective_id, freed, restored, saved_bytes, gradient_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTape, rank, nodes, calls, steps, buffer_bytes)
 
-namespace {
-
-std::string dumped(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string to_json_text(const Recording& recording) {
+  const nlohmann::json json{{"title", recording.title},
+                            {"shows_lines", recording.shows_lines},
+                            {"tapes", recording.tapes}};
+  std::string text;
+  for (const char c : json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace))
+    c == '<' ? text += "\\u003c" : text += c;
+  return text;
 }
 
-}  // namespace
-
-std::string json_of(const std::vector<Lane>& lanes) { return dumped(lanes); }
-std::string json_of(const std::string& text) { return dumped(text); }
-
-std::vector<Lane> lanes_from(std::string_view json) { return nlohmann::json::parse(json); }
+RankTape first_tape_in(std::string_view json) { return nlohmann::json::parse(json)["tapes"][0]; }
 
 }  // namespace weft::inspect

@@ -5,21 +5,20 @@ light_sources += custom_target('rules.h', output: 'rules.h', input: [sources, li
                                command: [generate, 'rules', '@INPUT@'])
 light_sources += custom_target(
   'viewer.h', output: 'viewer.h', capture: true, command: [generate, 'viewer', '@INPUT@'],
-  input: files('viewer/page.html', 'viewer/page.css', 'viewer/replay.js', 'viewer/lanes.js', 'viewer/story.js', 'viewer/page.js'),
+  input: files('viewer/page.html', 'viewer/page.css', 'viewer/replay.js', 'viewer/tape_view.js', 'viewer/step_panel.js', 'viewer/page.js'),
 )
 
 light_sources += files(
-  'buffers.cpp',
-  'cursor.cpp',
-  'explain.cpp',
-  'expression.cpp',
+  'buffer_tracker.cpp',
+  'explain/explain.cpp',
+  'explain/expression.cpp',
+  'explain/lexer.cpp',
+  'explain/objective.cpp',
   'graphviz.cpp',
   'json.cpp',
-  'page.cpp',
-  'pass_notes.cpp',
-  'problem.cpp',
+  'observe_backward.cpp',
+  'observe_forward.cpp',
   'recorder.cpp',
-  'tape_notes.cpp',
+  'recording.cpp',
   'text.cpp',
-  'transcript.cpp',
 )

@@ -1,61 +1,73 @@
 #include <ostream>
 
 #include "dist/grad_sync/group_impl.h"
-#include "inspect/scribe.h"
+#include "inspect/tape_observer.h"
 #include "io/files.h"
 #include "tensor/fail.h"
 
 namespace weft::inspect {
 
+#include "inspect/viewer.h"  // the files of viewer/, as strings
+
 Recorder::Recorder(dist::Group group) : group_(std::move(group)) {
   if (Observer::current() != nullptr)
-    fail("Recorder: another one is watching this thread; finish that first");
-  scribe_ = std::make_unique<TapeObserver>();
-  Observer::current() = scribe_.get();
+    fail("Recorder: another one is recording this thread; finish that one first");
+  observer_ = std::make_unique<detail::TapeObserver>();
+  Observer::current() = observer_.get();
 }
 
 Recorder::~Recorder() {
-  if (scribe_) Observer::current() = nullptr;
+  if (observer_) Observer::current() = nullptr;
 }
 
 void Recorder::name(const Tensor& x, std::string name) {
-  if (!scribe_) fail("Recorder: it has finished; give names before that");
-  scribe_->name(x, std::move(name));
+  if (!observer_) fail("Recorder: it has finished; give names before that");
+  observer_->name(x, std::move(name));
 }
 
 Tape Recorder::finish(Source where) {
-  if (!scribe_) fail("Recorder: it has finished already; make another");
+  if (!observer_) fail("Recorder: it has finished already; make another");
   Observer::current() = nullptr;
-  Transcript transcript{{std::exchange(scribe_, nullptr)->finish()}};
-  if (group_.size() == 1) return Transcript::make(std::move(transcript));
+  Recording recording{{std::exchange(observer_, nullptr)->finish()}};
+  if (group_.size() == 1) return recording.to_tape();
 
   dist::Communicator& ranks = dist::GroupImpl::of(group_)->communicator();
-  transcript.lanes.front().rank = ranks.job_ranks()[group_.rank()];
-  transcript.is_rank_zeros = group_.rank() == 0;
-  const std::string own = json_of(std::exchange(transcript.lanes, {}));
+  recording.tapes.front().rank = ranks.job_ranks()[group_.rank()];
+  recording.is_on_rank_zero = group_.rank() == 0;
+  const std::string own = to_json_text(recording);
+  recording.tapes.clear();
   for (const dist::Communicator::Bytes& bytes :
        ranks.all_gather_bytes({"finish a tape", to_string(where)}, std::as_bytes(std::span(own)))) {
-    transcript.lanes.push_back(
-        lanes_from({reinterpret_cast<const char*>(bytes.data()), bytes.size()}).front());
+    recording.tapes.push_back(
+        first_tape_in({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   }
-  return Transcript::make(std::move(transcript));
+  return recording.to_tape();
 }
 
 Tape tape_of(const Tensor& output) {
   if (!output.is_tracked()) fail("tape_of: the tensor depends on no variable, so it has no tape");
-  TapeObserver scribe;
-  scribe.name(output, "");
-  return Transcript::make({{scribe.finish()}});
+  detail::TapeObserver observer;
+  observer.name(output, "");
+  return Recording{{observer.finish()}}.to_tape();
+}
+
+std::string Tape::html(FoldOptions options) const {
+  return fmt::format(
+      "{}<style>\n{}</style>\n"
+      "<script id=\"recording\" type=\"application/json\" data-depth=\"{}\">{}</script>\n"
+      "<script>\n{}{}{}{}</script>\n",
+      page_html, page_css, depth_of(*recording_, options), to_json_text(*recording_), replay_js,
+      tape_view_js, step_panel_js, page_js);
 }
 
 void Tape::save(const std::filesystem::path& path, FoldOptions options) const {
   const std::filesystem::path kind = path.extension();
   if (kind != ".html" && kind != ".dot" && kind != ".txt")
     fail<InputError>("Tape: the name {} must end in .html, .dot or .txt", path.string());
-  if (!transcript_->is_rank_zeros) return;
-  io::write_whole(path, kind == ".html"  ? html(options)
-                        : kind == ".dot" ? graphviz(options)
-                                         : fmt::format("{}\n{}", table(options), steps()));
+  if (!recording_->is_on_rank_zero) return;
+  io::write_atomically(path, kind == ".html"  ? html(options)
+                             : kind == ".dot" ? graphviz(options)
+                                              : fmt::format("{}\n{}", table(options), steps()));
 }
 
 std::ostream& operator<<(std::ostream& out, const Tape& tape) {

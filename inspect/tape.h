@@ -1,4 +1,4 @@
-// Looking at the tape, and at what backward does with it.
+// Inspecting the autograd tape (the computation graph), and the backward passes over it.
 //
 //   inspect::Recorder recorder;
 //   backward(loss_of(model(x)));
@@ -9,12 +9,17 @@
 
 #include <filesystem>
 
+namespace weft::detail {
+struct Recording;
+class TapeObserver;
+}  // namespace weft::detail
+
 namespace weft::inspect {
 
 /// How much of a `Tape` is shown.
 struct FoldOptions {
-  /// Calls of modules are opened so many levels deep, and the rest shown as one row each. By
-  /// default, as deep as leaves at most 80 rows.
+  /// Module calls are expanded to this depth, and deeper ones are folded into one row each. The
+  /// default is the largest depth that gives at most 80 rows.
   std::optional<int> depth = {};
 };
 
@@ -25,24 +30,24 @@ class WEFT_API Tape {
   std::string table(FoldOptions options = {}) const;
   /// Each step of backward: the rule that ran, its contributions, and their sums.
   std::string steps() const;
-  /// The graph in Graphviz's language, with values and gradients.
+  /// The graph in Graphviz's DOT language, with values and gradients.
   std::string graphviz(FoldOptions options = {}) const;
-  /// A page that steps through backward. It loads nothing.
+  /// A self-contained HTML page that steps through the backward pass.
   std::string html(FoldOptions options = {}) const;
 
   /// Writes a .html, a .dot, or a .txt with the table and the steps. Only rank 0 does.
   void save(const std::filesystem::path& path, FoldOptions options = {}) const;
 
  private:
-  friend struct Transcript;
+  friend struct detail::Recording;
   Tape() = default;
-  std::shared_ptr<const struct Transcript> transcript_;
+  std::shared_ptr<const detail::Recording> recording_;
 };
 
-/// The table, and then the steps.
+/// Prints the table, and then the steps.
 WEFT_API std::ostream& operator<<(std::ostream& out, const Tape& tape);
 
-/// Watches the ops and the backward passes of its thread, until `finish`. It changes no result, and
+/// Records the ops and the backward passes of its thread, until `finish`. It changes no result, and
 /// keeps no tensor alive. It reads every value back, so it is slow.
 class WEFT_API Recorder {
  public:
@@ -54,13 +59,13 @@ class WEFT_API Recorder {
   /// Shows a tracked tensor under this name. Modules name their own variables.
   void name(const Tensor& x, std::string name);
 
-  /// The records that backward has reached, and those that are still alive. It is a collective,
-  /// which gives every rank the tapes of all.
+  /// Returns the records that backward has reached, and those that are still alive. It is a
+  /// collective, and every rank gets the tapes of all ranks.
   Tape finish(Source where = Source::current());
 
  private:
   dist::Group group_;
-  std::unique_ptr<class TapeObserver> scribe_;
+  std::unique_ptr<detail::TapeObserver> observer_;
 };
 
 /// The tape behind a tensor, as it is now. Without a `Recorder`, modules and values are not known.

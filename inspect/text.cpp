@@ -1,7 +1,5 @@
-// A tape, and its passes, for the terminal.
+// A tape and its backward passes as plain text.
 #include "inspect/text.h"
-
-#include <fmt/ranges.h>
 
 #include <functional>
 
@@ -13,63 +11,57 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-std::string each_lane(const Transcript& transcript,
-                      const std::function<std::string(const Lane&)>& text_of) {
+std::string for_each_rank(const Recording& recording,
+                          const std::function<std::string(const RankTape&)>& text_of) {
   std::string all;
-  for (const Lane& lane : transcript.lanes) {
-    const std::string text = text_of(lane);
-    if (transcript.lanes.size() > 1 && !text.empty())
-      all += fmt::format("{}On rank {}:\n", all.empty() ? "" : "\n", lane.rank);
+  for (const RankTape& tape : recording.tapes) {
+    const std::string text = text_of(tape);
+    if (recording.tapes.size() > 1 && !text.empty())
+      all += fmt::format("{}On rank {}:\n", all.empty() ? "" : "\n", tape.rank);
     all += text;
   }
   return all;
 }
 
-std::string barrier_note(const Lane& lane, int call) {
-  for (; call >= 0; call = lane.calls[call].parent) {
-    if (lane.calls[call].is_barrier) return "in the barrier of " + call_text(lane.calls[call]);
-  }
-  return "";
-}
-
-Cells cells_of(const Lane& lane, const Row& row) {
-  const Node& last = lane.nodes[row.nodes.back()];
-  const auto collectives =
-      std::ranges::count_if(row.nodes, [&](int node) { return !lane.nodes[node].joint.empty(); });
-  const std::int64_t saved = lane.saved_by(row.nodes);
+Cells cells_of(const RankTape& tape, const Row& row) {
+  const Node& last = tape.nodes[row.nodes.back()];
+  const auto collectives = std::ranges::count_if(
+      row.nodes, [&](int node) { return !tape.nodes[node].collective_id.empty(); });
+  const std::int64_t saved = tape.saved_by(row.nodes);
   Cells cells{fmt::format("#{}", row.nodes.back() + 1), "", last.shape, last.value,
               saved == 0 ? "" : bytes_text(saved)};
   Cells notes;
   if (row.call >= 0) {
-    const Call& call = lane.calls[row.call];
+    const Call& call = tape.calls[row.call];
     cells[1] = call_text(call);
     cells.push_back(call.line);
     notes = {fmt::format("{} folded", row.nodes.size()), call.is_barrier ? "backward barrier" : "",
              collectives > 0 ? fmt::format("{} collective", collectives) : ""};
   } else {
     cells[1] = fmt::format("{}{}{}", last.name, last.name.empty() ? "" : " = ",
-                           lane.expression(row.nodes.back()));
+                           tape.expression(row.nodes.back()));
     cells.push_back(last.line);
+    const Call* barrier = last.op == "variable" ? tape.barrier_around(last.call) : nullptr;
     notes = {collectives > 0 ? "collective" : "", last.note,
-             last.op == "variable" ? barrier_note(lane, last.call) : ""};
+             barrier != nullptr ? "in the barrier of " + call_text(*barrier) : ""};
   }
   std::erase(notes, "");
   cells.push_back(fmt::format("{}", fmt::join(notes, ", ")));
   return cells;
 }
 
-std::string share_text(const Lane& lane, const Step& step, const Share& share) {
-  std::string text = fmt::format("{} gets {}", lane.label(share.to), share.contribution.text);
-  if (share.contribution.buffer == step.gradient.buffer) text += ", in g's own buffer";
-  if (!share.before.empty())
-    text += fmt::format("; with {} that makes {}", share.before, share.sum.text);
-  if (share.awaited > 0) text += fmt::format("; {} more to come", share.awaited);
+std::string contribution_text(const RankTape& tape, const Step& step, const Contribution& term) {
+  std::string text = fmt::format("{} gets {}", tape.label(term.to), term.value.text);
+  if (term.value.buffer == step.gradient.buffer) text += ", in g's own buffer";
+  if (!term.before.empty())
+    text += fmt::format("; with {} that makes {}", term.before, term.sum.text);
+  if (term.awaited > 0) text += fmt::format("; {} more to come", term.awaited);
   return text;
 }
 
-Cells lines_of(const Lane& lane, const Step& step) {
+Cells lines_of(const RankTape& tape, const Step& step) {
   Cells labels;
-  for (const Share& share : step.shares) labels.push_back(lane.label(share.to));
+  for (const Contribution& term : step.contributions) labels.push_back(tape.label(term.to));
   if (step.kind == "gather") return {"the ranks gather a module's sharded variables again"};
   if (step.kind == "recompute") return {"the forward runs again, for the values that it dropped"};
   if (step.kind == "bucket") {
@@ -78,20 +70,20 @@ Cells lines_of(const Lane& lane, const Step& step) {
   }
   Cells lines;
   if (step.kind == "rule") {
-    const Node& node = lane.nodes[step.node];
-    lines.push_back(fmt::format("{} = {} has g = {}{}{}", lane.label(step.node),
-                                lane.expression(step.node), step.gradient.text,
+    const Node& node = tape.nodes[step.node];
+    lines.push_back(fmt::format("{} = {} has g = {}{}{}", tape.label(step.node),
+                                tape.expression(step.node), step.gradient.text,
                                 node.rule.empty() ? "" : ", and the rule ", node.rule));
   }
-  for (const Share& share : step.shares) {
+  for (const Contribution& term : step.contributions) {
     if (step.kind == "result") {
-      lines.push_back(fmt::format("the gradient of {} is {}{}", lane.label(share.to),
-                                  share.sum.text, share.awaited > 0 ? ", on this rank alone" : ""));
+      lines.push_back(fmt::format("the gradient of {} is {}{}", tape.label(term.to), term.sum.text,
+                                  term.awaited > 0 ? ", on this rank alone" : ""));
     } else if (step.kind == "seed") {
       lines.push_back(
-          fmt::format("{} starts with the seed {}", lane.label(share.to), share.sum.text));
+          fmt::format("{} starts with the seed {}", tape.label(term.to), term.sum.text));
     } else {
-      lines.push_back("    " + share_text(lane, step, share));
+      lines.push_back("    " + contribution_text(tape, step, term));
     }
   }
   return lines;
@@ -99,7 +91,7 @@ Cells lines_of(const Lane& lane, const Step& step) {
 
 }  // namespace
 
-std::string in_columns(const std::vector<Cells>& rows) {
+std::string format_table(const std::vector<Cells>& rows) {
   Cells lines(rows.size());
   for (std::size_t column = 0; column < rows.front().size(); ++column) {
     const auto is_blank = [&](const Cells& row) { return row[column].empty(); };
@@ -123,25 +115,25 @@ std::string call_text(const Call& call) {
   return call.name.empty() ? call.type : fmt::format("{}: {}", call.name, call.type);
 }
 
-std::string table_text(const Transcript& transcript, int depth, std::optional<int> pass) {
-  return each_lane(transcript, [&](const Lane& lane) {
+std::string table_text(const Recording& recording, int depth, std::optional<int> pass) {
+  return for_each_rank(recording, [&](const RankTape& tape) {
     std::vector<Cells> rows{{"", "Record", "Shape", "Value", "Saves", "Line", ""}};
-    for (const Row& row : rows_of(lane, depth)) {
-      if (pass && lane.nodes[row.nodes.back()].pass != pass) continue;
-      rows.push_back(cells_of(lane, row));
-      if (!transcript.shows_lines) rows.back()[5].clear();
+    for (const Row& row : rows_of(tape, depth)) {
+      if (pass && tape.nodes[row.nodes.back()].pass != pass) continue;
+      rows.push_back(cells_of(tape, row));
+      if (!recording.shows_lines) rows.back()[5].clear();
     }
-    return rows.size() == 1 ? "  There is no record.\n" : in_columns(rows);
+    return rows.size() == 1 ? "  There is no record.\n" : format_table(rows);
   });
 }
 
-std::string steps_text(const Transcript& transcript, std::optional<int> pass) {
-  return each_lane(transcript, [&](const Lane& lane) {
+std::string steps_text(const Recording& recording, std::optional<int> pass) {
+  return for_each_rank(recording, [&](const RankTape& tape) {
     std::string text;
-    for (const Step& step : lane.steps) {
+    for (const Step& step : tape.steps) {
       if (pass && step.pass != pass) continue;
       if (step.kind == "seed" && !text.empty()) text += '\n';
-      for (const std::string& line : lines_of(lane, step))
+      for (const std::string& line : lines_of(tape, step))
         text += fmt::format("  {}\n", io::printable(line));
     }
     return text;
@@ -149,9 +141,9 @@ std::string steps_text(const Transcript& transcript, std::optional<int> pass) {
 }
 
 std::string Tape::table(FoldOptions options) const {
-  return table_text(*transcript_, depth_of(*transcript_, options));
+  return table_text(*recording_, depth_of(*recording_, options));
 }
 
-std::string Tape::steps() const { return steps_text(*transcript_); }
+std::string Tape::steps() const { return steps_text(*recording_); }
 
 }  // namespace weft::inspect

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "inspect/transcript.h"
+#include "inspect/recording.h"
 
 namespace weft::inspect {
 
-/// Lines in which the cells stand in columns. A column that is empty below its heading is left out.
-std::string in_columns(const std::vector<std::vector<std::string>>& rows);
+/// Aligns the cells in columns. A column that is empty below its heading is left out.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
 
-/// "layer1: Sequential".
+/// Formats a call, as in "layer1: Sequential".
 std::string call_text(const Call& call);
 
-/// As `Tape::table`, for the records that a pass has made, or with 0 for the forward's.
-std::string table_text(const Transcript& transcript, int depth, std::optional<int> pass = {});
-std::string steps_text(const Transcript& transcript, std::optional<int> pass = {});
+/// Like `Tape::table`. With a `pass`, it shows only that pass's records; 0 is the forward pass.
+std::string table_text(const Recording& recording, int depth, std::optional<int> pass = {});
+std::string steps_text(const Recording& recording, std::optional<int> pass = {});
 
 }  // namespace weft::inspect

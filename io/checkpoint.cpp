@@ -6,7 +6,6 @@
 
 #include <cctype>
 #include <charconv>
-#include <fstream>
 
 #include "io/files.h"
 #include "io/json.h"
@@ -19,10 +18,10 @@ namespace fs = std::filesystem;
 
 constexpr int checkpoint_version = 1;
 constexpr const char* index_file = "checkpoint.json";
-/// Where one is until it is whole, and from when it is to go.
+/// A checkpoint has this name while it is being written, and again while it is being removed.
 constexpr const char* partial_folder = "step.partial";
 
-/// Going back to an earlier checkpoint would not help.
+/// Unlike damage, this error is no reason to fall back to an earlier checkpoint.
 class NewerFormat : public InputError {
  public:
   using InputError::InputError;
@@ -40,11 +39,9 @@ fs::path file_of(const fs::path& folder, const std::string& part) {
 }
 
 std::uint32_t checksum_of(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string block(1 << 16, 0);
   std::uint32_t sum = 0;
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0)
-    sum = checksum({block.data(), static_cast<std::size_t>(file.gcount())}, sum);
+  for (InputFile file(path); file.remaining() > 0;)
+    sum = checksum(file.read(std::min<std::uint64_t>(file.remaining(), 1 << 16)), sum);
   return sum;
 }
 
@@ -58,7 +55,7 @@ void write_files(const fs::path& folder, const Checkpoint& checkpoint) {
     save_safetensors(file_of(folder, part), tensors);
     index["parts"][part] = {{"crc32", checksum_of(file_of(folder, part))}};
   }
-  write_whole(folder / index_file, index.dump(2) + "\n");
+  write_atomically(folder / index_file, index.dump(2) + "\n");
   sync_to_disk(folder);
 }
 
@@ -71,21 +68,21 @@ fs::path checkpoint_path(const fs::path& folder, std::int64_t step) {
 void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
                      CheckpointOptions options) {
   if (checkpoint.step < 0 || options.keep < 1) {
-    fail("save_checkpoint: needs a step from 0 up, and to keep 1 or more; got {} and {}",
-         checkpoint.step, options.keep);
+    fail("save_checkpoint: needs step >= 0 and keep >= 1, got {} and {}", checkpoint.step,
+         options.keep);
   }
   const fs::path partial = folder / partial_folder;
-  const fs::path whole = checkpoint_path(folder, checkpoint.step);
+  const fs::path complete = checkpoint_path(folder, checkpoint.step);
   try {
     fs::remove_all(partial);
     fs::create_directories(partial);
     write_files(partial, checkpoint);
-    if (!fs::exists(whole)) {
-      fs::rename(partial, whole);
-    } else if (renameat2(AT_FDCWD, partial.c_str(), AT_FDCWD, whole.c_str(), RENAME_EXCHANGE) !=
+    if (!fs::exists(complete)) {
+      fs::rename(partial, complete);
+    } else if (renameat2(AT_FDCWD, partial.c_str(), AT_FDCWD, complete.c_str(), RENAME_EXCHANGE) !=
                0) {
-      fs::remove_all(whole);  // this file system cannot swap
-      fs::rename(partial, whole);
+      fs::remove_all(complete);  // this file system cannot swap
+      fs::rename(partial, complete);
     }
     sync_to_disk(folder);
     fs::remove_all(partial);
@@ -99,7 +96,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
   } catch (const std::exception& error) {
     std::error_code ignored;
     fs::remove_all(partial, ignored);
-    fail("cannot save the checkpoint {}, and those before it are unharmed: {}", whole.string(),
+    fail("cannot save the checkpoint {}, and those before it are unchanged: {}", complete.string(),
          error.what());
   }
 }
@@ -129,18 +126,18 @@ Checkpoint load_checkpoint(const fs::path& folder, std::int64_t step) {
       fail<NewerFormat>("the checkpoint {} has format version {}, and this weft reads version {}",
                         path.string(), found, checkpoint_version);
     }
-    if (index.at("step") != step) fail("it is that of step {}", excerpt(index.at("step").dump()));
+    if (index.at("step") != step) fail("it belongs to step {}", excerpt(index.at("step").dump()));
     Checkpoint checkpoint{step, {}, index.at("notes").dump()};
-    for (const auto& [part, facts] : index.at("parts").items()) {
+    for (const auto& [part, fields] : index.at("parts").items()) {
       checkpoint.parts[part] = load_safetensors(file_of(path, part));
-      if (facts.at("crc32") != checksum_of(file_of(path, part)))
+      if (fields.at("crc32") != checksum_of(file_of(path, part)))
         fail("{}.safetensors has changed since it was written", part);
     }
     return checkpoint;
   } catch (const NewerFormat&) {
     throw;
   } catch (const std::exception& error) {
-    fail<InputError>("the checkpoint {} is not whole: {}", path.string(), error.what());
+    fail<InputError>("the checkpoint {} is incomplete or damaged: {}", path.string(), error.what());
   }
 }
 

@@ -10,7 +10,7 @@ namespace weft::io {
 
 std::string CsvReader::quoted() {
   std::string text;
-  while (rest_.starts_with('"')) {  // a doubled quote closes one stretch and opens the next
+  while (rest_.starts_with('"')) {  // a doubled quote ends one quoted span and starts the next
     const std::size_t end = rest_.find('"', 1);
     if (end == std::string_view::npos)
       fail<InputError>("line {} opens a quote that is never closed", line_);
@@ -32,13 +32,12 @@ std::string CsvReader::cell() {
 }
 
 std::optional<CsvRow> CsvReader::next() {
-  constexpr std::size_t most_cells = 65'536;
+  constexpr std::size_t max_cells = 65'536;
   while (!rest_.empty()) {
     CsvRow row{line_, {}};
     for (char stop = separator_; stop != '\n';) {
-      if (row.cells.size() == most_cells)
-        fail<InputError>("line {} has more than {} cells, which is the limit", row.line,
-                         most_cells);
+      if (row.cells.size() == max_cells)
+        fail<InputError>("line {} has more than {} cells, which is the limit", row.line, max_cells);
       row.cells.push_back(cell());
       stop = rest_.empty() ? '\n' : rest_.front();
       rest_.remove_prefix(rest_.empty() ? 0 : 1);

@@ -14,13 +14,13 @@ struct CsvRow {
   std::vector<std::string> cells;  ///< trimmed unless quoted; the last is not empty
 };
 
-/// The rows of RFC 4180, with any separator, in what `as_text` gave. Spaces that separate count as
-/// one. Rows with nothing in them are passed over.
+/// Reads CSV (RFC 4180) with any separator, from the result of `to_utf8`. If the separator is a
+/// space, several spaces count as one. Empty rows are skipped.
 class WEFT_API CsvReader {
  public:
   CsvReader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
 
-  /// A quote that is never closed, or a row of too many cells, is an `InputError` with its line.
+  /// Throws an `InputError` that names the line, for an unclosed quote or too many cells.
   std::optional<CsvRow> next();
 
  private:

@@ -1,5 +1,5 @@
-// The format: records of a length, its checksum, the data and its checksum. The data is an `Event`
-// of TensorBoard's, as a protocol buffer.
+// The format is TFRecord: each record holds a length, its checksum, the data and its checksum. The
+// data is TensorBoard's `Event` message, as a protocol buffer.
 #include <fmt/format.h>
 #include <weft/io/events.h>
 
@@ -16,8 +16,8 @@ std::string bytes_of(auto number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
 }
 
-/// CRC-32C, turned and shifted.
-std::string masked_checksum(std::string_view bytes) {
+/// CRC-32C, masked as TFRecord requires: rotated, and with a constant added.
+std::string masked_crc32c(std::string_view bytes) {
   std::uint32_t sum = ~0U;
   for (const unsigned char byte : bytes) {
     sum ^= byte;
@@ -42,10 +42,10 @@ std::string field(int number, const std::string& value) {
 
 std::string record(const std::string& event) {
   const std::string length = bytes_of(std::uint64_t{event.size()});
-  return length + masked_checksum(length) + event + masked_checksum(event);
+  return length + masked_crc32c(length) + event + masked_crc32c(event);
 }
 
-double seconds_since_1970() {
+double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
@@ -57,7 +57,7 @@ enum ValueField { tag = 1, simple_value = 2 };
 EventFile::EventFile(const std::filesystem::path& folder) {
   std::error_code reported_below;
   std::filesystem::create_directories(folder, reported_below);
-  const double now = seconds_since_1970();
+  const double now = unix_time();
   file_ = std::make_shared<OutputFile>(
       folder / fmt::format("events.out.tfevents.{:.6f}.weft.{:08x}", now, std::random_device()()));
   file_->write(record(field(wall_time, now) + field(file_version, "brain.Event:2")));
@@ -68,8 +68,8 @@ void EventFile::add(std::int64_t step, const std::map<std::string, double>& scal
   std::string values;
   for (const auto& [name, value] : scalars)
     values += field(1, field(tag, name) + field(simple_value, static_cast<float>(value)));
-  file_->write(record(field(wall_time, time.value_or(seconds_since_1970())) +
-                      field(step_number, step) + field(summary, values)));
+  file_->write(record(field(wall_time, time.value_or(unix_time())) + field(step_number, step) +
+                      field(summary, values)));
 }
 
 }  // namespace weft::io

@@ -9,20 +9,24 @@
 #include <optional>
 #include <string>
 
+namespace weft::detail {
+class OutputFile;
+}
+
 namespace weft::io {
 
-/// A file of numbers over time, which `tensorboard --logdir FOLDER` draws. Nothing is buffered.
+/// A TensorBoard event file of scalars, for `tensorboard --logdir FOLDER`. Nothing is buffered.
 class WEFT_API EventFile {
  public:
-  /// Starts a file with a name of its own in the folder, which is made if need be.
+  /// Creates a file with a unique name in the folder, and the folder too if it is missing.
   explicit EventFile(const std::filesystem::path& folder);
 
-  /// Adds a step's numbers, as f32. `time` is in seconds since 1970, and by default now.
+  /// Adds a step's scalars, as f32. `time` is a Unix time in seconds, and is now by default.
   void add(std::int64_t step, const std::map<std::string, double>& scalars,
            std::optional<double> time = {});
 
  private:
-  std::shared_ptr<class OutputFile> file_;
+  std::shared_ptr<detail::OutputFile> file_;
 };
 
 }  // namespace weft::io

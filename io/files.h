@@ -1,59 +1,102 @@
-// Files whose every failure is an error that names them.
+// Reading, writing and locking files. An error in writing names the file. An error in reading is an
+// `InputError` that gives only the cause, and leaves it to the caller to name the file.
 #pragma once
 
-#include <weft/tensor/api.h>
+#include <weft/io/events.h>  // which declares `OutputFile`
 
-#include <cstdint>
-#include <filesystem>
-#include <string>
-#include <string_view>
+#include <fstream>
 
-namespace weft::io {
+namespace weft::detail {
 
-/// All of a regular file's bytes. If it has more than `most`, or cannot be read, the `InputError`
-/// gives the cause, and leaves it to the caller to name the file.
-WEFT_API std::string read_bytes(const std::filesystem::path& path, std::int64_t most);
+/// Owns the result of `open`, which is negative if that failed.
+struct FileDescriptor {
+  FileDescriptor(const std::filesystem::path& path, int flags);
+  FileDescriptor(const FileDescriptor&) = delete;
+  FileDescriptor& operator=(const FileDescriptor&) = delete;
+  ~FileDescriptor();
 
-/// Whether it is a regular file, or a link to one. What cannot be looked at is not.
-bool is_file(const std::filesystem::path& path);
-
-/// Up to `most` bytes from a file's start, or none if it is no file or cannot be read.
-std::string first_bytes(const std::filesystem::path& path, std::int64_t most);
-
-/// zlib's CRC-32 of some bytes, going on from that of those `before`.
-WEFT_API std::uint32_t checksum(std::string_view bytes, std::uint32_t before = 0);
-
-/// Returns when the disk holds a file's bytes, or a folder's list of names.
-void sync_to_disk(const std::filesystem::path& path);
+  int number;
+};
 
 /// A file that is being written. Nothing is buffered, so what was written survives a crash.
 class OutputFile {
  public:
-  /// Throws if the file exists.
-  explicit OutputFile(const std::filesystem::path& path);
-  /// Goes on after the first `kept` bytes of a file, which is made if there is none.
+  /// Creates the file, and throws if it exists.
+  explicit OutputFile(const std::filesystem::path& path) : OutputFile(path, path) {}
+  /// Truncates the file to `kept` bytes and appends to it. A missing file is created.
   OutputFile(const std::filesystem::path& path, std::int64_t kept);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
   void write(std::string_view bytes);
 
-  /// Holds a lock that `is_locked` sees, until this is closed or the process dies.
+  /// Takes a lock that `is_locked` sees, until the file is closed or the process dies.
   void lock() const;
   static bool is_locked(const std::filesystem::path& path);
 
  protected:
   /// Creates `path`, and calls it `name` in errors.
-  OutputFile(std::filesystem::path path, std::filesystem::path name);
+  OutputFile(const std::filesystem::path& path, std::filesystem::path name);
   void check(bool succeeded) const;
 
   std::filesystem::path path_;
   std::filesystem::path name_;
-  int descriptor_;
+  FileDescriptor file_;
 };
 
-/// A file that takes the place of `path` whole, on `commit`, or else not at all.
+}  // namespace weft::detail
+
+namespace weft::io {
+
+using detail::OutputFile;
+
+/// A regular file that is read from its start.
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+
+  std::uint64_t remaining() const { return remaining_; }
+  /// Throws unless so many bytes remain. Call it before allocating what a header claims.
+  void require(std::uint64_t bytes) const;
+  void read(void* to, std::uint64_t bytes);
+  std::string read(std::uint64_t bytes);
+
+ private:
+  std::ifstream stream_;
+  std::uint64_t remaining_ = 0;
+};
+
+/// Reads all of a regular file. Throws if it has more than `limit` bytes.
+WEFT_API std::string read_bytes(const std::filesystem::path& path, std::int64_t limit);
+
+/// Whether the path is a regular file, or a link to one. It never throws.
+bool is_file(const std::filesystem::path& path);
+
+/// Reads up to `limit` bytes from the start of a file, or none if it cannot be read.
+std::string first_bytes(const std::filesystem::path& path, std::int64_t limit);
+
+/// The first bytes of a .npy file.
+constexpr std::string_view npy_magic = "\x93NUMPY";
+
+/// zlib's CRC-32. It continues from the checksum of the bytes `before` these.
+WEFT_API std::uint32_t checksum(std::string_view bytes, std::uint32_t before = 0);
+
+/// Calls fsync on a file or a folder.
+void sync_to_disk(const std::filesystem::path& path);
+
+/// An exclusive lock on a folder, which lasts until it is destroyed or the process dies.
+class FolderLock {
+ public:
+  /// Waits up to a second, in case the holder is exiting. If the file system has no locks, the lock
+  /// counts as held.
+  explicit FolderLock(const std::filesystem::path& folder);
+
+  bool is_held() const { return is_held_; }
+
+ private:
+  detail::FileDescriptor folder_;
+  bool is_held_ = false;
+};
+
+/// Writes to a temporary file, which `commit` renames to `path`. Until then `path` is untouched.
 class AtomicFile : public OutputFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
@@ -62,23 +105,6 @@ class AtomicFile : public OutputFile {
   void commit();
 };
 
-WEFT_API void write_whole(const std::filesystem::path& path, std::string_view bytes);
-
-/// Keeps a folder for one process, until this ends or the process dies.
-class FolderLock {
- public:
-  /// Waits a moment for a holder that is just dying. Where the file system has no locks, it counts
-  /// as held.
-  explicit FolderLock(const std::filesystem::path& folder);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock();
-
-  bool is_held() const { return is_held_; }
-
- private:
-  int descriptor_;
-  bool is_held_ = false;
-};
+WEFT_API void write_atomically(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace weft::io

@@ -6,7 +6,7 @@ public_headers += [
 ]
 
 sources += files(
-  'elements.cpp',
+  'element_types.cpp',
 )
 
 light_sources += files(
@@ -17,6 +17,5 @@ light_sources += files(
   'npy.cpp',
   'outputs.cpp',
   'safetensors.cpp',
-  'spelling.cpp',
   'text.cpp',
 )

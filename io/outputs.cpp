@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool holds(const fs::path& output, const fs::path& input) {
+bool contains_input(const fs::path& output, const fs::path& input) {
   std::error_code error;
   for (fs::path path = fs::canonical(input, error); path.has_relative_path();
        path = path.parent_path()) {
@@ -25,7 +25,7 @@ void check_output(const Output& output, const std::vector<fs::path>& inputs) {
   if (!fs::exists(fs::symlink_status(output.path, error))) return;
   const std::string name = printable(output.path.string());
   for (const fs::path& input : inputs) {
-    if (holds(output.path, input))
+    if (contains_input(output.path, input))
       fail<InputError>("{} is an input, and would be replaced; give another {}", name, output.flag);
   }
   if (output.is_replaceable || fs::file_size(output.path, error) == 0) return;

@@ -1,27 +1,18 @@
-// The format: the header's length in 8 bytes, the header as JSON, then the tensors' bytes with no
-// gaps. All numbers are little-endian.
+// A file holds the header's length in 8 bytes, the header as JSON, and then the tensors' bytes with
+// no gaps. All numbers are little-endian.
 #include <weft/io/safetensors.h>
 
-#include <bit>
-#include <cstring>
-#include <fstream>
-#include <tuple>
-
 #include "autograd/engine/tape.h"
-#include "io/elements.h"
-#include "io/files.h"
+#include "io/element_types.h"
 #include "io/json.h"
-#include "tensor/fail.h"
 
 namespace weft::io {
 namespace {
 
-static_assert(std::endian::native == std::endian::little);
-
 using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
-constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
+constexpr std::uint64_t max_header_bytes = 100'000'000;  // the format's own limit
 
 struct Entry {
   std::string name;
@@ -31,64 +22,49 @@ struct Entry {
   std::int64_t end;
 };
 
-std::vector<std::int64_t> sizes_from(const Json& list) {
-  const auto is_size = [](const Json& item) {
-    return item.is_number_unsigned() && item.get<std::int64_t>() >= 0;
-  };
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
-    fail("a shape or offset is not a list of whole numbers");
-  }
-  return list.get<std::vector<std::int64_t>>();
-}
-
 Entry entry_from(const std::string& name, const Json& fields) {
   const auto dtype = fields.at("dtype").get<std::string>();
   const std::span<const ElementType> types = element_types();
-  const auto known = std::find_if(types.begin(), types.end(), [&](const ElementType& type) {
-    return type.safetensors_name == dtype;
-  });
+  const auto known = std::ranges::find(types, dtype, &ElementType::safetensors_name);
   if (known == types.end())
     fail(
         "tensor '{}' has dtype {}, and weft reads F16, BF16, F32, F64, BOOL, I8 to I64 and U8 to "
         "U32",
         name, dtype);
-  const Shape shape = sizes_from(fields.at("shape"));
-  const std::vector<std::int64_t> offsets = sizes_from(fields.at("data_offsets"));
+  const Shape shape = parse_sizes(fields.at("shape"));
+  const std::vector<std::int64_t> offsets = parse_sizes(fields.at("data_offsets"));
   if (offsets.size() != 2 || offsets[1] - offsets[0] != shape.elements() * known->bytes) {
     fail("the offsets of tensor '{}' don't fit its shape {}", name, shape);
   }
   return {name, &*known, shape, offsets[0], offsets[1]};
 }
 
-/// A file whose header has been checked against its size, so that nothing it says can cause a wild
-/// read or a huge allocation.
+/// A file whose header has been checked against its size, so that nothing it says can cause an
+/// out-of-bounds read or a huge allocation.
 struct Reader {
-  explicit Reader(const std::filesystem::path& path) : file(path, std::ios::binary) {
-    if (!file) fail("{}", std::strerror(errno));
-    const std::uint64_t size = std::filesystem::file_size(path);
+  explicit Reader(const std::filesystem::path& path) : file(path) {
     std::uint64_t length = 0;
-    read(&length, sizeof length);
+    file.read(&length, sizeof length);
     if ((length & 0xFFFFFFFF) == 0x04034B50 || (length & 0xFFFFFF) == 0x8A0280) {
       fail(
-          "it is a file of torch.save; write it again with safetensors.torch.save_file(state_dict, "
+          "it was written by torch.save; write it again with "
+          "safetensors.torch.save_file(state_dict, "
           "'weights.safetensors')");
     }
     const std::string start = first_bytes(path, 4096);
     if (start.starts_with("version https://git-lfs"))
       fail("it is a Git LFS pointer, and not the weights; fetch those with `git lfs pull`");
-    if (start.starts_with('{') && length > longest_header) {
+    if (start.starts_with('{') && length > max_header_bytes) {
       fail("it is JSON text{}",
            start.find("weight_map") == std::string::npos
                ? ", and not the weights"
                : ", the index of a sharded model; save the shards as one file");
     }
-    if (length > longest_header || length > size - sizeof length) {
+    if (length > max_header_bytes || length > file.remaining()) {
       fail("it claims a header of {} bytes in a file of {}, so it is cut off or not safetensors",
-           length, size);
+           length, file.remaining() + sizeof length);
     }
-    std::string text(length, ' ');
-    read(text.data(), std::ssize(text));
-    const Json header = parse_json<Json>(text);
+    const Json header = parse_json<Json>(file.read(length));
     if (!header.is_object()) fail("its header is not a JSON object");
 
     for (const auto& [name, fields] : header.items()) {
@@ -96,30 +72,23 @@ struct Reader {
     }
     if (const Json given = header.value(metadata_key, Json()); !given.is_null())
       given.get_to(metadata);
-    std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
-      return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
-    });
+    std::ranges::stable_sort(entries, {}, [](const Entry& x) { return std::pair(x.begin, x.end); });
     std::int64_t end = 0;
     for (const Entry& entry : entries) {
       if (entry.begin != end) fail("tensor '{}' overlaps another, or follows a gap", entry.name);
       end = entry.end;
     }
-    if (const std::uint64_t held = size - sizeof length - length;
-        held != static_cast<std::uint64_t>(end)) {
-      fail("its tensors take {} bytes but it holds {}, so it is cut off or damaged", end, held);
-    }
+    if (std::cmp_not_equal(file.remaining(), end))
+      fail("its tensors take {} bytes but it holds {}, so it is cut off or damaged", end,
+           file.remaining());
   }
 
-  void read(void* to, std::int64_t bytes) {
-    if (!file.read(static_cast<char*>(to), bytes)) fail("it is cut off");
-  }
-
-  std::ifstream file;
+  InputFile file;
   std::vector<Entry> entries;
   Metadata metadata;
 };
 
-auto reading(const std::filesystem::path& path, const auto& body) {
+auto with_reader(const std::filesystem::path& path, const auto& body) {
   try {
     Reader reader(path);
     return body(reader);
@@ -134,25 +103,19 @@ auto reading(const std::filesystem::path& path, const auto& body) {
 }  // namespace
 
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
-                      const Metadata& metadata) {
-  save_safetensors(path, tensors, metadata, {});
-}
-
-void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                       const Metadata& metadata, SaveOptions options) {
   const auto type_of = [&](const Tensor& x) -> const ElementType& {
     return element_type(x.dtype(), options.f16);
   };
   // The widest dtypes go first, which keeps every tensor aligned for readers that map the file.
   std::vector<NamedTensors::Entry> entries(tensors.begin(), tensors.end());
-  std::stable_sort(entries.begin(), entries.end(), [&](const auto& a, const auto& b) {
-    return type_of(a.second).bytes > type_of(b.second).bytes;
-  });
+  std::ranges::stable_sort(entries, {}, [&](const auto& x) { return -type_of(x.second).bytes; });
 
   Json header = Json::object();
   if (!metadata.empty()) header[metadata_key] = metadata;
   for (std::int64_t offset = 0; const auto& [name, tensor] : entries) {
-    if (name == metadata_key) fail("save_safetensors: the name '{}' belongs to the format", name);
+    if (name == metadata_key)
+      fail("save_safetensors: the name '{}' is reserved by the format", name);
     const std::int64_t end = offset + tensor.size() * type_of(tensor).bytes;
     header[name] = {{"dtype", type_of(tensor).safetensors_name},
                     {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
@@ -179,19 +142,16 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) {
-  return reading(path, [](Reader& reader) {
+  return with_reader(path, [](Reader& reader) {
     NamedTensors tensors;
-    for (const Entry& entry : reader.entries) {
-      const Array stored = Array::empty({entry.end - entry.begin}, DType::u8, Device::cpu());
-      reader.read(stored.data(), stored.bytes());
-      tensors.add(entry.name, constant(entry.type->read(stored, entry.shape)));
-    }
+    for (const Entry& entry : reader.entries)
+      tensors.add(entry.name, constant(entry.type->read(reader.file, entry.shape)));
     return tensors;
   });
 }
 
 Metadata load_safetensors_metadata(const std::filesystem::path& path) {
-  return reading(path, [](Reader& reader) { return reader.metadata; });
+  return with_reader(path, [](Reader& reader) { return reader.metadata; });
 }
 
 }  // namespace weft::io

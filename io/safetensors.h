@@ -7,23 +7,21 @@
 
 namespace weft::io {
 
-/// Texts that a file holds beside its tensors.
+/// The strings that a file holds beside its tensors.
 using Metadata = std::map<std::string, std::string>;
 
-/// For `save_safetensors`.
+/// The options of `save_safetensors`.
 struct SaveOptions {
   /// Rounds the floating-point tensors to f16, which weft has only in files.
   bool f16 = false;
 };
 
-/// Writes the file whole or not at all: if it fails, an earlier file at `path` is unharmed.
+/// Writes the file atomically: if it fails, an earlier file at `path` is unchanged.
 WEFT_API void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
-                               const Metadata& metadata = {});
-WEFT_API void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
-                               const Metadata& metadata, SaveOptions options);
+                               const Metadata& metadata = {}, SaveOptions options = {});
 
-/// The file's tensors, on the CPU. f16 is read as f32, and integers other than u8 as i64. A file
-/// that is missing or damaged is an `InputError`.
+/// Loads the tensors to the CPU. f16 is read as f32, and integers other than u8 as i64. Throws an
+/// `InputError` if the file is missing or damaged.
 WEFT_API NamedTensors load_safetensors(const std::filesystem::path& path);
 /// Reads only the file's header.
 WEFT_API Metadata load_safetensors_metadata(const std::filesystem::path& path);

@@ -2,8 +2,10 @@
 
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "tensor/fail.h"
 
@@ -12,37 +14,35 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// The bytes of the character at the front, or 0 if that is a control character or not UTF-8.
+/// The length of the first character, or 0 if it is invalid UTF-8, a control code or a line break.
 std::size_t character_size(std::string_view text) {
-  const auto at = [&](std::size_t i) {
-    return i < text.size() ? static_cast<unsigned char>(text[i]) : 0;
-  };
-  const int lead = at(0);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7F ? 1 : 0;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const int least = lead == 0xC2 || lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const int most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  const std::size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  for (std::size_t i = 2; i < size; ++i) {
-    if ((at(i) & 0xC0) != 0x80) return 0;
-  }
-  const bool ends_line = text.starts_with("\u2028") || text.starts_with("\u2029");
-  return at(1) >= least && at(1) <= most && !ends_line ? size : 0;
+  rapidjson::MemoryStream in(text.data(), text.size());
+  unsigned code = 0;
+  if (!rapidjson::UTF8<>::Decode(in, &code)) return 0;
+  const bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+  return is_control || code == 0x2028 || code == 0x2029 ? 0 : in.Tell();
 }
 
-/// An output stream, as RapidJSON wants one.
-struct Sink {
-  using Ch = char;
-  void Put(char byte) { text += byte; }  // NOLINT(readability-identifier-naming)
-  std::string text;
-};
+/// The Levenshtein distance.
+std::size_t edit_distance(const std::string& a, const std::string& b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
 
 }  // namespace
 
-std::string as_text(std::string_view bytes) {
+std::string to_utf8(std::string_view bytes) {
   rapidjson::MemoryStream stream(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(stream);
-  Sink out;
+  rapidjson::StringBuffer out;
   for (unsigned previous = 0; in.Peek() != 0 || stream.Tell() < bytes.size();) {
     const unsigned next = in.Peek();
     if (next == 0) fail<InputError>("it holds zero bytes, so it is not text; save it as UTF-8");
@@ -52,11 +52,11 @@ std::string as_text(std::string_view bytes) {
     } else if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(
                    in, out)) {
       fail<InputError>("line {} is not UTF-8; save it as UTF-8, which Excel calls \"CSV UTF-8\"",
-                       1 + std::ranges::count(out.text, '\n'));
+                       1 + std::ranges::count(std::string_view(out.GetString()), '\n'));
     }
     previous = next;
   }
-  return std::move(out.text);
+  return out.GetString();
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -90,12 +90,21 @@ std::string printable(std::string_view name) {
 }
 
 std::string excerpt(std::string_view text) {
-  constexpr std::size_t most = 200;
-  return printable(text.substr(0, most)) + (text.size() > most ? "..." : "");
+  constexpr std::size_t limit = 200;
+  return printable(text.substr(0, limit)) + (text.size() > limit ? "..." : "");
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
+}
+
+std::string suggestion(const std::string& word, const std::vector<std::string>& known) {
+  const auto nearest = std::ranges::min_element(
+      known, {}, [&](const std::string& other) { return edit_distance(word, other); });
+  if (nearest != known.end() &&
+      edit_distance(word, *nearest) <= std::min<std::size_t>(2, word.size() / 2))
+    return fmt::format("did you mean '{}'?", *nearest);
+  return fmt::format("use {}", fmt::join(known, ", "));
 }
 
 }  // namespace weft::io

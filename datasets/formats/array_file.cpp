@@ -1,10 +1,14 @@
-// Images in one array, in the layouts and ranges that NumPy's users have.
+// Images in one .npy or IDX array, with the channels first or last and any range of values.
 #include <weft/autograd/ops.h>
+#include <weft/datasets/idx.h>
+#include <weft/io/npy.h>
 
 #include <cfloat>
 
 #include "autograd/engine/tape.h"
-#include "datasets/formats/layouts.h"
+#include "datasets/formats/readers.h"
+#include "io/files.h"
+#include "io/text.h"
 #include "tensor/fail.h"
 
 namespace weft::datasets {
@@ -20,7 +24,7 @@ Tensor channels_first(const Tensor& array) {
           shape);
     if (shape[0] == shape[1] && shape[2] != shape[1])
       fail<InputError>(
-          "its shape {} could be {} images with their number last, as MATLAB saves them; if so "
+          "its shape {} could be {} images with the image index last, as MATLAB saves them; if so "
           "save x.transpose(2, 0, 1), and if not x[:, None]",
           shape, shape[2]);
     return unsqueeze(array, 1);
@@ -29,16 +33,18 @@ Tensor channels_first(const Tensor& array) {
     fail<InputError>(
         "it has shape {}; give [images, height, width], or that with the channels second or last",
         shape);
-  const auto could_be_channels = [](std::int64_t bands, std::int64_t height, std::int64_t width) {
-    return bands <= 4 || (height == width && bands != height) ||
-           4 * bands <= std::min(height, width);
+  const auto could_be_channels = [](std::int64_t channels, std::int64_t height,
+                                    std::int64_t width) {
+    return channels <= 4 || (height == width && channels != height) ||
+           4 * channels <= std::min(height, width);
   };
   const bool are_first = could_be_channels(shape[1], shape[2], shape[3]);
   if (are_first != could_be_channels(shape[3], shape[1], shape[2]))
     return are_first ? array : permute(array, {0, 3, 1, 2});
   if (shape[0] == shape[1] && !are_first)
     fail<InputError>(
-        "its shape {} could be {} images with their number last, as MATLAB saves them; if so save "
+        "its shape {} could be {} images with the image index last, as MATLAB saves them; if so "
+        "save "
         "x.transpose(3, 2, 0, 1)",
         shape, shape[3]);
   fail<InputError>(
@@ -46,7 +52,7 @@ Tensor channels_first(const Tensor& array) {
       shape);
 }
 
-/// The array as bytes, if that loses nothing. Values up to 1, as in a mask, are fractions of white.
+/// Converts to u8 if that is lossless. Values up to 1, as in a mask, are fractions of white.
 std::optional<Tensor> as_bytes(const Tensor& array, Range values) {
   if (values.low < 0 || values.high > 255) return std::nullopt;
   if (!is_floating(array.dtype()))
@@ -60,23 +66,24 @@ std::optional<Tensor> as_bytes(const Tensor& array, Range values) {
   return bytes;
 }
 
-/// A fourth band that is 255 everywhere is the opacity of RGBA, and holds no data.
-Tensor without_opacity(const Tensor& images) {
+/// A fourth channel that is 255 everywhere is the alpha channel of RGBA, and holds no data.
+Tensor without_alpha(const Tensor& images) {
   const bool is_opaque =
       images.shape()[1] == 4 && all(equal(slice(images, 1, 3, 4), 255)).item<bool>();
   return is_opaque ? slice(images, 1, 0, 3) : images;
 }
 
-/// As weft 0.4.0 read an array of values from 0 to 255, with a fourth band for the opacity.
+/// Reads values from 0 to 255 as weft 0.4.0 did, for the encoders that it trained: rounded to u8,
+/// with a fourth channel as alpha.
 Tensor rounded_to_bytes(const Tensor& array, double high) {
   Tensor bytes =
       (is_floating(array.dtype()) ? array * (high <= 1.001 ? 255 : 1) + 0.5 : array).to(DType::u8);
   if (bytes.shape()[1] != 4) return bytes;
-  const Tensor opacity = slice(bytes, 1, 3, 4).to(DType::f32) / 255;
-  return (255.5 - (255 - slice(bytes, 1, 0, 3).to(DType::f32)) * opacity).to(DType::u8);
+  const Tensor alpha = slice(bytes, 1, 3, 4).to(DType::f32) / 255;
+  return (255.5 - (255 - slice(bytes, 1, 0, 3).to(DType::f32)) * alpha).to(DType::u8);
 }
 
-/// A value such as -9999 for missing data would leave all the others nearly white.
+/// Refuses a sentinel for missing data, such as -9999, which would make all else nearly white.
 Range own_range(const Tensor& array, Range values) {
   if (values.low < 0) {
     const auto next = min(where(array > values.low, array, max(array))).item<double>();
@@ -89,13 +96,13 @@ Range own_range(const Tensor& array, Range values) {
   return range_covering(values.low, values.high);
 }
 
-Images in_order(const Tensor& pixels) { return Images(constant(array_of(pixels).contiguous())); }
-
-Images scaled(const Tensor& array, Range range) {
-  return in_order(clamp(array.to(DType::f32), range.low, range.high)).with_range(range);
+Images contiguous_images(const Tensor& pixels) {
+  return Images(constant(array_of(pixels).contiguous()));
 }
 
-}  // namespace
+Images scaled(const Tensor& array, Range range) {
+  return contiguous_images(clamp(array.to(DType::f32), range.low, range.high)).with_range(range);
+}
 
 Images images_in_array(const Tensor& array, const std::filesystem::path& path,
                        const RangeChoice& choice) try {
@@ -105,15 +112,26 @@ Images images_in_array(const Tensor& array, const std::filesystem::path& path,
   if (!(values.low >= -FLT_MAX && values.high <= FLT_MAX))
     fail<InputError>("its values run from {} to {}; replace those that are not finite in f32",
                      values.low, values.high);
-  if (const std::optional<Range> asked = choice.asked_for(images.dtype() == DType::u8))
-    return scaled(images.dtype() == DType::u8 ? without_opacity(images) : images, *asked);
+  if (const std::optional<Range> requested = choice.requested(images.dtype() == DType::u8))
+    return scaled(images.dtype() == DType::u8 ? without_alpha(images) : images, *requested);
   if (choice.rounds_to_bytes && !is_mask && values.low >= 0 && values.high <= 255)
-    return in_order(rounded_to_bytes(images, values.high));
+    return contiguous_images(rounded_to_bytes(images, values.high));
   if (const std::optional<Tensor> bytes = as_bytes(images, values))
-    return in_order(without_opacity(*bytes));
+    return contiguous_images(without_alpha(*bytes));
   return scaled(images, own_range(images, values));
 } catch (const InputError& error) {
   fail<InputError>("cannot read {} as images: {}", path.string(), error.what());
+}
+
+}  // namespace
+
+std::optional<Images> read_array_file(const std::filesystem::path& path,
+                                      const RangeChoice& choice) {
+  if (io::first_bytes(path, 8).starts_with(io::npy_magic) ||
+      io::lowercase(path.string()).ends_with(".npy"))
+    return images_in_array(io::load_npy(path), path, choice);
+  if (is_idx_file(path)) return images_in_array(read_idx(path), path, choice);
+  return std::nullopt;
 }
 
 }  // namespace weft::datasets

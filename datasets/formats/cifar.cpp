@@ -1,5 +1,5 @@
-// The binary versions of CIFAR-10 and CIFAR-100. A record is a label, or a coarse and a fine one,
-// and then the red, green and blue planes of 32 × 32 pixels.
+// The binary versions of CIFAR-10 and CIFAR-100. A record holds a label, or a coarse and a fine
+// one, and then the red, green and blue planes of 32 × 32 pixels.
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 
@@ -7,7 +7,7 @@
 #include <iomanip>
 
 #include "autograd/engine/tape.h"
-#include "datasets/formats/layouts.h"
+#include "datasets/formats/readers.h"
 #include "io/files.h"
 #include "tensor/fail.h"
 
@@ -17,8 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 using io::is_file;
 
-struct Cifar {
-  const char* folder;  // that its archive unpacks to
+struct Variant {
+  const char* folder;  // the one that its archive unpacks to
   std::vector<const char*> train;
   const char* test;
   const char* names;
@@ -26,36 +26,32 @@ struct Cifar {
   std::int64_t classes;
 };
 
-Part read_batch(const Cifar& cifar, const fs::path& path) try {
+/// Returns u8 [records, bytes of a record].
+Tensor read_records(const Variant& cifar, const fs::path& path) try {
   const std::int64_t record = cifar.label_bytes + 3072;
   const std::string bytes = io::read_bytes(path, std::int64_t{1} << 32);
   const std::int64_t count = std::ssize(bytes) / record;
   if (count == 0 || count * record != std::ssize(bytes))
-    fail<InputError>("its {} bytes are no whole number of records of {}; get a whole copy",
+    fail<InputError>("its {} bytes are not a whole number of {}-byte records; get a complete copy",
                      bytes.size(), record);
-  const Tensor records = from_bytes(std::as_bytes(std::span(bytes)), {count, record}, DType::u8);
-  const Tensor labels = select(records, 1, cifar.label_bytes - 1).to(DType::i64);
-  if (const auto last = max(labels).item<std::int64_t>(); last >= cifar.classes)
-    fail<InputError>("it has the label {}, and there are {} classes; get a sound copy", last,
+  Tensor records = from_bytes(std::as_bytes(std::span(bytes)), {count, record}, DType::u8);
+  const auto last = max(select(records, 1, cifar.label_bytes - 1)).item<std::int64_t>();
+  if (last >= cifar.classes)
+    fail<InputError>("it has the label {}, and there are {} classes; get an undamaged copy", last,
                      cifar.classes);
-  return {Images(reshape(slice(records, 1, cifar.label_bytes, record), {count, 3, 32, 32})),
-          labels};
+  return records;
 } catch (const InputError& error) {
   fail<InputError>("cannot read {}: {}", path.string(), error.what());
 }
 
-Part joined(const std::vector<Part>& parts) {
-  std::vector<Tensor> pixels;
-  std::vector<Tensor> labels;
-  for (const Part& part : parts) {
-    pixels.push_back(part.images.pixels());
-    labels.push_back(part.labels);
-  }
-  return {Images(constant(array_of(cat(pixels)).contiguous())), cat(labels)};
+Part to_part(const Variant& cifar, const Tensor& records) {
+  const Tensor pixels = slice(records, 1, cifar.label_bytes, records.shape()[1]);
+  return {Images(reshape(constant(array_of(pixels).contiguous()), {records.shape()[0], 3, 32, 32})),
+          select(records, 1, cifar.label_bytes - 1).to(DType::i64)};
 }
 
-/// Without their file, classes go by number.
-std::vector<std::string> class_names(const Cifar& cifar, const fs::path& folder) {
+/// A class that the file of names lacks is named by its number.
+std::vector<std::string> class_names(const Variant& cifar, const fs::path& folder) {
   std::vector<std::string> names;
   std::ifstream file(folder / cifar.names);
   for (std::int64_t label = 0; label < cifar.classes; ++label) {
@@ -64,39 +60,36 @@ std::vector<std::string> class_names(const Cifar& cifar, const fs::path& folder)
   return names;
 }
 
-Collection read_all(const Cifar& cifar, const fs::path& folder, Wanted wanted) {
+Collection read_all(const Variant& cifar, const fs::path& folder, Wanted wanted) {
   Collection data{};
-  std::vector<Part> batches;
+  std::vector<Tensor> batches;
   for (const char* name : cifar.train) {
     if (is_file(folder / name)) {
-      batches.push_back(read_batch(cifar, folder / name));
+      batches.push_back(read_records(cifar, folder / name));
     } else {
       data.notes.push_back(fmt::format("{} is missing, so there are fewer training images.",
                                        (folder / name).string()));
     }
   }
-  data.train = joined(batches);
+  data.train = to_part(cifar, cat(batches));
   if (wanted == Wanted::training_images) return {{data.train.images}, {}, {}, data.notes};
-  if (is_file(folder / cifar.test)) data.test = joined({read_batch(cifar, folder / cifar.test)});
+  if (is_file(folder / cifar.test))
+    data.test = to_part(cifar, read_records(cifar, folder / cifar.test));
   data.classes = class_names(cifar, folder);
   return data;
 }
 
 }  // namespace
 
-std::optional<Collection> cifar_collection(const fs::path& folder, Wanted wanted) {
-  const Cifar ten{"cifar-10-batches-bin",
-                  {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin",
-                   "data_batch_5.bin"},
-                  "test_batch.bin",
-                  "batches.meta.txt",
-                  1,
-                  10};
-  const Cifar hundred{
+std::optional<Collection> read_cifar_folder(const fs::path& folder, Wanted wanted) {
+  const std::vector batches{"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin",
+                            "data_batch_4.bin", "data_batch_5.bin"};
+  const Variant ten{"cifar-10-batches-bin", batches, "test_batch.bin", "batches.meta.txt", 1, 10};
+  const Variant hundred{
       "cifar-100-binary", {"train.bin"}, "test.bin", "fine_label_names.txt", 2, 100};
-  for (const Cifar& cifar : {ten, hundred}) {
-    for (const fs::path& place : {folder, folder / cifar.folder}) {
-      if (is_file(place / cifar.train.front())) return read_all(cifar, place, wanted);
+  for (const Variant& cifar : {ten, hundred}) {
+    for (const fs::path& candidate : {folder, folder / cifar.folder}) {
+      if (is_file(candidate / cifar.train.front())) return read_all(cifar, candidate, wanted);
     }
   }
   for (const char* pickle :

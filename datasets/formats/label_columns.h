@@ -1,43 +1,43 @@
-// Which of a label file's columns hold the labels and the splits, and what their cells mean.
+// Detects which columns of a label file hold the labels and the splits, and parses their cells.
 #pragma once
 
-#include "datasets/formats/layouts.h"
+#include "datasets/formats/listing.h"
 #include "io/csv.h"
 
 namespace weft::datasets {
 
-/// Empty where the row has no such column.
+/// Returns an empty string if the row has no such column.
 const std::string& cell_of(const io::CsvRow& row, std::optional<std::size_t> column);
 
-/// False for the title of a column of row numbers or of labels.
+/// Whether a column with this title could identify images. Row numbers and labels cannot.
 bool could_hold_ids(const std::string& title);
 
-/// Among the rows `above` the first file's, the last that names a column of labels, or else the
-/// last that is as wide as most rows.
+/// Finds the header among the rows `above` the first file. It is the last one that names a label
+/// column, or else the last one that is as wide as most rows.
 std::optional<io::CsvRow> find_header(std::vector<io::CsvRow> above,
-                                      const std::vector<io::CsvRow>& rows, std::size_t paths);
+                                      const std::vector<io::CsvRow>& rows, std::size_t path_column);
 
 class LabelColumns {
  public:
-  /// Where more than one reading is possible, an `InputError` names the candidates.
+  /// If the columns are ambiguous, throws an `InputError` that names the candidates.
   LabelColumns(const std::vector<io::CsvRow>& rows, std::optional<io::CsvRow> header,
-               std::size_t paths, const LabelOptions& options);
+               std::size_t path_column, const LabelOptions& options);
 
   std::string label_in(const io::CsvRow& row) const;
-  Role role_in(const io::CsvRow& row) const;
-  bool has_splits() const { return splits_.has_value(); }
-  /// They say which columns were taken, where their names do not.
+  SplitKind split_in(const io::CsvRow& row) const;
+  bool has_splits() const { return split_column_.has_value(); }
+  /// Notes for the user on the columns that were guessed.
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
-  std::optional<std::size_t> column_asked(const char* flag, const std::string& name) const;
+  std::optional<std::size_t> requested_column(const char* flag, const std::string& name) const;
   void guess_splits(const std::vector<io::CsvRow>& rows, std::size_t column);
   void choose_labels(const std::vector<io::CsvRow>& rows,
                      const std::vector<std::size_t>& candidates);
 
   std::optional<io::CsvRow> header_;
-  std::optional<std::size_t> labels_;
-  std::optional<std::size_t> splits_;
+  std::optional<std::size_t> label_column_;
+  std::optional<std::size_t> split_column_;
   bool is_guess_ = false;
   std::vector<std::string> notes_;
 };

@@ -1,9 +1,10 @@
-#include <fmt/ranges.h>
+#include "datasets/formats/listing.h"
+
+#include <weft/autograd/factories.h>
 
 #include <algorithm>
 #include <set>
 
-#include "datasets/formats/layouts.h"
 #include "datasets/image/decoder.h"
 #include "io/files.h"
 #include "io/text.h"
@@ -12,77 +13,164 @@
 namespace weft::datasets {
 namespace {
 
-std::string ending_of(const std::string& path) {
+std::string extension_of(const std::string& path) {
   const std::size_t dot = path.find_last_of("./");
   return dot == std::string::npos || path[dot] == '/' ? "" : io::lowercase(path.substr(dot));
 }
 
+/// Keeps the training images and one other split, which becomes the test split. By default that is
+/// "test", unless only the validation images have labels.
+void choose_test_split(Listing& listing, const std::string& requested) {
+  const auto has_labels = [&](SplitKind split) {
+    return std::ranges::any_of(listing.images, [&](const ListedImage& image) {
+      return image.split == split && !image.label.empty();
+    });
+  };
+  const SplitKind usual = has_labels(SplitKind::test)         ? SplitKind::test
+                          : has_labels(SplitKind::validation) ? SplitKind::validation
+                                                              : SplitKind::train;
+  const SplitKind chosen =
+      requested.empty() ? usual : split_named(requested).value_or(SplitKind::train);
+  if (!requested.empty() && (chosen == SplitKind::train || !has_labels(chosen)))
+    fail<InputError>("--test-split is '{}', but the data has no such split with labels to score",
+                     requested);
+  SkipLog skipped;
+  for (auto& [file, split, label] : listing.images) {
+    if (split == SplitKind::train) continue;
+    if (split != chosen)
+      skipped.add(split == SplitKind::unused ? "stray image" : "unused split's image", file);
+    split = split == chosen ? SplitKind::test : SplitKind::unused;
+  }
+  std::erase_if(listing.images, [](const auto& image) { return image.split == SplitKind::unused; });
+  skipped.report(listing.notes);
+}
+
+/// The classes of both splits, sorted by name, so that a class which one split lacks shifts no
+/// other's number. Classes that look like mistakes get a note.
+std::vector<std::string> find_classes(Listing& listing) {
+  std::map<std::string, bool> is_trained;
+  for (const auto& [file, split, label] : listing.images) {
+    if (!label.empty()) is_trained[label] |= split == SplitKind::train;
+  }
+  std::vector<std::string> names;
+  names.reserve(is_trained.size());
+  for (const auto& entry : is_trained) names.push_back(entry.first);
+  std::ranges::stable_sort(names, {}, io::lowercase);
+
+  if (const auto pair = std::ranges::adjacent_find(names, {}, io::lowercase); pair != names.end()) {
+    listing.notes.push_back(
+        fmt::format("The classes '{}' and '{}' differ only in letter case, and count as two.",
+                    io::excerpt(pair[0]), io::excerpt(pair[1])));
+  }
+  std::vector<std::string> unseen;
+  for (const std::string& name : names) {
+    if (!is_trained[name]) unseen.push_back(name);
+    if (std::set<std::string>{"-1", "na", "n/a", "nan", "null"}.contains(io::lowercase(name)))
+      listing.notes.push_back(
+          fmt::format("'{}' counts as a class; for no label, leave the cell empty.", name));
+  }
+  if (!unseen.empty() && unseen.size() < names.size()) {
+    listing.notes.push_back(fmt::format(
+        "The test images have {} with no training image, such as '{}'; those count as wrong.",
+        io::counted(std::ssize(unseen), "class"), io::excerpt(unseen.front())));
+  }
+  return names;
+}
+
+/// Moves the files of one split, or of all, out of the listing. Only `classes` count as labels.
+Part take_part(Listing& listing, std::optional<SplitKind> split,
+               const std::vector<std::string>& classes = {}) {
+  std::map<std::string_view, std::int64_t> numbers;
+  for (const std::string& name : classes) numbers.emplace(name, numbers.size());
+  std::vector<std::string> files;
+  std::vector<std::int64_t> labels;
+  for (ListedImage& image : listing.images) {
+    if (split && image.split != split) continue;
+    files.push_back(std::move(image.file));
+    labels.push_back(numbers.contains(image.label) ? numbers.at(image.label) : -1);
+  }
+  const bool has_label = std::ranges::any_of(labels, [](std::int64_t label) { return label >= 0; });
+  return {Images(std::move(files)), has_label ? tensor(labels) : Tensor()};
+}
+
 }  // namespace
 
-std::optional<Role> role_named(std::string_view name) {
-  static const std::map<std::string, Role> roles{{"train", Role::train},
-                                                 {"training", Role::train},
-                                                 {"test", Role::test},
-                                                 {"testing", Role::test},
-                                                 {"val", Role::validation},
-                                                 {"valid", Role::validation},
-                                                 {"dev", Role::validation},
-                                                 {"validation", Role::validation},
-                                                 {"eval", Role::validation},
-                                                 {"publictest", Role::validation},
-                                                 {"privatetest", Role::test},
-                                                 {"unlabeled", Role::unlabelled},
-                                                 {"unlabelled", Role::unlabelled}};
-  const auto found = roles.find(io::lowercase(name));
-  return found == roles.end() ? std::nullopt : std::optional(found->second);
+std::optional<SplitKind> split_named(std::string_view name) {
+  using enum SplitKind;
+  static const std::map<std::string, SplitKind> splits{
+      {"train", train},          {"training", train},        {"test", test},
+      {"testing", test},         {"privatetest", test},      {"val", validation},
+      {"valid", validation},     {"validation", validation}, {"dev", validation},
+      {"eval", validation},      {"publictest", validation}, {"unlabeled", unlabelled},
+      {"unlabelled", unlabelled}};
+  const auto found = splits.find(io::lowercase(name));
+  return found == splits.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Listing::place(Role role, std::string_view class_name) {
-  roles.push_back(role == Role::unlabelled ? Role::train : role);
-  if (class_name.empty() || role == Role::unlabelled) return labels.push_back(-1);
-  auto known = classes.find(class_name);
-  if (known == classes.end()) known = classes.emplace(class_name, classes.size()).first;
-  labels.push_back(known->second);
+void ListedImage::assign(SplitKind new_split, std::string_view new_label) {
+  split = new_split == SplitKind::unlabelled ? SplitKind::train : new_split;
+  label = new_split == SplitKind::unlabelled ? "" : new_label;
 }
 
-void LeftOut::add(const std::string& kind, const std::string& path) {
-  constexpr std::size_t most_kinds = 24;
+Collection to_collection(Listing listing, Wanted wanted, const std::filesystem::path& path,
+                         const std::string& test_split) {
+  if (listing.images.empty()) {
+    fail<InputError>("the data {} has no JPEG or PNG file, and no IDX or CIFAR files. {}",
+                     io::printable(path.string()),
+                     listing.notes.empty() ? "Give a folder with images" : listing.notes.front());
+  }
+  if (wanted == Wanted::all_images) return {take_part(listing, {}), {}, {}, listing.notes};
+  if (std::ranges::count(listing.images, SplitKind::train, &ListedImage::split) == 0)
+    fail<InputError>("the data {} has only validation and test images, and none to train on",
+                     io::printable(path.string()));
+  choose_test_split(listing, test_split);
+  if (wanted == Wanted::training_images)
+    return {take_part(listing, SplitKind::train), {}, {}, listing.notes};
+
+  if (!listing.why_unlabelled.empty()) listing.notes.push_back(listing.why_unlabelled);
+  const std::vector<std::string> classes = find_classes(listing);
+  return {take_part(listing, SplitKind::train, classes),
+          take_part(listing, SplitKind::test, classes), classes, listing.notes};
+}
+
+bool has_image_extension(const std::string& path) {
+  static const std::set<std::string> extensions{".jpg", ".jpeg", ".jpe", ".jfif",
+                                                ".jif", ".mpo",  ".png", ".apng"};
+  return extensions.contains(extension_of(path));
+}
+
+void SkipLog::add(const std::string& kind, const std::string& path) {
+  constexpr std::size_t max_kinds = 24;
   auto& [count, first] =
-      kinds_[kinds_.size() < most_kinds || kinds_.contains(kind) ? kind : "other file"];
+      kinds_[kinds_.size() < max_kinds || kinds_.contains(kind) ? kind : "other file"];
   if (count++ == 0 || path < first) first = path;
 }
 
-bool LeftOut::has_image_ending(const std::string& path) {
-  static const std::set<std::string> endings{".jpg", ".jpeg", ".jpe", ".jfif",
-                                             ".jif", ".mpo",  ".png", ".apng"};
-  return endings.contains(ending_of(path));
-}
-
-bool LeftOut::admits(const std::string& path) {
-  if (has_image_ending(path)) return true;
-  const std::string ending = ending_of(path);
-  // What follows the dot in "scan 12.30.05" or "photo.jpg?size=large" says nothing either.
-  const bool is_telling =
-      ending.size() > 1 && ending.size() < 13 &&
-      ending.find_first_not_of(".0123456789") != std::string::npos &&
-      ending.find_first_not_of(".0123456789abcdefghijklmnopqrstuvwxyz") == std::string::npos;
-  if (!is_telling) {
+bool SkipLog::admits(const std::string& path) {
+  if (has_image_extension(path)) return true;
+  const std::string extension = extension_of(path);
+  // What follows the last dot in "scan 12.30.05" or "photo.jpg?size=large" is not an extension.
+  const bool has_extension =
+      extension.size() > 1 && extension.size() < 13 &&
+      extension.find_first_not_of(".0123456789") != std::string::npos &&
+      extension.find_first_not_of(".0123456789abcdefghijklmnopqrstuvwxyz") == std::string::npos;
+  if (!has_extension) {
     const std::string start = io::first_bytes(path, 4);
     if (is_jpeg(start) || is_png(start)) return true;
   }
-  add(is_telling ? ending + " file" : "other file", path);
+  add(has_extension ? extension + " file" : "other file", path);
   return false;
 }
 
-std::vector<std::string> LeftOut::notes() const {
+void SkipLog::report(std::vector<std::string>& notes, std::string_view advice) const {
   std::vector<std::string> parts;
   parts.reserve(kinds_.size());
   for (const auto& [kind, found] : kinds_) {
     parts.push_back(fmt::format("{} ({}{})", io::counted(found.first, kind),
                                 found.first > 1 ? "such as " : "", io::excerpt(found.second)));
   }
-  if (parts.empty()) return {};
-  return {fmt::format("Left out {}.", fmt::join(parts, ", "))};
+  if (!parts.empty())
+    notes.push_back(fmt::format("Left out {}.{}", fmt::join(parts, ", "), advice));
 }
 
 }  // namespace weft::datasets

@@ -1,10 +1,11 @@
+// Conversion from ICC profiles to sRGB, with Little CMS.
 #include <lcms2.h>
 
 #include <array>
 #include <map>
 #include <string>
 
-#include "datasets/image/picture.h"
+#include "datasets/image/bitmap.h"
 
 namespace weft::datasets {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 using Transform = std::unique_ptr<void, decltype(&cmsDeleteTransform)>;
 using Profile = std::unique_ptr<void, decltype(&cmsCloseProfile)>;
 
-/// As with the many profiles that describe sRGB itself.
+/// Many profiles describe sRGB itself, and need no conversion.
 bool changes_nothing(const Transform& transform, int channels) {
   constexpr int levels = 6;
   for (int i = 0; i < levels * levels * levels; ++i) {
@@ -28,7 +29,7 @@ bool changes_nothing(const Transform& transform, int channels) {
   return true;
 }
 
-/// Null if there is nothing that it can or need do.
+/// Returns null if the profile is unusable, or changes nothing.
 Transform make_transform(const std::string& bytes, int channels, int value_bytes) {
   const Profile from(cmsOpenProfileFromMem(bytes.data(), bytes.size()), cmsCloseProfile);
   const Profile srgb(cmsCreate_sRGBProfile(), cmsCloseProfile);
@@ -46,30 +47,30 @@ Transform make_transform(const std::string& bytes, int channels, int value_bytes
   return between(channels == 1 ? TYPE_GRAY_16 : TYPE_RGB_16, TYPE_RGB_16);
 }
 
-/// Making one takes longer than decoding a photograph, and a data set has few kinds.
-void* transform_for(const std::string& profile, const Picture& picture) {
+/// Transforms are cached: making one takes longer than decoding a photo, and few profiles occur.
+void* transform_for(const std::string& profile, const Bitmap& bitmap) {
   if (profile.empty()) return nullptr;
   thread_local std::map<std::pair<std::string, Index>, Transform> known;
-  const std::pair key{profile, picture.pixel_bytes()};
+  const std::pair key{profile, bitmap.pixel_bytes()};
   if (!known.contains(key)) {
     if (known.size() == 16) known.clear();
-    known.emplace(key, make_transform(profile, picture.channels, picture.value_bytes));
+    known.emplace(key, make_transform(profile, bitmap.channels, bitmap.value_bytes));
   }
   return known.at(key).get();
 }
 
 }  // namespace
 
-Picture in_srgb(Picture picture, const std::string& profile) {
-  void* transform = transform_for(profile, picture);
-  if (transform == nullptr && picture.channels < 4) return picture;
-  Picture converted({picture.width, picture.height}, 3, picture.value_bytes);
+Bitmap to_srgb(Bitmap bitmap, const std::string& profile) {
+  void* transform = transform_for(profile, bitmap);
+  if (transform == nullptr && bitmap.channels < 4) return bitmap;
+  Bitmap converted({bitmap.width, bitmap.height}, 3, bitmap.value_bytes);
   if (transform != nullptr) {
-    cmsDoTransform(transform, picture.row(0), converted.row(0), picture.pixels());
+    cmsDoTransform(transform, bitmap.row(0), converted.row(0), bitmap.pixels());
     return converted;
   }
-  for (Index i = 0; i < picture.pixels(); ++i) {
-    const std::uint8_t* inks = &picture.values[4 * i];
+  for (Index i = 0; i < bitmap.pixels(); ++i) {
+    const std::uint8_t* inks = &bitmap.values[4 * i];
     for (int c = 0; c < 3; ++c) converted.values[3 * i + c] = (inks[c] * inks[3] + 127) / 255;
   }
   return converted;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "autograd/engine/tape.h"
+#include "io/files.h"
 #include "tensor/fail.h"
 
 namespace weft::datasets {
@@ -10,103 +12,108 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// What makes stored pixels upright: first the mirrors, and then the swap of the axes.
-struct Turn {
-  explicit Turn(int orientation)
-      : mirrors_x(orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8),
-        mirrors_y(orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7),
-        swaps(orientation >= 5) {}
+/// An Exif orientation, as the steps that make stored pixels upright: flips, and then a transpose.
+struct Orientation {
+  explicit Orientation(int tag)
+      : flips_x(tag == 2 || tag == 3 || tag == 7 || tag == 8),
+        flips_y(tag == 3 || tag == 4 || tag == 6 || tag == 7),
+        transposes(tag >= 5) {}
 
-  bool mirrors_x;
-  bool mirrors_y;
-  bool swaps;
+  bool flips_x;
+  bool flips_y;
+  bool transposes;
 };
 
-Patch upright(Patch patch, Turn turn, Extent stored) {
-  const Picture& from = patch.picture;
-  Picture to(turn.swaps ? Extent{from.height, from.width} : Extent{from.width, from.height},
-             from.channels, from.value_bytes);
+Region upright(Region region, Orientation steps, Extent stored) {
+  const Bitmap& from = region.bitmap;
+  Bitmap to(steps.transposes ? Extent{from.height, from.width} : Extent{from.width, from.height},
+            from.channels, from.value_bytes);
   const Index bytes = from.pixel_bytes();
   for (int y = 0; y < from.height; ++y) {
-    const std::uint8_t* row = from.row(turn.mirrors_y ? from.height - 1 - y : y);
+    const std::uint8_t* row = from.row(steps.flips_y ? from.height - 1 - y : y);
     for (int x = 0; x < from.width; ++x) {
-      const std::uint8_t* pixel = row + Index{turn.mirrors_x ? from.width - 1 - x : x} * bytes;
-      std::uint8_t* place = turn.swaps ? to.row(x) + y * bytes : to.row(y) + x * bytes;
-      for (int i = 0; i < 6 && i < bytes; ++i) place[i] = pixel[i];  // a limit unrolls the loop
+      const std::uint8_t* pixel = row + Index{steps.flips_x ? from.width - 1 - x : x} * bytes;
+      std::uint8_t* out = steps.transposes ? to.row(x) + y * bytes : to.row(y) + x * bytes;
+      for (int i = 0; i < 6 && i < bytes; ++i) out[i] = pixel[i];  // the bound unrolls the loop
     }
   }
-  if (turn.mirrors_x) patch.left = stored.width - patch.left - from.width * patch.shrink;
-  if (turn.mirrors_y) patch.top = stored.height - patch.top - from.height * patch.shrink;
-  if (turn.swaps) std::swap(patch.left, patch.top);
-  patch.picture = std::move(to);
-  return patch;
+  if (steps.flips_x) region.left = stored.width - region.left - from.width * region.downscale;
+  if (steps.flips_y) region.top = stored.height - region.top - from.height * region.downscale;
+  if (steps.transposes) std::swap(region.left, region.top);
+  region.bitmap = std::move(to);
+  return region;
 }
 
-const char* other_format(std::string_view bytes) {
-  struct Sign {
-    std::size_t place;
-    std::string_view bytes;
-    const char* format;
-  };
-  constexpr std::array<Sign, 10> signs{{{0, "GIF8", "GIF"},
-                                        {0, "BM", "BMP"},
-                                        {0, "II*\0"sv, "TIFF or raw"},
-                                        {0, "MM\0*"sv, "TIFF or raw"},
-                                        {8, "WEBP", "WebP"},
-                                        {4, "ftypavi", "AVIF"},
-                                        {4, "ftyphe", "HEIC"},
-                                        {4, "ftypmif", "HEIC"},
-                                        {0, "\xFF\x0A", "JPEG XL"},
-                                        {0, "<", "HTML or SVG"}}};
-  for (const Sign& sign : signs) {
-    if (bytes.size() > sign.place && bytes.substr(sign.place).starts_with(sign.bytes))
-      return sign.format;
+const char* unsupported_format(std::string_view bytes) {
+  constexpr std::array<std::tuple<std::size_t, std::string_view, const char*>, 10> signatures{
+      {{0, "GIF8", "GIF"},
+       {0, "BM", "BMP"},
+       {0, "II*\0"sv, "TIFF or raw"},
+       {0, "MM\0*"sv, "TIFF or raw"},
+       {8, "WEBP", "WebP"},
+       {4, "ftypavi", "AVIF"},
+       {4, "ftyphe", "HEIC"},
+       {4, "ftypmif", "HEIC"},
+       {0, "\xFF\x0A", "JPEG XL"},
+       {0, "<", "HTML or SVG"}}};
+  for (const auto& [offset, magic, format] : signatures) {
+    if (bytes.size() > offset && bytes.substr(offset).starts_with(magic)) return format;
   }
   return nullptr;
+}
+
+std::unique_ptr<Decoder> decoder_for(std::string bytes) {
+  if (is_jpeg(bytes)) return jpeg_decoder(std::move(bytes));
+  if (is_png(bytes)) return png_decoder(bytes);
+  if (bytes.empty()) fail<InputError>("it is empty");
+  if (const char* format = unsupported_format(bytes))
+    fail<InputError>("it is {}, and weft reads JPEG and PNG", format);
+  fail<InputError>("it is neither JPEG nor PNG");
 }
 
 }  // namespace
 
 Extent Decoder::extent() const {
-  return Turn(orientation).swaps ? Extent{stored.height, stored.width} : stored;
+  return Orientation(orientation).transposes ? Extent{stored.height, stored.width} : stored;
 }
 
-Patch Decoder::decode(Box box, float shrink) {
-  const Turn turn(orientation);
-  if (turn.swaps) box = {box.top, box.left, box.height, box.width};
-  if (turn.mirrors_x) box.left = static_cast<float>(stored.width) - box.left - box.width;
-  if (turn.mirrors_y) box.top = static_cast<float>(stored.height) - box.top - box.height;
-  Patch patch = decode_stored(box, shrink);
-  return orientation == 1 ? std::move(patch) : upright(std::move(patch), turn, stored);
+Region Decoder::decode(Box box, float downscale) {
+  const Orientation steps(orientation);
+  if (steps.transposes) box = {box.top, box.left, box.height, box.width};
+  if (steps.flips_x) box.left = static_cast<float>(stored.width) - box.left - box.width;
+  if (steps.flips_y) box.top = static_cast<float>(stored.height) - box.top - box.height;
+  Region region = decode_stored(box, downscale);
+  return orientation == 1 ? std::move(region) : upright(std::move(region), steps, stored);
 }
 
 void Decoder::set_extent(Index width, Index height, Index bytes, Index pixels_per_byte) {
-  constexpr Index most_pixels = Index{1} << 28;
-  if (width * height > most_pixels)
+  constexpr Index max_pixels = Index{1} << 28;
+  if (width * height > max_pixels)
     fail<InputError>("it has {} by {} pixels, and the limit is {} in all", width, height,
-                     most_pixels);
+                     max_pixels);
   if (width * height > bytes * pixels_per_byte)
     fail<InputError>("it is cut off: {} bytes cannot hold {} by {} pixels", bytes, width, height);
   stored = {static_cast<int>(width), static_cast<int>(height)};
 }
 
-// The block is a TIFF file: its order of bytes, and at 4 the place of a list of 12-byte entries.
+// Exif data is a TIFF file. It starts with its byte order, and at byte 4 it has the offset of a
+// directory of 12-byte entries.
 void Decoder::read_orientation(std::string_view exif) {
   if (exif.starts_with("Exif\0\0"sv)) exif.remove_prefix(6);
-  const auto number = [&](std::size_t place, std::size_t size) {
+  const auto number = [&](std::size_t offset, std::size_t size) {
     std::size_t value = 0;
-    for (std::size_t i = 0; i < size && place + size <= exif.size(); ++i)
+    for (std::size_t i = 0; i < size && offset + size <= exif.size(); ++i)
       value = value << 8 |
-              static_cast<unsigned char>(exif[place + (exif[0] == 'I' ? size - 1 - i : i)]);
+              static_cast<unsigned char>(exif[offset + (exif[0] == 'I' ? size - 1 - i : i)]);
     return value;
   };
   constexpr std::size_t orientation_tag = 0x112;
-  constexpr std::size_t of_four_bytes = 4;
-  const std::size_t list = number(4, 4);
-  for (std::size_t i = 0; i < number(list, 2); ++i) {
-    const std::size_t entry = list + 2 + 12 * i;
+  constexpr std::size_t long_type = 4;
+  const std::size_t directory = number(4, 4);
+  for (std::size_t i = 0; i < number(directory, 2); ++i) {
+    const std::size_t entry = directory + 2 + 12 * i;
     if (number(entry, 2) != orientation_tag) continue;
-    const std::size_t value = number(entry + 8, number(entry + 2, 2) == of_four_bytes ? 4 : 2);
+    const std::size_t value = number(entry + 8, number(entry + 2, 2) == long_type ? 4 : 2);
     if (value >= 1 && value <= 8) orientation = static_cast<int>(value);
   }
 }
@@ -114,13 +121,37 @@ void Decoder::read_orientation(std::string_view exif) {
 bool is_jpeg(std::string_view bytes) { return bytes.starts_with("\xFF\xD8\xFF"); }
 bool is_png(std::string_view bytes) { return bytes.starts_with("\x89PNG"); }
 
-std::unique_ptr<Decoder> decoder_for(std::string bytes) {
-  if (is_jpeg(bytes)) return jpeg_decoder(std::move(bytes));
-  if (is_png(bytes)) return png_decoder(bytes);
-  if (bytes.empty()) fail<InputError>("it is empty");
-  if (const char* format = other_format(bytes))
-    fail<InputError>("it is {}, and weft reads JPEG and PNG", format);
-  fail<InputError>("it is neither JPEG nor PNG");
+Bitmap to_bitmap(const Tensor& image) {
+  constexpr const char* rule = "an image must be u8 or f32 [channels, height, width]";
+  if (!image.defined()) fail("{}, got an undefined tensor", rule);
+  const Shape& shape = image.shape();
+  const bool has_bytes = image.dtype() == DType::u8;
+  if ((!has_bytes && image.dtype() != DType::f32) || image.ndim() != 3 || image.size() == 0 ||
+      image.size() > INT32_MAX)
+    fail("{}, got {} {}", rule, image.dtype(), shape);
+  Bitmap bitmap({static_cast<int>(shape[2]), static_cast<int>(shape[1])},
+                static_cast<int>(shape[0]), has_bytes ? 1 : 4);
+  // This is a plain loop, since a kernel would start an OpenMP team for each thread of the loader.
+  const Array host = array_of(image).to(Device::cpu());
+  const Strides& strides = host.strides();
+  bitmap.visit([&]<class Value>(Value* to) {
+    for (Index y = 0; y < shape[1]; ++y, to += shape[2] * shape[0]) {
+      for (Index c = 0; c < shape[0]; ++c) {
+        const Value* from = host.data<Value>() + c * strides[0] + y * strides[1];
+        for (Index x = 0; x < shape[2]; ++x) to[x * shape[0] + c] = from[x * strides[2]];
+      }
+    }
+  });
+  return bitmap;
+}
+
+std::unique_ptr<Decoder> open_image(Images::Item item) {
+  constexpr std::int64_t max_file_bytes = 1 << 30;
+  if (const auto* path = std::get_if<std::filesystem::path>(&item))
+    return decoder_for(io::read_bytes(*path, max_file_bytes));
+  if (const auto* bytes = std::get_if<std::vector<std::byte>>(&item))
+    return decoder_for({reinterpret_cast<const char*>(bytes->data()), bytes->size()});
+  return std::make_unique<Decoder>(to_bitmap(std::get<Tensor>(item)));
 }
 
 }  // namespace weft::datasets

@@ -1,12 +1,10 @@
-// JPEG and PNG files, as a viewer shows them. What cannot be shown is an `InputError` that gives
-// the cause and names no file.
+// Decoding JPEG and PNG files. A file that cannot be decoded is an `InputError` that gives the
+// cause, and leaves it to the caller to name the file.
 #pragma once
 
-#include <weft/tensor/api.h>
+#include <weft/datasets/images.h>
 
-#include <string>
-
-#include "datasets/image/picture.h"
+#include "datasets/image/bitmap.h"
 
 namespace weft::datasets {
 
@@ -14,37 +12,45 @@ namespace weft::datasets {
 class WEFT_API Decoder {
  public:
   Decoder() = default;
+  /// Wraps pixels that are already decoded.
+  explicit Decoder(Bitmap pixels)
+      : stored{pixels.width, pixels.height}, decoded(std::move(pixels)) {}
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
   virtual ~Decoder() = default;
 
-  /// When it is upright.
+  /// The size of the upright image.
   Extent extent() const;
-  /// At least the pixels under `box`, upright and in sRGB, and shrunk by at most `shrink`.
-  Patch decode(Box box, float shrink);
+  /// Decodes at least the pixels under `box`, upright and in sRGB, reduced by at most `downscale`.
+  Region decode(Box box, float downscale);
 
  protected:
-  /// The same, but turned as the pixels are stored.
-  virtual Patch decode_stored(Box box, float shrink) = 0;
+  /// Like `decode`, but the box and the result are oriented as the pixels are stored.
+  virtual Region decode_stored(Box /*box*/, float /*downscale*/) { return {std::move(decoded)}; }
 
-  /// Sets `stored`, unless that is past the limit, or more than so few bytes could hold.
+  /// Sets `stored`. Throws if the image is past the size limit, or larger than `bytes` could hold.
   void set_extent(Index width, Index height, Index bytes, Index pixels_per_byte);
   /// Sets `orientation` from an Exif block, if that has one.
   void read_orientation(std::string_view exif);
 
   Extent stored{};
   int orientation = 1;  ///< Exif's, from 1 to 8
+  Bitmap decoded;       ///< the whole image, unless `decode_stored` is overridden
 };
 
-/// The format is told by the first bytes, whatever the file's name.
-WEFT_API std::unique_ptr<Decoder> decoder_for(std::string bytes);
+/// Detects the format from the first bytes, whatever the file extension says.
+WEFT_API std::unique_ptr<Decoder> open_image(Images::Item item);
 std::unique_ptr<Decoder> jpeg_decoder(std::string bytes);
 std::unique_ptr<Decoder> png_decoder(std::string_view bytes);
 
 bool is_jpeg(std::string_view bytes);
 bool is_png(std::string_view bytes);
+/// Reads only the header. Returns 0 if the file is not a PNG.
+int png_bit_depth(const std::filesystem::path& path);
 
-/// The bytes of a PNG file, from grey or RGB.
-std::string encode_png(const Picture& picture);
+/// Converts a u8 or f32 tensor [channels, height, width].
+Bitmap to_bitmap(const Tensor& image);
+/// Returns the bytes of a PNG file, for a grey or RGB bitmap.
+std::string encode_png(const Bitmap& bitmap);
 
 }  // namespace weft::datasets

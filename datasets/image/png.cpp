@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "datasets/image/decoder.h"
+#include "io/files.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 
@@ -23,13 +24,13 @@ void take_bytes(png_structp png, png_bytep to, std::size_t count) {
 }
 
 template <class Value>
-Picture on_white(Picture clear) {
-  const int channels = clear.channels - 1;
-  if (channels != 1 && channels != 3) return clear;
+Bitmap composite_on_white(Bitmap image) {
+  const int channels = image.channels - 1;
+  if (channels != 1 && channels != 3) return image;
   constexpr std::uint32_t white = std::numeric_limits<Value>::max();
-  Picture opaque({clear.width, clear.height}, channels, sizeof(Value));
-  for (Index i = 0; i < clear.pixels(); ++i) {
-    const Value* pixel = clear.row<Value>(0) + i * clear.channels;
+  Bitmap opaque({image.width, image.height}, channels, sizeof(Value));
+  for (Index i = 0; i < image.pixels(); ++i) {
+    const Value* pixel = image.row<Value>(0) + i * image.channels;
     for (int c = 0; c < channels; ++c)
       opaque.row<Value>(0)[i * channels + c] =
           white - ((white - pixel[c]) * pixel[channels] + white / 2) / white;
@@ -37,10 +38,10 @@ Picture on_white(Picture clear) {
   return opaque;
 }
 
-/// It is decoded at once, since its orientation may come last.
-class Png : public Decoder {
+/// The constructor decodes the whole file, since the orientation may come after the pixels.
+class PngDecoder : public Decoder {
  public:
-  explicit Png(std::string_view bytes) {
+  explicit PngDecoder(std::string_view bytes) {
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_error,
                                              [](png_structp, png_const_charp) {});
     png_infop info = png_create_info_struct(png);
@@ -54,11 +55,11 @@ class Png : public Decoder {
     // Deflate packs at most 1032 bytes in one, and a byte holds at most 8 pixels.
     set_extent(png_get_image_width(png, info), png_get_image_height(png, info), std::ssize(bytes),
                1032 * 8);
-    read_colour_space(png, info);
-    read_pixels(png, info);
+    const std::string profile = read_colour_space(png, info);
+    decoded = to_srgb(read_pixels(png, info), profile);
     try {
       png_read_end(png, info);
-    } catch (const InputError&) {  // the pixels are whole
+    } catch (const InputError&) {  // the pixels are complete
     }
     png_bytep exif = nullptr;
     if (png_uint_32 size = 0; png_get_eXIf_1(png, info, &size, &exif) != 0)
@@ -66,55 +67,54 @@ class Png : public Decoder {
   }
 
  private:
-  void read_colour_space(png_structp png, png_infop info) {
+  /// Returns the ICC profile. If there is none, libpng is set to correct the gamma.
+  static std::string read_colour_space(png_structp png, png_infop info) {
     png_charp name = nullptr;
     int compression = 0;
     png_bytep data = nullptr;
-    if (png_uint_32 size = 0; png_get_iCCP(png, info, &name, &compression, &data, &size) != 0) {
-      profile_.assign(data, data + size);
-    } else if (double gamma = 0; png_get_gAMA(png, info, &gamma) != 0) {
+    if (png_uint_32 size = 0; png_get_iCCP(png, info, &name, &compression, &data, &size) != 0)
+      return {data, data + size};
+    if (double gamma = 0; png_get_gAMA(png, info, &gamma) != 0)
       png_set_gamma(png, PNG_DEFAULT_sRGB, gamma);
-    }
+    return "";
   }
 
-  void read_pixels(png_structp png, png_infop info) {
+  Bitmap read_pixels(png_structp png, png_infop info) {
     png_set_expand(png);
     png_set_swap(png);  // 16-bit values to little-endian
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    picture_ = Picture(stored, png_get_channels(png, info), png_get_bit_depth(png, info) / 8);
+    Bitmap bitmap(stored, png_get_channels(png, info), png_get_bit_depth(png, info) / 8);
     for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < stored.height; ++y) png_read_row(png, picture_.row(y), nullptr);
+      for (int y = 0; y < stored.height; ++y) png_read_row(png, bitmap.row(y), nullptr);
     }
-    const auto flatten =
-        picture_.value_bytes == 1 ? on_white<std::uint8_t> : on_white<std::uint16_t>;
-    picture_ = flatten(std::move(picture_));
+    if (bitmap.value_bytes == 1) return composite_on_white<std::uint8_t>(std::move(bitmap));
+    return composite_on_white<std::uint16_t>(std::move(bitmap));
   }
-
-  Patch decode_stored(Box /*box*/, float /*shrink*/) override {
-    return {in_srgb(std::move(picture_), profile_)};
-  }
-
-  Picture picture_;
-  std::string profile_;
 };
 
 }  // namespace
 
 std::unique_ptr<Decoder> png_decoder(std::string_view bytes) {
-  return std::make_unique<Png>(bytes);
+  return std::make_unique<PngDecoder>(bytes);
 }
 
-std::string encode_png(const Picture& picture) {
+int png_bit_depth(const std::filesystem::path& path) {
+  constexpr std::size_t offset = 24;  // in the header chunk, which comes first
+  const std::string start = io::first_bytes(path, offset + 1);
+  return is_png(start) && start.size() > offset ? start[offset] : 0;
+}
+
+std::string encode_png(const Bitmap& bitmap) {
   png_image image{};
   image.version = PNG_IMAGE_VERSION;
-  image.width = picture.width;
-  image.height = picture.height;
-  image.format = picture.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB;
+  image.width = bitmap.width;
+  image.height = bitmap.height;
+  image.format = bitmap.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB;
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
   std::string bytes(size, 0);
-  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, picture.row(0), 0, nullptr) == 0)
-    fail("cannot make a PNG of {} by {} pixels: {}", picture.width, picture.height, image.message);
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, bitmap.row(0), 0, nullptr) == 0)
+    fail("cannot make a PNG of {} by {} pixels: {}", bitmap.width, bitmap.height, image.message);
   bytes.resize(size);
   return bytes;
 }

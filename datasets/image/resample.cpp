@@ -1,22 +1,23 @@
-// A triangular filter, first down the columns and then along the rows.
+// Antialiased bilinear resizing: a separable triangle filter, applied vertically and then
+// horizontally.
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <vector>
 
-#include "datasets/image/picture.h"
+#include "datasets/image/bitmap.h"
 
 // Neither clone fuses a multiplication with an addition, so both give the same bits.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define WEFT_WIDE_IF_POSSIBLE [[gnu::target_clones("avx2", "default")]]
+#define WEFT_AVX2_CLONE [[gnu::target_clones("avx2", "default")]]
 #else
-#define WEFT_WIDE_IF_POSSIBLE
+#define WEFT_AVX2_CLONE
 #endif
 
 namespace weft::datasets {
 namespace {
 
-using Four [[gnu::vector_size(16)]] = float;
+using Float4 [[gnu::vector_size(16)]] = float;
 
 /// Along one axis: each result is a weighted sum of `taps` neighbours, from its `first` on.
 struct Filter {
@@ -44,9 +45,9 @@ struct Filter {
 };
 
 /// The sums are in 256ths of a level, since twice as many of those fit in a register.
-WEFT_WIDE_IF_POSSIBLE void blend_rows(const std::uint8_t* row, Index stride, const float* weights,
-                                      int taps, std::uint16_t* __restrict sums,
-                                      float* __restrict line, Index count) {
+WEFT_AVX2_CLONE void blend_rows(const std::uint8_t* row, Index stride, const float* weights,
+                                int taps, std::uint16_t* __restrict sums, float* __restrict line,
+                                Index count) {
   std::fill_n(sums, count, 0);
   float total = 0;
   for (int tap = 0; tap < taps; ++tap, row += stride) {
@@ -62,23 +63,23 @@ WEFT_WIDE_IF_POSSIBLE void blend_rows(const std::uint8_t* row, Index stride, con
   for (Index i = 0; i < count; ++i) line[i] = (static_cast<float>(sums[i]) + lost) * scale;
 }
 
-/// Four channels at a time, so both lines need room for three values more. With `Taps` other than 0
-/// it is for that many, and for colour.
+/// Works on four channels at a time, so both lines need three values of padding. A `Taps` other
+/// than 0 specialises it for that many taps and for three channels.
 template <int Taps>
-void blend_columns(const float* line, const Filter& filter, const std::vector<Four>& weights,
+void blend_columns(const float* line, const Filter& filter, const std::vector<Float4>& weights,
                    Index given_channels, float* out) {
   const Index taps = Taps > 0 ? Taps : filter.taps;
   const Index channels = Taps > 0 ? 3 : given_channels;
-  const Four* weight = weights.data();
+  const Float4* weight = weights.data();
   const int origin = filter.first.front();
   for (const int first : filter.first) {
     for (Index c = 0; c < channels; c += 4) {
       const auto term = [&, from = line + (first - origin) * channels + c](Index tap) {
-        Four values;
+        Float4 values;
         std::memcpy(&values, from + tap * channels, sizeof values);
         return weight[tap] * values;
       };
-      Four total = term(0);
+      Float4 total = term(0);
       for (Index tap = 1; tap < taps; ++tap) total += term(tap);
       std::memcpy(out + c, &total, sizeof total);
     }
@@ -87,9 +88,8 @@ void blend_columns(const float* line, const Filter& filter, const std::vector<Fo
   }
 }
 
-WEFT_WIDE_IF_POSSIBLE void store_row(const float* line, std::uint8_t* __restrict levels, int from,
-                                     Index width, int to, std::uint8_t* __restrict out,
-                                     Index plane) {
+WEFT_AVX2_CLONE void store_row(const float* line, std::uint8_t* __restrict levels, int from,
+                               Index width, int to, std::uint8_t* __restrict out, Index plane) {
   for (Index i = 0; i < width * from; ++i)
     levels[i] = std::min(static_cast<int>(2 * line[i] + 1) >> 1, 255);
   if (from == 3 && to == 3) {
@@ -110,45 +110,47 @@ WEFT_WIDE_IF_POSSIBLE void store_row(const float* line, std::uint8_t* __restrict
 }
 
 /// The fast path, from bytes to bytes.
-void resample_bytes(const Picture& picture, const Filter& down, const Filter& across, Extent size,
+void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& across, Extent size,
                     int channels, std::uint8_t* out) {
-  const Index skipped = Index{across.first.front()} * picture.channels;
-  const Index count = Index{across.first.back() + across.taps} * picture.channels - skipped;
+  const Index skipped = Index{across.first.front()} * bitmap.channels;
+  const Index count = Index{across.first.back() + across.taps} * bitmap.channels - skipped;
   std::vector<std::uint16_t> sums(count);
   std::vector<float> wide(count + 3);
-  std::vector<float> narrow(Index{size.width} * picture.channels + 3);
+  std::vector<float> narrow(Index{size.width} * bitmap.channels + 3);
   std::vector<std::uint8_t> levels(narrow.size());
-  std::vector<Four> weights(across.weights.size());
-  std::ranges::transform(across.weights, weights.begin(), [](float w) { return Four{w, w, w, w}; });
+  std::vector<Float4> weights(across.weights.size());
+  std::ranges::transform(across.weights, weights.begin(), [](float w) {
+    return Float4{w, w, w, w};
+  });
   constexpr std::array blends{blend_columns<0>, blend_columns<1>, blend_columns<2>,
                               blend_columns<3>, blend_columns<4>, blend_columns<5>};
   const auto blend =
-      blends[picture.channels == 3 && across.taps < std::ssize(blends) ? across.taps : 0];
+      blends[bitmap.channels == 3 && across.taps < std::ssize(blends) ? across.taps : 0];
   for (Index y = 0; y < size.height; ++y) {
-    blend_rows(picture.row(down.first[y]) + skipped, Index{picture.width} * picture.channels,
+    blend_rows(bitmap.row(down.first[y]) + skipped, Index{bitmap.width} * bitmap.channels,
                &down.weights[y * down.taps], down.taps, sums.data(), wide.data(), count);
-    blend(wide.data(), across, weights, picture.channels, narrow.data());
-    store_row(narrow.data(), levels.data(), picture.channels, size.width, channels,
+    blend(wide.data(), across, weights, bitmap.channels, narrow.data());
+    store_row(narrow.data(), levels.data(), bitmap.channels, size.width, channels,
               out + y * size.width, Index{size.width} * size.height);
   }
 }
 
-/// The picture's values that are black and white. A file of 8 bits among deeper ones keeps its own.
-formulas::Interval range_for(const Picture& picture, const PixelFormat& format) {
-  if (format.range && (picture.value_bytes > 1 || format.range->high <= 255)) return *format.range;
-  return {0, picture.value_bytes == 1 ? 255.0 : picture.value_bytes == 2 ? 65535 : 1};
+/// The bitmap's values for black and white. An 8-bit file among 16-bit ones keeps its own range.
+formulas::Interval range_for(const Bitmap& bitmap, const PixelFormat& format) {
+  if (format.range && (bitmap.value_bytes > 1 || format.range->high <= 255)) return *format.range;
+  return {0, bitmap.value_bytes == 1 ? 255.0 : bitmap.value_bytes == 2 ? 65535 : 1};
 }
 
-/// From and to any type of value, with no rounding on the way.
-void resample_floats(const Picture& picture, const Filter& down, const Filter& across, Extent size,
+/// The general path, for any type of value, with no intermediate rounding.
+void resample_floats(const Bitmap& bitmap, const Filter& down, const Filter& across, Extent size,
                      PixelFormat format, std::byte* out) {
-  const Index from = picture.channels;
-  const Index stride = picture.width * from;
-  const formulas::Interval range = range_for(picture, format);
+  const Index from = bitmap.channels;
+  const Index stride = bitmap.width * from;
+  const formulas::Interval range = range_for(bitmap, format);
   std::vector<float> line(stride);
   for (Index y = 0; y < size.height; ++y) {
     std::ranges::fill(line, 0);
-    picture.visit([&](const auto* values) {
+    bitmap.visit([&](const auto* values) {
       for (Index tap = 0; tap < down.taps; ++tap) {
         const auto* row = values + (down.first[y] + tap) * stride;
         const float weight = down.weights[y * down.taps + tap];
@@ -180,16 +182,16 @@ void resample_floats(const Picture& picture, const Filter& down, const Filter& a
 
 }  // namespace
 
-void resample(const Patch& patch, Box box, Extent size, PixelFormat format, std::byte* out) {
-  const Picture& picture = patch.picture;
-  const float scale = 1 / static_cast<float>(patch.shrink);
-  const Filter down((box.top - static_cast<float>(patch.top)) * scale, box.height * scale,
-                    size.height, picture.height);
-  const Filter across((box.left - static_cast<float>(patch.left)) * scale, box.width * scale,
-                      size.width, picture.width);
-  if (format.range || picture.value_bytes > 1)
-    return resample_floats(picture, down, across, size, format, out);
-  resample_bytes(picture, down, across, size, static_cast<int>(format.channels),
+void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out) {
+  const Bitmap& bitmap = region.bitmap;
+  const float scale = 1 / static_cast<float>(region.downscale);
+  const Filter down((box.top - static_cast<float>(region.top)) * scale, box.height * scale,
+                    size.height, bitmap.height);
+  const Filter across((box.left - static_cast<float>(region.left)) * scale, box.width * scale,
+                      size.width, bitmap.width);
+  if (format.range || bitmap.value_bytes > 1)
+    return resample_floats(bitmap, down, across, size, format, out);
+  resample_bytes(bitmap, down, across, size, static_cast<int>(format.channels),
                  reinterpret_cast<std::uint8_t*>(out));
 }
 

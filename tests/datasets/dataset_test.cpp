@@ -74,6 +74,20 @@ TEST_CASE("a folder's files must be there, and fit one another") {
   CHECK(error() == has("train-images", "give a file of images"));
 }
 
+TEST_CASE("load and discover read the same IDX files, but only load needs all four") {
+  const TemporaryFolder folder;
+  write_dataset(folder.path(), 10);
+  const datasets::Dataset loaded = datasets::load(folder.path());
+  const datasets::Collection found = datasets::discover(folder.path());
+  CHECK(gap(loaded.train.images, found.train.images.pixels()) == 0);
+  CHECK(gap(loaded.test.labels, found.test.labels) == 0);
+  for (const char* name : {"t10k-labels-idx1-ubyte", "t10k-images-idx3-ubyte"})
+    std::filesystem::remove(folder / name);
+  CHECK(datasets::discover(folder.path()).test.images.size() == 0);
+  CHECK(error_of<InputError>([&] { datasets::load(folder.path()); }) ==
+        has("t10k-images-idx3-ubyte is missing"));
+}
+
 TEST_CASE("each epoch is a permutation of its own") {
   Values order = values(datasets::shuffled(100, 1, 2));
   CHECK(order == values(datasets::shuffled(100, 1, 2)));

@@ -1,5 +1,5 @@
 // Images whose values do not fit in 8 bits.
-#include "datasets/image/value_range.h"
+#include "datasets/value_range.h"
 #include "tests/support/pictures.h"
 
 namespace weft::test {

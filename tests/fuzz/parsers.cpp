@@ -51,18 +51,20 @@ void check_collection(const datasets::Collection& data) {
 
 /// The bytes also choose a box, as a loader's draws would.
 void read_image(const std::string& bytes) {
-  const std::unique_ptr<datasets::Decoder> decoder = datasets::decoder_for(bytes);
+  const auto file = std::as_bytes(std::span(bytes));
+  const auto decoder = datasets::open_image(std::vector(file.begin(), file.end()));
   const RandomKey key(io::checksum(bytes), Purpose::augmentation);
   const datasets::Extent size{1 + static_cast<int>(bytes.size() % 19),
                               1 + static_cast<int>(bytes.size() % 7)};
   const datasets::Extent image = decoder->extent();
   std::vector<float> out(std::size_t{3} * size.width * size.height);
-  const datasets::Cut cut{formulas::draw_box(key, {0.01, 1.5}, {0.2, 5}, image.width, image.height,
-                                             datasets::centre_box(image, size)),
-                          size, reinterpret_cast<std::byte*>(out.data())};
+  const datasets::ResizedCrop crop{
+      formulas::draw_box(key, {0.01, 1.5}, {0.2, 5}, image.width, image.height,
+                         datasets::centre_box(image, size)),
+      size, reinterpret_cast<std::byte*>(out.data())};
   datasets::PixelFormat format{bytes.size() % 2 == 0 ? 3 : 1};
   if (bytes.size() % 5 == 0) format.range = {0, 4095};
-  datasets::cut_out(*decoder, {&cut, 1}, format, 1);
+  datasets::decode_crops(*decoder, {&crop, 1}, format, 1);
 }
 
 void read_labels(const std::string& bytes) {

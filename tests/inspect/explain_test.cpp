@@ -1,6 +1,6 @@
 #include <random>
 
-#include "inspect/expression.h"
+#include "inspect/explain/expression.h"
 #include "tests/tools/workspace.h"
 
 namespace weft::test {

@@ -80,20 +80,20 @@ TEST_CASE("lanes of different lengths meet at their collectives" * needs_chromiu
     const Workspace here;
     tape.save(here / "tape.html");
     const Json seen = seen_in(here, "tape.html", controls + R"js(
-      const tops = (lane) => all(`.lane:nth-child(${lane}) .joint`).map((row) => row.offsetTop);
+      const tops = (n) => all(`.rank:nth-child(${n}) .collective`).map((row) => row.offsetTop);
       const seen = {tops: [tops(1), tops(2)], headings: []};
-      for (let i = 0; i < 20 && !all(".joint.now").length; ++i, press("ArrowRight"))
+      for (let i = 0; i < 20 && !all(".collective.now").length; ++i, press("ArrowRight"))
         seen.headings.push(texts("h3")[0]);
-      seen.together = all(".joint.now").length;
-      seen.shares = texts(".share code");
+      seen.together = all(".collective.now").length;
+      seen.contributions = texts(".contribution code");
       press("End");
-      seen.results = texts(".share code");
+      seen.results = texts(".contribution code");
       return seen;)js");
     CHECK(seen["tops"][0].size() == 2);  // the all-reduce and the bucket
     CHECK(seen["tops"][0] == seen["tops"][1]);
     CHECK(seen["headings"].back() == "It waits for the other ranks");
     CHECK(seen["together"] == 2);
-    CHECK(seen["shares"] == Json::array({"4", "4"}));
+    CHECK(seen["contributions"] == Json::array({"4", "4"}));
     CHECK(seen["results"] == Json::array({"8", "8"}));
   });
 }

@@ -46,7 +46,7 @@ TEST_CASE("the last few checkpoints stay, and a damaged one is passed over") {
   write_file(folder / "step-000000010/checkpoint.json", std::string(100, '['));
   CHECK(last()->parts.at("model").at("w").item<int>() == 9);
   std::filesystem::remove(folder / "step-000000009/model.safetensors");
-  CHECK(error_of<InputError>(last) == has("step-000000009", "not whole"));
+  CHECK(error_of<InputError>(last) == has("step-000000009", "incomplete or damaged"));
 
   io::save_checkpoint(folder.path(), at_step(10), {.keep = 1});
   CHECK(io::checkpoint_steps(folder.path()) == Steps{10, 11});

@@ -69,6 +69,8 @@ TEST_CASE("a .npy file that lies or is cut off is an error, and allocates nothin
   CHECK(error_for(with("(2, 3)", "(-2,3)")) == has("whole numbers"));
   CHECK(error_for(with("<f4", "|O8")) == has("'|O8'"));
   CHECK(error_for(with("'<f4'", "[(1)]")) == has("plain array"));
+  CHECK(error_for(with("False", "Maybe")) == has("its header is not"));
+  CHECK(error_of<InputError>([&] { io::load_npy(here.path()); }) == has("not a regular file"));
   CHECK(error_for(with("NUMPY", "NUMPY\x02")) == has("cut off"));
   CHECK(error_of<InputError>([&] { io::load_npy(here / "none.npy"); }) ==
         has("none.npy", "No such file"));

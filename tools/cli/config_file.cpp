@@ -8,7 +8,6 @@
 #include <sstream>
 
 #include "io/files.h"
-#include "io/spelling.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 
@@ -131,7 +130,7 @@ std::vector<std::string> config_words(const std::string& path,
                                       const std::vector<std::string>& flags) {
   std::string text;
   try {
-    text = io::as_text(io::read_bytes(path, 64 << 10));
+    text = io::to_utf8(io::read_bytes(path, 64 << 10));
   } catch (const InputError& error) {
     fail<InputError>("cannot read --config {}: {}; give a TOML file such as those in configs/",
                      path, error.what());

@@ -56,7 +56,7 @@ int doctor(const std::string& cudnn_properties) {
                        data.test.labels.size());
   });
   if (!cudnn_properties.empty())
-    io::write_whole(cudnn_properties, backend(Device::cuda()).serialized_properties());
+    io::write_atomically(cudnn_properties, backend(Device::cuda()).serialized_properties());
   return works ? 0 : 1;
 }
 

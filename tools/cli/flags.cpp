@@ -31,7 +31,7 @@ std::size_t start_of_program(const std::vector<std::string>& words, const CLI::A
 
 /// Takes the expression and the values out of the words of `weft explain`. CLI11 would take `-x*x`
 /// for a flag, and `[1,2]` for two words.
-void take_question(std::vector<std::string>& words, inspect::Question& question) {
+void take_question(std::vector<std::string>& words, inspect::ExplainOptions& question) {
   std::vector<std::string> flags;
   std::vector<std::string> rest;
   bool is_value_due = true;  // the first word is the command

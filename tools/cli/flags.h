@@ -4,7 +4,7 @@
 #include <weft/training/run.h>
 
 #include "dist/launch/launch.h"
-#include "inspect/explain.h"
+#include "inspect/explain/explain.h"
 
 namespace weft::tools {
 
@@ -17,7 +17,7 @@ struct Flags {
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
-  inspect::Question question;
+  inspect::ExplainOptions question;
   dist::Launch launch;
   bool elastic = false;
   bool names_data = false;  ///< whether `weft train` was given --data

@@ -74,7 +74,7 @@ int evaluate(const Flags& flags, const std::vector<std::string>& words) {
 
 int explain(const Flags& flags, const std::vector<std::string>& words) {
   if (flags.ranks > 1 && !is_a_rank()) {
-    inspect::check_question(flags.question, flags.ranks);  // so that its error comes once
+    inspect::check_explain_options(flags.question, flags.ranks);  // so that its error comes once
     return as_ranks(words, flags.ranks, 1);
   }
   return inspect::explain(flags.question, join_ranks(flags)) ? 0 : 1;

@@ -69,7 +69,7 @@ std::optional<EncoderInfo> info_from_timm(const fs::path& weights) {
   const fs::path file = weights.parent_path() / "config.json";
   if (weights.filename() != "model.safetensors" || !io::has_signature(file, R"("pretrained_cfg")"))
     return std::nullopt;
-  const auto config = io::parse_json(io::as_text(io::read_bytes(file, 64 << 20)));
+  const auto config = io::parse_json(io::to_utf8(io::read_bytes(file, 64 << 20)));
   const auto& input = config.at("pretrained_cfg");
   const std::string architecture = config.at("architecture");
   const std::string model = architecture.substr(0, architecture.find("_patch"));

@@ -9,7 +9,6 @@
 
 #include "autograd/random/seed_scope.h"
 #include "datasets/image/cropping.h"
-#include "io/spelling.h"
 #include "io/text.h"
 #include "nn/splits.h"
 #include "tensor/backend.h"
@@ -136,7 +135,7 @@ std::int64_t usual_size(const datasets::Images& images) {
   std::string fault;
   for (const std::int64_t index : sample_of(images, 1000)) {
     try {
-      const datasets::Extent extent = datasets::decoder_of(images.item(index))->extent();
+      const datasets::Extent extent = datasets::open_image(images.item(index))->extent();
       sides.push_back(std::min(extent.width, extent.height));
     } catch (const InputError& error) {
       if (fault.empty())

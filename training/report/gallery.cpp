@@ -16,9 +16,7 @@ Tensor visible(const Tensor& images) {
   return clamp(datasets::normalize(slice(images, 1, 0, images.shape()[1] < 3 ? 1 : 3), {}), 0, 1);
 }
 
-std::string png_of(const Tensor& image) {
-  return datasets::encode_png(datasets::picture_of(image));
-}
+std::string png_of(const Tensor& image) { return datasets::encode_png(datasets::to_bitmap(image)); }
 
 /// In each cell, the item that is nearest to its middle.
 std::vector<std::optional<std::size_t>> mosaic_of(const std::vector<Gallery::Item>& items) {

@@ -1,7 +1,7 @@
 // `weft train --preview`.
 #include <fmt/format.h>
 
-#include "datasets/formats/layouts.h"
+#include "datasets/formats/readers.h"
 #include "io/outputs.h"
 #include "training/report/report.h"
 #include "training/run/setup.h"

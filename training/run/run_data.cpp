@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "autograd/engine/tape.h"
-#include "datasets/formats/layouts.h"
+#include "datasets/formats/readers.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
@@ -104,7 +104,7 @@ std::string census(const Part& part, const std::vector<std::string>& classes) {
 
 std::uint32_t checksum_of_files(const datasets::Images& images) {
   const std::size_t start =
-      datasets::end_of_shared_folders(images.name(0), images.name(images.size() - 1));
+      datasets::common_folder_length(images.name(0), images.name(images.size() - 1));
   std::uint32_t sum = 0;
   for (std::int64_t i = 0; i < images.size(); ++i)
     sum = io::checksum(images.name(i).substr(start) + "\n", sum);

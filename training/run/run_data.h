@@ -2,7 +2,7 @@
 
 #include <weft/training/run.h>
 
-#include "datasets/image/value_range.h"
+#include "datasets/value_range.h"
 
 namespace weft::training {
 

@@ -213,7 +213,7 @@ RunFolder::RunFolder(const RunOptions& options) try : path_(made_folder(options)
 }
 
 void RunFolder::save(const Summary& summary) const {
-  io::write_whole(path_ / summary_file, to_json(summary));
+  io::write_atomically(path_ / summary_file, to_json(summary));
 }
 
 void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {

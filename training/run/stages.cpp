@@ -76,8 +76,8 @@ void finish_run(const Trainer& trainer, const Scoring& scoring, const RunOptions
   if (log != nullptr) {
     log->unreadable(warnings, scoring.unreadable);
     if (gallery)
-      io::write_whole(log->folder() / report_file,
-                      report_page(log->summary(), log->folder(), *gallery));
+      io::write_atomically(log->folder() / report_file,
+                           report_page(log->summary(), log->folder(), *gallery));
     log->finished();
   }
   dist::barrier(scoring.group);  // so that every rank returns to a finished folder

@@ -2,20 +2,20 @@
 
 #include <map>
 
-#include "inspect/transcript.h"
+#include "inspect/recording.h"
 #include "tensor/array.h"
 
 namespace weft::inspect {
 
 /// Numbers the blocks of memory that the tape and the gradients use, and sees when they are freed.
-class Buffers {
+class BufferTracker {
  public:
   enum class Kind : std::uint8_t { variable, saved, gradient };
 
-  /// A block keeps the kind that it was first seen as. Only a variable's own has no number.
+  /// A block keeps the kind that it was first seen with. A variable's own block has the number -1.
   int number_of(const Array& x, Kind kind);
-  /// Notes in the step what has been freed since the last one, and how much is left.
-  void take_stock(Step& step);
+  /// Stores in the step which blocks were freed since the last step, and how many bytes remain.
+  void measure_memory(Step& step);
   const std::vector<std::int64_t>& bytes() const { return bytes_; }
 
  private:

@@ -1,4 +1,4 @@
-#include "inspect/cursor.h"
+#include "inspect/explain/lexer.h"
 
 #include <algorithm>
 #include <charconv>
@@ -15,26 +15,26 @@ bool is_space(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; 
 
 }  // namespace
 
-void fail_at(const std::string& text, std::size_t place, const std::string& cause) {
+void fail_at(const std::string& text, std::size_t offset, const std::string& cause) {
   std::string line = text;
   std::ranges::replace_if(line, is_space, ' ');
   // Whatever comes before a mistake has been understood, so it is ASCII.
-  weft::fail<InputError>("{}\n  {}\n  {:{}}^", cause, io::printable(line), "", place);
+  weft::fail<InputError>("{}\n  {}\n  {:{}}^", cause, io::printable(line), "", offset);
 }
 
-std::size_t Cursor::place() {
+std::size_t Lexer::offset() {
   while (next_ < text_.size() && is_space(text_[next_])) ++next_;
   return next_;
 }
 
-bool Cursor::take(std::string_view sign) {
-  if (text_.compare(place(), sign.size(), sign) != 0) return false;
-  next_ += sign.size();
+bool Lexer::take(std::string_view symbol) {
+  if (text_.compare(offset(), symbol.size(), symbol) != 0) return false;
+  next_ += symbol.size();
   return true;
 }
 
-std::optional<double> Cursor::take_number() {
-  const char* first = text_.data() + place();
+std::optional<double> Lexer::take_number() {
+  const char* first = text_.data() + offset();
   if (!is_digit(*first) && (*first != '.' || !is_digit(first[1]))) return std::nullopt;
   double number = 0;
   const auto [end, error] = std::from_chars(first, text_.data() + text_.size(), number);
@@ -43,15 +43,15 @@ std::optional<double> Cursor::take_number() {
   return number;
 }
 
-std::optional<std::string> Cursor::take_name() {
-  const std::size_t first = place();
+std::optional<std::string> Lexer::take_name() {
+  const std::size_t first = offset();
   if (!is_letter(text_[first])) return std::nullopt;
   while (is_letter(text_[next_]) || is_digit(text_[next_])) ++next_;
   return text_.substr(first, next_ - first);
 }
 
-void Cursor::expected(const std::string& what) {
-  fail(place(), fmt::format("expected {}{}", what, is_at_end() ? ", but the text ends" : ""));
+void Lexer::expected(const std::string& what) {
+  fail(offset(), fmt::format("expected {}{}", what, is_at_end() ? ", but the text ends" : ""));
 }
 
 }  // namespace weft::inspect

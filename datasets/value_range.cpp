@@ -1,40 +1,32 @@
-#include "datasets/image/value_range.h"
+#include "datasets/value_range.h"
 
 #include <weft/tensor/error.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "datasets/image/cropping.h"
-#include "datasets/workers.h"
-#include "io/files.h"
+#include "datasets/image/decoder.h"
+#include "datasets/thread_pool.h"
 
 namespace weft::datasets {
 namespace {
 
-/// The least and the largest value in a file, or nothing if it cannot be read.
+/// The smallest and the largest value in a file, or nothing if it cannot be read.
 std::optional<Range> values_in(const std::filesystem::path& file) try {
-  const Patch whole = decoder_of(file)->decode({}, 1);
-  return whole.picture.visit([&](const auto* values) {
+  const Region whole = open_image(file)->decode({}, 1);
+  return whole.bitmap.visit([&](const auto* values) {
     const auto [low, high] =
-        std::ranges::minmax(std::span(values, whole.picture.pixels() * whole.picture.channels));
+        std::ranges::minmax(std::span(values, whole.bitmap.pixels() * whole.bitmap.channels));
     return Range{static_cast<double>(low), static_cast<double>(high)};
   });
 } catch (const InputError&) {
   return std::nullopt;
 }
 
-/// Of a PNG file, and else 0.
-int bit_depth(const std::string& file) {
-  constexpr std::size_t offset = 24;  // in the header chunk, which comes first
-  const std::string start = io::first_bytes(file, offset + 1);
-  return is_png(start) && start.size() > offset ? start[offset] : 0;
-}
-
 bool are_masks(const std::vector<std::string>& files) {
   double high = 0;
   for (const std::string& file : files) {
-    if (bit_depth(file) == 0) return false;
+    if (png_bit_depth(file) == 0) return false;
     high = std::max(high, values_in(file).value_or(Range()).high);
     if (high > 1) return false;
   }
@@ -43,7 +35,7 @@ bool are_masks(const std::vector<std::string>& files) {
 
 }  // namespace
 
-std::optional<Range> RangeChoice::asked_for(bool are_bytes) const {
+std::optional<Range> RangeChoice::requested(bool are_bytes) const {
   if (given || !of_encoder) return given;
   const bool is_of_bytes = of_encoder->low >= 0 && of_encoder->high > 1 && of_encoder->high <= 255;
   return !are_bytes || is_of_bytes ? of_encoder : std::nullopt;
@@ -61,13 +53,13 @@ std::optional<Range> range_of_files(const Images& files) {
   for (Index i = 0; i < count; ++i) sample[i] = files.name(i * files.size() / count);
   if (are_masks(sample)) return Range{0, 1};
 
-  std::erase_if(sample, [](const std::string& file) { return bit_depth(file) != 16; });
+  std::erase_if(sample, [](const std::string& file) { return png_bit_depth(file) != 16; });
   if (sample.empty()) return std::nullopt;
   std::vector<std::optional<Range>> found(sample.size());
-  Workers workers(0);
+  ThreadPool pool(0);
   std::vector<std::future<void>> jobs(sample.size());
   for (std::size_t i = 0; i < sample.size(); ++i)
-    jobs[i] = workers.add([&, i] { found[i] = values_in(sample[i]); });
+    jobs[i] = pool.submit([&, i] { found[i] = values_in(sample[i]); });
   Range all{INFINITY, 0};
   for (std::size_t i = 0; i < sample.size(); ++i) {
     jobs[i].get();

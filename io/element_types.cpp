@@ -1,4 +1,4 @@
-#include "io/elements.h"
+#include "io/element_types.h"
 
 #include <Eigen/Core>
 #include <bit>
@@ -36,7 +36,12 @@ constexpr const ElementType& f16 = types.back();
 
 }  // namespace
 
-Array ElementType::read(const Array& stored, const Shape& shape) const {
+Array ElementType::read(InputFile& file, const Shape& shape, bool is_big_endian) const {
+  file.require(shape.elements() * bytes);
+  const Array stored = Array::empty({shape.elements() * bytes}, DType::u8, Device::cpu());
+  file.read(stored.data(), stored.size());
+  for (std::int64_t at = 0; is_big_endian && at < stored.size(); at += bytes)
+    std::reverse(stored.data() + at, stored.data() + at + bytes);
   if (widen == nullptr) return stored.reinterpreted(shape, dtype);
   Array out = Array::empty(shape, dtype, Device::cpu());
   widen(stored.data(), out);
@@ -47,8 +52,7 @@ std::span<const ElementType> element_types() { return types; }
 
 const ElementType& element_type(DType dtype, bool as_f16) {
   if (as_f16 && is_floating(dtype)) return f16;
-  return *std::find_if(types.begin(), types.end(),
-                       [&](const ElementType& type) { return type.dtype == dtype; });
+  return *std::ranges::find(types, dtype, &ElementType::dtype);
 }
 
 Array stored_elements(std::string_view name, const Array& x, const ElementType& type) {

@@ -1,8 +1,8 @@
-#include "inspect/buffers.h"
+#include "inspect/buffer_tracker.h"
 
 namespace weft::inspect {
 
-int Buffers::number_of(const Array& x, Kind kind) {
+int BufferTracker::number_of(const Array& x, Kind kind) {
   if (!x.defined()) return -1;
   const auto [memory, bytes] = x.watch_memory();
   const int next = kind == Kind::variable ? -1 : static_cast<int>(bytes_.size());
@@ -14,10 +14,10 @@ int Buffers::number_of(const Array& x, Kind kind) {
   return found->second.number;
 }
 
-void Buffers::take_stock(Step& step) {
+void BufferTracker::measure_memory(Step& step) {
   // Looking at every block after every step would take quadratic time on a long tape.
-  constexpr std::size_t blocks_a_step = 4096;
-  if (++steps_unchecked_ * blocks_a_step >= alive_.size() || step.kind == "result") {
+  constexpr std::size_t blocks_per_step = 4096;
+  if (++steps_unchecked_ * blocks_per_step >= alive_.size() || step.kind == "result") {
     steps_unchecked_ = 0;
     std::erase_if(alive_, [&](const auto& entry) {
       const auto& [memory, block] = entry;

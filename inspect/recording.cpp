@@ -1,6 +1,5 @@
-#include "inspect/transcript.h"
+#include "inspect/recording.h"
 
-#include <fmt/ranges.h>
 #include <weft/autograd/ops.h>
 #include <weft/autograd/scopes.h>
 
@@ -12,20 +11,20 @@
 namespace weft::inspect {
 namespace {
 
-/// The call at `depth`, counted from the outermost, that a node is in.
-int enclosing(const Lane& lane, const Node& node, int depth) {
+/// The call that encloses a node at `depth`, counted from the outermost, or -1.
+int enclosing(const RankTape& tape, const Node& node, int depth) {
   std::vector<int> calls;
-  for (int call = node.call; call >= 0; call = lane.calls[call].parent) calls.push_back(call);
+  for (int call = node.call; call >= 0; call = tape.calls[call].parent) calls.push_back(call);
   return depth < std::ssize(calls) ? calls.rbegin()[depth] : -1;
 }
 
 }  // namespace
 
-std::string Lane::label(int node) const {
+std::string RankTape::label(int node) const {
   return nodes[node].name.empty() ? fmt::format("#{}", node + 1) : nodes[node].name;
 }
 
-std::string Lane::expression(int node) const {
+std::string RankTape::expression(int node) const {
   std::vector<std::string> arguments;
   for (const Input& input : nodes[node].inputs) {
     if (input.node >= 0 || !input.constant.empty())
@@ -35,7 +34,12 @@ std::string Lane::expression(int node) const {
   return fmt::format("{}({})", nodes[node].op, fmt::join(arguments, ", "));
 }
 
-std::int64_t Lane::saved_by(const std::vector<int>& some) const {
+const Call* RankTape::barrier_around(int call) const {
+  while (call >= 0 && !calls[call].is_barrier) call = calls[call].parent;
+  return call >= 0 ? &calls[call] : nullptr;
+}
+
+std::int64_t RankTape::saved_by(const std::vector<int>& some) const {
   std::set<int> buffers;
   for (const int node : some) buffers.insert(nodes[node].saved.begin(), nodes[node].saved.end());
   std::int64_t bytes = 0;
@@ -43,32 +47,26 @@ std::int64_t Lane::saved_by(const std::vector<int>& some) const {
   return bytes;
 }
 
-Tape Transcript::make(Transcript transcript) {
-  Tape tape;
-  tape.transcript_ = std::make_shared<Transcript>(std::move(transcript));
-  return tape;
-}
-
-std::vector<Row> rows_of(const Lane& lane, int depth) {
+std::vector<Row> rows_of(const RankTape& tape, int depth) {
   std::vector<Row> rows;
-  for (int node = 0; node < std::ssize(lane.nodes); ++node) {
-    const int call = enclosing(lane, lane.nodes[node], depth);
+  for (int node = 0; node < std::ssize(tape.nodes); ++node) {
+    const int call = enclosing(tape, tape.nodes[node], depth);
     if (call < 0 || rows.empty() || rows.back().call != call) rows.push_back({call, {}});
     rows.back().nodes.push_back(node);
   }
   return rows;
 }
 
-int depth_of(const Transcript& transcript, const FoldOptions& options) {
+int depth_of(const Recording& recording, const FoldOptions& options) {
   if (options.depth.value_or(0) < 0)
     fail("Tape: the depth must be 0 or more, got {}", options.depth.value_or(0));
   if (options.depth) return *options.depth;
-  constexpr std::size_t most_rows = 80;
-  const Lane& lane = transcript.lanes.front();
+  constexpr std::size_t max_rows = 80;
+  const RankTape& tape = recording.tapes.front();
   const auto is_folded = [](const Row& row) { return row.call >= 0; };
   int depth = 0;
-  while (std::ranges::any_of(rows_of(lane, depth), is_folded) &&
-         (depth == 0 || rows_of(lane, depth + 1).size() <= most_rows))
+  while (std::ranges::any_of(rows_of(tape, depth), is_folded) &&
+         (depth == 0 || rows_of(tape, depth + 1).size() <= max_rows))
     ++depth;
   return depth;
 }

@@ -1,4 +1,4 @@
-#include "datasets/workers.h"
+#include "datasets/thread_pool.h"
 
 #include <weft/tensor/threads.h>
 
@@ -6,20 +6,20 @@
 
 namespace weft::datasets {
 
-Workers::Workers(int count) {
+ThreadPool::ThreadPool(int count) {
   if (count < 0 || count > 4096) fail("a loader needs from 0 to 4096 threads, got {}", count);
   for (int i = count > 0 ? count : threads(); i > 0; --i)
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 
-std::future<void> Workers::add(std::function<void()> job) {
+std::future<void> ThreadPool::submit(std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   std::future<void> done = jobs_.emplace_back(std::move(job)).get_future();
   has_job_.notify_one();
   return done;
 }
 
-void Workers::work(const std::stop_token& stop) {
+void ThreadPool::work(const std::stop_token& stop) {
   while (true) {
     std::unique_lock lock(mutex_);
     has_job_.wait(lock, stop, [&] { return !jobs_.empty(); });

@@ -1,4 +1,4 @@
-// The language of `weft explain`.
+// The expression language of `weft explain`.
 #pragma once
 
 #include <weft/dist/group.h>
@@ -11,20 +11,20 @@ namespace weft::inspect {
 /// Each variable's value on one rank.
 using Bindings = std::map<std::string, Tensor>;
 
-/// Arithmetic on named tensors. A mistake is an `InputError` with a caret under its place.
+/// Arithmetic on named tensors. A mistake is an `InputError` with a caret under it.
 class WEFT_API Expression {
  public:
   explicit Expression(std::string text);
 
-  /// Its value on each of the ranks that this process stands for: either one of the group's, or
-  /// else all of them, among which a collective is a plain sum or concatenation.
+  /// Returns its value for each of `ranks`. That is either this rank of the group alone, or all
+  /// ranks simulated in one process, where a collective is a plain sum or concatenation.
   std::vector<Tensor> evaluate(const std::vector<Bindings>& ranks, const dist::Group& group) const;
 
   bool uses(const std::string& variable) const;
 
-  /// In the order of evaluation, as on a stack machine.
+  /// The terms are stored in postfix order.
   struct Term {
-    std::size_t place;
+    std::size_t offset;
     std::string name;  ///< of a function or a variable; empty for a number
     std::size_t arguments = 0;
     double number = 0;
@@ -35,7 +35,7 @@ class WEFT_API Expression {
   std::vector<Term> terms_;
 };
 
-/// "x=2", "A=[[1,2],[3,4]]", or with a value for each rank "x=1,3".
+/// Parses "x=2", "A=[[1,2],[3,4]]", or with a value for each rank "x=1,3".
 struct WEFT_API Assignment {
   Assignment(const std::string& text, int ranks);
 

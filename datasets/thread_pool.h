@@ -1,7 +1,5 @@
 #pragma once
 
-#include <weft/tensor/api.h>
-
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -12,14 +10,14 @@
 
 namespace weft::datasets {
 
-/// Threads that start jobs in the order in which they were added. At the end they finish those that
-/// have started, and drop the rest.
-class WEFT_API Workers {
+/// Threads that start jobs in the order of submission. The destructor waits for the jobs that have
+/// started, and drops the rest.
+class ThreadPool {
  public:
-  /// 0 stands for `threads()`.
-  explicit Workers(int count);
+  /// A count of 0 means `threads()`.
+  explicit ThreadPool(int count);
 
-  std::future<void> add(std::function<void()> job);
+  std::future<void> submit(std::function<void()> job);
 
  private:
   void work(const std::stop_token& stop);
@@ -27,7 +25,7 @@ class WEFT_API Workers {
   std::mutex mutex_;
   std::condition_variable_any has_job_;
   std::deque<std::packaged_task<void()>> jobs_;
-  std::vector<std::jthread> threads_;  // last, so that they end first
+  std::vector<std::jthread> threads_;  // declared last, so that they are joined first
 };
 
 }  // namespace weft::datasets

@@ -1,4 +1,4 @@
-// Decoded pixels, on their way from a file to a view.
+// Decoded pixels, and their resizing and colour conversion.
 #pragma once
 
 #include <memory>
@@ -14,11 +14,11 @@ namespace weft::datasets {
 using formulas::Box;
 using formulas::Extent;
 
-/// Rows of pixels, each with its channels together.
-struct Picture {
-  Picture() = default;
-  /// Uninitialised, so a page costs nothing until a file has really filled it.
-  Picture(Extent extent, int channel_count, int bytes_per_value = 1)
+/// Rows of pixels with interleaved channels.
+struct Bitmap {
+  Bitmap() = default;
+  /// The values are uninitialised, so a page of memory costs nothing until the decoder fills it.
+  Bitmap(Extent extent, int channel_count, int bytes_per_value = 1)
       : width(extent.width),
         height(extent.height),
         channels(channel_count),
@@ -31,7 +31,7 @@ struct Picture {
   Value* row(Index y) const {
     return reinterpret_cast<Value*>(values.get() + y * width * pixel_bytes());
   }
-  /// Calls `use` with the first value's address, in its own type.
+  /// Calls `use` with a pointer to the values, in their own type.
   auto visit(const auto& use) const {
     return value_bytes == 1   ? use(row(0))
            : value_bytes == 2 ? use(row<std::uint16_t>(0))
@@ -46,27 +46,27 @@ struct Picture {
   std::unique_ptr<Values> values;
 };
 
-/// A part of an image, each of whose pixels stands for `shrink` × `shrink` of the image's.
-struct Patch {
-  Picture picture;
+/// A part of an image, in which each pixel covers `downscale` × `downscale` of the image's pixels.
+struct Region {
+  Bitmap bitmap;
   int left = 0;  ///< in the image's pixels
   int top = 0;
-  int shrink = 1;
+  int downscale = 1;
 };
 
-/// What a resized image is made of.
+/// The format of a resized image.
 struct PixelFormat {
   Index channels;
   /// The values that become 0 and 1 in f32. Without it, pixels are u8.
   std::optional<formulas::Interval> range = {};
 };
 
-/// Resizes a box of the image as `augment` does, to [channels, height, width]. Grey becomes colour,
-/// or colour grey, if the channels ask for that.
-void resample(const Patch& patch, Box box, Extent size, PixelFormat format, std::byte* out);
+/// Resizes a box of the image as `augment` does, to [channels, height, width]. It converts between
+/// grey and colour if the format has another number of channels.
+void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out);
 
 /// Converts grey, RGB or CMYK with an ICC profile to sRGB. If the profile is missing or unusable,
 /// grey and RGB stay as they are. In CMYK, 255 is no ink.
-Picture in_srgb(Picture picture, const std::string& profile);
+Bitmap to_srgb(Bitmap bitmap, const std::string& profile);
 
 }  // namespace weft::datasets

@@ -1,0 +1,198 @@
+#include "inspect/explain/explain.h"
+
+#include <weft/autograd/backward.h>
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+#include <weft/dist/collectives.h>
+#include <weft/dist/placements.h>
+
+#include <cmath>
+
+#include "inspect/explain/objective.h"
+#include "inspect/text.h"
+#include "io/files.h"
+#include "io/outputs.h"
+#include "tensor/fail.h"
+
+namespace weft::inspect {
+namespace {
+
+using Parameter = Objective::Parameter;
+
+/// If the values have more elements than this, only the first second-order pass is shown.
+constexpr std::int64_t max_second_passes = 4;
+
+Objective objective_for(const ExplainOptions& options, int ranks) {
+  if (!options.expression)
+    fail<InputError>("give an expression and its values, as in: weft explain 'x*x + y' x=2 y=3");
+  Objective objective(*options.expression, options.values, ranks);
+  if (const std::int64_t limit = options.order == 1 ? 1000 : 32; objective.size() > limit) {
+    fail<InputError>("the values have {} elements, and with --order {} the limit is {}",
+                     objective.size(), options.order, limit);
+  }
+  if (options.html.empty()) return objective;
+  io::check_output({"--html", options.html, "a page of a tape",
+                    io::has_signature(options.html, "<title>A tape</title>")});
+  const io::AtomicFile can_be_written(options.html);
+  return objective;
+}
+
+/// Differentiates the objective with autograd on this rank, and records the passes.
+class TapeDerivatives {
+ public:
+  TapeDerivatives(const Objective& objective, int order, const dist::Group& group)
+      : objective_(objective), group_(group), is_second_order_(order == 2) {
+    for (const Parameter& parameter : objective.parameters()) {
+      if (!parameter.is_on(group.rank())) continue;
+      variables_[parameter.name] = variable(parameter.value);
+      if (!parameter.owner && !is_second_order_)
+        dist::replicate({variables_[parameter.name]}, group);
+    }
+    recorder_.emplace(group);
+    for (const auto& [name, x] : variables_) recorder_->name(x, name);
+    Tensor result = objective.expression().evaluate({variables_}, group).front();
+    if (result.size() != 1) result = sum(result);
+    const Gradients first = vjp(result, ones_like(result), {.differentiable = is_second_order_});
+    for (const Parameter& parameter : objective.parameters())
+      gradients.push_back(
+          collected(parameter, first, is_second_order_ ? objective.scale_of(parameter) : 0));
+    for (const Parameter& parameter : objective.parameters()) {
+      if (is_second_order_) differentiate_again(parameter, first[variables_[parameter.name]]);
+    }
+    stop_recording();
+  }
+
+  std::vector<Tensor> gradients;           // for each parameter
+  std::vector<Tensor> second_derivatives;  // for each pair of parameters
+  std::vector<std::string> second_passes;  // what each pass starts from
+  Recording recording;
+
+ private:
+  /// Gives every rank a parameter's gradient: the sum over the ranks, times `scale`. A scale of 0
+  /// means that backward has already averaged the gradients of the shared parameters.
+  Tensor collected(const Parameter& parameter, const Gradients& all, double scale) const {
+    const Tensor& x = variables_.at(parameter.name);
+    const bool counts = parameter.is_on(group_.rank()) && all.contains(x);
+    Tensor own = counts ? detach(all[x]) : zeros_like(parameter.value);
+    if (scale == 0 && !parameter.owner) return own;
+    return dist::all_reduce(own, group_) * (scale == 0 ? 1 : scale);
+  }
+
+  /// Runs a backward pass for each element of the gradient, from a one-hot seed.
+  void differentiate_again(const Parameter& parameter, const Tensor& gradient) {
+    std::vector<std::vector<Tensor>> rows(objective_.parameters().size());
+    for (std::int64_t element = 0; element < parameter.value.size(); ++element) {
+      std::vector<double> seed(gradient.size());
+      if (parameter.is_on(group_.rank())) seed[element] = 1;
+      Gradients second;
+      if (gradient.is_tracked()) {
+        second = vjp(gradient, tensor(seed, gradient.shape()), {.keep_tape = true});
+        const std::string part =
+            parameter.value.size() > 1 ? fmt::format("element {} of ", element) : "";
+        if (recorder_) second_passes.push_back(part + "the gradient of " + parameter.label());
+        if (objective_.size() > max_second_passes) stop_recording();
+      }
+      for (std::size_t by = 0; by < rows.size(); ++by)
+        rows[by].push_back(
+            collected(objective_.parameters()[by], second, objective_.scale_of(parameter)));
+    }
+    for (const std::vector<Tensor>& row : rows)
+      second_derivatives.push_back(
+          reshape(stack(row), concatenated(parameter.value.shape(), row[0].shape())));
+  }
+
+  void stop_recording() {
+    if (recorder_) recording = Recording::of(recorder_->finish());
+    recorder_.reset();
+  }
+
+  const Objective& objective_;
+  const dist::Group& group_;
+  bool is_second_order_;
+  Bindings variables_;
+  std::optional<Recorder> recorder_;
+};
+
+/// The table that compares the tape's derivatives with finite differences.
+class Comparison {
+ public:
+  void add(const std::string& label, const Tensor& exact, const Objective::Estimate& estimate,
+           int digits) {
+    const auto size = max(maximum(abs(exact), abs(estimate.value))).item<double>();
+    const auto error = max(abs(exact - estimate.value)).item<double>();
+    const bool agrees = std::isfinite(size) && error <= 1e-5 * size + estimate.rounding + 1e-7;
+    const bool is_lost = error > 1e-3 * size + 1e-7 && size > 1e-3 && agrees;
+    all_agree &= agrees && !is_lost;
+    if (is_lost) explanation_ = "The result is so large that rounding hides a small change in it.";
+    if (!std::isfinite(size))
+      explanation_ = "The function is not finite at these values, or just beside them.";
+    // Digits that are only rounding would differ from machine to machine.
+    const Tensor shown = where(abs(estimate.value) <= estimate.rounding, 0, estimate.value);
+    rows_.push_back({label, value_text(exact, 64), value_text(shown, 64, digits),
+                     agrees && !is_lost ? "" : "they differ"});
+  }
+
+  std::string text() const {
+    return format_table(rows_) + (all_agree ? "They agree." : explanation_) + '\n';
+  }
+
+  bool all_agree = true;
+
+ private:
+  std::vector<std::vector<std::string>> rows_{{"For", "From the tape", "From differences", ""}};
+  std::string explanation_ =
+      "The function has a kink, an edge or very fine detail at these values.";
+};
+
+void print_passes(const TapeDerivatives& derivatives) {
+  const Recording& recording = derivatives.recording;
+  fmt::print("Forward, the tape:\n{}\n", table_text(recording, 0, 0));
+  fmt::print(
+      "Backward, newest record first. In a rule, x is the only input, or a and b the first and\n"
+      "second; y is the output, g the gradient there, and da the contribution to a.\n{}",
+      steps_text(recording, 1));
+  if (derivatives.second_passes.empty()) return;
+  fmt::print("\nThe rules are made of ops, so that pass was recorded too:\n{}",
+             table_text(recording, 0, 1));
+  for (int pass = 2; const std::string& start : derivatives.second_passes)
+    fmt::print("\nBackward again, from {}:\n{}", start, steps_text(recording, pass++));
+}
+
+}  // namespace
+
+void check_explain_options(const ExplainOptions& options, int ranks) {
+  objective_for(options, ranks);
+}
+
+bool explain(const ExplainOptions& options, const dist::Group& group) {
+  const Objective objective = objective_for(options, group.size());
+  TapeDerivatives derivatives(objective, options.order, group);
+  if (group.rank() > 0) return true;
+  derivatives.recording.title =
+      fmt::format("{}, at {}", options.expression.value_or(""), fmt::join(options.values, " "));
+  derivatives.recording.shows_lines = false;
+  print_passes(derivatives);
+
+  const std::vector<Parameter>& parameters = objective.parameters();
+  Comparison comparison;
+  for (std::size_t i = 0; i < parameters.size(); ++i)
+    comparison.add(parameters[i].label(), derivatives.gradients[i], objective.gradient(i), 6);
+  for (std::size_t pair = 0; pair < derivatives.second_derivatives.size(); ++pair) {
+    const std::size_t i = pair / parameters.size();
+    const std::size_t j = pair % parameters.size();
+    comparison.add(fmt::format("{}, then {}", parameters[i].label(), parameters[j].label()),
+                   derivatives.second_derivatives[pair], objective.second_derivative(i, j), 5);
+  }
+  fmt::print("\nThe check, by finite differences{}:\n{}",
+             group.size() == 1 ? ""
+                               : " in one process. A shared variable has the gradient of the\nmean "
+                                 "of the ranks' results, and a rank's own that of their sum",
+             comparison.text());
+  if (!options.html.empty()) {
+    io::write_atomically(options.html, derivatives.recording.to_tape().html());
+    fmt::print("The page is in {}\n", options.html);
+  }
+  return comparison.all_agree;
+}
+
+}  // namespace weft::inspect
