@@ -6,7 +6,7 @@
 #include <set>
 
 #include "dist/launch/launch.h"
-#include "inspect/explain.h"
+#include "inspect/explain/explain.h"
 
 namespace weft::tools {
 
@@ -21,7 +21,7 @@ struct Flags {
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
-  inspect::Question question;
+  inspect::ExplainOptions question;
   dist::Launch launch;
   bool elastic = false;
   std::string rank_labels = "auto";
