@@ -33,9 +33,9 @@ constexpr const char* purple = "#6a3fb5";
 
 class DotWriter {
  public:
-  DotWriter(const TapeLog& recording, int depth) : shows_lines_(recording.shows_lines) {
-    for (const RankTape& tape : recording.tapes) {
-      const bool is_framed = recording.tapes.size() > 1;
+  DotWriter(const TapeLog& tape_log, int depth) : shows_lines_(tape_log.shows_lines) {
+    for (const RankTape& tape : tape_log.tapes) {
+      const bool is_framed = tape_log.tapes.size() > 1;
       if (is_framed)
         put(R"(subgraph cluster_{0} {{ label="rank {0}" color="#cccccc" style=rounded)", tape.rank);
       draw(tape, rows_of(tape, depth));
@@ -157,7 +157,7 @@ class DotWriter {
 }  // namespace
 
 std::string Tape::graphviz(FoldOptions options) const {
-  return DotWriter(*recording_, depth_of(*recording_, options)).text();
+  return DotWriter(*log_, depth_of(*log_, options)).text();
 }
 
 }  // namespace weft::inspect

@@ -15,10 +15,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, kind, pass, node, gradient, contributio
                                    collective_id, freed, restored, saved_bytes, gradient_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTape, rank, nodes, calls, steps, buffer_bytes)
 
-std::string to_json_text(const TapeLog& recording) {
-  const nlohmann::json json{{"title", recording.title},
-                            {"shows_lines", recording.shows_lines},
-                            {"tapes", recording.tapes}};
+std::string to_json_text(const TapeLog& tape_log) {
+  const nlohmann::json json{{"title", tape_log.title},
+                            {"shows_lines", tape_log.shows_lines},
+                            {"tapes", tape_log.tapes}};
   std::string text;
   for (const char c : json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace))
     c == '<' ? text += "\\u003c" : text += c;

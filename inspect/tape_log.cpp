@@ -57,12 +57,12 @@ std::vector<Row> rows_of(const RankTape& tape, int depth) {
   return rows;
 }
 
-int depth_of(const TapeLog& recording, const FoldOptions& options) {
+int depth_of(const TapeLog& tape_log, const FoldOptions& options) {
   if (options.depth.value_or(0) < 0)
     fail("Tape: the depth must be 0 or more, got {}", options.depth.value_or(0));
   if (options.depth) return *options.depth;
   constexpr std::size_t max_rows = 80;
-  const RankTape& tape = recording.tapes.front();
+  const RankTape& tape = tape_log.tapes.front();
   const auto is_folded = [](const Row& row) { return row.call >= 0; };
   int depth = 0;
   while (std::ranges::any_of(rows_of(tape, depth), is_folded) &&

@@ -92,7 +92,7 @@ struct RankTape {
 using detail::TapeLog;
 
 /// The JSON has no literal '<', so it is safe inside a script element.
-std::string to_json_text(const TapeLog& recording);
+std::string to_json_text(const TapeLog& tape_log);
 RankTape first_tape_in(std::string_view json);
 
 /// A row of the table or a box of the graph: one node, or all the nodes of a folded call.
@@ -102,7 +102,7 @@ struct Row {
 };
 std::vector<Row> rows_of(const RankTape& tape, int depth);
 /// The depth that the options ask for, or else the default.
-int depth_of(const TapeLog& recording, const FoldOptions& options);
+int depth_of(const TapeLog& tape_log, const FoldOptions& options);
 
 /// Formats a size, as in "24 B" or "1.5 MiB".
 std::string bytes_text(std::int64_t bytes);
@@ -118,10 +118,10 @@ struct weft::detail::TapeLog {
   bool shows_lines = true;
   bool is_on_rank_zero = true;
 
-  static const TapeLog& of(const inspect::Tape& tape) { return *tape.recording_; }
+  static const TapeLog& of(const inspect::Tape& tape) { return *tape.log_; }
   inspect::Tape to_tape() const {
     inspect::Tape tape;
-    tape.recording_ = std::make_shared<TapeLog>(*this);
+    tape.log_ = std::make_shared<TapeLog>(*this);
     return tape;
   }
 };

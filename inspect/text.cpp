@@ -11,12 +11,12 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-std::string for_each_rank(const TapeLog& recording,
+std::string for_each_rank(const TapeLog& tape_log,
                           const std::function<std::string(const RankTape&)>& text_of) {
   std::string all;
-  for (const RankTape& tape : recording.tapes) {
+  for (const RankTape& tape : tape_log.tapes) {
     const std::string text = text_of(tape);
-    if (recording.tapes.size() > 1 && !text.empty())
+    if (tape_log.tapes.size() > 1 && !text.empty())
       all += fmt::format("{}On rank {}:\n", all.empty() ? "" : "\n", tape.rank);
     all += text;
   }
@@ -115,20 +115,20 @@ std::string call_text(const Call& call) {
   return call.name.empty() ? call.type : fmt::format("{}: {}", call.name, call.type);
 }
 
-std::string table_text(const TapeLog& recording, int depth, std::optional<int> pass) {
-  return for_each_rank(recording, [&](const RankTape& tape) {
+std::string table_text(const TapeLog& tape_log, int depth, std::optional<int> pass) {
+  return for_each_rank(tape_log, [&](const RankTape& tape) {
     std::vector<Cells> rows{{"", "Record", "Shape", "Value", "Saves", "Line", ""}};
     for (const Row& row : rows_of(tape, depth)) {
       if (pass && tape.nodes[row.nodes.back()].pass != pass) continue;
       rows.push_back(cells_of(tape, row));
-      if (!recording.shows_lines) rows.back()[5].clear();
+      if (!tape_log.shows_lines) rows.back()[5].clear();
     }
     return rows.size() == 1 ? "  There is no record.\n" : format_table(rows);
   });
 }
 
-std::string steps_text(const TapeLog& recording, std::optional<int> pass) {
-  return for_each_rank(recording, [&](const RankTape& tape) {
+std::string steps_text(const TapeLog& tape_log, std::optional<int> pass) {
+  return for_each_rank(tape_log, [&](const RankTape& tape) {
     std::string text;
     for (const Step& step : tape.steps) {
       if (pass && step.pass != pass) continue;
@@ -141,9 +141,9 @@ std::string steps_text(const TapeLog& recording, std::optional<int> pass) {
 }
 
 std::string Tape::table(FoldOptions options) const {
-  return table_text(*recording_, depth_of(*recording_, options));
+  return table_text(*log_, depth_of(*log_, options));
 }
 
-std::string Tape::steps() const { return steps_text(*recording_); }
+std::string Tape::steps() const { return steps_text(*log_); }
 
 }  // namespace weft::inspect

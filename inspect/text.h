@@ -11,7 +11,7 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows);
 std::string call_text(const Call& call);
 
 /// Like `Tape::table`. With a `pass`, it shows only that pass's records; 0 is the forward pass.
-std::string table_text(const TapeLog& recording, int depth, std::optional<int> pass = {});
-std::string steps_text(const TapeLog& recording, std::optional<int> pass = {});
+std::string table_text(const TapeLog& tape_log, int depth, std::optional<int> pass = {});
+std::string steps_text(const TapeLog& tape_log, std::optional<int> pass = {});
 
 }  // namespace weft::inspect

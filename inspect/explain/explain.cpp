@@ -65,7 +65,7 @@ class TapeDerivatives {
   std::vector<Tensor> gradients;           // for each parameter
   std::vector<Tensor> second_derivatives;  // for each pair of parameters
   std::vector<std::string> second_passes;  // what each pass starts from
-  TapeLog recording;
+  TapeLog tape_log;
 
  private:
   /// Gives every rank a parameter's gradient: the sum over the ranks, times `scale`. A scale of 0
@@ -102,7 +102,7 @@ class TapeDerivatives {
   }
 
   void stop_recording() {
-    if (recorder_) recording = TapeLog::of(recorder_->finish());
+    if (recorder_) tape_log = TapeLog::of(recorder_->finish());
     recorder_.reset();
   }
 
@@ -145,17 +145,17 @@ class Comparison {
 };
 
 void print_passes(const TapeDerivatives& derivatives) {
-  const TapeLog& recording = derivatives.recording;
-  fmt::print("Forward, the tape:\n{}\n", table_text(recording, 0, 0));
+  const TapeLog& tape_log = derivatives.tape_log;
+  fmt::print("Forward, the tape:\n{}\n", table_text(tape_log, 0, 0));
   fmt::print(
       "Backward, newest record first. In a rule, x is the only input, or a and b the first and\n"
       "second; y is the output, g the gradient there, and da the contribution to a.\n{}",
-      steps_text(recording, 1));
+      steps_text(tape_log, 1));
   if (derivatives.second_passes.empty()) return;
   fmt::print("\nThe rules are made of ops, so that pass was recorded too:\n{}",
-             table_text(recording, 0, 1));
+             table_text(tape_log, 0, 1));
   for (int pass = 2; const std::string& start : derivatives.second_passes)
-    fmt::print("\nBackward again, from {}:\n{}", start, steps_text(recording, pass++));
+    fmt::print("\nBackward again, from {}:\n{}", start, steps_text(tape_log, pass++));
 }
 
 }  // namespace
@@ -168,9 +168,9 @@ bool explain(const ExplainOptions& options, const dist::Group& group) {
   const Objective objective = objective_for(options, group.size());
   TapeDerivatives derivatives(objective, options.order, group);
   if (group.rank() > 0) return true;
-  derivatives.recording.title =
+  derivatives.tape_log.title =
       fmt::format("{}, at {}", options.expression.value_or(""), fmt::join(options.values, " "));
-  derivatives.recording.shows_lines = false;
+  derivatives.tape_log.shows_lines = false;
   print_passes(derivatives);
 
   const std::vector<Parameter>& parameters = objective.parameters();
@@ -189,7 +189,7 @@ bool explain(const ExplainOptions& options, const dist::Group& group) {
                                  "of the ranks' results, and a rank's own that of their sum",
              comparison.text());
   if (!options.html.empty()) {
-    io::write_atomically(options.html, derivatives.recording.to_tape().html());
+    io::write_atomically(options.html, derivatives.tape_log.to_tape().html());
     fmt::print("The page is in {}\n", options.html);
   }
   return comparison.all_agree;
