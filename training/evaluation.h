@@ -1,7 +1,7 @@
-// How good an encoder's features are, by how well simple classifiers do on them.
+// Evaluating an encoder's frozen features with simple classifiers: kNN and linear probes.
 //
 // With a group, a score is a collective: each rank passes rows of its own, or none, and every rank
-// gets the score of all rows together. The group's deadline is a day meanwhile.
+// gets the score of all rows together. During a score, the group's timeout is one day.
 #pragma once
 
 #include <weft/datasets/augmentation.h>
@@ -27,8 +27,8 @@ struct KnnOptions {
   double temperature = 0.07;
 };
 
-/// The share of `test` that is labelled right by a vote of its k nearest rows in `train`. Nearness
-/// is cosine similarity, and a vote weighs exp(similarity / temperature).
+/// The accuracy on `test` of a weighted vote among the k nearest rows of `train`. The metric is
+/// cosine similarity, and a vote's weight is exp(similarity / temperature).
 WEFT_API double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options = {},
                              const dist::Group& group = {});
 
@@ -42,7 +42,7 @@ struct LinearProbeOptions {
   std::uint64_t seed = 0;
 };
 
-/// The share of `test` that is labelled right by a linear classifier, trained with AdamW on the
+/// The accuracy on `test` of a linear classifier that is trained with AdamW on the
 /// standardised features of `train`.
 WEFT_API double linear_probe_accuracy(const Labelled& train, const Labelled& test,
                                       LinearProbeOptions options = {},
@@ -55,7 +55,7 @@ struct FewLabelOptions {
   LinearProbeOptions probe = {};
 };
 
-/// `linear_probe_accuracy`, trained on only a few random rows of each class.
+/// Few-shot accuracy: `linear_probe_accuracy`, trained on only a few random rows of each class.
 WEFT_API double few_label_accuracy(const Labelled& train, const Labelled& test,
                                    FewLabelOptions options = {}, const dist::Group& group = {});
 

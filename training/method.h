@@ -1,4 +1,4 @@
-// A self-supervised method: its views, its heads and state, its loss, and what follows a step.
+// A self-supervised method: its views, its heads and state, its loss, and its update after a step.
 #pragma once
 
 #include <weft/nn/micro_batches.h>
@@ -19,25 +19,25 @@ class WEFT_API Step {
   std::vector<Tensor> views;
 
   /// The network's outputs for all the views, or for the first `count`. Views of one size share a
-  /// pass, which is cut into micro-batches if the settings ask for that.
+  /// pass, which is split into micro-batches (GradCache) if the settings ask for that.
   Tensor through(nn::Module& network, std::optional<std::int64_t> count = {},
                  Source where = Source::current()) const;
   /// `f(inputs)`, in micro-batches likewise. The inputs have a row for each of every view's. `f`
   /// then runs again after `loss` has returned, so it must capture only `this` and values.
   Tensor through(const std::function<Tensor(const std::vector<Tensor>&)>& f,
                  const std::vector<Tensor>& inputs, Source where = Source::current()) const;
-  /// `x`, which holds all the views or the first `count`, as a tensor for each.
+  /// Splits `x`, which holds all the views or the first `count`, into a tensor for each view.
   std::vector<Tensor> by_view(const Operand& x, std::optional<std::int64_t> count = {}) const;
 
   /// `datasets::shuffled_patches` for these views.
   Tensor shuffled_patches(std::int64_t patches) const;
-  /// Goes from `first` to `last` over the run, along half a cosine.
+  /// A cosine schedule, which goes from `first` to `last` over the run.
   double ramp(double first, double last) const;
 
  private:
   friend class Trainer;
 
-  /// Neighbouring views of one size.
+  /// Consecutive views of one size, which share a forward pass.
   struct Pass {
     Tensor images;
     std::int64_t views;
@@ -52,14 +52,14 @@ class WEFT_API Step {
 
 /// What `Method::loss` returns.
 struct Loss {
-  /// That of the global batch, and so the same on every rank.
+  /// The loss of the global batch, which is the same on every rank.
   Tensor value;
   /// One view's [rows, width], which the trainer watches for collapse. It may be undefined.
   Tensor embeddings = {};
 };
 
-/// Derive from this, and pass the class to `add_method`. The trainer moves, replicates or shards
-/// all that it declares, and trains those parameters that are not frozen.
+/// Derive an SSL method from this, and pass the class to `add_method`. The trainer moves,
+/// replicates or shards all that it declares, and trains the parameters that are not frozen.
 class WEFT_API Method : public nn::Module {
  public:
   /// Builds the encoder that the settings name. Its random weights, and a derived class's, come
@@ -78,9 +78,9 @@ class WEFT_API Method : public nn::Module {
 
   /// The trainer gives them the images' statistics.
   std::vector<datasets::Views> views;
-  /// What is saved and scored in the end.
+  /// The backbone, which is saved and scored at the end.
   nn::Sequential encoder;
-  /// The encoder's outputs for an image.
+  /// The number of the encoder's outputs for an image.
   std::int64_t features = 0;
 
  protected:
@@ -91,19 +91,19 @@ class WEFT_API Method : public nn::Module {
   void declare(nn::Members& members) final;
 };
 
-/// Frozen copies of an encoder and its head, which follow them as a moving average. They drop
-/// nothing at random, and their batch norms use their own passes' statistics.
+/// An EMA teacher: frozen copies of an encoder and its head, which follow them as a moving average.
+/// They use no dropout, and their batch norms use the statistics of their own batches.
 class WEFT_API Teacher : public nn::Module {
  public:
   /// The options `momentum` and `final_momentum` are where the average's momentum starts and ends.
-  /// If the two are equal here, the second follows the first.
+  /// If the two arguments are equal, the second option defaults to the first.
   Teacher(Plan& plan, const nn::Sequential& student_encoder, const nn::Sequential& student_head,
           double momentum, double final_momentum = 1);
 
-  /// The head's outputs for the first `count` views, off the tape.
+  /// The head's outputs for the first `count` views, without gradients.
   std::vector<Tensor> embed(const Step& step, std::int64_t count = 2,
                             Source where = Source::current());
-  /// For `after_step`.
+  /// Updates the moving average. Call it in `after_step`.
   void follow(const Step& step);
 
   Tensor forward(const Tensor& x) override { return head({encoder({x, caller()}), caller()}); }
@@ -121,7 +121,7 @@ class WEFT_API Teacher : public nn::Module {
   optim::MovingAverage of_head_;
 };
 
-/// A method, and the settings that suit it, which hold its name.
+/// An entry in the registry of methods: a factory, and default settings that hold its name.
 struct Recipe {
   Settings defaults;
   std::function<std::unique_ptr<Method>(Plan&)> build;
@@ -133,9 +133,9 @@ Recipe recipe_for(Settings defaults) {
   return {std::move(defaults), [](Plan& plan) { return std::make_unique<Own>(plan); }};
 }
 
-/// Makes the name usable in `Settings`, for this process. One that is taken is an error.
+/// Registers a method in this process, for use in `Settings`. A name that is taken is an error.
 WEFT_API void add_method(Recipe recipe);
-/// weft's ten, and then those that were added.
+/// The ten built-in methods, and then those that were added.
 WEFT_API std::vector<std::string> method_names();
 /// Settings with which the method learns on Fashion-MNIST in minutes.
 WEFT_API Settings defaults_for(const std::string& method);

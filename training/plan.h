@@ -14,8 +14,8 @@ struct HeadLayout {
   std::int64_t layers = 2;
 };
 
-/// What a method is built from: the settings, the shape of the images, and the usual parts. It
-/// lasts only while the method is constructed.
+/// The builder that a method is constructed from: its hyperparameters, the shape of the images, and
+/// the standard views and heads. It exists only while the method is constructed.
 class WEFT_API Plan {
  public:
   /// `images` is [n, channels, height, width].
@@ -24,10 +24,10 @@ class WEFT_API Plan {
   const Settings& settings() const { return settings_; }
   const Shape& images() const { return images_; }
 
-  // Each gives the settings' option of that name, or else `usual`. A value that is not of its kind
-  // is an `InputError`, and so is an option that nothing has asked for when training starts.
+  // Each reads the settings' option of that name, whose default is `usual`. An invalid value is an
+  // `InputError`, and so is an option that nothing has read when training starts.
 
-  /// The settings' option of that name, from 0 up, or else `usual`.
+  /// An option that is a number from 0 up, with the default `usual`.
   double number(const std::string& name, double usual);
   /// An option that is above 0.
   double positive(const std::string& name, double usual);
@@ -36,32 +36,32 @@ class WEFT_API Plan {
   /// An option that is a whole number, from `least` up.
   std::int64_t count(const std::string& name, std::int64_t usual, std::int64_t least = 1);
 
-  /// Every option that has been asked for, with its value.
-  const std::map<std::string, double>& options() const { return asked_; }
+  /// Every option that has been read, with its value.
+  const std::map<std::string, double>& options() const { return read_; }
 
   /// Two views of the kind that the settings name, as the options change them.
   std::vector<datasets::Views> views();
-  /// A method's own, likewise.
+  /// A method's own views, as the options change them.
   std::vector<datasets::Views> views(const datasets::Views& usual);
-  /// So many such global views, and then the smaller crops that the option `local_views` asks for.
+  /// Multi-crop: the global views, and then as many smaller ones as the option `local_views` says.
   std::vector<datasets::Views> multi_crop(std::int64_t globals = 2);
 
   /// Linear layers without biases, with a norm and a ReLU between each two.
   nn::Sequential mlp(std::int64_t inputs, HeadLayout layout) const;
   /// `mlp`, as the options `hidden`, `width` and `layers` change it.
   nn::Sequential projector(std::int64_t inputs, HeadLayout usual = {});
-  /// The outputs of the last projector.
+  /// The output width of the last projector.
   std::int64_t width() const { return width_; }
   /// Adds the norm that the settings name.
   void add_norm(nn::Sequential& layers, std::int64_t channels) const;
 
  private:
-  double option(const std::string& name, double usual, bool (*fits)(double),
-                const std::string& kind);
+  double option(const std::string& name, double usual, datasets::Range valid,
+                const std::string& kind, bool is_whole = false);
 
   Settings settings_;
   Shape images_;
-  std::map<std::string, double> asked_;
+  std::map<std::string, double> read_;
   std::int64_t width_ = 0;
 };
 

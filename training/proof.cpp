@@ -2,13 +2,14 @@
 #include <weft/autograd/ops.h>
 #include <weft/dist/collectives.h>
 #include <weft/training/run.h>
+#include <weft/training/trainer.h>
 
 #include <cmath>
 
 #include "autograd/random/seed_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
-#include "training/loop/recipe.h"
+#include "training/model/build_model.h"
 
 namespace weft::training {
 namespace {
@@ -48,7 +49,7 @@ Settings settings_for(const std::string& method, const Tensor& images) {
   settings.weight_decay = 0;
   settings.dtype = DType::f64;
   settings.device = images.device();
-  for (const auto& [name, usual] : start_of(settings, images.shape(), Device::cpu()).options) {
+  for (const auto& [name, usual] : build_model(settings, images.shape(), Device::cpu()).options) {
     if (searching.contains(name)) settings.options[name] = searching.at(name);
   }
   return settings;

@@ -13,7 +13,7 @@ namespace weft::training {
 /// The names are the flags of `weft train`.
 struct RunOptions {
   Settings settings = {};
-  /// What `datasets::discover` takes.
+  /// A name or a path, as `datasets::discover` takes it.
   std::string data = "fashion-mnist";
   /// If empty, the next free one of runs/001, runs/002 and so on.
   std::filesystem::path out = {};
@@ -21,17 +21,17 @@ struct RunOptions {
   bool evaluate = true;
   /// Whether the untrained encoder and raw pixels are scored too.
   bool baselines = true;
-  /// So many training images are not trained on, and take the test images' place: the last of an
-  /// array, or a fixed random choice of files.
+  /// The size of a validation set, which is not trained on and replaces the test images. It is the
+  /// last images of an array, or a fixed random choice of files.
   std::int64_t hold_out = 0;
-  /// Unless 0, the kNN score is taken after every so many steps.
+  /// Unless 0, the number of steps between kNN scores.
   std::int64_t knn_every = 0;
   /// Where to write a Chrome trace of one step, unless it is empty.
   std::filesystem::path timeline = {};
-  /// Goes on from the last checkpoint in `out`, or starts if there is none. Settings or images that
+  /// Resumes from the last checkpoint in `out`, or starts if there is none. Settings or images that
   /// would change the run's mathematics are refused.
   bool resume = false;
-  /// In steps. With 0, it is every ten minutes. The last step always has one.
+  /// The steps between checkpoints, or 0 for one every ten minutes. The last step always has one.
   std::int64_t checkpoint_every = 0;
   std::int64_t keep_checkpoints = 3;
   /// Whether report.html is written.
@@ -51,18 +51,18 @@ struct RunOptions {
 /// The options that the run in the folder was last started with, or nothing if it holds no run.
 WEFT_API std::optional<RunOptions> options_of_run(const std::filesystem::path& folder);
 
-/// SIGTERM, SIGINT or SIGHUP came, and a checkpoint has been written. Every rank throws it at once.
+/// SIGTERM, SIGINT or SIGHUP arrived, and a checkpoint has been written. Every rank throws it.
 class WEFT_API Stopped : public Error {
  public:
   using Error::Error;
 };
 
-/// Throws the `InputError` that `train` would, so that it comes once and before any rank starts.
+/// Throws the `InputError` that `train` would, so that it is reported once, before any rank starts.
 WEFT_API void check_run(const RunOptions& options);
 
-/// A whole run. Every rank calls this. Rank 0 prints, and writes the run's folder. While it trains
+/// A whole run, which every rank calls. Rank 0 prints, and writes the run's folder. While it trains
 /// it catches the signals of `Stopped`, unless the program handles or ignores them. DiLoCo's
-/// workers are here fixed parts of the group, and the log has the first one's numbers.
+/// workers are fixed subsets of the group, and the log has the first one's numbers.
 WEFT_API void train(const RunOptions& options, const dist::Group& group = {});
 
 /// Draws a few images beside their views, as weft-preview.png in `out` or else in runs/, and
@@ -91,12 +91,12 @@ WEFT_API void write_embeddings(const EmbedOptions& options);
 
 /// The names are the flags of `weft eval`.
 struct EvaluationOptions {
-  /// Unless empty, it takes the place of the run's own.
+  /// Unless empty, it replaces the run's own data.
   std::string data = {};
   bool baselines = true;
   /// By default, the group's.
   std::optional<Device> device = {};
-  /// With the run's own data, by default the run's own.
+  /// With the run's own data, these default to the run's own labels.
   datasets::LabelOptions labels = {};
 };
 
@@ -108,8 +108,8 @@ WEFT_API void evaluate(const std::filesystem::path& folder, const EvaluationOpti
 /// The ranks that `prove` needs.
 constexpr int proof_ranks = 3;
 
-/// Every rank calls this. For each method and each way to split the work, it compares a few steps
-/// with those of one process. Rank 0 prints a table. Returns whether all agree.
+/// Checks a few steps of each method, for each way to split the work, against those of one process.
+/// Every rank calls it, and rank 0 prints a table. Returns whether all agree.
 WEFT_API bool prove(const std::vector<std::string>& methods, const dist::Group& world,
                     std::optional<Device> device = {});
 

@@ -10,27 +10,31 @@
 
 #include <deque>
 
+namespace weft::detail {
+class BatchSource;
+}
+
 namespace weft::training {
 
-/// Whether embeddings tell images apart, from their directions.
+/// Measures of representation collapse, from the embeddings' directions.
 struct EmbeddingHealth {
   /// The root mean square distance of the unit vectors from their mean: from 0, for one point,
   /// to 1.
   double spread;
-  /// About how many directions they vary along.
+  /// Roughly how many directions the embeddings vary along.
   double effective_rank;
 };
 
-/// Where the host's time went, in seconds. A GPU works on while the host goes ahead.
+/// Where the host's time went, in seconds. A GPU runs asynchronously, behind the host.
 struct StepTimes {
-  double views = 0;  ///< with the wait for the loader
+  double views = 0;  ///< including the wait for the loader
   double forward = 0;
   double backward = 0;
   double update = 0;
 };
 
-/// One step's numbers. All but the last two are the same on every rank, or under DiLoCo on a
-/// worker's.
+/// One step's numbers. All but the last two are the same on every rank, or under DiLoCo on every
+/// rank of a worker.
 struct StepReport {
   std::int64_t step;   ///< from 1
   std::int64_t epoch;  ///< from 1
@@ -39,10 +43,10 @@ struct StepReport {
   double lr;
   /// In bf16 or under DiLoCo: the gradient was not finite, so no weight has changed.
   bool skipped = false;
-  /// At steps 1, 11, 21 and so on, and at the last, of up to 256 images.
+  /// Measured on up to 256 images, at steps 1, 11, 21 and so on, and at the last.
   std::optional<EmbeddingHealth> embeddings = {};
   StepTimes times = {};
-  /// Among this rank's images. Others stood in for them.
+  /// This rank's images that could not be read, and were replaced by others.
   std::vector<datasets::Unreadable> unreadable = {};
 };
 
@@ -57,10 +61,10 @@ class WEFT_API Diverged : public Error {
 /// settings ask for DiLoCo.
 class WEFT_API Trainer {
  public:
-  /// Every rank passes all the images. Those of a tensor are kept on the device, and others are
+  /// Every rank passes all the images. Images in a tensor are kept on the device, and others are
   /// read by a `Loader`. Settings that cannot be used are an `InputError`.
   Trainer(const datasets::Images& images, Settings settings, dist::Group group = {});
-  /// For u8 [n, channels, height, width]. Here colour images too have, by default, plain views and
+  /// For u8 [n, channels, height, width]. Here even colour images default to plain views and
   /// their own statistics.
   Trainer(const Tensor& images, Settings settings, dist::Group group = {});
   /// For DiLoCo, among workers that the program has made itself.
@@ -82,22 +86,21 @@ class WEFT_API Trainer {
   /// be those of a later step, so take `encoder` between calls.
   void run(std::int64_t steps, const std::function<void(const StepReport&)>& report);
 
-  // Under DiLoCo a worker that is not finite skips its steps until the next round, and `Diverged`
-  // comes once all are. An elastic worker that has had to catch up returns from `run` at once, with
-  // the others' `steps_done`.
+  // Under DiLoCo a worker that has diverged skips its steps until the next round, and `Diverged` is
+  // thrown once all have. An elastic worker that has had to catch up returns from `run` at once,
+  // with the others' `steps_done`.
 
-  /// The steps up to and including the next after which the workers meet, or else all that are
-  /// left.
+  /// The steps until the workers next synchronize, or without DiLoCo all that are left.
   std::int64_t steps_alone() const;
   /// DiLoCo's rounds that have ended in the last call of `run`.
   const std::vector<optim::Round>& rounds() const { return rounds_; }
 
-  /// The method, the optimizer, and the place in the schedule and the data. It is a collective, to
-  /// be called between calls of `run`. Throws `Diverged` rather than hold a weight that is not
+  /// The method, the optimizer, and the position in the schedule and the data. It is a collective,
+  /// to be called between calls of `run`. Throws `Diverged` rather than save a weight that is not
   /// finite.
   io::Checkpoint checkpoint() const;
-  /// Goes on from a checkpoint, which every rank passes. The images and the settings must be those
-  /// that made it, but for how the work is split.
+  /// Resumes from a checkpoint, which every rank passes. The images and the settings must be those
+  /// that made it, except for how the work is split.
   void resume(const io::Checkpoint& checkpoint);
 
   /// A copy of the encoder as it is now, in evaluation mode and ready to use on this rank alone.
@@ -108,13 +111,13 @@ class WEFT_API Trainer {
   nn::Sequential encoder() const;
   /// What the encoder's inputs must be normalised with.
   const datasets::PixelStatistics& statistics() const { return statistics_; }
-  /// With every option that there is.
+  /// The settings, with all defaults and options filled in.
   const Settings& settings() const { return settings_; }
   /// The encoder, the heads and the method's state, as they are being trained.
   const Method& method() const { return *method_; }
 
  private:
-  struct Started {
+  struct PendingStep {
     Readback numbers;
     StepTimes times;
     std::vector<datasets::Unreadable> unreadable;
@@ -124,23 +127,23 @@ class WEFT_API Trainer {
           std::optional<dist::Workers> workers);
 
   Step next_step(std::vector<datasets::Unreadable>& unreadable);
-  Started queue_step();
+  PendingStep queue_step();
   StepReport finish_step();
-  bool meet_workers();
-  void follow_workers();
-  void go_on_from(std::int64_t step);
+  bool synchronize_workers();
+  void adopt_membership();
+  void continue_from(std::int64_t step);
   void check_finite(const char* owner, const NamedTensors& state) const;
 
   Settings settings_;
   std::optional<dist::Workers> workers_;
-  dist::Group group_;  // under DiLoCo, this worker's
+  dist::Group group_;  // under DiLoCo, this worker's ranks
   std::int64_t steps_;
   dist::Share rows_;
-  std::int64_t batch_;           // the group's
-  std::int64_t step_ = 0;        // the steps that have been reported
-  std::deque<Started> started_;  // those after them
+  std::int64_t batch_;               // the images of a step, in `group_`
+  std::int64_t step_ = 0;            // the steps that have been reported
+  std::deque<PendingStep> pending_;  // those that have been started since
   std::int64_t skips_in_a_row_ = 0;
-  Device home_;  // of `encoder`
+  Device encoder_device_;
   Device device_;
   datasets::Images images_;
   datasets::PixelStatistics statistics_;
@@ -148,12 +151,12 @@ class WEFT_API Trainer {
   std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<optim::DiLoCo> diloco_;
   std::vector<optim::Round> rounds_;
-  bool is_stalled_ = false;              // until the next round
-  std::optional<nn::Sequential> whole_;  // the encoder, once a sharded run is done
+  bool is_left_out_ = false;                 // until the next round
+  std::optional<nn::Sequential> unsharded_;  // the encoder, once a sharded run is done
   optim::WarmupCosine schedule_;
-  std::shared_ptr<class BatchSource> feed_;
+  std::shared_ptr<detail::BatchSource> batches_;
   // The steps so far, or NaN once one has diverged. It is on the device, so a step uploads nothing.
-  Tensor clock_;
+  Tensor step_counter_;
 };
 
 }  // namespace weft::training

@@ -8,7 +8,7 @@
 #include "io/files.h"
 #include "io/text.h"
 #include "tools/cli/config_file.h"
-#include "training/report/markup.h"
+#include "training/report/template.h"
 #include "training/run/metrics.h"
 #include "training/run/run_folder.h"
 

@@ -9,7 +9,7 @@
 #include <charconv>
 
 #include "io/text.h"
-#include "training/loop/encoders.h"
+#include "training/model/encoders.h"
 
 namespace weft::tools {
 namespace {

@@ -11,7 +11,7 @@
 #include "io/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/config_file.h"
-#include "training/eval/weights_source.h"
+#include "training/model/weights_source.h"
 #include "training/run/run_folder.h"
 
 namespace weft::tools {

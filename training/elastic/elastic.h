@@ -1,5 +1,5 @@
-// `weft train --parallel diloco`: a launcher that coordinates and owns the run's folder, and
-// workers that only take steps.
+// `weft train --parallel diloco` with elastic workers. The launcher runs the coordinator and owns
+// the run's folder; the workers only take steps.
 #pragma once
 
 #include <weft/training/run.h>
@@ -8,12 +8,11 @@
 
 namespace weft::training {
 
-/// The launcher. The job's command must come to call `work_for_coordinator`.
+/// Runs the launcher. The job's command must call `work_for_coordinator`.
 WEFT_API void train_elastic(const RunOptions& options, const dist::Launch& job);
 
-/// One rank of a worker, until the run ends. Its settings are the coordinator's, and so is its data
-/// unless `data` names a copy.
-/// Returns the exit status.
+/// Runs one rank of a worker until the run ends, and returns the exit status. The settings come
+/// from the coordinator, and so does the data's path unless `data` names a local copy.
 WEFT_API int work_for_coordinator(const std::string& data, std::optional<Device> device);
 
 }  // namespace weft::training

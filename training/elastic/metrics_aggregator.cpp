@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepReport, step, epoch, loss, grad_norm, lr,
 
 namespace {
 
-/// Of the values that are finite, or NaN.
+/// The mean of the finite values, or NaN if there are none.
 double mean_of(const auto& by_worker, const auto& value_of) {
   double total = 0;
   double count = 0;
@@ -52,89 +52,86 @@ StepReport merged(const std::map<int, StepReport>& reports) {
   return all;
 }
 
-std::vector<optim::Round> merged(const std::map<int, StepExtras>& sequels) {
-  std::map<std::int64_t, std::map<int, optim::Round>> by_number;
-  for (const auto& [worker, sequel] : sequels) {
-    for (const optim::Round& round : sequel.rounds) by_number[round.number].emplace(worker, round);
-  }
-  std::vector<optim::Round> rounds;
-  for (const auto& [number, each] : by_number) {
-    optim::Round& all = rounds.emplace_back(each.begin()->second);
-    all.bytes_sent = std::llround(
-        mean_of(each, [](const optim::Round& one) { return static_cast<double>(one.bytes_sent); }));
-    for (const auto& [worker, one] : each)
-      all.seconds_waited = std::max(all.seconds_waited, one.seconds_waited);
-  }
-  return rounds;
+/// `each` holds one round as each worker saw it.
+optim::Round merged(const std::map<int, optim::Round>& each) {
+  optim::Round all = each.begin()->second;
+  all.bytes_sent = std::llround(
+      mean_of(each, [](const optim::Round& one) { return static_cast<double>(one.bytes_sent); }));
+  for (const auto& [worker, one] : each)
+    all.seconds_waited = std::max(all.seconds_waited, one.seconds_waited);
+  return all;
 }
 
 }  // namespace
 
-dist::Message step_note(const StepReport& report, double seconds) {
-  dist::Message note{"step", report};
-  note.facts["seconds"] = seconds;
-  if (report.embeddings) note.facts["embeddings"] = *report.embeddings;
-  return note;
+dist::Message step_message(const StepRecord& record) {
+  dist::Json facts{{"step", record.step}, {"seconds", record.seconds}, {"rounds", record.rounds}};
+  if (record.knn) facts["knn"] = *record.knn;
+  if (record.report) facts["report"] = *record.report;
+  if (record.report && record.report->embeddings) facts["embeddings"] = *record.report->embeddings;
+  return {"step", std::move(facts)};
 }
 
-dist::Message sequel_note(StepExtras sequel) {
-  dist::Message note{
-      "sequel",
-      {{"step", sequel.step}, {"rounds", sequel.rounds}, {"seconds", sequel.seconds}},
-      std::move(sequel.state)};
-  if (sequel.knn) note.facts["knn"] = *sequel.knn;
-  return note;
+dist::Message state_message(std::int64_t step, const NamedTensors& state) {
+  return {"state", {{"step", step}}, dist::pack(state)};
 }
 
-void MetricsAggregator::add(int worker, const dist::Message& note) {
-  const dist::Json& facts = note.facts;
+void MetricsAggregator::add(int worker, const dist::Message& message) {
+  const dist::Json& facts = message.facts;
   const std::int64_t step = facts.at("step");
-  const double seconds = facts.at("seconds");
-  Entry& entry = entries_[step];
-  if (note.kind == "step") {
-    StepReport& report = entry.reports[worker] = facts.get<StepReport>();
-    if (facts.contains("embeddings"))
-      report.embeddings = facts["embeddings"].get<EmbeddingHealth>();
-    entry.seconds[worker] = seconds;
-    settled_[worker] = step - 1;
-  } else {
-    StepExtras& sequel = entry.sequels[worker] = {step, facts.at("rounds"), seconds, {}, note.body};
-    if (facts.contains("knn")) sequel.knn = facts["knn"].get<double>();
-    if (entry.seconds.contains(worker)) entry.seconds[worker] += seconds;
-    settled_[worker] = step;
-  }
   furthest_ = std::max(furthest_, step);
+  last_complete_[worker] = message.kind == "state" ? step : step - 1;
+  Entry& entry = entries_[step][worker];
+  if (message.kind == "state") {
+    entry.state = message.body;
+    return;
+  }
+  facts.at("seconds").get_to(entry.seconds);
+  facts.at("rounds").get_to(entry.rounds);
+  if (facts.contains("knn")) entry.knn = facts["knn"].get<double>();
+  if (facts.contains("report")) entry.report = facts["report"].get<StepReport>();
+  if (facts.contains("embeddings"))
+    entry.report.value().embeddings = facts["embeddings"].get<EmbeddingHealth>();
 }
 
-std::int64_t MetricsAggregator::settled_by(const std::vector<int>& members) const {
+std::int64_t MetricsAggregator::last_complete(const std::vector<int>& members) const {
   std::int64_t last = members.empty() ? -1 : furthest_;
   for (const int member : members)
-    last = std::min(last, settled_.contains(member) ? settled_.at(member) : -1);
+    last = std::min(last, last_complete_.contains(member) ? last_complete_.at(member) : -1);
   return last;
 }
 
-std::optional<Account> MetricsAggregator::take(std::int64_t last, const std::vector<int>& members) {
+std::optional<MergedStep> MetricsAggregator::take(std::int64_t last,
+                                                  const std::vector<int>& members) {
   if (entries_.empty() || entries_.begin()->first > last) return std::nullopt;
   auto node = entries_.extract(entries_.begin());
-  Entry& entry = node.mapped();
-  Account account{node.key()};
-  if (!entry.reports.empty()) account.report = merged(entry.reports);
-  account.seconds = mean_of(entry.seconds, std::identity());
-  account.rounds = merged(entry.sequels);
-  const double knn =
-      mean_of(entry.sequels, [](const StepExtras& one) { return one.knn.value_or(NAN); });
-  if (!std::isnan(knn)) account.knn = knn;
-
-  const auto owes_state = [&](int member) {
-    return entry.reports.contains(member) && entry.sequels[member].state.empty();
-  };
-  // Where none is needed, one that has sent nothing has been started again since that step.
-  const bool needs_order = checkpoint_every_ == 0 || account.step % checkpoint_every_ != 0;
-  if (needs_order && std::ranges::any_of(members, owes_state)) return account;
-  for (auto& [worker, sequel] : entry.sequels) {
-    if (!sequel.state.empty()) account.states.push_back(dist::unpack(std::move(sequel.state)));
+  std::map<int, Entry>& entries = node.mapped();
+  std::map<int, StepReport> reports;
+  std::map<std::int64_t, std::map<int, optim::Round>> rounds;
+  for (const auto& [worker, entry] : entries) {
+    if (entry.report) reports.emplace(worker, *entry.report);
+    for (const optim::Round& round : entry.rounds) rounds[round.number].emplace(worker, round);
   }
-  return account;
+
+  MergedStep all{{node.key()}};
+  StepRecord& record = all.record;
+  if (!reports.empty()) record.report = merged(reports);
+  record.seconds =
+      mean_of(entries, [](const Entry& one) { return one.report ? one.seconds : NAN; });
+  for (const auto& [number, each] : rounds) record.rounds.push_back(merged(each));
+  const double knn = mean_of(entries, [](const Entry& one) { return one.knn.value_or(NAN); });
+  if (!std::isnan(knn)) record.knn = knn;
+
+  // At a scheduled checkpoint, a member without a state has been restarted since that step.
+  const bool is_scheduled = checkpoint_every_ > 0 && record.step % checkpoint_every_ == 0;
+  const auto lacks_state = [&](int member) {
+    return reports.contains(member) && entries.at(member).state.empty();
+  };
+  if (!is_scheduled && std::ranges::any_of(members, lacks_state)) return all;
+  for (auto& [worker, entry] : entries) {
+    if (!entry.state.empty()) all.states.push_back(dist::unpack(std::move(entry.state)));
+  }
+  return all;
 }
 
 }  // namespace weft::training

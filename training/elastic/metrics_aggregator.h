@@ -1,61 +1,46 @@
-// What elastic workers tell their coordinator, and how that becomes one account of each step.
+// The messages that elastic workers send to their launcher, and how it merges them step by step.
 #pragma once
 
-#include <weft/training/trainer.h>
-
 #include "dist/elastic/message.h"
+#include "training/run/metrics.h"
 
 namespace weft::training {
 
-/// A worker sends this as soon as it has taken a step, before any round that follows it.
-dist::Message step_note(const StepReport& report, double seconds);
+/// A later message about the same step replaces this one, but keeps its report.
+dist::Message step_message(const StepRecord& record);
+/// A worker's state for a checkpoint. It is the worker's last message about that step.
+dist::Message state_message(std::int64_t step, const NamedTensors& state);
 
-/// What else has followed a step.
-struct StepExtras {
-  std::int64_t step = 0;
-  std::vector<optim::Round> rounds = {};
-  double seconds = 0;  ///< of those
-  std::optional<double> knn = {};
-  /// For a checkpoint, unless it is empty.
-  std::string state = {};
-};
-dist::Message sequel_note(StepExtras sequel);
-
-/// One step of all the workers. Their numbers are averaged, but a round's wait is the longest.
-struct Account {
-  std::int64_t step;
-  std::optional<StepReport> report = {};
-  double seconds = 0;
-  std::vector<optim::Round> rounds = {};
-  std::optional<double> knn = {};
-  /// Empty if a member that took the step had no order to send one yet.
+/// One step of all the workers.
+struct MergedStep {
+  /// The workers' numbers are averaged, except that a round's wait is the longest.
+  StepRecord record;
+  /// Empty if a member took the step before it had the order to send its state.
   std::vector<NamedTensors> states = {};
 };
 
 class MetricsAggregator {
  public:
-  /// Workers send their states unasked every so many steps, or with 0 never.
+  /// Workers send their states without an order every so many steps, or never if that is 0.
   explicit MetricsAggregator(std::int64_t checkpoint_every = 0)
       : checkpoint_every_(checkpoint_every) {}
-  void add(int worker, const dist::Message& note);
-  /// The last step that any worker has told of.
+  void add(int worker, const dist::Message& message);
+  /// The last step that any worker has reported.
   std::int64_t furthest() const { return furthest_; }
 
-  /// The last step of which these workers have nothing more to tell.
-  std::int64_t settled_by(const std::vector<int>& members) const;
-  /// Removes and returns the first account, if that is of a step up to `last`.
-  std::optional<Account> take(std::int64_t last, const std::vector<int>& members);
+  /// The last step about which these workers will send nothing more.
+  std::int64_t last_complete(const std::vector<int>& members) const;
+  /// Removes and returns the earliest step, unless it is after `last`.
+  std::optional<MergedStep> take(std::int64_t last, const std::vector<int>& members);
 
  private:
-  struct Entry {
-    std::map<int, StepReport> reports;
-    std::map<int, double> seconds;
-    std::map<int, StepExtras> sequels;
+  struct Entry : StepRecord {
+    std::string state;
   };
 
   std::int64_t checkpoint_every_;
-  std::map<std::int64_t, Entry> entries_;
-  std::map<int, std::int64_t> settled_;
+  std::map<std::int64_t, std::map<int, Entry>> entries_;  // by step, and then by worker
+  std::map<int, std::int64_t> last_complete_;
   std::int64_t furthest_ = 0;
 };
 

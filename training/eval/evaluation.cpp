@@ -11,7 +11,6 @@
 
 #include <cmath>
 #include <queue>
-#include <span>
 
 #include "autograd/engine/tape.h"
 #include "dist/collectives/counted.h"
@@ -21,21 +20,12 @@
 namespace weft::training {
 namespace {
 
-/// So many rows are worked on at a time, since there may be thousands of features or classes.
+/// The rows that are processed at a time, since there may be thousands of features or classes.
 constexpr std::int64_t block_rows = 1024;
 
 /// Up to `count` rows from `begin` on.
 Tensor rows_from(const Tensor& x, std::int64_t begin, std::int64_t count) {
   return slice(x, 0, begin, std::min(begin + count, x.shape()[0]));
-}
-
-/// Calls `body(row number, its values)` for each row of an f32 matrix, on the host.
-void for_each_row(const Tensor& matrix, const auto& body) {
-  const Array host = array_of(matrix).to(Device::cpu()).contiguous();
-  const std::int64_t width = host.shape()[1];
-  for (std::int64_t row = 0; row < host.shape()[0]; ++row) {
-    body(row, std::span<const float>(host.data<float>() + row * width, width));
-  }
 }
 
 void check_labelled(const char* op, const Labelled& train, const Labelled& test) {
@@ -67,7 +57,7 @@ Labelled gathered(const char* op, const Labelled& train, const Labelled& test,
   return all;
 }
 
-/// The share of all ranks' test rows that are predicted right.
+/// The fraction of all ranks' test rows that are predicted correctly.
 double accuracy(const char* op, const Tensor& predicted, const Tensor& truth,
                 const dist::Group& group) {
   const Tensor right = sum(equal(predicted.to(Device::cpu()), truth.to(Device::cpu())));
@@ -83,9 +73,9 @@ class Neighbours {
     for (std::int64_t i = 0; i < k; ++i) nearest_.emplace(-INFINITY, 0);
   }
 
-  void consider(std::span<const float> similarities, const std::int64_t* labels) {
+  void consider(const float* similarities, const std::int64_t* labels, std::int64_t count) {
     float least = nearest_.top().first;
-    for (std::size_t i = 0; i < similarities.size(); ++i) {
+    for (std::int64_t i = 0; i < count; ++i) {
       if (similarities[i] <= least) continue;
       nearest_.pop();
       nearest_.emplace(similarities[i], labels[i]);
@@ -109,7 +99,7 @@ class Neighbours {
   std::priority_queue<Neighbour, std::vector<Neighbour>, std::greater<>> nearest_;
 };
 
-/// Those rows of `all` that a classifier is fitted to. They are read a block at a time, so that the
+/// The rows of `all` that a classifier is fitted to. They are read a block at a time, so that the
 /// features are never copied whole.
 struct FittedRows {
   FittedRows(const Labelled& all, const Tensor& chosen)
@@ -168,8 +158,8 @@ Tensor fit(const FittedRows& train, std::int64_t classes, const LinearProbeOptio
   return detach(cat({weight, unsqueeze(bias, 0)}));
 }
 
-/// Fits to the `chosen` rows of `train`, all of which every rank passes. The steps are too small to
-/// share, so rank 0 takes them.
+/// Fits to the `chosen` rows of `train`, which every rank passes in full. The steps are too small
+/// to split, so rank 0 takes them.
 double probe(const char* op, const Labelled& train, const Tensor& chosen, const Labelled& test,
              const LinearProbeOptions& options, const dist::Group& group) {
   if (options.epochs < 1 || options.batch < 1)
@@ -221,7 +211,7 @@ Tensor embed(nn::Module& encoder, const Tensor& images,
 
 double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions options,
                     const dist::Group& group) {
-  const dist::LongTimeout patience(group);
+  const dist::LongTimeout timeout(group);
   const Labelled all = gathered("knn_accuracy", train, test, group);
   if (options.k < 1 || !(options.temperature > 0)) {
     fail("knn_accuracy: k and the temperature must be positive, got {} and {}", options.k,
@@ -231,15 +221,17 @@ double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions opti
   const std::int64_t count = test.labels.size();
   std::vector<Neighbours> neighbours(count, Neighbours(std::min(options.k, std::ssize(known))));
 
-  // A block of the similarities at a time: all of them would take gigabytes.
+  // The similarities are computed a block at a time, since all of them would take gigabytes.
   for (std::int64_t first = 0; first < std::ssize(known); first += block_rows) {
     const Tensor bank =
         transpose(losses::unit_rows(rows_from(all.features, first, block_rows)), 0, 1);
     for (std::int64_t begin = 0; begin < count; begin += block_rows) {
       const Tensor queries = rows_from(detach(test.features), begin, block_rows).to(DType::f32);
-      for_each_row(matmul(losses::unit_rows(queries), bank), [&](std::int64_t row, auto values) {
-        neighbours[begin + row].consider(values, &known[first]);
-      });
+      const Array block =
+          array_of(matmul(losses::unit_rows(queries), bank)).to(Device::cpu()).contiguous();
+      const std::int64_t width = block.shape()[1];
+      for (std::int64_t row = 0; row < block.shape()[0]; ++row)
+        neighbours[begin + row].consider(block.data<float>() + row * width, &known[first], width);
     }
   }
   std::vector<std::int64_t> predicted(count);
@@ -250,7 +242,7 @@ double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions opti
 
 double linear_probe_accuracy(const Labelled& train, const Labelled& test,
                              LinearProbeOptions options, const dist::Group& group) {
-  const dist::LongTimeout patience(group);
+  const dist::LongTimeout timeout(group);
   constexpr const char* op = "linear_probe_accuracy";
   const Labelled all = gathered(op, train, test, group);
   return probe(op, all, arange(all.labels.size()), test, options, group);
@@ -258,7 +250,7 @@ double linear_probe_accuracy(const Labelled& train, const Labelled& test,
 
 double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelOptions options,
                           const dist::Group& group) {
-  const dist::LongTimeout patience(group);
+  const dist::LongTimeout timeout(group);
   constexpr const char* op = "few_label_accuracy";
   if (options.per_class < 1) fail("{}: per_class must be positive, got {}", op, options.per_class);
   const Labelled all = gathered(op, train, test, group);

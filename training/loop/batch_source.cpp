@@ -6,13 +6,15 @@
 
 #include "datasets/views.h"
 
-namespace weft::training {
+namespace weft::detail {
 namespace {
 
-/// Its place in the data is in variables on the device, so that a step uploads nothing.
-class FromTensor : public BatchSource {
+using training::Settings;
+
+/// Keeps its position in the data in variables on the device, so that a step uploads nothing.
+class TensorBatches : public BatchSource {
  public:
-  FromTensor(Tensor images, Settings settings, dist::Share rows)
+  TensorBatches(Tensor images, Settings settings, dist::Share rows)
       : images_(std::move(images)),
         settings_(std::move(settings)),
         first_row_(rows.begin),
@@ -20,7 +22,7 @@ class FromTensor : public BatchSource {
         order_(counter({images_.shape()[0]})),
         cursor_(counter({rows.size()})) {}
 
-  Portion portion(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
+  RankBatch batch(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
     const std::int64_t steps_per_epoch = order_.size() / settings_.batch;
     if (step != next_ || step % steps_per_epoch == 0) {
       assign(epoch_, tensor<std::int64_t>({step / steps_per_epoch}, {}));
@@ -29,17 +31,17 @@ class FromTensor : public BatchSource {
              arange(cursor_.size()) +
                  static_cast<double>(step % steps_per_epoch * settings_.batch + first_row_));
     }
-    Portion portion{index_select(order_, 0, cursor_), epoch_, {}};
+    RankBatch batch{index_select(order_, 0, cursor_), epoch_, {}};
     assign(cursor_, cursor_ + static_cast<double>(settings_.batch));
     next_ = step + 1;
     datasets::ViewOptions options{.seed = settings_.seed};
     for (const auto& [augmentation, count] : kinds) {
       options.views = count;
-      portion.views.push_back(datasets::views_of(images_, portion.samples, augmentation, epoch_,
-                                                 settings_.dtype, options));
+      batch.views.push_back(datasets::views_of(images_, batch.samples, augmentation, epoch_,
+                                               settings_.dtype, options));
       options.first_view += count;
     }
-    return portion;
+    return batch;
   }
 
  private:
@@ -53,15 +55,15 @@ class FromTensor : public BatchSource {
   std::int64_t next_ = 0;
   Tensor epoch_;
   Tensor order_;   // of this epoch's images
-  Tensor cursor_;  // the places in that order of this rank's next images
+  Tensor cursor_;  // the positions in that order of this rank's next images
 };
 
-class FromLoader : public BatchSource {
+class LoaderBatches : public BatchSource {
  public:
-  FromLoader(datasets::Images images, datasets::LoaderOptions options)
+  LoaderBatches(datasets::Images images, datasets::LoaderOptions options)
       : images_(std::move(images)), options_(std::move(options)) {}
 
-  Portion portion(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
+  RankBatch batch(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
     if (!loader_ || step != options_.first_step) {
       options_.first_step = step;
       options_.views = kinds;
@@ -81,19 +83,20 @@ class FromLoader : public BatchSource {
 
 }  // namespace
 
-std::unique_ptr<BatchSource> make_feed(const datasets::Images& images, const Settings& settings,
-                                       dist::Share rows, Device device) {
+std::unique_ptr<BatchSource> make_batch_source(const datasets::Images& images,
+                                               const Settings& settings, dist::Share rows,
+                                               Device device) {
   if (images.pixels().defined())
-    return std::make_unique<FromTensor>(images.pixels(), settings, rows);
-  // Where the same cores decode and train, taking turns is faster than competing for them.
-  return std::make_unique<FromLoader>(images,
-                                      datasets::LoaderOptions{.batch = settings.batch,
-                                                              .size = *settings.size,
-                                                              .seed = settings.seed,
-                                                              .rows = rows,
-                                                              .dtype = settings.dtype,
-                                                              .device = device,
-                                                              .prefetch = device.is_cpu() ? 0 : 2});
+    return std::make_unique<TensorBatches>(images.pixels(), settings, rows);
+  // On a CPU the same cores decode and train, so prefetching would only slow both down.
+  return std::make_unique<LoaderBatches>(
+      images, datasets::LoaderOptions{.batch = settings.batch,
+                                      .size = *settings.size,
+                                      .seed = settings.seed,
+                                      .rows = rows,
+                                      .dtype = settings.dtype,
+                                      .device = device,
+                                      .prefetch = device.is_cpu() ? 0 : 2});
 }
 
-}  // namespace weft::training
+}  // namespace weft::detail

@@ -1,32 +1,30 @@
-// Where the trainer's views come from.
+// The trainer's batches of augmented views, from a tensor on the device or from a `Loader`.
 #pragma once
 
 #include <weft/datasets/loader.h>
 #include <weft/training/settings.h>
 
-namespace weft::training {
+namespace weft::detail {
 
-/// This rank's part of a step.
-struct Portion {
-  Tensor samples;             ///< on the device
+/// This rank's rows of a step's batch.
+struct RankBatch {
+  Tensor samples;             ///< the images' indices, on the device
   Tensor epoch;               ///< an i64 scalar
-  std::vector<Tensor> views;  ///< for each kind
+  std::vector<Tensor> views;  ///< one for each kind of view
   std::vector<datasets::Unreadable> unreadable = {};
 };
 
 class BatchSource {
  public:
-  BatchSource() = default;
-  BatchSource(const BatchSource&) = delete;
-  BatchSource& operator=(const BatchSource&) = delete;
   virtual ~BatchSource() = default;
 
-  /// Any step will do, and the one after the last is the fastest.
-  virtual Portion portion(std::int64_t step, const std::vector<datasets::Views>& kinds) = 0;
+  /// Steps may be requested in any order, but consecutive ones are fastest.
+  virtual RankBatch batch(std::int64_t step, const std::vector<datasets::Views>& kinds) = 0;
 };
 
 /// Images in a tensor must be on the device.
-std::unique_ptr<BatchSource> make_feed(const datasets::Images& images, const Settings& settings,
-                                       dist::Share rows, Device device);
+std::unique_ptr<BatchSource> make_batch_source(const datasets::Images& images,
+                                               const training::Settings& settings, dist::Share rows,
+                                               Device device);
 
-}  // namespace weft::training
+}  // namespace weft::detail

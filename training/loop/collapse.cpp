@@ -1,6 +1,5 @@
 #include "training/loop/collapse.h"
 
-#include <fmt/format.h>
 #include <weft/autograd/ops.h>
 #include <weft/autograd/scopes.h>
 #include <weft/dist/collectives.h>
@@ -23,7 +22,7 @@ Tensor measure_embeddings(const Tensor& embeddings, dist::Share rows, const dist
          embeddings.shape());
   }
   const NoGrad no_grad;
-  const MixedPrecision in_full(false);
+  const MixedPrecision full_precision(false);
   const Tensor own =
       slice(embeddings, 0, 0, std::clamp<std::int64_t>(most_rows - rows.begin, 0, rows.size()));
   const Tensor all = widened(dist::all_gather(own, group));
@@ -40,9 +39,8 @@ EmbeddingHealth health_from(double trace, double squares, std::int64_t batch) {
           squares > 0 ? trace * trace / squares : 0};
 }
 
-std::optional<std::string> CollapseWatch::note(const StepReport& report) {
-  if (!report.embeddings) return std::nullopt;
-  const auto [spread, rank] = *report.embeddings;
+std::optional<std::string> CollapseDetector::observe(std::int64_t step, EmbeddingHealth health) {
+  const auto [spread, rank] = health;
   const bool is_point = spread < 0.15;
   const bool is_line = rank < 1.5 && batch_ >= 16;  // a few rows cannot show a higher rank
   in_a_row_ = is_point || is_line ? in_a_row_ + 1 : 0;
@@ -51,9 +49,8 @@ std::optional<std::string> CollapseWatch::note(const StepReport& report) {
       "the embeddings have collapsed by step {}: {} (spread {:.2g}, effective rank {:.1f}), so a "
       "low loss means nothing. Try a lower --lr or a longer --warmup; with a teacher, a predictor "
       "and a higher --set momentum; or a method that pushes images apart, such as vicreg",
-      report.step,
-      is_point ? "all images get nearly the same one" : "they vary along one line only", spread,
-      rank);
+      step, is_point ? "all images get nearly the same one" : "they vary along one line only",
+      spread, rank);
 }
 
 }  // namespace weft::training

@@ -1,30 +1,27 @@
-// Noticing that an encoder has come to give all images the same embedding, or nearly.
+// Detecting representation collapse, where an encoder gives all images nearly the same embedding.
 #pragma once
 
 #include <weft/training/trainer.h>
 
 namespace weft::training {
 
-/// A collective. Two sums over the first rows of the global batch, of which this rank has `rows`,
-/// as f64 [2] on their device.
+/// A collective. Returns the trace and the squared norm of the centred Gram matrix of the global
+/// batch's first rows, as f64 [2] on their device. This rank has `rows` of that batch.
 Tensor measure_embeddings(const Tensor& embeddings, dist::Share rows, const dist::Group& group);
-/// What those two say.
+/// Takes the two results of `measure_embeddings`.
 EmbeddingHealth health_from(double trace, double squares, std::int64_t batch);
 
-/// Judges a run's readings, one after another.
-class CollapseWatch {
+class CollapseDetector {
  public:
-  explicit CollapseWatch(std::int64_t batch) : batch_(batch) {}
+  explicit CollapseDetector(std::int64_t batch) : batch_(batch) {}
 
-  /// A warning, if this step shows a collapse that has not been warned of.
-  std::optional<std::string> note(const StepReport& report);
-  bool is_collapsed() const { return in_a_row_ >= enough; }
+  /// Takes a run's measurements in order, and returns a warning at the first collapse.
+  std::optional<std::string> observe(std::int64_t step, EmbeddingHealth health);
+  bool is_collapsed() const { return in_a_row_ >= 10; }
 
  private:
-  static constexpr int enough = 10;
-
   std::int64_t batch_;
-  std::int64_t in_a_row_ = 0;
+  std::int64_t in_a_row_ = 0;  // consecutive measurements that look collapsed
   bool has_warned_ = false;
 };
 

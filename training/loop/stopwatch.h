@@ -7,8 +7,9 @@ namespace weft::training {
 
 class Stopwatch {
  public:
-  /// Since it was made, or since the last lap.
+  /// The time since construction, or since the last lap.
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  /// Returns that time, and restarts.
   double lap() {
     const Clock::time_point now = Clock::now();
     return std::chrono::duration<double>(now - std::exchange(start_, now)).count();

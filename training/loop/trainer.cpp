@@ -13,12 +13,15 @@
 #include "autograd/random/seed_scope.h"
 #include "dist/elastic/membership.h"
 #include "dist/grad_sync/group_impl.h"
+#include "nn/splits.h"
 #include "tensor/fail.h"
-#include "training/elastic/worker_states.h"
+#include "training/eval/inference.h"
 #include "training/loop/batch_source.h"
 #include "training/loop/collapse.h"
-#include "training/loop/recipe.h"
+#include "training/loop/resolve_settings.h"
 #include "training/loop/stopwatch.h"
+#include "training/loop/worker_states.h"
+#include "training/model/build_model.h"
 
 namespace weft::training {
 namespace {
@@ -34,9 +37,15 @@ Settings for_tensor(Settings settings, const Tensor& images) {
   return settings;
 }
 
-Device home_of(const Settings& settings, const datasets::Images& images, const dist::Group& group) {
+Device encoder_device(const Settings& settings, const datasets::Images& images,
+                      const dist::Group& group) {
   if (settings.device) return *settings.device;
   return images.pixels().defined() ? images.pixels().device() : group.device();
+}
+
+dist::Share rows_for(const Settings& settings, const dist::Group& group) {
+  if (settings.shares.empty()) return group.share(settings.batch);
+  return nn::rows_by_shares("Trainer", settings.shares, settings.batch, group);
 }
 
 std::optional<dist::Workers> workers_among(const dist::Group& group, const Settings& settings) {
@@ -71,13 +80,13 @@ Trainer::Trainer(const dist::Workers& workers, const datasets::Images& images, S
 
 Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group group,
                  std::optional<dist::Workers> workers)
-    : settings_(settled(std::move(settings), images)),
+    : settings_(resolve_settings(std::move(settings), images)),
       workers_(std::move(workers)),
       group_(workers_ ? dist::Group(workers_->group()) : std::move(group)),
-      steps_(steps_of(settings_, images.size())),
+      steps_(total_steps(settings_, images.size())),
       rows_(rows_for(settings_, group_)),
       batch_(settings_.batch),
-      home_(home_of(settings_, images, group_)),
+      encoder_device_(encoder_device(settings_, images, group_)),
       device_(settings_.device ? *settings_.device : group_.device()),
       images_(images.pixels().defined() ? datasets::Images(images.pixels().to(device_)) : images),
       statistics_{settings_.mean, settings_.deviation},
@@ -85,12 +94,12 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
                 .steps = steps_,
                 .warmup_steps =
                     static_cast<std::int64_t>(settings_.warmup * static_cast<double>(steps_))},
-      feed_(make_feed(images_, settings_, rows_, device_)),
-      clock_(variable(zeros({}, {DType::f64, device_}), {.trainable = false})) {
-  Start start = start_of(settings_, shape_of(settings_, images_), device_, group_);
-  method_ = std::move(start.method);
-  optimizer_ = std::move(start.optimizer);
-  settings_.options = std::move(start.options);
+      batches_(detail::make_batch_source(images_, settings_, rows_, device_)),
+      step_counter_(variable(zeros({}, {DType::f64, device_}), {.trainable = false})) {
+  BuiltModel model = build_model(settings_, input_shape(settings_, images_), device_, group_);
+  method_ = std::move(model.method);
+  optimizer_ = std::move(model.optimizer);
+  settings_.options = std::move(model.options);
   if (!workers_) return;
   if (settings_.parallel != "diloco")
     fail<InputError>("Trainer: workers are for \"diloco\", and `parallel` is '{}'",
@@ -98,7 +107,7 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
   settings_.worker_ranks = settings_.worker_ranks.value_or(group_.size());
   diloco_.emplace(*method_, *optimizer_, *workers_, round_options(settings_, steps_, *method_),
                   optim::nesterov(settings_.outer_lr, settings_.outer_momentum));
-  follow_workers();
+  adopt_membership();
 }
 
 Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
@@ -106,22 +115,22 @@ Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
   Step step;
   step.group = group_;
   step.seed = settings_.seed;
-  step.number = step_ + std::ssize(started_);
+  step.number = step_ + std::ssize(pending_);
   step.steps = steps_;
   step.epoch = step.number / (images_.size() / settings_.batch);
   if (settings_.micro_batch)
     step.micro_batches_ = {*settings_.micro_batch, settings_.batch_norm == "per-chunk"};
-  Portion portion = feed_->portion(step.number, method_->views);
-  step.samples_ = portion.samples;
-  step.device_epoch_ = portion.epoch;
-  for (std::size_t kind = 0; kind < portion.views.size(); ++kind)
-    step.add_views(portion.views[kind], method_->views[kind].count);
-  unreadable = std::move(portion.unreadable);
+  detail::RankBatch batch = batches_->batch(step.number, method_->views);
+  step.samples_ = batch.samples;
+  step.device_epoch_ = batch.epoch;
+  for (std::size_t kind = 0; kind < batch.views.size(); ++kind)
+    step.add_views(batch.views[kind], method_->views[kind].count);
+  unreadable = std::move(batch.unreadable);
   return step;
 }
 
-/// Its numbers are the loss, the gradient's norm, and at some steps the embeddings' measures.
-Trainer::Started Trainer::queue_step() {
+/// It reads back the loss, the gradient's norm, and at some steps `measure_embeddings`' results.
+Trainer::PendingStep Trainer::queue_step() {
   const bool is_mixed = settings_.dtype == DType::bf16;
   const MixedPrecision precision(is_mixed);
   Stopwatch watch;
@@ -145,11 +154,11 @@ Trainer::Started Trainer::queue_step() {
   Tensor numbers =
       cat({flatten(detach(loss.value).to(DType::f64)), flatten(optim::global_norm(gradients))});
 
-  // 0 times a number that is not finite is NaN, and at that rate the optimizer changes nothing.
-  const Tensor now = clock_ + sum(0 * (is_mixed ? slice(numbers, 0, 0, 1) : numbers));
+  // 0 times a number that is not finite is NaN, and a NaN learning rate skips the update.
+  const Tensor now = step_counter_ + sum(0 * (is_mixed ? slice(numbers, 0, 0, 1) : numbers));
   optimizer_->set_device_lr(schedule_.at(now));
   optimizer_->step(settings_.clip ? optim::clip_by_norm(gradients, *settings_.clip) : gradients);
-  assign(clock_, now + 1);
+  assign(step_counter_, now + 1);
 
   const NoGrad no_grad;
   method_->after_step(step);
@@ -162,65 +171,65 @@ Trainer::Started Trainer::queue_step() {
 }
 
 StepReport Trainer::finish_step() {
-  const std::vector<double> numbers = started_.front().numbers.get().to_vector<double>();
+  const std::vector<double> numbers = pending_.front().numbers.get().to_vector<double>();
   const std::int64_t epoch = step_ / (images_.size() / settings_.batch);
   constexpr std::int64_t most_skips_in_a_row = 100;
-  const bool is_sound = std::isfinite(numbers[1]);
-  StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], schedule_(step_), !is_sound};
+  const bool is_finite = std::isfinite(numbers[1]);
+  StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], schedule_(step_), !is_finite};
   if (numbers.size() > 2) report.embeddings = health_from(numbers[2], numbers[3], batch_);
-  skips_in_a_row_ = is_sound ? 0 : skips_in_a_row_ + 1;
-  const bool goes_on =
-      settings_.dtype == DType::bf16 ? skips_in_a_row_ < most_skips_in_a_row : is_sound;
-  const bool has_diverged = !std::isfinite(report.loss) || !goes_on;
+  skips_in_a_row_ = is_finite ? 0 : skips_in_a_row_ + 1;
+  const bool may_continue =
+      settings_.dtype == DType::bf16 ? skips_in_a_row_ < most_skips_in_a_row : is_finite;
+  const bool has_diverged = !std::isfinite(report.loss) || !may_continue;
   if (has_diverged && !diloco_) {
     fail<Diverged>(
         "training diverged at step {}: the loss is {} and the gradient's norm is {}; try a --lr "
         "below {}",
         report.step, report.loss, report.grad_norm, settings_.lr);
   }
-  if (has_diverged && diloco_) diloco_->leave_out();
-  is_stalled_ |= has_diverged;
-  report.skipped |= is_stalled_;
-  report.times = started_.front().times;
-  report.unreadable = std::move(started_.front().unreadable);
-  started_.pop_front();
-  // A clone is whole, so after the last step one rank can go on alone.
-  if (++step_ == steps_ && settings_.parallel == "shard") whole_ = method_->encoder.clone();
+  if (has_diverged) diloco_->leave_out();
+  is_left_out_ |= has_diverged;
+  report.skipped |= is_left_out_;
+  report.times = pending_.front().times;
+  report.unreadable = std::move(pending_.front().unreadable);
+  pending_.pop_front();
+  // A clone is not sharded, so after the last step one rank can use the encoder alone.
+  if (++step_ == steps_ && settings_.parallel == "shard") unsharded_ = method_->encoder.clone();
   return report;
 }
 
-/// Returns whether this worker goes on from its own step.
-bool Trainer::meet_workers() try {
+/// Runs DiLoCo's outer step, if one is due. Returns false if this worker has caught up with the
+/// others instead, and so is at another step.
+bool Trainer::synchronize_workers() try {
   if (!diloco_ || diloco_->steps_done() == step_) return true;
-  const bool meets = diloco_->steps_alone() == 1;
+  const bool is_round = diloco_->steps_alone() == 1;
   for (optim::Round& round : diloco_->advance(static_cast<double>(rows_.size())))
     rounds_.push_back(std::move(round));
   const std::int64_t own = step_;
-  if (meets) follow_workers();
+  if (is_round) adopt_membership();
   return step_ == own;
 } catch (const optim::AllDiverged& error) {
   fail<Diverged>("training diverged: {}; try a --lr below {}", error.what(), settings_.lr);
 }
 
 /// A round may change the number of workers, and so this rank's rows.
-void Trainer::follow_workers() {
-  if (!workers_ || !diloco_) return;
+void Trainer::adopt_membership() {
   check_batch_for(settings_, workers_->count());
   const dist::Share rows = workers_->share(settings_.batch);
   if (rows.begin != rows_.begin || rows.end != rows_.end)
-    feed_ = make_feed(images_, settings_, rows, device_);
+    batches_ = detail::make_batch_source(images_, settings_, rows, device_);
   rows_ = rows;
   batch_ = dist::even_shares(settings_.batch, workers_->count())[workers_->place()];
-  if (std::exchange(is_stalled_, false)) skips_in_a_row_ = 0;
-  go_on_from(diloco_->steps_done());
+  if (std::exchange(is_left_out_, false)) skips_in_a_row_ = 0;
+  continue_from(diloco_->steps_done());
 }
 
-void Trainer::go_on_from(std::int64_t step) {
+void Trainer::continue_from(std::int64_t step) {
   step_ = step;
-  started_.clear();
-  assign(clock_, tensor<double>({static_cast<double>(step_)}, {}));
-  whole_.reset();
-  if (is_done() && is_sharded(settings_)) whole_ = method_->encoder.clone();
+  pending_.clear();
+  assign(step_counter_, tensor<double>({static_cast<double>(step_)}, {}));
+  unsharded_.reset();
+  if (is_done() && is_sharded(settings_)) unsharded_ = method_->encoder.clone();
 }
 
 std::int64_t Trainer::steps_alone() const {
@@ -231,12 +240,13 @@ void Trainer::run(std::int64_t steps, const std::function<void(const StepReport&
   if (is_done() && steps > 0) fail("Trainer: all {} steps are done", steps_);
   if (steps < 0 || steps > steps_ - step_)
     fail("Trainer: cannot take {} steps, with {} left", steps, steps_ - step_);
-  // The lead is fixed, so that all ranks have made the same calls when they learn of a divergence.
+  // The host runs ahead by a fixed number of steps, so that all ranks have made the same calls when
+  // they learn of a divergence.
   const std::int64_t lead = device_.is_cpu() ? 0 : 2;
   rounds_.clear();
-  for (const std::int64_t end = step_ + steps; meet_workers() && step_ < end;) {
+  for (const std::int64_t end = step_ + steps; synchronize_workers() && step_ < end;) {
     const std::int64_t last = std::min({end, step_ + steps_alone(), step_ + lead + 1});
-    while (step_ + std::ssize(started_) < last) started_.push_back(queue_step());
+    while (step_ + std::ssize(pending_) < last) pending_.push_back(queue_step());
     const StepReport finished = finish_step();
     if (report) report(finished);
   }
@@ -256,19 +266,17 @@ void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
   }
 }
 
-// The schedule, the order of the images and weft's own randomness follow from the step's number. A
-// program's method may also call `rand`.
+// The schedule, the order of the images and weft's own randomness follow from the step's number.
+// The random sequence is saved because a user's method may call `rand`.
 io::Checkpoint Trainer::checkpoint() const {
-  if (!started_.empty())
-    fail("Trainer: a step is under way; take a checkpoint between calls of run");
-  const auto number = [](auto value) {
-    return tensor<std::int64_t>({static_cast<std::int64_t>(value)}, {});
-  };
+  if (!pending_.empty())
+    fail("Trainer: a step is in progress; take a checkpoint between calls of run");
+  const auto number = [](std::int64_t value) { return tensor<std::int64_t>({value}, {}); };
   const auto [seed, drawn] = random_sequence();
   const NamedTensors own{{"skips_in_a_row", number(skips_in_a_row_)},
                          {"random_seed", number(seed)},
                          {"random_drawn", number(drawn)}};
-  if (workers_ && diloco_) {
+  if (diloco_) {
     std::vector<NamedTensors> states;
     for (auto& [place, state] : dist::Membership::of(*workers_).collect(diloco_->state_dict()))
       states.push_back(std::move(state));
@@ -301,32 +309,33 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
     random = {static_cast<std::uint64_t>(number("random_seed")),
               static_cast<std::uint64_t>(number("random_drawn"))};
   }
-  if (workers_ && diloco_) {
+  if (diloco_) {
     const std::vector<NamedTensors> states = states_in(checkpoint);
     NamedTensors own;
     for (const auto& [name, value] : states[workers_->place() % states.size()]) {
-      // A worker that starts from a copy has seen none of its samples.
-      const bool is_others =
+      // A worker that starts from a copy has seen none of that copy's samples.
+      const bool is_copied_count =
           workers_->place() >= std::ssize(states) && (name == "samples" || name == "round.samples");
-      own.add(name, is_others ? zeros_like(value) : value);
+      own.add(name, is_copied_count ? zeros_like(value) : value);
     }
     diloco_->load_state_dict(own);
-    follow_workers();
+    adopt_membership();
   } else {
     Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
     optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
     method_->load_state_dict(checkpoint.parts.at("method"));
-    go_on_from(checkpoint.step);
+    continue_from(checkpoint.step);
   }
   skips_in_a_row_ = skips;
   replace_sequence(random);
 }
 
 nn::Sequential Trainer::encoder() const {
-  nn::Sequential encoder = calibrated(whole_ ? *whole_ : method_->encoder, images_,
-                                      shape_of(settings_, images_), statistics_);
+  nn::Sequential encoder =
+      with_recomputed_statistics(unsharded_ ? *unsharded_ : method_->encoder, images_,
+                                 input_shape(settings_, images_), statistics_);
   check_finite("encoder", encoder.state_dict());
-  encoder.to(home_);
+  encoder.to(encoder_device_);
   return encoder;
 }
 

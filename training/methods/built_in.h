@@ -8,14 +8,14 @@
 namespace weft::training::methods {
 
 Recipe barlow();
-WEFT_API Recipe vicreg();
+Recipe vicreg();
 Recipe simclr();
-WEFT_API Recipe lejepa();
+Recipe lejepa();
 Recipe byol();
 Recipe simsiam();
 Recipe moco();
-WEFT_API Recipe swav();
-WEFT_API Recipe dino();
+Recipe swav();
+Recipe dino();
 Recipe mae();
 
 }  // namespace weft::training::methods

@@ -1,5 +1,5 @@
-// BYOL (Grill et al., 2020): from one view, predict what a moving average of the network makes of
-// the other.
+// BYOL (Grill et al., 2020): from one view, predict the other view's embedding by an EMA teacher,
+// which is a moving average of the network.
 #include <weft/losses/similarity.h>
 
 #include "training/methods/built_in.h"

@@ -67,7 +67,7 @@ class Dino : public Method {
   std::int64_t frozen_epochs_;
   double centre_momentum_;
   losses::DinoOptions temperatures_;
-  std::vector<Tensor> targets_;  // of the present step
+  std::vector<Tensor> targets_;  // of the current step
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-// MAE (He et al., 2022): a ViT sees a few of an image's patches, and a small decoder paints the
-// rest.
+// MAE (He et al., 2022): a ViT sees a few of an image's patches, and a small decoder reconstructs
+// the rest.
 #include <weft/dist/collectives.h>
 #include <weft/nn/vit.h>
 #include <weft/tensor/error.h>
@@ -54,24 +54,25 @@ class Mae : public Method {
     const Tensor order = step.shuffled_patches(patches_);
     const Tensor tokens = step.through([this](const auto& in) { return vit_.tokens(in[0], in[1]); },
                                        {step.views[0], slice(order, 1, 0, kept_)});
-    const Tensor painted =
-        step.through([this](const auto& in) { return paint(in[0], in[1]); }, {tokens, order});
+    const Tensor predicted =
+        step.through([this](const auto& in) { return reconstruct(in[0], in[1]); }, {tokens, order});
 
     const Tensor hidden = unsqueeze(slice(order, 1, kept_, patches_), 2);
     Tensor targets = gather(patches_of(step.views[0], vit_.options().patch), 1, hidden);
     if (normalizes_) targets = layer_norm(targets, {}, {}, 1e-6);
-    return {dist::batch_mean(mean(square(painted - targets), {1, 2}), step.group), mean(tokens, 1)};
+    return {dist::batch_mean(mean(square(predicted - targets), {1, 2}), step.group),
+            mean(tokens, 1)};
   }
 
  private:
-  /// The hidden patches. Attention ignores order, so the tokens stay shuffled and the positions
-  /// follow.
-  Tensor paint(const Tensor& tokens, const Tensor& order) {
+  /// Predicts the masked patches. Attention ignores order, so the tokens stay shuffled, and the
+  /// position embeddings are shuffled to match.
+  Tensor reconstruct(const Tensor& tokens, const Tensor& order) {
     const std::int64_t rows = order.shape()[0];
     const Tensor masks = expand(mask_token_, {rows, patches_ - kept_, mask_token_.size()});
     const Tensor x = cat({narrow_(tokens), masks}, 1);
-    const Tensor places = flatten(pad(order + 1, 1, 1, 0));  // the class token's is 0
-    const Tensor y = decoder_(x + reshape(index_select(positions_, 0, places), x.shape()));
+    const Tensor indices = flatten(pad(order + 1, 1, 1, 0));  // the class token's is 0
+    const Tensor y = decoder_(x + reshape(index_select(positions_, 0, indices), x.shape()));
     return slice(y, 1, 1 + kept_, 1 + patches_);
   }
 

@@ -45,7 +45,7 @@ class Moco : public Method {
   Teacher teacher_;
   Tensor queue_;
   double temperature_;
-  Tensor keys_;  // of the present step
+  Tensor keys_;  // of the current step
 };
 
 }  // namespace

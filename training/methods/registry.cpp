@@ -1,16 +1,14 @@
-#include "training/methods/registry.h"
-
-#include <fmt/ranges.h>
-
+// The methods by name: the built-in ones, and those from `add_method`.
 #include <mutex>
 
 #include "tensor/fail.h"
 #include "training/methods/built_in.h"
+#include "training/model/build_model.h"
 
 namespace weft::training {
 namespace {
 
-std::mutex recipes_mutex;
+std::recursive_mutex recipes_mutex;
 
 std::vector<Recipe>& recipes() {
   using namespace methods;
@@ -19,20 +17,15 @@ std::vector<Recipe>& recipes() {
   return all;
 }
 
-std::optional<Recipe> find(const std::string& method) {
-  const auto found = std::ranges::find_if(
-      recipes(), [&](const Recipe& recipe) { return recipe.defaults.method == method; });
-  return found == recipes().end() ? std::nullopt : std::optional(*found);
-}
-
 }  // namespace
 
 void add_method(Recipe recipe) {
   const std::lock_guard lock(recipes_mutex);
-  if (find(recipe.defaults.method))
+  if (std::ranges::count(method_names(), recipe.defaults.method) > 0)
     fail("add_method: the name '{}' is taken; give another as the settings' method",
          recipe.defaults.method);
-  if (!recipe.build) fail("add_method: the recipe builds nothing; make it with recipe_for()");
+  if (!recipe.build)
+    fail("add_method: the recipe has no build function; make it with recipe_for()");
   recipes().push_back(std::move(recipe));
 }
 
@@ -45,9 +38,9 @@ std::vector<std::string> method_names() {
 }
 
 Recipe recipe_named(const std::string& method) {
-  {
-    const std::lock_guard lock(recipes_mutex);
-    if (std::optional<Recipe> recipe = find(method)) return *recipe;
+  const std::lock_guard lock(recipes_mutex);
+  for (const Recipe& recipe : recipes()) {
+    if (recipe.defaults.method == method) return recipe;
   }
   fail<InputError>("--method '{}' is unknown; use {}", method, fmt::join(method_names(), ", "));
 }

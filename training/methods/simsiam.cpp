@@ -1,5 +1,5 @@
-// SimSiam (Chen and He, 2021): from one view, predict the other's embedding, through which no
-// gradient flows.
+// SimSiam (Chen and He, 2021): from one view, predict the other's embedding, which is behind a
+// stop-gradient.
 #include <weft/losses/similarity.h>
 
 #include "training/methods/built_in.h"

@@ -1,5 +1,5 @@
 // SwAV (Caron et al., 2020): each view should predict how a global view is assigned to prototypes,
-// when the batch must use them all equally.
+// under the constraint that the batch uses all prototypes equally.
 #include <weft/losses/clustering.h>
 #include <weft/losses/contrastive.h>
 #include <weft/losses/similarity.h>
@@ -61,7 +61,7 @@ class Swav : public Method {
   std::int64_t frozen_epochs_;
   std::int64_t queue_epoch_;
   losses::SwavOptions options_;
-  std::vector<Tensor> embeddings_;  // of the present step
+  std::vector<Tensor> embeddings_;  // of the current step
 };
 
 }  // namespace

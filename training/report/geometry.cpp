@@ -23,50 +23,50 @@ MatrixXf directions_of(const Tensor& embeddings) {
   return x;
 }
 
-/// How likely point `i` is to pick each other one, with the spread that gives it about
-/// `perplexity` neighbours.
-ArrayXf choices(ArrayXf distances, Index i, float perplexity) {
+/// The conditional probabilities p(j | i). The Gaussian's bandwidth is found by bisection, so that
+/// they have the given perplexity.
+ArrayXf conditionals(ArrayXf distances, Index i, float perplexity) {
   distances[i] = distances.maxCoeff();
   distances -= distances.minCoeff();
-  ArrayXf chances;
+  ArrayXf weights;
   float low = -10;  // the logarithm of the precision
   float high = 20;
   for (int halving = 0; halving < 16; ++halving) {
     const float middle = (low + high) / 2;
     const ArrayXf energies = (std::exp(middle) * distances).min(40);
-    chances = (-energies).exp();
-    chances[i] = 0;
-    const float entropy = std::log(chances.sum()) + (chances * energies).sum() / chances.sum();
+    weights = (-energies).exp();
+    weights[i] = 0;
+    const float entropy = std::log(weights.sum()) + (weights * energies).sum() / weights.sum();
     (entropy > std::log(perplexity) ? low : high) = middle;
   }
-  return chances / chances.sum();
+  return weights / weights.sum();
 }
 
 MatrixXf affinities(const MatrixXf& directions) {
   const auto count = static_cast<float>(directions.cols());
   MatrixXf p = directions.transpose() * directions;
   for (Index i = 0; i < p.cols(); ++i)
-    p.col(i) = choices(2 - 2 * p.col(i).array(), i, std::clamp(count / 4, 1.5F, 30.0F));
+    p.col(i) = conditionals(2 - 2 * p.col(i).array(), i, std::clamp(count / 4, 1.5F, 30.0F));
   return (p + p.transpose()) / (2 * count);
 }
 
-/// Of the divergence of the map's affinities from `p`, of which attraction is `exaggerated`.
-MatrixXf gradient(const MatrixXf& p, const MatrixXf& y, float exaggerated) {
-  MatrixXf pull(y.rows(), 2);
-  MatrixXf push(y.rows(), 2);
-  ArrayXf nearness;
+/// The gradient of the KL divergence between `p` and the affinities of the map `y`.
+MatrixXf gradient(const MatrixXf& p, const MatrixXf& y, float exaggeration) {
+  MatrixXf attraction(y.rows(), 2);
+  MatrixXf repulsion(y.rows(), 2);
+  ArrayXf kernel;
   float total = 0;
   for (Index i = 0; i < y.rows(); ++i) {
-    const auto across = y(i, 0) - y.col(0).array();
-    const auto down = y(i, 1) - y.col(1).array();
-    nearness = (1 + across.square() + down.square()).inverse();
-    nearness[i] = 0;
-    total += nearness.sum();
-    pull.row(i) << (p.col(i).array() * nearness * across).sum(),
-        (p.col(i).array() * nearness * down).sum();
-    push.row(i) << (nearness.square() * across).sum(), (nearness.square() * down).sum();
+    const auto dx = y(i, 0) - y.col(0).array();
+    const auto dy = y(i, 1) - y.col(1).array();
+    kernel = (1 + dx.square() + dy.square()).inverse();
+    kernel[i] = 0;
+    total += kernel.sum();
+    attraction.row(i) << (p.col(i).array() * kernel * dx).sum(),
+        (p.col(i).array() * kernel * dy).sum();
+    repulsion.row(i) << (kernel.square() * dx).sum(), (kernel.square() * dy).sum();
   }
-  return exaggerated * pull - push / total;
+  return exaggeration * attraction - repulsion / total;
 }
 
 }  // namespace
@@ -106,20 +106,20 @@ std::vector<Point> map_of(const Tensor& embeddings) {
   MatrixXf velocity = MatrixXf::Zero(count, 2);
   for (int step = 0; step < 400; ++step) {
     const bool is_early = step < 100;
-    const float exaggerated =
+    const float exaggeration =
         is_early ? std::clamp(static_cast<float>(count) / 100, 1.0F, 8.0F) : 1;
     velocity = (is_early ? 0.5F : 0.8F) * velocity -
-               static_cast<float>(count) / exaggerated * gradient(p, y, exaggerated);
+               static_cast<float>(count) / exaggeration * gradient(p, y, exaggeration);
     y += velocity;
   }
-  std::vector<Point> places(count);
+  std::vector<Point> points(count);
   for (const int axis : {0, 1}) {
     const float low = y.col(axis).minCoeff();
     const float span = y.col(axis).maxCoeff() - low;
     for (Index i = 0; i < count; ++i)
-      (axis == 0 ? places[i].x : places[i].y) = span > 0 ? (y(i, axis) - low) / span : 0.5;
+      (axis == 0 ? points[i].x : points[i].y) = span > 0 ? (y(i, axis) - low) / span : 0.5;
   }
-  return places;
+  return points;
 }
 
 }  // namespace weft::training

@@ -1,40 +1,32 @@
-// report.html: one page with no script, that loads nothing.
+// A run's report: one page that has no script and loads nothing. These functions gather the data
+// for the templates, of which report.html is the outermost. None is a collective.
 #pragma once
 
 #include "training/report/geometry.h"
+#include "training/report/template.h"
 #include "training/run/summary.h"
 
 namespace weft::training {
 
-/// A few images at the left, each followed by its views: u8 [channels, height, width].
+/// A grid with a few images at the left, each followed by its views: u8 [channels, height, width].
 Tensor sheet_of_views(const datasets::Images& images, std::vector<datasets::Views> kinds,
                       std::uint64_t seed);
 
-/// What the report shows of a sample of the training images.
-struct Gallery {
-  struct Item {
-    std::string name;
-    std::int64_t label;  ///< or -1
-    Point place;         ///< on the map
-    std::string png;     ///< empty unless it is shown
-  };
-
-  std::string views_png;
-  std::vector<Item> items;
-  std::vector<std::string> classes;
-  /// Each starts with an item, which its nearest ones follow.
-  std::vector<std::vector<Neighbour>> neighbours;
-  /// For each cell of a square grid over the map, an item in it.
-  std::vector<std::optional<std::size_t>> mosaic;
-  static constexpr int mosaic_side = 12;
-  std::vector<double> spectrum;
+struct Curve {
+  std::string title;
+  std::string x_label;
+  bool is_logarithmic = false;
+  std::vector<Point> points = {};
 };
 
-/// This is no collective.
-Gallery gallery_of(nn::Sequential& encoder, const std::vector<datasets::Views>& kinds,
-                   const Scoring& scoring);
+/// Appends the data for chart.html to a list, unless the curve has no point that can be drawn.
+void add_chart(PageData& charts, Curve curve);
 
-std::string report_page(const Summary& summary, const std::filesystem::path& folder,
-                        const Gallery& gallery);
+/// The data for the sections that show a sample of the training images.
+PageData gallery_of(nn::Sequential& encoder, const std::vector<datasets::Views>& kinds,
+                    const Scorer& scorer);
+
+/// Adds the other sections to the gallery's data, and writes the page into the run's folder.
+void write_report(const Summary& summary, const std::filesystem::path& folder, PageData page);
 
 }  // namespace weft::training

@@ -40,7 +40,7 @@ std::int64_t read_metrics(const fs::path& path, std::int64_t last_step,
                           const std::function<void(const Metrics&)>& use) {
   std::ifstream file(path);
   std::int64_t bytes = 0;
-  // A last line with no end was cut off. Any other that is not a step's is passed over, and kept.
+  // A last line without a newline was cut off. Other invalid lines are skipped, and kept.
   for (std::string text; std::getline(file, text).good(); bytes += std::ssize(text) + 1) {
     Metrics line;
     try {
@@ -72,8 +72,8 @@ void MetricsLog::add_event(Metrics line) {
   events_.add(step, line, time ? std::optional(time.mapped()) : std::nullopt);
 }
 
-void MetricsLog::add(const StepReport& report, double images_per_second, std::optional<double> knn,
-                     const std::vector<optim::Round>& rounds) {
+void MetricsLog::add(const StepRecord& record, std::int64_t batch) {
+  const StepReport& report = *record.report;
   const auto now = std::chrono::duration_cast<std::chrono::milliseconds>(
       std::chrono::system_clock::now().time_since_epoch());
   nlohmann::ordered_json line{{"step", report.step},
@@ -82,15 +82,15 @@ void MetricsLog::add(const StepReport& report, double images_per_second, std::op
                               {"grad_norm", report.grad_norm},
                               {"lr", report.lr},
                               {"skipped", report.skipped},
-                              {"images_per_second", images_per_second},
+                              {"images_per_second", static_cast<double>(batch) / record.seconds},
                               {"resident_bytes", resident_bytes()},
                               {"time", static_cast<double>(now.count()) / 1000}};
   if (report.embeddings) {
     line["spread"] = report.embeddings->spread;
     line["effective_rank"] = report.embeddings->effective_rank;
   }
-  if (knn) line["knn"] = *knn;
-  for (const optim::Round& round : rounds) {  // a run's last step may end two
+  if (record.knn) line["knn"] = *record.knn;
+  for (const optim::Round& round : record.rounds) {  // a run's last step may end two
     line["round"] = round.number;
     line["members"] = round.members.size();
     line["left_out"] = round.left_out.size();

@@ -10,10 +10,20 @@
 
 namespace weft::training {
 
-/// A line of the file: `step`, `loss` and so on.
+/// A step, and the DiLoCo rounds and the kNN score that followed it.
+struct StepRecord {
+  std::int64_t step = 0;
+  /// Absent if an elastic worker has caught up to the step without taking it.
+  std::optional<StepReport> report = {};
+  double seconds = 0;  ///< of the step and its rounds
+  std::vector<optim::Round> rounds = {};
+  std::optional<double> knn = {};
+};
+
+/// The numbers in a line of the file: `step`, `loss` and so on.
 using Metrics = std::map<std::string, double>;
 
-/// Calls `use` for each line up to that step, until one is damaged. Returns the bytes of those.
+/// Calls `use` for each valid line up to that step, and returns how many bytes it has read past.
 WEFT_API std::int64_t read_metrics(const std::filesystem::path& path, std::int64_t last_step,
                                    const std::function<void(const Metrics&)>& use);
 
@@ -21,11 +31,10 @@ bool is_event_file(const std::filesystem::path& path);
 
 class MetricsLog {
  public:
-  /// Goes on after that step: later lines go, and the events are written anew from those that stay.
+  /// Continues after that step. Later lines are removed, and the events are rewritten to match.
   MetricsLog(const std::filesystem::path& path, std::int64_t steps_done);
 
-  void add(const StepReport& report, double images_per_second, std::optional<double> knn,
-           const std::vector<optim::Round>& rounds);
+  void add(const StepRecord& record, std::int64_t batch);
 
  private:
   void add_event(Metrics line);

@@ -7,38 +7,44 @@
 
 namespace weft::training {
 
-/// `fmt::print` that never throws: a terminal or a pipe that has gone must not end a run.
+/// Prints and flushes, and never throws: a closed terminal or pipe must not end a run.
 template <class... Values>
 void put(std::FILE* out, fmt::format_string<Values...> text, Values&&... values) {
   std::fputs(fmt::format(text, std::forward<Values>(values)...).c_str(), out);
+  std::fflush(out);
 }
 
-/// Shows how training is going: a bar that redraws itself on a terminal, and plain lines elsewhere.
+/// Shows training's progress: a bar that redraws itself on a terminal, and plain lines elsewhere.
 class Progress {
  public:
-  Progress(std::FILE* out, std::int64_t steps, std::int64_t batch);
+  Progress(std::int64_t steps, std::int64_t batch);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  ~Progress() { end_bar(); }
 
-  /// `seconds` is what the step took.
+  /// `seconds` is the duration of the step.
   void show(const StepReport& report, double seconds);
-  /// Prints a line of its own.
-  void say(const std::string& line);
-  /// The same, but on a terminal it takes the bar's place.
-  void mention(const std::string& line);
-  /// As `say`, to standard error.
+  /// Prints a line below the bar.
+  template <class... Values>
+  void print(fmt::format_string<Values...> text, Values&&... values) {
+    end_bar();
+    put(stdout, "{}\n", fmt::format(text, std::forward<Values>(values)...));
+  }
+  /// Prints a line below the bar, to standard error.
   void warn(const std::string& line);
+  /// Makes the next line take the bar's place.
+  void erase_bar();
 
  private:
-  std::FILE* out_;
+  void end_bar();
+
   bool is_terminal_;
   std::int64_t steps_;
   std::int64_t batch_;
-  std::int64_t seen_ = 0;
+  std::int64_t steps_seen_ = 0;
   double step_seconds_ = 0;  // a moving average
   double since_shown_ = 0;
-  bool line_is_open_ = false;
+  bool is_bar_shown_ = false;
 };
 
 /// "1:05" or "2:01:05".

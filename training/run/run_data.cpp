@@ -2,6 +2,7 @@
 
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
+#include <weft/datasets/dataset.h>
 
 #include <set>
 #include <tuple>
@@ -11,25 +12,24 @@
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
-#include "training/loop/recipe.h"
 
 namespace weft::training {
 namespace {
 
 using datasets::Part;
 
-/// The rows that are not marked, and those that are.
-std::pair<Part, Part> divided(const Part& part, const std::vector<bool>& marks) {
-  const auto those = [&](bool mark) {
+/// The rows where the mask is false, and those where it is true.
+std::pair<Part, Part> partition(const Part& part, const std::vector<bool>& mask) {
+  const auto rows_where = [&](bool is_set) {
     std::vector<std::int64_t> rows;
-    for (std::int64_t row = 0; row < std::ssize(marks); ++row) {
-      if (marks[row] == mark) rows.push_back(row);
+    for (std::int64_t row = 0; row < std::ssize(mask); ++row) {
+      if (mask[row] == is_set) rows.push_back(row);
     }
     const bool has_labels = part.labels.defined() && !rows.empty();
     return Part{part.images.select(rows),
                 has_labels ? index_select(part.labels, 0, tensor(rows)) : Tensor()};
   };
-  return {those(false), those(true)};
+  return {rows_where(false), rows_where(true)};
 }
 
 Part only_labelled(const Part& part) {
@@ -37,55 +37,55 @@ Part only_labelled(const Part& part) {
   std::vector<bool> has_label;
   for (const std::int64_t label : part.labels.to_vector<std::int64_t>())
     has_label.push_back(label >= 0);
-  return std::ranges::count(has_label, false) == 0 ? part : divided(part, has_label).second;
+  return std::ranges::count(has_label, false) == 0 ? part : partition(part, has_label).second;
 }
 
-std::vector<bool> to_hold_out(const datasets::Images& images, std::int64_t count) {
+std::vector<bool> mask_to_hold_out(const datasets::Images& images, std::int64_t count) {
   const std::int64_t all = images.size();
   if (count < 0 || count > all - 2)
     fail<InputError>("--hold-out {} must leave 2 of the data's {} training images; give fewer",
                      count, all);
-  std::vector<bool> marks(all);
+  std::vector<bool> mask(all);
   if (images.pixels().defined()) {
-    std::fill(marks.end() - count, marks.end(), true);
+    std::fill(mask.end() - count, mask.end(), true);
   } else {  // the last files would be those of the last class
-    for (const std::int64_t row : sample_of(images, count)) marks[row] = true;
+    for (const std::int64_t row : fixed_sample(images, count)) mask[row] = true;
   }
-  return marks;
+  return mask;
 }
 
 std::vector<std::string> relative_names(const datasets::Images& images, const std::string& data) {
   std::vector<std::string> names;
-  const auto from_root = [](const std::string& path) {
+  const auto normalized = [](const std::string& path) {
     return std::filesystem::absolute(path).lexically_normal();
   };
   for (std::int64_t i = 0; !images.pixels().defined() && i < images.size(); ++i)
     names.push_back(
-        io::printable(from_root(images.name(i)).lexically_relative(from_root(data)).string()));
+        io::printable(normalized(images.name(i)).lexically_relative(normalized(data)).string()));
   return names;
 }
 
-std::vector<bool> among(const std::vector<std::string>& names,
-                        const std::set<std::string>& chosen) {
-  std::vector<bool> marks(names.size());
-  for (std::size_t i = 0; i < names.size(); ++i) marks[i] = chosen.contains(names[i]);
-  if (std::ranges::count(marks, true) == 0)
+std::vector<bool> mask_of_held_out(const std::vector<std::string>& names,
+                                   const std::set<std::string>& chosen) {
+  std::vector<bool> mask(names.size());
+  for (std::size_t i = 0; i < names.size(); ++i) mask[i] = chosen.contains(names[i]);
+  if (std::ranges::count(mask, true) == 0)
     fail<InputError>("the data has none of the images that the run held out, such as {}",
                      *chosen.begin());
-  return marks;
+  return mask;
 }
 
-/// Of each class, the second image and every fifth after it.
+/// Marks the second image of each class, and every fifth after it.
 std::vector<bool> every_fifth(const Tensor& labels) {
   std::map<std::int64_t, std::int64_t> seen;
-  std::vector<bool> marks;
+  std::vector<bool> mask;
   for (const std::int64_t label : labels.to_vector<std::int64_t>())
-    marks.push_back(seen[label]++ % 5 == 1);
-  return marks;
+    mask.push_back(seen[label]++ % 5 == 1);
+  return mask;
 }
 
 /// "The training images are in 2 classes (cat 30, dog 28), and 300 have no label."
-std::string census(const Part& part, const std::vector<std::string>& classes) {
+std::string describe_classes(const Part& part, const std::vector<std::string>& classes) {
   constexpr std::size_t most_shown = 12;
   std::map<std::int64_t, std::int64_t> counts;
   for (const std::int64_t label : part.labels.to_vector<std::int64_t>()) ++counts[label];
@@ -108,7 +108,7 @@ std::uint32_t checksum_of_files(const datasets::Images& images) {
   std::uint32_t sum = 0;
   for (std::int64_t i = 0; i < images.size(); ++i)
     sum = io::checksum(images.name(i).substr(start) + "\n", sum);
-  for (const std::int64_t i : sample_of(images, 100))
+  for (const std::int64_t i : fixed_sample(images, 100))
     sum = io::checksum(io::first_bytes(images.name(i), 1 << 16), sum);
   return sum;
 }
@@ -132,6 +132,11 @@ std::string note_on_range(datasets::Range range) {
                      range.low, range.high);
 }
 
+std::vector<std::int64_t> fixed_sample(const datasets::Images& images, std::int64_t most) {
+  return slice(datasets::shuffled(images.size(), 0, 0), 0, 0, std::min(most, images.size()))
+      .to_vector<std::int64_t>();
+}
+
 RunData::RunData(const RunOptions& options, bool with_labels, const datasets::RangeChoice& range,
                  const std::vector<std::string>& before) {
   datasets::Collection found = datasets::discover(
@@ -146,20 +151,20 @@ RunData::RunData(const RunOptions& options, bool with_labels, const datasets::Ra
   rounds_to_bytes = range.rounds_to_bytes && value_range.empty();
   if (options.hold_out != 0) {
     const datasets::Images all = found.train.images;
-    std::tie(found.train, found.test) = divided(
-        found.train,
-        before.empty() ? to_hold_out(all, options.hold_out)
-                       : among(relative_names(all, options.data), {before.begin(), before.end()}));
+    std::tie(found.train, found.test) =
+        partition(found.train, before.empty() ? mask_to_hold_out(all, options.hold_out)
+                                              : mask_of_held_out(relative_names(all, options.data),
+                                                                 {before.begin(), before.end()}));
     held_out = before.empty() ? relative_names(found.test.images, options.data) : before;
   }
   train = found.train;
   fit = only_labelled(found.train);
   if (!fit.labels.defined()) return;
-  notes.insert(notes.begin(), census(train, classes));
+  notes.insert(notes.begin(), describe_classes(train, classes));
   test = only_labelled(found.test);
   is_held_out = options.hold_out != 0 || !has_labels();
   if (has_labels()) return;
-  std::tie(fit, test) = divided(fit, every_fifth(fit.labels));
+  std::tie(fit, test) = partition(fit, every_fifth(fit.labels));
   notes.push_back(has_labels()
                       ? fmt::format("There are no test images, so {} of the labelled ones are "
                                     "scored. The encoder trains on those too, "

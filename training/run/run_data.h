@@ -6,34 +6,37 @@
 
 namespace weft::training {
 
-/// From `--value-range`, and from what an encoder or a run records.
+/// Combines `--value-range` with the range that an encoder or a run has recorded.
 datasets::RangeChoice range_choice(const std::vector<double>& given,
                                    const std::vector<double>& of_encoder, bool rounds_to_bytes);
-/// For images that have a range.
+/// The note that is printed for images that have a value range.
 std::string note_on_range(datasets::Range range);
 
-/// A data set, divided for a run.
+/// The indices of up to `most` images, in an order that is random but the same in every run.
+std::vector<std::int64_t> fixed_sample(const datasets::Images& images, std::int64_t most);
+
+/// A data set, split into the images that a run trains on and those that it is scored on.
 struct RunData {
-  /// It takes the options' `data`, `labels` and `hold_out`. The files that a run held out `before`
-  /// stay so, whatever has been added or removed since.
+  /// Uses the options' `data`, `labels` and `hold_out`. The files that a run held out `before` stay
+  /// held out, whichever files have been added or removed since.
   RunData(const RunOptions& options, bool with_labels, const datasets::RangeChoice& range,
           const std::vector<std::string>& before);
 
   bool has_labels() const { return test.labels.defined(); }
-  /// Tells one set of training images from another, wherever it lies: by all the pixels of an
-  /// array, or by the names of all files and the bytes of a few.
+  /// Identifies the training images independently of their location: by all the pixels of an array,
+  /// or by the names of all files and the bytes of a few.
   std::string fingerprint() const;
 
-  /// Their labels are only for the report.
+  /// The labels of these are used only in the report.
   datasets::Part train;
-  /// What classifiers are fitted to and scored on. Each image has a label.
+  /// The images that classifiers are fitted to and scored on. Each image has a label.
   datasets::Part fit = {};
   datasets::Part test = {};
   /// Whether the test images were taken from among the training images.
   bool is_held_out = false;
-  /// The files of `hold_out`, by their paths from the data's.
+  /// The files that `hold_out` chose, as paths relative to the data.
   std::vector<std::string> held_out;
-  /// As `--value-range` would give it.
+  /// In the form of `--value-range`.
   std::vector<double> value_range;
   bool rounds_to_bytes = false;  ///< as in `RangeChoice`
   std::vector<std::string> classes;

@@ -9,7 +9,7 @@
 
 #include "io/outputs.h"
 #include "tensor/fail.h"
-#include "training/eval/weights_source.h"
+#include "training/model/weights_source.h"
 #include "training/run/metrics.h"
 
 namespace weft::training {
@@ -18,10 +18,10 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-constexpr const char* aside_folder = "overwritten-run";
+constexpr const char* overwritten_folder = "overwritten-run";
 constexpr const char* version_key = R"("weft_version")";
 
-bool is_there(const fs::path& path) {
+bool is_present(const fs::path& path) {
   std::error_code error;
   return fs::exists(fs::symlink_status(path, error));
 }
@@ -40,13 +40,18 @@ fs::path next_free_folder(const fs::path& parent) {
   }
 }
 
+bool is_run_file(const fs::path& name) {
+  return name == summary_file || name == metrics_file || name == encoder_file ||
+         name == report_file;
+}
+
 bool is_our_report(const fs::path& path) { return io::has_signature(path, "<title>weft: "); }
 
-/// What has the name of a run's file there, from the folder.
+/// The entries of the folder that are named like a run's files, as relative paths.
 std::vector<fs::path> files_of_run(const fs::path& folder) {
   std::vector<fs::path> found;
   for (const char* name : {summary_file, metrics_file, encoder_file}) {
-    if (is_there(folder / name)) found.emplace_back(name);
+    if (is_present(folder / name)) found.emplace_back(name);
   }
   if (is_our_report(folder / report_file)) found.emplace_back(report_file);
   std::error_code error;
@@ -62,22 +67,26 @@ std::vector<fs::path> files_of_run(const fs::path& folder) {
 void remove_run(const fs::path& folder) {
   if (!holds_run(folder)) return;
   for (const fs::path& name : files_of_run(folder)) fs::remove_all(folder / name);
-  std::error_code unless_empty;
-  fs::remove(folder / checkpoints_folder, unless_empty);
+  std::error_code ignored;
+  fs::remove(folder / checkpoints_folder, ignored);  // only if it is empty
 }
 
-/// 2 for a run with its encoder, 1 for one with checkpoints, and else 0.
-int worth_of(const fs::path& folder) {
-  if (is_there(folder / encoder_file)) return 2;
-  return std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path) ? 1 : 0;
+bool has_checkpoints(const fs::path& folder) {
+  return std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path);
 }
 
-/// Clears the folder for a new run. A failed run's files never displace a better run set aside.
+/// 2 for a run with an encoder, 1 for one with only checkpoints, and otherwise 0.
+int progress_of(const fs::path& folder) {
+  if (is_present(folder / encoder_file)) return 2;
+  return has_checkpoints(folder) ? 1 : 0;
+}
+
+/// Clears the folder for a new run. A run never replaces one that was set aside and got further.
 void set_aside(const fs::path& folder) {
-  const fs::path aside = folder / aside_folder;
+  const fs::path aside = folder / overwritten_folder;
   const std::vector<fs::path> names = files_of_run(folder);
   if (names.empty()) return;
-  if (worth_of(folder) < worth_of(aside)) return remove_run(folder);
+  if (progress_of(folder) < progress_of(aside)) return remove_run(folder);
   remove_run(aside);
   for (const fs::path& name : names) {
     fs::create_directories((aside / name).parent_path());
@@ -85,12 +94,10 @@ void set_aside(const fs::path& folder) {
   }
 }
 
-/// What a run that was killed while it wrote has left.
+/// Removes the temporary files of a run that was killed while it was writing.
 void remove_partial_files(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const fs::path name = entry.path().stem().stem();
-    if (entry.path().extension() == ".partial" &&
-        (name == summary_file || name == encoder_file || name == report_file))
+    if (entry.path().extension() == ".partial" && is_run_file(entry.path().stem().stem()))
       fs::remove(entry);
   }
 }
@@ -105,7 +112,7 @@ void remove_partial_files(const fs::path& folder) {
                    folder.string());
 }
 
-fs::path made_folder(const RunOptions& options) try {
+fs::path create_folder(const RunOptions& options) try {
   RunFolder::check(options);
   fs::create_directories(options.out.empty() ? "runs" : options.out);
   return options.out.empty() ? next_free_folder("runs") : options.out;
@@ -120,15 +127,16 @@ std::vector<fs::path> inputs_of(const RunOptions& options) {
   return inputs;
 }
 
-/// Whether a file in a run's folder is another program's. One that is damaged may be the run's.
+/// Whether a file in a run's folder is another program's. A damaged file may be the run's own.
 bool is_foreign(const fs::path& folder, const fs::path& name) {
   const fs::path path = folder / name;
-  const auto is_whole = [](const fs::path& file) {
+  const auto is_valid_json = [](const fs::path& file) {
     return io::is_file(file) && Json::accept(io::read_bytes(file, 256 << 20));
   };
   if (name == encoder_file) return !io::has_signature(path, version_key);
-  if (name == summary_file) return !io::has_signature(path, version_key) && is_whole(path);
-  return name.has_parent_path() && !is_runs_checkpoint(path) && is_whole(path / "checkpoint.json");
+  if (name == summary_file) return !io::has_signature(path, version_key) && is_valid_json(path);
+  return name.has_parent_path() && !is_runs_checkpoint(path) &&
+         is_valid_json(path / "checkpoint.json");
 }
 
 void check_files(const fs::path& folder, const std::vector<fs::path>& inputs) {
@@ -145,12 +153,12 @@ void check_contents(const RunOptions& options, const fs::path& folder) {
     io::check_output({"--out, or --no-report", folder / report_file, "a run's report",
                       is_our_report(folder / report_file)});
   }
-  if (std::error_code error; is_there(folder / checkpoints_folder) &&
+  if (std::error_code error; is_present(folder / checkpoints_folder) &&
                              !fs::is_directory(folder / checkpoints_folder, error))
     fail<InputError>("{} is not a folder; move it", (folder / checkpoints_folder).string());
   const std::vector<fs::path> inputs = inputs_of(options);
   check_files(folder, inputs);
-  check_files(folder / aside_folder, inputs);
+  check_files(folder / overwritten_folder, inputs);
   const std::vector<fs::path> names = files_of_run(folder);
   if (names.empty() || options.overwrite) return;
   if (!options.resume) {
@@ -161,6 +169,23 @@ void check_contents(const RunOptions& options, const fs::path& folder) {
   if (!stored_summary(folder))
     fail<InputError>("--out {} holds {}, but no run that can be resumed; give another folder",
                      folder.string(), names.front().string());
+}
+
+void check_timeline(const RunOptions& options) {
+  const fs::path parent = fs::absolute(options.timeline).parent_path();
+  const bool is_in_run =
+      !options.out.empty() &&
+      fs::weakly_canonical(parent / "") == fs::weakly_canonical(fs::absolute(options.out) / "");
+  if (fs::is_directory(options.timeline) ||
+      (!is_in_run && access((parent / ".").c_str(), W_OK) != 0))
+    fail<InputError>("cannot write --timeline {}; give a file in a folder that exists",
+                     options.timeline.string());
+  io::check_output(
+      {"--timeline", options.timeline, "a timeline",
+       io::has_signature(options.timeline, R"("format_version":1,"displayTimeUnit")")});
+  if (is_in_run && is_run_file(options.timeline.filename()))
+    fail<InputError>("--timeline {} is one of the run's own files; give another name",
+                     options.timeline.string());
 }
 
 }  // namespace
@@ -174,36 +199,19 @@ void RunFolder::check(const RunOptions& options) {
     fail<InputError>("--resume keeps a run, and --overwrite replaces it; give one of them");
   const fs::path folder = options.out.empty() ? "runs" : options.out;
   fs::path existing = fs::absolute(folder);
-  while (!is_there(existing)) existing = existing.parent_path();
+  while (!is_present(existing)) existing = existing.parent_path();
   if (access((existing / ".").c_str(), W_OK | X_OK) != 0) {
     fail<InputError>("cannot write to {}: {}; give another --out", folder.string(),
                      std::strerror(errno));
   }
-  if (!options.timeline.empty()) {
-    const fs::path parent = fs::absolute(options.timeline).parent_path();
-    const bool is_in_run =
-        !options.out.empty() &&
-        fs::weakly_canonical(parent / "") == fs::weakly_canonical(fs::absolute(options.out) / "");
-    if (fs::is_directory(options.timeline) ||
-        (!is_in_run && access((parent / ".").c_str(), W_OK) != 0))
-      fail<InputError>("cannot write --timeline {}; give a file in a folder that exists",
-                       options.timeline.string());
-    io::check_output(
-        {"--timeline", options.timeline, "a timeline",
-         io::has_signature(options.timeline, R"("format_version":1,"displayTimeUnit")")});
-    const fs::path name = options.timeline.filename();
-    if (is_in_run && (name == summary_file || name == metrics_file || name == encoder_file ||
-                      name == report_file))
-      fail<InputError>("--timeline {} is one of the run's own files; give another name",
-                       options.timeline.string());
-  }
+  if (!options.timeline.empty()) check_timeline(options);
   if (options.out.empty()) return;
   const io::FolderLock lock(folder);
   if (!lock.is_held()) refuse_as_in_use(folder);
   check_contents(options, folder);
 }
 
-RunFolder::RunFolder(const RunOptions& options) try : path_(made_folder(options)), lock_(path_) {
+RunFolder::RunFolder(const RunOptions& options) try : path_(create_folder(options)), lock_(path_) {
   if (!lock_.is_held()) refuse_as_in_use(path_);
   check_contents(options, path_);  // again, now that no other run can change them
   if (options.overwrite) set_aside(path_);
@@ -228,15 +236,16 @@ void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
                         {"deviation", Json(settings.deviation).dump()}};
   if (!summary.rounds_to_bytes) metadata["value_range"] = Json(summary.options.value_range).dump();
   io::save_safetensors(path_ / encoder_file, encoder.state_dict(), metadata);
-  remove_run(path_ / aside_folder);
-  std::error_code unless_empty;
-  fs::remove(path_ / aside_folder, unless_empty);
+  remove_run(path_ / overwritten_folder);
+  std::error_code ignored;
+  fs::remove(path_ / overwritten_folder, ignored);  // only if it is empty
 }
 
 void RunFolder::save(io::Checkpoint checkpoint, const Summary& summary) const {
-  io::sync_to_disk(path_ / metrics_file);  // so that it has a line for each step before
+  io::sync_to_disk(path_ / metrics_file);  // so that it has every step up to the checkpoint
   checkpoint.notes = to_json(summary);
   io::save_checkpoint(path_ / checkpoints_folder, checkpoint, {summary.options.keep_checkpoints});
+  save(summary);
 }
 
 bool is_runs_checkpoint(const fs::path& path) {
@@ -254,13 +263,11 @@ bool holds_run(const fs::path& folder) {
 std::optional<Summary> stored_summary(const fs::path& folder) {
   const fs::path path = folder / summary_file;
   try {
-    const bool has_checkpoints =
-        std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path);
-    if (is_there(path)) {
+    if (is_present(path)) {
       const std::string text = io::read_bytes(path, 256 << 20);
-      if (!has_checkpoints || Json::accept(text)) return summary_from(text);
+      if (!has_checkpoints(folder) || Json::accept(text)) return summary_from(text);
     }
-    if (!has_checkpoints) return std::nullopt;
+    if (!has_checkpoints(folder)) return std::nullopt;
     const std::optional<io::Checkpoint> last =
         io::load_last_checkpoint(folder / checkpoints_folder);
     return last ? std::optional(summary_from(last->notes)) : std::nullopt;

@@ -12,7 +12,7 @@ constexpr const char* encoder_file = "encoder.safetensors";
 constexpr const char* report_file = "report.html";
 constexpr const char* checkpoints_folder = "checkpoints";
 
-/// The folder of a run that is under way. No other run can write to it meanwhile.
+/// The folder of a run in progress, which is locked against other runs.
 class RunFolder {
  public:
   /// Throws an `InputError` unless a run with these options may write its folder.
@@ -26,7 +26,7 @@ class RunFolder {
 
   void save(const Summary& summary) const;
   void save(const nn::Module& encoder, const Summary& summary) const;
-  /// With the summary as its notes.
+  /// Saves the summary too, both as the checkpoint's notes and as summary.json.
   void save(io::Checkpoint checkpoint, const Summary& summary) const;
 
  private:
@@ -34,13 +34,13 @@ class RunFolder {
   io::FolderLock lock_;
 };
 
-/// Whether `weft train` wrote the folder, and not something that uses the same names.
+/// Whether `weft train` wrote the folder, and not another program that uses the same file names.
 WEFT_API bool holds_run(const std::filesystem::path& folder);
 bool is_runs_checkpoint(const std::filesystem::path& path);
 
-/// That of the run in the folder, or nothing if there is none.
+/// The summary of the run in the folder, or nothing if there is none.
 WEFT_API std::optional<Summary> stored_summary(const std::filesystem::path& folder);
-/// The same, for a run that must have its encoder or a checkpoint.
+/// The summary of a run that has an encoder or a checkpoint. Any other folder is an `InputError`.
 WEFT_API Summary trained_run(const std::filesystem::path& folder);
 
 }  // namespace weft::training

@@ -1,4 +1,4 @@
-// Where `--init`, `weft embed` and `weft eval` find an encoder's weights, and what those record.
+// Where `--init`, `weft embed` and `weft eval` find an encoder's weights, and their metadata.
 #pragma once
 
 #include <weft/autograd/named_tensors.h>
@@ -9,7 +9,7 @@
 
 namespace weft::training {
 
-/// How an encoder was built and fed.
+/// An encoder's architecture, and the inputs that it expects.
 struct EncoderInfo {
   std::string model = {};  ///< empty for an architecture that weft lacks
   std::string norm = "batch";
@@ -21,16 +21,16 @@ struct EncoderInfo {
 
 class WEFT_API WeightsSource {
  public:
-  /// A safetensors file, a hub's folder, a checkpoint, or a run's folder. Of a run that has not
-  /// finished, the newest checkpoint that is whole serves.
+  /// Takes a safetensors file, a Hugging Face model's folder, a checkpoint, or a run's folder. For
+  /// a run that has not finished, it uses the newest intact checkpoint.
   explicit WeightsSource(const std::filesystem::path& given);
 
   /// The file, or the checkpoint's folder.
   const std::filesystem::path& path() const { return path_; }
-  /// From weft's metadata, or from timm's config.json. Nothing for other weights.
+  /// Comes from weft's metadata or timm's config.json. Other weights have none.
   std::optional<EncoderInfo> info() const;
   NamedTensors tensors() const;
-  /// Tells whether the weights at a path are still the same.
+  /// A checksum, which shows whether the weights at a path have changed.
   std::string fingerprint() const;
 
  private:

@@ -1,15 +1,15 @@
 // `weft eval`.
 #include "io/text.h"
 #include "tensor/fail.h"
-#include "training/eval/weights.h"
-#include "training/loop/encoders.h"
-#include "training/loop/recipe.h"
+#include "training/model/build_model.h"
+#include "training/model/encoders.h"
+#include "training/model/weights.h"
 #include "training/run/run_folder.h"
 
 namespace weft::training {
 namespace {
 
-/// Each flag that is given replaces the run's own. The run's columns are those of its own file.
+/// Each flag that is given replaces the run's own. The run's column names apply only to its file.
 RunOptions with_labels(RunOptions run, const datasets::LabelOptions& given) {
   datasets::LabelOptions& labels = run.labels;
   if (!given.file.empty()) labels = {.file = given.file, .test_split = labels.test_split};
@@ -34,10 +34,10 @@ void evaluate(const std::filesystem::path& folder, const EvaluationOptions& opti
   const RunData data(wanted, true,
                      range_choice(wanted.value_range, run.options.value_range, run.rounds_to_bytes),
                      run.held_out);
-  if (is_own && run.options.hold_out > 0 && run.held_out.empty() && !run.fingerprint.empty() &&
+  if (is_own && run.options.hold_out > 0 && run.held_out.empty() &&
       data.fingerprint() != run.fingerprint) {
     fail<InputError>(
-        "the images of {} have changed since the run, so those that it held out cannot be told; "
+        "the images of {} have changed since the run, so its held-out images are unknown; "
         "restore them, or give --data with test images that it has not seen",
         io::printable(name));
   }
@@ -62,12 +62,12 @@ void evaluate(const std::filesystem::path& folder, const EvaluationOptions& opti
   UnreadableImages unreadable;
   const Device device = options.device ? *options.device : group.device();
   std::vector<Score> scores;
-  Scoring{data, settings, run.images, device, group, unreadable}.table(
-      encoder, options.baselines, {settings.init, run.init_fingerprint}, scores);
-  for (const std::string& warning : unreadable.share(group)) {
-    if (group.rank() == 0) fmt::print(stderr, "weft: {}\n", warning);
-  }
-  if (group.rank() == 0 && !unreadable.known.empty())
+  Scorer{data, settings, run.images, device, group, unreadable}.table(
+      encoder, options.baselines, settings.init, run.init_fingerprint, scores);
+  const std::vector<std::string> warnings = unreadable.share(group);
+  if (group.rank() > 0) return;
+  for (const std::string& warning : warnings) fmt::print(stderr, "weft: {}\n", warning);
+  if (!unreadable.known.empty())
     fmt::print("Skipped {} that could not be read\n",
                io::counted(std::ssize(unreadable.known), "image"));
 }

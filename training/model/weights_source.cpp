@@ -1,4 +1,4 @@
-#include "training/eval/weights_source.h"
+#include "training/model/weights_source.h"
 
 #include <weft/io/safetensors.h>
 
@@ -7,7 +7,7 @@
 #include "io/outputs.h"
 #include "io/text.h"
 #include "optim/diloco/anchor.h"
-#include "training/loop/encoders.h"
+#include "training/model/encoders.h"
 #include "training/run/run_folder.h"
 
 namespace weft::training {
@@ -19,14 +19,14 @@ constexpr const char* checkpoint_index = "checkpoint.json";
 
 bool is_checkpoint(const fs::path& path) { return io::is_file(path / checkpoint_index); }
 
-/// A run that was extended has its earlier encoder until it finishes again.
+/// A run that was extended keeps its earlier encoder until it finishes again.
 bool has_current_encoder(const fs::path& run) {
   if (!io::is_file(run / encoder_file)) return false;
   const std::optional<Summary> summary = holds_run(run) ? stored_summary(run) : std::nullopt;
   return !summary || (summary->status != "stopped" && summary->status != "running");
 }
 
-fs::path located(const fs::path& given) {
+fs::path locate(const fs::path& given) {
   std::error_code error;
   if (!fs::is_directory(given, error)) {
     const bool is_part =
@@ -48,7 +48,7 @@ fs::path located(const fs::path& given) {
       given.string(), encoder_file);
 }
 
-EncoderInfo info_of_checkpoint(const fs::path& folder) {
+EncoderInfo info_from_checkpoint(const fs::path& folder) {
   const auto index = io::parse_json(io::read_bytes(folder / checkpoint_index, 64 << 20));
   const Summary run = summary_from(index.at("notes").dump());
   const Settings& settings = run.options.settings;
@@ -57,14 +57,14 @@ EncoderInfo info_of_checkpoint(const fs::path& folder) {
       run.options.value_range, run.rounds_to_bytes};
 }
 
-Shape input_in(const nlohmann::json& sizes) {
+Shape input_shape_from(const nlohmann::json& sizes) {
   const auto input = sizes.get<std::array<std::int64_t, 3>>();
   if (std::ranges::min(input) < 1 || std::ranges::max(input) > 1 << 15)
     fail("its input's shape is {}", sizes.dump());
   return {0, input[0], input[1], input[2]};
 }
 
-/// From the config.json that timm saves beside a model.
+/// Reads the config.json that timm saves beside a model.
 std::optional<EncoderInfo> info_from_timm(const fs::path& weights) {
   const fs::path file = weights.parent_path() / "config.json";
   if (weights.filename() != "model.safetensors" || !io::has_signature(file, R"("pretrained_cfg")"))
@@ -74,31 +74,31 @@ std::optional<EncoderInfo> info_from_timm(const fs::path& weights) {
   const std::string architecture = config.at("architecture");
   const std::string model = architecture.substr(0, architecture.find("_patch"));
   return EncoderInfo{.model = std::ranges::count(model_names(), model) > 0 ? model : "",
-                     .images = input_in(input.at("input_size")),
+                     .images = input_shape_from(input.at("input_size")),
                      .statistics = {input.at("mean"), input.at("std")}};
 }
 
-EncoderInfo info_in(io::Metadata stored) {
+EncoderInfo info_from_metadata(io::Metadata stored) {
   EncoderInfo info{stored["model"]};
   if (stored.contains("norm")) info.norm = stored["norm"];
   io::parse_json(stored["mean"]).get_to(info.statistics.mean);
   io::parse_json(stored["deviation"]).get_to(info.statistics.deviation);
   info.rounds_to_bytes = !stored.contains("value_range");
   if (!info.rounds_to_bytes) io::parse_json(stored["value_range"]).get_to(info.value_range);
-  info.images = input_in(io::parse_json(stored["input_shape"]));
+  info.images = input_shape_from(io::parse_json(stored["input_shape"]));
   return info;
 }
 
 }  // namespace
 
-WeightsSource::WeightsSource(const fs::path& given) : path_(located(given)) {}
+WeightsSource::WeightsSource(const fs::path& given) : path_(locate(given)) {}
 
 std::optional<EncoderInfo> WeightsSource::info() const {
   const io::Metadata stored =
       is_checkpoint(path_) ? io::Metadata() : io::load_safetensors_metadata(path_);
   try {
-    if (is_runs_checkpoint(path_)) return info_of_checkpoint(path_);
-    return stored.contains("weft_version") ? info_in(stored) : info_from_timm(path_);
+    if (is_runs_checkpoint(path_)) return info_from_checkpoint(path_);
+    return stored.contains("weft_version") ? info_from_metadata(stored) : info_from_timm(path_);
   } catch (const std::exception& error) {
     fail<InputError>("cannot read the metadata of {}: {}", path_.string(), error.what());
   }

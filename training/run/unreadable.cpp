@@ -1,6 +1,5 @@
-#include "training/loop/unreadable.h"
+#include "training/run/unreadable.h"
 
-#include <fmt/format.h>
 #include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 
@@ -18,26 +17,37 @@ bool are_few(std::int64_t some, std::int64_t all) {
   return some <= std::max<std::int64_t>(3, all / 100);
 }
 
+/// Whether an entry's cause lies with the storage, and not with the file's contents.
+bool has_vanished(const std::pair<const std::string, std::string>& entry) {
+  return std::ranges::any_of(std::array{ENOENT, EIO, ESTALE, ENOTCONN},
+                             [&](int code) { return entry.second == std::strerror(code); });
+}
+
 }  // namespace
 
-bool has_vanished(const std::string& cause) {
-  return std::ranges::any_of(std::array{ENOENT, EIO, ESTALE, ENOTCONN},
-                             [&](int code) { return cause == std::strerror(code); });
+std::string all_gather_text(const std::string& own, const dist::Group& group) {
+  const Tensor bytes = tensor(std::vector<std::uint8_t>(own.begin(), own.end()));
+  const auto all = dist::all_gather(bytes, group).to_vector<std::uint8_t>();
+  return {all.begin(), all.end()};
+}
+
+void UnreadableImages::restore(const std::map<std::string, std::string>& saved) {
+  known = saved;
+  std::erase_if(known, has_vanished);
 }
 
 void UnreadableImages::check_few_vanished(std::int64_t count) const {
-  const auto is_gone = [](const auto& entry) { return has_vanished(entry.second); };
-  const std::int64_t gone = std::ranges::count_if(known, is_gone);
+  const std::int64_t gone = std::ranges::count_if(known, has_vanished);
   if (are_few(gone, count)) return;
-  const auto& [name, cause] = *std::ranges::find_if(known, is_gone);
+  const auto& [name, cause] = *std::ranges::find_if(known, has_vanished);
   fail<InputError>(
-      "{} images have gone since the run started, such as {} ({}); bring them back, and --resume",
+      "{} images have gone since the run started, such as {} ({}); restore them, and --resume",
       gone, name, cause);
 }
 
 void UnreadableImages::check_few(std::int64_t missing, std::int64_t count) const {
   if (missing < count && are_few(missing, count)) return;
-  const auto& all = news_.empty() ? known : news_;
+  const auto& all = unshared_.empty() ? known : unshared_;
   fail<TooManyUnreadable>(
       "{} of {} cannot be read{}; restore or remove them", missing, io::counted(count, "image"),
       all.empty() ? "" : fmt::format(", such as {} ({})", all.begin()->first, all.begin()->second));
@@ -47,18 +57,15 @@ void UnreadableImages::add(const datasets::Images& images,
                            const std::vector<datasets::Unreadable>& found) {
   for (const auto& [index, cause] : found) {
     const std::string name = io::printable(images.name(index));
-    if (!known.contains(name)) news_.emplace(name, io::printable(cause));
+    if (!known.contains(name)) unshared_.emplace(name, io::printable(cause));
   }
 }
 
 std::vector<std::string> UnreadableImages::share(const dist::Group& group) {
   std::string own;
-  for (const auto& [name, cause] : std::exchange(news_, {}))
+  for (const auto& [name, cause] : std::exchange(unshared_, {}))
     own += fmt::format("{}\n{}\n", name, cause);
-  const auto all =
-      dist::all_gather(tensor(std::vector<std::uint8_t>(own.begin(), own.end())), group)
-          .to_vector<std::uint8_t>();
-  std::istringstream lines(std::string(all.begin(), all.end()));
+  std::istringstream lines(all_gather_text(own, group));
   std::vector<std::string> warnings;
   for (std::string name, cause; std::getline(lines, name) && std::getline(lines, cause);) {
     if (known.emplace(name, cause).second)

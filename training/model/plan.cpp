@@ -11,22 +11,24 @@
 namespace weft::training {
 namespace {
 
-/// An option that says how far a range reaches either side of its middle. Unless it is changed, the
-/// result is nothing, so that a range that is not symmetric stays as it is.
-std::optional<double> new_reach(Plan& plan, const char* name, double reach, double most) {
-  const double usual = std::round(std::clamp(reach, 0.0, most) * 1e9) / 1e9;
+constexpr double largest = 1e9;
+
+/// Reads an option that is half the width of a range. It returns nothing if the option has its
+/// default, so that an asymmetric range stays as it is.
+std::optional<double> changed_half_width(Plan& plan, const char* name, double half_width,
+                                         double most) {
+  const double usual = std::round(std::clamp(half_width, 0.0, most) * 1e9) / 1e9;
   const double value = plan.number(name, usual);
-  if (value > most)
-    fail<InputError>("--set {}={} does not fit; give at most {}", name, value, most);
+  if (value > most) fail<InputError>("--set {}={} is invalid; give at most {}", name, value, most);
   return value == usual ? std::nullopt : std::optional(value);
 }
 
 datasets::Range around_one(Plan& plan, const char* name, datasets::Range usual) {
-  const std::optional<double> reach = new_reach(plan, name, usual.high - 1, 10);
-  return reach ? datasets::Range{std::max(1 - *reach, 1e-6), 1 + *reach} : usual;
+  const std::optional<double> half_width = changed_half_width(plan, name, usual.high - 1, 10);
+  return half_width ? datasets::Range{std::max(1 - *half_width, 1e-6), 1 + *half_width} : usual;
 }
 
-datasets::Range areas(Plan& plan, const std::string& name, datasets::Range usual) {
+datasets::Range crop_areas(Plan& plan, const std::string& name, datasets::Range usual) {
   const datasets::Range range{plan.fraction(name + "_min", usual.low),
                               plan.fraction(name + "_max", usual.high)};
   if (!(range.low > 0 && range.low <= range.high))
@@ -36,10 +38,10 @@ datasets::Range areas(Plan& plan, const std::string& name, datasets::Range usual
 }
 
 datasets::Augmentation with_options(Plan& plan, datasets::Augmentation view) {
-  view.crop_area = areas(plan, "crop", view.crop_area);
+  view.crop_area = crop_areas(plan, "crop", view.crop_area);
   view.flip_probability = plan.fraction("flip", view.flip_probability);
-  if (const auto reach = new_reach(plan, "gamma", std::log(view.gamma.high), 10))
-    view.gamma = {std::exp(-*reach), std::exp(*reach)};
+  if (const auto half_width = changed_half_width(plan, "gamma", std::log(view.gamma.high), 10))
+    view.gamma = {std::exp(-*half_width), std::exp(*half_width)};
   view.brightness = around_one(plan, "brightness", view.brightness);
   view.erase_probability = plan.fraction("erase", view.erase_probability);
 
@@ -48,18 +50,18 @@ datasets::Augmentation with_options(Plan& plan, datasets::Augmentation view) {
   jitter.brightness = around_one(plan, "jitter_brightness", jitter.brightness);
   jitter.contrast = around_one(plan, "jitter_contrast", jitter.contrast);
   jitter.saturation = around_one(plan, "jitter_saturation", jitter.saturation);
-  if (const auto reach = new_reach(plan, "jitter_hue", jitter.hue.high, 0.5))
-    jitter.hue = {-*reach, *reach};
+  if (const auto half_width = changed_half_width(plan, "jitter_hue", jitter.hue.high, 0.5))
+    jitter.hue = {-*half_width, *half_width};
   view.grey_probability = plan.fraction("grey", view.grey_probability);
   view.blur.probability = plan.fraction("blur", view.blur.probability);
   view.solarize_probability = plan.fraction("solarize", view.solarize_probability);
   return view;
 }
 
-datasets::Augmentation usual_view(const Plan& plan) {
+datasets::Augmentation default_view(const Plan& plan) {
   if (plan.settings().views != "photo") return {};
   datasets::Augmentation photo = datasets::photo_augmentation();
-  if (plan.images()[2] <= 64) photo.blur.probability = 0;  // small images have no detail to spare
+  if (plan.images()[2] <= 64) photo.blur.probability = 0;  // it would erase too much detail
   return photo;
 }
 
@@ -68,15 +70,15 @@ datasets::Augmentation usual_view(const Plan& plan) {
 Plan::Plan(Settings settings, const Shape& images)
     : settings_(std::move(settings)), images_(images) {}
 
-double Plan::option(const std::string& name, double usual, bool (*fits)(double),
-                    const std::string& kind) {
+double Plan::option(const std::string& name, double usual, datasets::Range valid,
+                    const std::string& kind, bool is_whole) {
   const auto given = settings_.options.find(name);
   const double value = given == settings_.options.end() ? usual : given->second;
-  if (!fits(value) || value > 1e9)
-    fail<InputError>("--set {}={} does not fit; give {}", name, value, kind);
-  if (const double before = asked_.emplace(name, value).first->second; before != value) {
+  if (!(value >= valid.low && value <= valid.high) || (is_whole && value != std::floor(value)))
+    fail<InputError>("--set {}={} is invalid; give {}", name, value, kind);
+  if (const double before = read_.emplace(name, value).first->second; before != value) {
     fail(
-        "Plan: the option '{}' is asked for with two defaults, {} and {}; give one of them another "
+        "Plan: the option '{}' is read with two defaults, {} and {}; give one of them another "
         "name, or build a second head with mlp()",
         name, before, value);
   }
@@ -84,30 +86,24 @@ double Plan::option(const std::string& name, double usual, bool (*fits)(double),
 }
 
 double Plan::number(const std::string& name, double usual) {
-  return option(
-      name, usual, [](double x) { return x >= 0; }, "a number from 0 up");
+  return option(name, usual, {0, largest}, "a number from 0 up");
 }
 
 double Plan::positive(const std::string& name, double usual) {
-  return option(
-      name, usual, [](double x) { return x > 0; }, "a number above 0");
+  return option(name, usual, {std::numeric_limits<double>::min(), largest}, "a number above 0");
 }
 
 double Plan::fraction(const std::string& name, double usual) {
-  return option(
-      name, usual, [](double x) { return x >= 0 && x <= 1; }, "a number from 0 to 1");
+  return option(name, usual, {0, 1}, "a number from 0 to 1");
 }
 
 std::int64_t Plan::count(const std::string& name, std::int64_t usual, std::int64_t least) {
-  const std::string kind = fmt::format("a whole number from {} up", least);
-  const auto is_whole = [](double x) { return x >= 0 && x == std::floor(x); };
-  const auto value =
-      static_cast<std::int64_t>(option(name, static_cast<double>(usual), is_whole, kind));
-  if (value < least) fail<InputError>("--set {}={} does not fit; give {}", name, value, kind);
-  return value;
+  const datasets::Range valid{std::max(0.0, static_cast<double>(least)), largest};
+  return std::llround(option(name, static_cast<double>(usual), valid,
+                             fmt::format("a whole number from {} up", least), /*is_whole=*/true));
 }
 
-std::vector<datasets::Views> Plan::views() { return views({usual_view(*this)}); }
+std::vector<datasets::Views> Plan::views() { return views({default_view(*this)}); }
 
 std::vector<datasets::Views> Plan::views(const datasets::Views& usual) {
   const datasets::Augmentation first = with_options(*this, usual.augmentation);
@@ -124,13 +120,13 @@ std::vector<datasets::Views> Plan::views(const datasets::Views& usual) {
 }
 
 std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
-  std::vector<datasets::Views> kinds = views({usual_view(*this), globals});
+  std::vector<datasets::Views> kinds = views({default_view(*this), globals});
   const std::int64_t locals = count("local_views", 0, 0);
   if (locals == 0) return kinds;
   datasets::Augmentation local = kinds.front().augmentation;
-  local.crop_area =
-      areas(*this, "local_crop",
-            settings_.views == "photo" ? datasets::Range{0.05, 0.4} : datasets::Range{0.3, 0.85});
+  local.crop_area = crop_areas(
+      *this, "local_crop",
+      settings_.views == "photo" ? datasets::Range{0.05, 0.4} : datasets::Range{0.3, 0.85});
   local.size = count("local_size", 0, 0);
   local.blur.probability = fraction("local_blur", local.blur.probability);
   if (local.size.height > 0 && settings_.model == "small")
@@ -142,7 +138,7 @@ std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
 nn::Sequential Plan::mlp(std::int64_t inputs, HeadLayout layout) const {
   constexpr std::int64_t most_layers = 64;
   if (layout.layers > most_layers)
-    fail<InputError>("--set layers={} does not fit; give at most {}", layout.layers, most_layers);
+    fail<InputError>("--set layers={} is invalid; give at most {}", layout.layers, most_layers);
   nn::Sequential head;
   for (std::int64_t layer = 1; layer < layout.layers; ++layer) {
     head.add(nn::Linear(std::exchange(inputs, layout.hidden), layout.hidden, {.bias = false}));
@@ -159,7 +155,7 @@ nn::Sequential Plan::projector(std::int64_t inputs, HeadLayout usual) {
 }
 
 void Plan::add_norm(nn::Sequential& layers, std::int64_t channels) const {
-  if (settings_.norm == "group") {  // a group of one or two values would pass no gradient
+  if (settings_.norm == "group") {  // a group of one or two values would have a zero gradient
     layers.add(nn::GroupNorm(
         std::gcd(channels, std::min<std::int64_t>(8, std::max<std::int64_t>(channels / 4, 1))),
         channels));

@@ -1,4 +1,4 @@
-#include "training/elastic/worker_states.h"
+#include "training/loop/worker_states.h"
 
 #include "optim/diloco/anchor.h"
 #include "tensor/fail.h"

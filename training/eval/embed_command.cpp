@@ -1,5 +1,4 @@
 // `weft embed`.
-#include <fmt/ranges.h>
 #include <unistd.h>
 #include <weft/io/npy.h>
 #include <weft/training/run.h>
@@ -13,50 +12,34 @@
 #include "io/text.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
-#include "training/eval/scores.h"
-#include "training/eval/weights_source.h"
-#include "training/loop/encoders.h"
-#include "training/loop/recipe.h"
+#include "training/eval/inference.h"
+#include "training/loop/resolve_settings.h"
 #include "training/loop/stopwatch.h"
+#include "training/model/encoders.h"
+#include "training/model/weights_source.h"
 #include "training/run/progress.h"
+#include "training/run/run_data.h"
+#include "training/run/unreadable.h"
 
 namespace weft::training {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// How an encoder is built and fed.
-struct Blueprint {
-  Settings settings;
-  Shape shape;
-  datasets::RangeChoice range;
-};
-
-Blueprint stored_blueprint(const WeightsSource& weights, const std::vector<double>& value_range) {
-  const EncoderInfo info = weights.info().value_or(
-      EncoderInfo{.images = {0, 3, 224, 224}, .statistics = datasets::imagenet_statistics()});
-  return {{.model = info.model,
-           .norm = info.norm,
-           .mean = info.statistics.mean,
-           .deviation = info.statistics.deviation,
-           .init = weights.path()},
-          info.images,
-          range_choice(value_range, info.value_range, info.rounds_to_bytes)};
-}
-
-Blueprint blueprint_for(const EmbedOptions& options) {
-  Blueprint blueprint = stored_blueprint(WeightsSource(options.weights), options.value_range);
-  Settings& settings = blueprint.settings;
-  if (!options.model.empty()) settings.model = options.model;
-  if (!options.mean.empty()) settings.mean = options.mean;
-  if (!options.deviation.empty()) settings.deviation = options.deviation;
-  settings.size = options.size;
-  check_input(settings, blueprint.shape[1]);
-  if (options.size) blueprint.shape[2] = blueprint.shape[3] = *options.size;
+/// The stored architecture and inputs, with what the options override.
+Settings settings_for(const EmbedOptions& options, const fs::path& path, const EncoderInfo& info) {
+  Settings settings{
+      .model = options.model.empty() ? info.model : options.model,
+      .norm = info.norm,
+      .size = options.size,
+      .mean = options.mean.empty() ? info.statistics.mean : options.mean,
+      .deviation = options.deviation.empty() ? info.statistics.deviation : options.deviation,
+      .init = path};
+  check_input_settings(settings, info.images[1]);
   if (settings.model.empty())
-    fail<InputError>("{} does not say what model it is of; give --model, one of {}", settings.init,
+    fail<InputError>("{} does not name its model; give --model, one of {}", settings.init,
                      fmt::join(model_names(), ", "));
-  return blueprint;
+  return settings;
 }
 
 fs::path list_beside(fs::path array) { return array.replace_extension(".paths.txt"); }
@@ -69,7 +52,7 @@ bool is_earlier_output(const fs::path& array) {
   return std::regex_search(io::first_bytes(array, 128), header);
 }
 
-/// Before the work, and not after it.
+/// Checks that the outputs can be written, so that no work is wasted.
 void check_out(const EmbedOptions& options) {
   std::error_code error;
   if (options.out.extension() != ".npy" || fs::is_directory(options.out, error))
@@ -88,7 +71,13 @@ void check_out(const EmbedOptions& options) {
 }  // namespace
 
 void write_embeddings(const EmbedOptions& options) {
-  const auto [settings, shape, range] = blueprint_for(options);
+  const WeightsSource weights(options.weights);
+  const EncoderInfo info = weights.info().value_or(
+      EncoderInfo{.images = {0, 3, 224, 224}, .statistics = datasets::imagenet_statistics()});
+  const auto range = range_choice(options.value_range, info.value_range, info.rounds_to_bytes);
+  const Settings settings = settings_for(options, weights.path(), info);
+  Shape shape = info.images;
+  if (options.size) shape[2] = shape[3] = *options.size;
   Plan plan(settings, shape);
   nn::Sequential encoder = make_encoder(plan).network;
   datasets::Collection data =
@@ -102,17 +91,15 @@ void write_embeddings(const EmbedOptions& options) {
       io::counted(images.size(), "image"), settings.model, shape[3], shape[2],
       fmt::join(settings.mean, ","), fmt::join(settings.deviation, ","), device);
   for (const std::string& note : data.notes) put(stdout, "Note: {}\n", note);
-  std::fflush(stdout);
   encoder.to(device);
-  const Stopwatch whole;
-  Stopwatch silence;
+  const Stopwatch since_start;
+  Stopwatch since_printed;
   const auto progress = [&](std::int64_t done) {
-    if (silence.seconds() < 10) return;
-    silence.lap();
+    if (since_printed.seconds() < 10) return;
+    since_printed.lap();
     put(stdout, "{}/{} images, {} left\n", done, images.size(),
-        clock_time(whole.seconds() * static_cast<double>(images.size() - done) /
+        clock_time(since_start.seconds() * static_cast<double>(images.size() - done) /
                    static_cast<double>(done)));
-    std::fflush(stdout);
   };
   const Embedded found =
       embed_images(encoder, images, shape, {settings.mean, settings.deviation}, device, progress);

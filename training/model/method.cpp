@@ -1,5 +1,4 @@
 #include <weft/autograd/ops.h>
-#include <weft/nn/batch_norm.h>
 #include <weft/training/method.h>
 
 #include <cmath>
@@ -8,7 +7,7 @@
 #include "autograd/random/dropout_key.h"
 #include "datasets/views.h"
 #include "tensor/fail.h"
-#include "training/loop/encoders.h"
+#include "training/model/encoders.h"
 
 namespace weft::training {
 namespace {
@@ -16,7 +15,7 @@ namespace {
 std::int64_t checked_count(const Step& step, std::optional<std::int64_t> count) {
   const std::int64_t all = std::ssize(step.views);
   if (count.value_or(all) < 1 || count.value_or(all) > all)
-    fail("Step: has {} views, but {} were asked for", all, count.value_or(all));
+    fail("Step: has {} views, but {} were requested", all, count.value_or(all));
   return count.value_or(all);
 }
 
@@ -45,12 +44,12 @@ Tensor Step::through(nn::Module& network, std::optional<std::int64_t> count, Sou
     const auto of_these = [&] {
       return through(pass, {slice(all.images, 0, 0, taken * views[0].shape()[0])}, where);
     };
-    std::optional<DropoutKey> noise = DropoutKey::peek();
-    if (noise) {
-      noise->samples.first_view = first;
-      noise->samples.views = taken;
+    std::optional<DropoutKey> key = DropoutKey::peek();
+    if (key) {
+      key->samples.first_view = first;
+      key->samples.views = taken;
     }
-    outputs.push_back(noise ? noise->during(of_these) : of_these());
+    outputs.push_back(key ? key->during(of_these) : of_these());
   }
   return outputs.size() == 1 ? outputs[0] : cat(outputs, 0, where);
 }
@@ -86,7 +85,7 @@ Method::Method(Plan& plan, std::vector<datasets::Views> kinds_of_view)
     const std::int64_t side = kind.augmentation.size.height;
     if (vit == nullptr || side % vit->options().patch == 0) continue;
     fail<InputError>(
-        "patches of side {} do not tile views of side {}; --set local_size to a multiple",
+        "patches of side {} do not divide views of side {}; --set local_size to a multiple",
         vit->options().patch, side);
   }
 }
@@ -106,9 +105,7 @@ Teacher::Teacher(Plan& plan, const nn::Sequential& student_encoder,
       of_encoder_(encoder, student_encoder, {.buffers = false}),
       of_head_(head, student_head, {.buffers = false}) {
   eval();
-  for (Module* module : modules()) {
-    if (dynamic_cast<nn::BatchNorm*>(module) != nullptr) module->train();
-  }
+  for (Module* norm : batch_norms_in(*this)) norm->train();
 }
 
 std::vector<Tensor> Teacher::embed(const Step& step, std::int64_t count, Source where) {

@@ -15,12 +15,14 @@ WEFT_API const std::vector<std::string>& model_names();
 
 bool is_resnet(const std::string& model);
 
-/// With random weights, or those of the settings' `init`. A ResNet or a ViT is the network's only
-/// layer.
+/// The weights are random, or those of the settings' `init`. A ResNet or a ViT is the network's
+/// only layer.
 Encoder make_encoder(Plan& plan);
 
-/// What is saved of a network: its only layer if it has one, so that the names are torchvision's or
-/// timm's.
+/// The module whose state is saved. For a network of one layer it is that layer, so that the names
+/// are torchvision's or timm's.
 nn::Module& stored_module(nn::Sequential& network);
+
+std::vector<nn::Module*> batch_norms_in(nn::Module& module);
 
 }  // namespace weft::training

@@ -1,11 +1,11 @@
-#include "training/loop/encoders.h"
+#include "training/model/encoders.h"
 
-#include <fmt/ranges.h>
+#include <weft/nn/batch_norm.h>
 #include <weft/nn/models.h>
 #include <weft/nn/resnet.h>
 
 #include "tensor/fail.h"
-#include "training/eval/weights.h"
+#include "training/model/weights.h"
 
 namespace weft::training {
 namespace {
@@ -30,8 +30,8 @@ nn::ViTOptions vit_options(Plan& plan, const std::optional<Weights>& weights) {
   const std::int64_t patch = plan.count("patch", std::max<std::int64_t>(usual, 1));
   if (images[2] % patch != 0 || images[3] % patch != 0) {
     fail<InputError>(
-        "patches of side {} do not tile images of {} by {}; give a --size that they do, or train "
-        "with --set patch",
+        "patches of side {} do not divide images of {} by {}; give a --size that is a multiple, or "
+        "train with --set patch",
         patch, images[2], images[3]);
   }
   return {.classes = 0,
@@ -83,6 +83,13 @@ Encoder make_encoder(Plan& plan) {
 
 nn::Module& stored_module(nn::Sequential& network) {
   return network.size() == 1 ? network[0] : network;
+}
+
+std::vector<nn::Module*> batch_norms_in(nn::Module& module) {
+  std::vector<nn::Module*> norms = module.modules();
+  std::erase_if(norms,
+                [](nn::Module* one) { return dynamic_cast<nn::BatchNorm*>(one) == nullptr; });
+  return norms;
 }
 
 }  // namespace weft::training

@@ -1,0 +1,86 @@
+// `weft train` on a fixed set of ranks, of which rank 0 has the folder and the log.
+#include "dist/collectives/long_timeout.h"
+#include "training/loop/run_loop.h"
+#include "training/run/prepared_run.h"
+
+namespace weft::training {
+namespace {
+
+/// Replicas (DDP) or shards (FSDP): all ranks take every step together.
+class FixedRanks : public Strategy {
+ public:
+  FixedRanks(Run& run, const Trainer& trainer) : run_(run), trainer_(trainer) {}
+
+  void log_step(StepRecord record, bool ends_interval) override {
+    run_.unreadable.add(run_.data.train.images, record.report->unreadable);
+    if (run_.log && !ends_interval) run_.log->add_step(record);
+  }
+
+  void log_interval(StepRecord record) override {
+    if (run_.log) run_.log->add_step(record);
+  }
+
+  Decision agree(Decision own) override {
+    const bool saves = own.saves || own.signal != 0 || run_.is_checkpoint_due();
+    const std::vector<std::int64_t> all = run_.max_over_ranks(
+        {saves ? 1 : 0, own.signal, own.stride, run_.unreadable.has_unshared() ? 1 : 0});
+    if (all[3] != 0) run_.share_unreadable();
+    return {all[0] != 0, static_cast<int>(all[1]), all[2]};
+  }
+
+  void save(const io::Checkpoint& checkpoint) override { run_.save(checkpoint); }
+
+  /// A signal that arrived during the last save stops the run too.
+  void end(int signal) override {
+    const auto any = static_cast<int>(run_.max_over_ranks({signal})[0]);
+    if (any != 0) run_.stop(any, trainer_.steps_done());
+  }
+
+ protected:
+  Run& run_;
+  const Trainer& trainer_;
+};
+
+/// DiLoCo: groups of ranks take steps independently between rounds. The log has the first one's.
+class FixedWorkers final : public FixedRanks {
+ public:
+  using FixedRanks::FixedRanks;
+
+  /// Only a round or a checkpoint may make one worker wait for another.
+  Decision agree(Decision own) override {
+    const std::int64_t every = run_.settings.sync_every;
+    const std::int64_t since_round = trainer_.steps_done() % every;
+    if (own.saves || since_round == 0) return FixedRanks::agree(own);
+    return {.stride = every - since_round};
+  }
+};
+
+}  // namespace
+
+void train(const RunOptions& options, const dist::Group& group) {
+  const Stopwatch clock;
+  std::optional<dist::LongTimeout> timeout(group);  // machines may be slow to list their files
+  const std::optional<PreparedRun> prepared = prepare_run(options, group.rank(), group.size());
+  if (!prepared) return;
+
+  const datasets::Images& images = prepared->data.train.images;
+  const Settings& settings = prepared->settings;
+  std::optional<dist::Workers> workers;
+  if (settings.parallel == "diloco") workers.emplace(group, settings.worker_ranks);
+  Trainer trainer =
+      workers ? Trainer(*workers, images, settings) : Trainer(images, settings, group);
+  Run run{prepared->options, prepared->data, trainer.settings(), group, clock};
+  run.open(prepared->summary(run.settings, run.device(), group.size()),
+           [&](const io::Checkpoint& last) { trainer.resume(last); });
+  timeout.reset();
+
+  const std::unique_ptr<FixedRanks> strategy = workers
+                                                   ? std::make_unique<FixedWorkers>(run, trainer)
+                                                   : std::make_unique<FixedRanks>(run, trainer);
+  run.recording_errors([&] {
+    run.take_steps(trainer, workers ? workers->group() : group, *strategy);
+    run.finish(trainer);
+  });
+}
+
+}  // namespace weft::training

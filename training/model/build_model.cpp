@@ -1,0 +1,110 @@
+#include "training/model/build_model.h"
+
+#include <weft/optim/layerwise.h>
+
+#include "autograd/random/seed_scope.h"
+#include "io/spelling.h"
+#include "tensor/backend.h"
+#include "tensor/fail.h"
+#include "tensor/kernels/bfloat16.h"
+#include "training/model/encoders.h"
+
+namespace weft::training {
+namespace {
+
+std::unique_ptr<optim::Optimizer> optimizer_for(Plan& plan, const std::vector<Tensor>& parameters) {
+  const Settings& settings = plan.settings();
+  const double lr = settings.lr;
+  const double decay = settings.weight_decay;
+  if (settings.optimizer == "adamw") {
+    const double beta2 = plan.fraction("beta2", 0.999);
+    if (beta2 == 1) fail<InputError>("--set beta2=1 is invalid; give a number below 1");
+    return std::make_unique<optim::AdamW>(
+        parameters, optim::AdamWOptions{.lr = lr, .beta2 = beta2, .weight_decay = decay});
+  }
+  if (settings.optimizer == "sgd")
+    return std::make_unique<optim::SGD>(
+        parameters, optim::SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = decay});
+  if (settings.optimizer != "lars")
+    fail<InputError>("--optimizer '{}' is unknown; use adamw, sgd or lars", settings.optimizer);
+  return std::make_unique<optim::LARS>(
+      parameters,
+      optim::LARSOptions{.lr = lr, .weight_decay = decay, .trust = plan.positive("trust", 1e-3)});
+}
+
+void refuse_unknown_options(const Plan& plan) {
+  std::vector<std::string> known;
+  known.reserve(plan.options().size());
+  for (const auto& [name, value] : plan.options()) known.push_back(name);
+  for (const auto& [name, value] : plan.settings().options) {
+    if (plan.options().contains(name)) continue;
+    fail<InputError>("--set {} is unknown to '{}' with '{}' and {}; {}", name,
+                     plan.settings().method, plan.settings().model, plan.settings().optimizer,
+                     io::suggestion(name, known));
+  }
+}
+
+/// At the full learning rate, random heads would ruin pretrained weights, and so would the batch
+/// statistics of a few augmented images. Returns the factor for the encoder's learning rate.
+double protect_pretrained(Plan& plan, Method& method) {
+  const Settings& settings = plan.settings();
+  const auto applies = [&](const char* option) {
+    return !settings.init.empty() || settings.options.contains(option);
+  };
+  if (applies("frozen_batch_norm") && plan.count("frozen_batch_norm", 1, /*least=*/0) > 0) {
+    std::vector<nn::Module*> encoders{&method.encoder};
+    for (nn::Module* module : method.modules()) {
+      if (auto* teacher = dynamic_cast<Teacher*>(module)) encoders.push_back(&teacher->encoder);
+    }
+    for (nn::Module* encoder : encoders) {
+      for (nn::Module* norm : batch_norms_in(*encoder)) norm->eval();
+    }
+  }
+  return applies("encoder_lr") ? plan.number("encoder_lr", 0.005) : 1;
+}
+
+}  // namespace
+
+bool is_sharded(const Settings& settings) {
+  return (settings.parallel == "diloco" ? settings.worker_parallel : settings.parallel) == "shard";
+}
+
+BuiltModel build_model(const Settings& settings, const Shape& images, Device device,
+                       const dist::Group& group) {
+  backend(device).check_supports(settings.dtype);
+  const SeedScope seed(settings.seed);
+  Plan plan(settings, images);
+  std::unique_ptr<Method> method = recipe_named(settings.method).build(plan);
+  if (method->views.empty()) fail("Trainer: the method '{}' has no views", settings.method);
+  method->to(computed(settings.dtype));
+  method->to(device);
+  is_sharded(settings) ? method->shard(group) : method->replicate(group);
+
+  const std::vector<Tensor> parameters = method->parameters();
+  std::unique_ptr<optim::Optimizer> optimizer = optimizer_for(plan, parameters);
+  const auto add_groups = [&](std::vector<Tensor> some, double lr_scale) {
+    optimizer->add_group(some, {.lr_scale = lr_scale});
+    std::erase_if(some, [](const Tensor& parameter) { return parameter.ndim() > 1; });
+    optimizer->add_group(some, {.lr_scale = lr_scale, .weight_decay = 0, .adapt = false});
+  };
+  add_groups(parameters, 1);
+  add_groups(method->encoder.parameters(), protect_pretrained(plan, *method));
+  refuse_unknown_options(plan);
+  for (auto& [view, count] : method->views) {
+    view.statistics = {settings.mean, settings.deviation};
+    if (view.size.height == 0) view.size.height = images[2];
+    if (view.size.width == 0) view.size.width = images[3];
+  }
+  return {std::move(method), std::move(optimizer), plan.options()};
+}
+
+nn::Sequential initial_encoder(Settings settings, const Shape& images) {
+  settings.init.clear();
+  const SeedScope seed(settings.seed);
+  Plan plan(settings, images);
+  const std::vector<std::string> known = method_names();
+  if (std::ranges::find(known, settings.method) == known.end()) return make_encoder(plan).network;
+  return std::move(recipe_named(settings.method).build(plan)->encoder);
+}
+
+}  // namespace weft::training

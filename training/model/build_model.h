@@ -1,0 +1,28 @@
+// The model and the optimizer that a run starts from. These functions take resolved settings.
+#pragma once
+
+#include <weft/optim/optimizer.h>
+#include <weft/training/method.h>
+
+namespace weft::training {
+
+struct BuiltModel {
+  std::unique_ptr<Method> method;
+  std::unique_ptr<optim::Optimizer> optimizer;
+  /// Every option that the two have read, with its value.
+  std::map<std::string, double> options;
+};
+
+/// Looks in the registry of methods. An unknown name is an `InputError`.
+Recipe recipe_named(const std::string& method);
+
+bool is_sharded(const Settings& settings);
+
+/// Builds the method on the device, and replicates or shards it over the group.
+BuiltModel build_model(const Settings& settings, const Shape& images, Device device,
+                       const dist::Group& group = {});
+
+/// Only the encoder, with random weights, on the CPU. The method need not be known to this program.
+nn::Sequential initial_encoder(Settings settings, const Shape& images);
+
+}  // namespace weft::training

@@ -1,0 +1,133 @@
+#include "training/run/prepared_run.h"
+
+#include <weft/tensor/threads.h>
+
+#include "tensor/fail.h"
+#include "training/loop/resolve_settings.h"
+#include "training/model/build_model.h"
+#include "training/model/weights_source.h"
+#include "training/run/resumption.h"
+#include "training/run/run_folder.h"
+
+namespace weft::training {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A data set's or a file's name, in a form that is valid from any working directory.
+std::string absolute_name(const std::string& path) {
+  return path.empty() || path == "fashion-mnist" ? path : fs::absolute(path).string();
+}
+
+datasets::RangeChoice range_for(const RunOptions& options, const std::optional<Summary>& run) {
+  const std::vector<double>& given = options.value_range;
+  if (run)
+    return range_choice(given.empty() ? run->options.value_range : given, {}, run->rounds_to_bytes);
+  const std::string& init = options.settings.init;
+  const EncoderInfo info =
+      init.empty() ? EncoderInfo() : WeightsSource(init).info().value_or(EncoderInfo());
+  return range_choice(given, info.value_range, info.rounds_to_bytes);
+}
+
+RunData data_for(const RunOptions& options, const std::optional<Summary>& run) {
+  if (options.knn_every < 0)
+    fail<InputError>("--knn-every is {}; give 1 or more", options.knn_every);
+  if (options.checkpoint_every < 0)
+    fail<InputError>("--checkpoint-every is {}; give 1 or more", options.checkpoint_every);
+  if (options.keep_checkpoints < 1)
+    fail<InputError>("--keep-checkpoints is {}; give 1 or more", options.keep_checkpoints);
+  const bool needs_labels = options.evaluate || options.knn_every > 0;
+  RunData data(options, needs_labels, range_for(options, run), run.value_or(Summary()).held_out);
+  if (needs_labels && !data.has_labels())
+    data.notes.emplace_back("There are no labels, so evaluation is skipped.");
+  return data;
+}
+
+}  // namespace
+
+PreparedRun::PreparedRun(RunOptions given, std::optional<int> ranks)
+    : stored(given.resume ? stored_summary(given.out) : std::nullopt),
+      options(std::move(given)),
+      data(data_for(options, stored)),
+      settings(options.settings) {
+  if (stored && options.value_range.empty()) options.value_range = stored->options.value_range;
+  if (stored) settings = settings_to_resume(*stored, options, data, ranks);
+  options.value_range = data.value_range;
+  if ((stored ? options.extend : options.fit_batch) && data.train.images.size() >= 2)
+    options.settings.batch = settings.batch = std::min(settings.batch, data.train.images.size());
+  if (!stored) {
+    if (!settings.init.empty()) init_fingerprint = WeightsSource(settings.init).fingerprint();
+    return;
+  }
+
+  init_fingerprint = stored->init_fingerprint;
+  const std::string& init = stored->options.settings.init;
+  if (settings.init.empty()) options.settings.init = settings.init = init;
+  const std::int64_t steps = total_steps(settings, data.train.images.size());
+  const char* length_flag = settings.steps ? "--steps" : "--epochs";
+  is_finished = stored->status == "finished" && (!options.extend || steps == stored->steps_done);
+  if (options.extend && steps < stored->steps_done)
+    fail<InputError>("the run has taken {} steps, and would now end after {}; give more {}",
+                     stored->steps_done, steps, length_flag);
+  if (is_finished && options.extend && data.fingerprint() != stored->fingerprint)
+    fail<InputError>(
+        "the run has taken all its {} steps; to continue on other images, give more {}", steps,
+        length_flag);
+  if (!io::checkpoint_steps(options.out / checkpoints_folder).empty()) {
+    if (absolute_name(settings.init) != init)
+      data.notes.emplace_back("The weights come from the checkpoint, and not from --init.");
+    options.settings.init = init;
+    settings.init.clear();  // that file may be gone by now
+  } else if (!is_finished && fs::exists(options.out / encoder_file)) {
+    fail<InputError>(
+        "{} has an encoder but no checkpoint to resume from; score it with `weft eval`",
+        options.out.string());
+  } else if (!is_finished && !settings.init.empty()) {
+    init_fingerprint = WeightsSource(settings.init).fingerprint();  // the run starts again
+  }
+}
+
+std::vector<datasets::Views> PreparedRun::checked_views() const {
+  Settings alone = resolve_settings(settings, data.train.images);
+  alone.parallel = "replicate";
+  return build_model(alone, input_shape(alone, data.train.images), Device::cpu()).method->views;
+}
+
+Summary PreparedRun::summary(const Settings& resolved, Device device, int ranks) const {
+  Summary initial{.options = options,
+                  .images = input_shape(resolved, data.train.images),
+                  .fingerprint = data.fingerprint(),
+                  .ranks = ranks,
+                  .threads = threads(),
+                  .device = fmt::format("{} ({})", device, describe(device)),
+                  .notes = data.notes,
+                  .held_out = data.held_out,
+                  .rounds_to_bytes = data.rounds_to_bytes,
+                  .init_fingerprint = init_fingerprint};
+  initial.options.settings = resolved;
+  initial.options.settings.init = absolute_name(options.settings.init);
+  initial.options.data = absolute_name(options.data);
+  initial.options.labels.file = absolute_name(options.labels.file);
+  return initial;
+}
+
+std::optional<PreparedRun> prepare_run(const RunOptions& options, int rank, int ranks) {
+  if (rank == 0) RunFolder::check(options);
+  PreparedRun run(options, ranks);
+  if (!run.is_finished) return run;
+  if (rank == 0) fmt::print("The run in {} has finished already\n", options.out.string());
+  return std::nullopt;
+}
+
+void check_run(const RunOptions& options) {
+  RunFolder::check(options);
+  if (const PreparedRun run(options); !run.is_finished) run.checked_views();
+}
+
+std::optional<RunOptions> options_of_run(const fs::path& folder) {
+  std::optional<Summary> run = stored_summary(folder);
+  if (run) run->options.out = folder;
+  return run ? std::optional(run->options) : std::nullopt;
+}
+
+}  // namespace weft::training
