@@ -112,6 +112,17 @@ TEST_CASE("stopped, or with its coordinator killed, a run resumes to the bits of
   CHECK(gap(here.encoder("run"), here.encoder("unbroken")) == 0);
 }
 
+TEST_CASE("fixed workers that get a signal stop together, after a multiple of --sync-every steps") {
+  const Site here;
+  const auto launcher = background(here, "log", "weft run -n 2 " + endless + streaming);
+  here.await_round_of(2, *launcher);
+  kill(launcher->id(), SIGTERM);
+  CHECK(launcher->status(60s) != 0);
+  CHECK(launcher->output() == has("stopped by signal 15", "which is saved"));
+  CHECK(here.lines().size() % 6 == 0);
+  here.check_each_step_once();
+}
+
 TEST_CASE("when the first worker dies, metrics and checkpoints go on") {
   const Site here;
   const auto launcher =
