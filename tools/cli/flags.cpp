@@ -9,7 +9,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/config_file.h"
 #include "tools/cli/parser.h"
-#include "training/eval/weights_source.h"
+#include "training/model/weights_source.h"
 #include "training/run/run_folder.h"
 
 namespace weft::tools {

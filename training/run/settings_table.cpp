@@ -4,7 +4,7 @@
 
 #include "dist/launch/launch.h"
 #include "tensor/fail.h"
-#include "training/loop/encoders.h"
+#include "training/model/encoders.h"
 
 namespace weft::training {
 
