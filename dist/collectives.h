@@ -1,4 +1,4 @@
-// Collectives that are records of the tape.
+// Differentiable collectives, which are recorded on the tape like any other op.
 //
 // The objective is the mean over ranks of each rank's loss. A collective's rule is its exact
 // adjoint, so a bare variable receives the gradient of the sum of the ranks' losses; its placement
@@ -30,7 +30,8 @@ WEFT_API Tensor reduce(const Operand& x, const Group& group, int root = 0);
 WEFT_API Tensor reduce_scatter(const Operand& x, const Group& group,
                                std::vector<std::int64_t> rows = {});
 
-// With any number of rows on each rank, or none. Results are joined in the order of the ranks.
+// With any number of rows on each rank, or none. Results are concatenated in the order of the
+// ranks.
 
 /// Every rank's rows.
 WEFT_API Tensor all_gather(const Operand& x, const Group& group);
@@ -42,11 +43,11 @@ WEFT_API Tensor scatter(const Operand& x, const Group& group, int root = 0,
 /// Sends the next `rows[r]` rows to rank r, by default its share, and returns those that arrive.
 WEFT_API Tensor all_to_all(const Operand& x, const Group& group,
                            std::vector<std::int64_t> rows = {});
-/// Sends `x` to the rank so many places on, round the ring, and returns what arrives.
+/// Sends `x` to rank (rank + `places`) mod size, and returns what arrives.
 WEFT_API Tensor ring_shift(const Operand& x, const Group& group, int places = 1);
 
-/// The mean along dimension 0 of the whole batch: the sum over all ranks' rows, over their number.
-/// Unlike a mean of the ranks' means, it is right when their shares differ.
+/// The mean along dimension 0 of the whole batch: the sum of all ranks' rows, divided by their
+/// number. Unlike a mean of the ranks' means, it is right when their shares differ.
 WEFT_API Tensor batch_mean(const Operand& items, const Group& group);
 
 /// Returns when every rank has called it. It does not wait for a GPU.

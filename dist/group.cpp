@@ -1,10 +1,11 @@
 #include <weft/dist/group.h>
 
 #include <atomic>
-#include <cstring>
+#include <numeric>
 
-#include "dist/grad_sync/group_impl.h"
-#include "dist/rendezvous/rendezvous.h"
+#include "autograd/engine/variable.h"
+#include "dist/group_impl.h"
+#include "dist/transport/gloo_transport.h"
 #include "tensor/backend.h"
 #include "tensor/cores.h"
 #include "tensor/fail.h"
@@ -12,9 +13,9 @@
 namespace weft::dist {
 namespace {
 
-/// A new group takes the highest of these among its ranks. So no two groups of a process have one
-/// number, and all ranks see any two groups in the same order.
-std::atomic<std::uint32_t> next_channel = 1;
+/// A new group takes the highest of these among its ranks. So no two groups of a process have the
+/// same id, and all ranks see any two groups in the same order.
+std::atomic<std::uint32_t> next_group_id = 1;
 
 }  // namespace
 
@@ -33,24 +34,22 @@ Share Group::share(std::int64_t count) const {
 
 Group Group::split(std::int64_t colour, Source where) const {
   if (!state_) return *this;
-  using Wish = std::array<std::int64_t, 2>;
-  const Wish own{colour, next_channel};
+  using Request = std::array<std::int64_t, 2>;
   Communicator& communicator = state_->communicator();
+  const std::vector<std::string> requests = communicator.all_gather_text(
+      {"split", to_string(where)}, packed(Request{colour, next_group_id}));
   std::vector<int> members;
-  std::int64_t channel = 0;
-  for (int rank = 0; const auto& bytes : communicator.all_gather_bytes(
-                         {"split", to_string(where)}, std::as_bytes(std::span(own)))) {
-    Wish theirs{};
-    std::memcpy(theirs.data(), bytes.data(), sizeof theirs);
-    if (theirs[0] == colour) members.push_back(rank);
-    channel = std::max(channel, theirs[1]);
-    ++rank;
+  std::int64_t id = 0;
+  for (int rank = 0; rank < size(); ++rank) {
+    const auto [their_colour, their_id] = unpacked<Request>(requests[rank]);
+    if (their_colour == colour) members.push_back(rank);
+    id = std::max(id, their_id);
   }
-  next_channel = channel + 1;
+  next_group_id = id + 1;
   Group part = GroupImpl::alone(local_rank_);
   if (members.size() > 1) {
-    part.state_ = std::make_shared<GroupImpl>(communicator.mesh().among(members, channel),
-                                              state_->options(), local_rank_);
+    part.state_ = std::make_shared<GroupImpl>(split_gloo(communicator.transport(), members, id),
+                                              state_->options(), id, local_rank_);
   }
   return part;
 }
@@ -61,42 +60,107 @@ void Group::leave(Source where) const {
 
 Group init(InitOptions options) {
   using std::chrono::milliseconds;
-  const milliseconds timeout = options.timeout.value_or(usual_timeout());
+  const milliseconds timeout = options.timeout.value_or(default_timeout());
   if (timeout <= milliseconds(0) || timeout > std::chrono::duration<double>(longest_timeout)) {
     fail("dist::init: the timeout must be from 1 ms to {} s, got {} ms", longest_timeout,
          timeout.count());
   }
-
+  options.timeout = timeout;
   if (options.bucket_bytes < 1)
     fail("dist::init: bucket_bytes must be positive, got {}", options.bucket_bytes);
 
   const RankEnv job = RankEnv::from_environment();
   if (job.size == 1) return GroupImpl::alone(job.local_rank);
   if (job.is_on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-  static std::atomic<std::uint64_t> meetings = 0;
-  std::shared_ptr<GroupImpl> reducer;
+  static std::atomic<std::uint64_t> rendezvous_count = 0;
+  std::shared_ptr<GroupImpl> impl;
   try {
-    const std::unique_ptr<Rendezvous> meeting = meet(job, meetings++, timeout);
-    std::uint32_t channel = 0;
-    for (const std::string& wish : meeting->share(std::to_string(next_channel)))
-      channel = std::max<std::uint32_t>(channel, std::stoul(wish));
-    next_channel = channel + 1;
-    const auto alike = [&](const std::string& identity) {
-      return static_cast<int>(std::ranges::count(meeting->share(identity), identity));
+    const std::unique_ptr<Rendezvous> rendezvous =
+        start_rendezvous(job, rendezvous_count++, timeout);
+    std::uint32_t id = 0;
+    for (const std::string& theirs : rendezvous->all_gather(std::to_string(next_group_id)))
+      id = std::max<std::uint32_t>(id, std::stoul(theirs));
+    next_group_id = id + 1;
+    const auto ranks_with = [&](const std::string& identity) {
+      return static_cast<int>(std::ranges::count(rendezvous->all_gather(identity), identity));
     };
-    share_cores({alike(identity_of_cores()), alike(identity_of_cgroup())});
-    reducer = std::make_shared<GroupImpl>(GlooTransport(job, *meeting, channel, timeout), options,
-                                          job.local_rank);
+    share_cores({ranks_with(identity_of_cores()), ranks_with(identity_of_cgroup())});
+    impl = std::make_shared<GroupImpl>(connect_gloo(job, *rendezvous, id, timeout), options, id,
+                                       job.local_rank);
   } catch (const std::exception& error) {
     fail("dist::init: rank {} of {} cannot join the others: {}{}", job.rank, job.size, error.what(),
          job.variables.empty() ? "" : " (the job was read from " + job.variables + ")");
   }
-  reducer->communicator().all_gather_bytes(
-      {fmt::format("init({{.bucket_bytes = {}, .overlap = {}}})", options.bucket_bytes,
-                   options.overlap),
-       "its start"},
-      {});
-  return GroupImpl::group(reducer);
+  const std::string call = fmt::format("init({{.bucket_bytes = {}, .overlap = {}}})",
+                                       options.bucket_bytes, options.overlap);
+  impl->communicator().all_gather_bytes({call, "its start"}, {});
+  return GroupImpl::group(impl);
+}
+
+Tensor as_collective(Tensor result, const Group& group) {
+  const std::shared_ptr<GroupImpl>& impl = GroupImpl::of(group);
+  if (impl && result.is_tracked()) {
+    Record& entry = *TensorImpl::of(result).record;
+    entry.group = impl;
+    entry.ticket = impl->calls();
+  }
+  return result;
+}
+
+std::vector<std::int64_t> even_shares(std::int64_t count, int ranks) {
+  std::vector<std::int64_t> shares(ranks, count / ranks);
+  std::fill_n(shares.begin(), count % ranks, count / ranks + 1);
+  return shares;
+}
+
+Communicator::Parted parted(const Array& part, const Array& whole, int ranks) {
+  const auto flat = [](const Array& x) { return x.permute(x.memory_order()).reshape({x.size()}); };
+  return {flat(part), flat(whole), elements_in(even_shares(whole.shape()[0], ranks), whole)};
 }
 
 }  // namespace weft::dist
+
+namespace weft::detail {
+
+dist::Group GroupImpl::group(const std::shared_ptr<ProcessGroup>& state) {
+  dist::Group group;
+  group.state_ = std::dynamic_pointer_cast<GroupImpl>(state);
+  if (group.state_) group.local_rank_ = group.state_->local_rank_;
+  return group;
+}
+
+dist::Group GroupImpl::alone(int local_rank) {
+  dist::Group group;
+  group.local_rank_ = local_rank;
+  return group;
+}
+
+void GroupImpl::add(const std::shared_ptr<Record>& leaf) {
+  leaf->variable->placement = {shared_from_this(), std::ssize(slots_)};
+  slots_.push_back(leaf);
+}
+
+std::pair<std::int64_t, std::int64_t> GroupImpl::own_share(std::int64_t count) const {
+  const std::vector<std::int64_t> shares = dist::even_shares(count, size());
+  const std::int64_t begin = std::reduce(shares.begin(), shares.begin() + communicator_.rank());
+  return {begin, begin + shares[communicator_.rank()]};
+}
+
+std::shared_future<void> GroupImpl::start_all_gather(const std::string& what,
+                                                     const std::string& where,
+                                                     std::vector<ShardAndWhole> gathers) {
+  dist::Call call{what, where};
+  std::vector<dist::Communicator::Parted> all;
+  all.reserve(gathers.size());
+  for (const auto& [part, whole] : gathers) {
+    call.what += dist::call_on(" ", whole, false, {}).what;
+    all.push_back(dist::parted(part, whole, size()));
+  }
+  return communicator_.start_all_gather(std::move(call), std::move(all));
+}
+
+Array GroupImpl::sum(const char* what, Source where, const Array& x) {
+  return communicator_.all_reduce(dist::call_on(what, x, false, where), x).value;
+}
+
+}  // namespace weft::detail

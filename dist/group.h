@@ -5,9 +5,13 @@
 #include <chrono>
 #include <optional>
 
+namespace weft::detail {
+class GroupImpl;
+}
+
 namespace weft::dist {
 
-/// This rank's part of some items: places `begin` up to but not including `end`.
+/// This rank's part of some items: the indices from `begin` up to but not including `end`.
 struct Share {
   std::int64_t begin = 0;
   std::int64_t end = 0;
@@ -15,10 +19,10 @@ struct Share {
   std::int64_t size() const { return end - begin; }
 };
 
-/// The ranks that compute together. Copies are the same group.
+/// A process group: the ranks that compute together. Copies are the same group.
 ///
 /// Every rank must make the same collective calls in the same order, from one thread at a time.
-/// Each call is compared across the ranks and has a deadline, so ranks that disagree get an error.
+/// Each call is compared across the ranks and has a timeout, so ranks that disagree get an error.
 /// After such an error the group is unusable.
 class WEFT_API Group {
  public:
@@ -43,12 +47,12 @@ class WEFT_API Group {
 
   /// Waits for the others to leave too, and throws if one of them made a collective call instead.
   /// Without this call a rank leaves when its last use of the group ends, where it can only print
-  /// that error. Those that take longer than the deadline to leave are not waited for.
+  /// that error. Those that take longer than the timeout to leave are not waited for.
   void leave(Source where = Source::current()) const;
 
  private:
-  friend class GroupImpl;
-  std::shared_ptr<class GroupImpl> state_;
+  friend class detail::GroupImpl;
+  std::shared_ptr<detail::GroupImpl> state_;
   int local_rank_ = 0;  // among the job's ranks on this machine
 };
 
@@ -63,8 +67,8 @@ struct InitOptions {
   bool overlap = true;
 };
 
-/// Joins the ranks that `weft run`, torchrun, mpirun or srun started. In a program started plainly,
-/// it is a group of one.
+/// The process group of the ranks that `weft run`, torchrun, mpirun or srun started, after their
+/// rendezvous. In a program that was started without a launcher, it is a group of one.
 WEFT_API Group init(InitOptions options = {});
 
 }  // namespace weft::dist

@@ -5,7 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::dist {
@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// A rank is a process to the viewer, and a lane is a thread.
+/// A rank is a process to the viewer, and a track is a thread.
 Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock::time_point start) {
   const auto label = [&](const char* what, Track track, const std::string& name) {
     return Json{
@@ -50,13 +50,13 @@ Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock:
   return all;
 }
 
-/// What the events of one name have taken, less what the events within them have.
+/// The self time and memory of the events of one name, which excludes the events nested in them.
 struct Cost {
   std::string name;
   std::int64_t calls = 0;
   Clock::duration time = {};
   std::int64_t allocated = 0;
-  std::int64_t most_in_use = 0;
+  std::int64_t peak_in_use = 0;
 };
 
 std::vector<Cost> costs_of(const std::vector<Trace::Event>& events) {
@@ -71,7 +71,7 @@ std::vector<Cost> costs_of(const std::vector<Trace::Event>& events) {
     ++cost.calls;
     cost.time += event.end - event.begin;
     cost.allocated += event.bytes;
-    cost.most_in_use = std::max(cost.most_in_use, event.bytes_in_use);
+    cost.peak_in_use = std::max(cost.peak_in_use, event.bytes_in_use);
     for (; !outermost.empty() && outermost.back()->begin >= event.begin; outermost.pop_back()) {
       cost.time -= outermost.back()->end - outermost.back()->begin;
       cost.allocated -= outermost.back()->bytes;
@@ -112,7 +112,7 @@ std::string Timeline::table() const {
   for (const Cost& cost : costs) {
     text += fmt::format("{:32} {:6} {:9.3f} {:5.1f}% {:14.2f} {:11.2f}\n", cost.name, cost.calls,
                         Milliseconds(cost.time).count(), 100 * cost.time / total,
-                        cost.allocated / mebibyte, cost.most_in_use / mebibyte);
+                        cost.allocated / mebibyte, cost.peak_in_use / mebibyte);
   }
   return text + fmt::format("{:39} {:9.3f}\n", "In all", total.count());
 }
@@ -125,14 +125,13 @@ void Timeline::save(const std::filesystem::path& path, Source where) {
   saved_table_ = std::move(own_table);
   Json events = in_chromes_format(Trace::events(), group_.rank(), start_);
   if (group_.size() > 1) {
-    const std::vector<std::uint8_t> own = Json::to_cbor(events);
-    const auto all = GroupImpl::of(group_)->communicator().all_gather_bytes(
-        {"save a timeline", to_string(where)}, std::as_bytes(std::span(own)));
+    std::string own;
+    Json::to_cbor(events, own);
+    const auto all = GroupImpl::of(group_)->communicator().all_gather_text(
+        {"save a timeline", to_string(where)}, own);
     if (group_.rank() > 0) return;
-    for (const Communicator::Bytes& bytes : std::span(all).subspan(1)) {
-      const auto* first = reinterpret_cast<const std::uint8_t*>(bytes.data());
-      for (Json& event : Json::from_cbor(first, first + bytes.size()))
-        events.push_back(std::move(event));
+    for (const std::string& theirs : std::span(all).subspan(1)) {
+      for (Json& event : Json::from_cbor(theirs)) events.push_back(std::move(event));
     }
   }
   const Json trace{

@@ -13,8 +13,8 @@ struct TimelineOptions {
   bool wait_for_gpu = false;
 };
 
-/// A profile: what each rank computes, allocates, sends and waits for, from now until `save`.
-/// Making one is a collective.
+/// The profiler: what each rank computes, allocates, sends and waits for, from now until `save`.
+/// Constructing one is a collective.
 class WEFT_API Timeline {
  public:
   explicit Timeline(Group group = {}, Source where = Source::current());

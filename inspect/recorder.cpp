@@ -1,6 +1,6 @@
 #include <ostream>
 
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "inspect/scribe.h"
 #include "io/files.h"
 #include "tensor/fail.h"

@@ -5,7 +5,7 @@
 
 #include "autograd/engine/recomputation.h"
 #include "autograd/engine/variable.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "inspect/scribe.h"
 #include "tensor/fail.h"
 

@@ -7,7 +7,7 @@
 #include "autograd/engine/recomputation.h"
 #include "autograd/random/dropout_key.h"
 #include "dist/grad_sync/exact_chunk.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {

@@ -1,30 +1,35 @@
-// Training over slow links. Each worker takes many steps alone with an inner optimizer. In a round,
-// the workers then average their pseudo-gradients, which are the anchor that they all started from
-// less their own weights; the anchor takes an outer step; and they go on from there.
+// Local SGD and DiLoCo, for training over slow links. The workers start from the same outer
+// parameters, called the anchor, and each takes many steps alone with an inner optimizer. In a
+// round they average their pseudo-gradients (the anchor minus their own weights), the anchor takes
+// an outer step, and they continue from it.
 //
-// This is other mathematics than one process's on the whole batch, unless rounds follow every step.
+// The result differs from one process's on the whole batch, unless a round follows every step.
 #pragma once
 
 #include <weft/dist/workers.h>
 #include <weft/nn/module.h>
 #include <weft/optim/optimizer.h>
 
+namespace weft::detail {
+class Rounds;
+}
+
 namespace weft::optim {
 
-/// When the workers of `LocalSGD` or `DiLoCo` meet, and what they send.
+/// When the workers of `LocalSGD` or `DiLoCo` synchronise, and what they send.
 struct RoundOptions {
   /// The inner steps from one round to the next, or with fragments to the same fragment's next.
   std::int64_t sync_every = 50;
-  /// Those of the whole run. If it is set, all workers end the last with one model: what is not due
-  /// for an outer step then is averaged.
+  /// The inner steps of the whole run. If it is set, all workers end with the same model: fragments
+  /// that are not due for an outer step after the last inner step are averaged.
   std::optional<std::int64_t> steps = {};
 
-  /// The variables are dealt into so many fragments of about one size, whose rounds take turns.
+  /// Streaming DiLoCo: the variables form this many fragments of similar size, which take turns.
   std::int64_t fragments = 1;
   /// The inner steps that are taken while a round is under way: at most `sync_every / fragments`.
   std::int64_t delay = 0;
-  /// The share of its own weights that a worker keeps after a round, beside the new anchor's. By
-  /// default it is 0, and with a delay 0.5.
+  /// After a round, weights = blend · weights + (1 - blend) · anchor. By default it is 0, or 0.5
+  /// with a delay.
   std::optional<double> blend = {};
   /// Whether pseudo-gradients travel as bf16. Small buffers, such as running statistics, never do.
   bool send_bf16 = false;
@@ -38,11 +43,11 @@ struct RoundOptions {
 /// A round that has been committed.
 struct Round {
   std::int64_t number;  ///< from 1
-  std::int64_t step;    ///< after which it began
+  std::int64_t step;    ///< the round began after this step
   /// The workers that took part, and those of them whose values were not finite, and did not count.
   std::vector<int> members;
   std::vector<int> left_out;
-  /// By this worker's ranks together.
+  /// The total of this worker's ranks.
   std::int64_t bytes_sent;
   /// How long it kept this worker from its steps.
   double seconds_waited;
@@ -57,11 +62,11 @@ class WEFT_API AllDiverged : public Error {
 /// Makes an optimizer for the anchors of the trainable variables.
 using OuterOptimizer = std::function<std::unique_ptr<Optimizer>(const std::vector<Tensor>&)>;
 
-/// SGD with Nesterov's momentum, by default as in the DiLoCo paper.
+/// SGD with Nesterov momentum, by default as in the DiLoCo paper.
 WEFT_API OuterOptimizer nesterov(double lr = 0.7, double momentum = 0.9);
 
-/// Workers step alone, and in each round take the mean of their weights, weighted by the samples
-/// that each has seen. That is other mathematics than one process's on the whole batch.
+/// Local SGD: workers step alone, and in each round take the mean of their weights, weighted by the
+/// samples that each has seen. The result differs from one process's on the whole batch.
 ///
 /// Make it once the model is on its device, and replicated or sharded over `workers.group()`. That
 /// is a collective, after which all have the first worker's state, or that of a job under way: so
@@ -80,13 +85,13 @@ class WEFT_API LocalSGD {
   /// The inner optimizer's step, and then `advance`.
   std::vector<Round> step(const Gradients& gradients, double samples = 1,
                           Source where = Source::current());
-  /// Counts an inner step, in which this rank saw so many samples, and holds the rounds that are
+  /// Counts an inner step, in which this rank saw `samples` samples, and runs the rounds that are
   /// due. Returns those that have ended.
   ///
-  /// A worker whose values are not finite is left out, and goes on from the anchor. One that the
-  /// others have gone on without takes their state, so its `steps_done` jumps.
+  /// A worker whose values are not finite is left out, and continues from the anchor. One that
+  /// the others have dropped takes their state, so its `steps_done` jumps.
   std::vector<Round> advance(double samples = 1);
-  /// Has the next round treat this worker as if its values were not finite.
+  /// Makes the next round treat this worker as if its values were not finite.
   void leave_out();
 
   /// The inner steps so far, with those that came with a state that was loaded or taken over.
@@ -96,8 +101,8 @@ class WEFT_API LocalSGD {
   /// The variable's value after its last round. It is a collective of the worker's ranks.
   Tensor anchor(const Tensor& variable) const;
 
-  /// All that this worker needs to go on: its variables, the inner optimizer's state and a round
-  /// under way, and then, under names that start with "outer.", what all workers have alike. It is
+  /// All that this worker needs to resume: its variables, the inner optimizer's state and a round
+  /// under way, and then, under names that start with "outer.", what all workers share. It is
   /// whole, and so a collective of the worker's ranks.
   NamedTensors state_dict() const;
   /// Every worker loads one of the same step: its own, or another's.
@@ -109,12 +114,12 @@ class WEFT_API LocalSGD {
   Optimizer& outer_optimizer();
 
  private:
-  std::unique_ptr<class Rounds> rounds_;
+  std::unique_ptr<detail::Rounds> rounds_;
 };
 
 /// DiLoCo (Douillard et al., 2023): `LocalSGD` in which the trainable variables' outer step is an
-/// optimizer's. Its gradient is the workers' mean of the anchor, which they all started from, less
-/// their own weights. Buffers and frozen parameters, such as a teacher's, are averaged.
+/// optimizer's. Its gradient is the workers' mean of the anchor minus their own weights.
+/// Buffers and frozen parameters, such as a teacher's, are averaged.
 class WEFT_API DiLoCo : public LocalSGD {
  public:
   DiLoCo(const nn::Module& model, Optimizer& inner, const dist::Workers& workers,

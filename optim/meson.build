@@ -9,7 +9,7 @@ public_headers += [
 
 light_sources += files(
   'clipping.cpp',
-  'diloco/anchor.cpp',
+  'diloco/outer_model.cpp',
   'diloco/local_sgd.cpp',
   'diloco/rounds.cpp',
   'diloco/rounds_state.cpp',

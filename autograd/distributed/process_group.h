@@ -1,4 +1,4 @@
-// All that the engine knows of other ranks. dist/grad_sync/group_impl.h implements it.
+// All that the engine knows of other ranks. dist/group_impl.h implements it.
 #pragma once
 
 #include <future>

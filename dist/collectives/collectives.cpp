@@ -11,7 +11,7 @@
 #include "dist/collectives/counted.h"
 #include "dist/collectives/long_timeout.h"
 #include "dist/grad_sync/exact_chunk.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 

@@ -1,10 +1,13 @@
 // The order of a group's calls, their comparison and their failure. transfers.cpp moves the data.
 #include "dist/collectives/communicator.h"
 
+#include <sched.h>
+
 #include <cstring>
 
 #include "autograd/debug/profiler.h"
 #include "autograd/engine/tape.h"
+#include "dist/rendezvous/rank_env.h"
 #include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -40,18 +43,19 @@ Call call_on(std::string_view kind, const Array& x, bool tracked, Source where, 
           to_string(where)};
 }
 
-Communicator::Communicator(GlooTransport mesh)
-    : rank_(mesh.rank()),
-      size_(static_cast<int>(mesh.job_ranks().size())),
-      timeout_(mesh.timeout()),
-      mesh_(std::move(mesh)),
-      inboxes_(size_, Bytes(sizeof(Header) + inline_bytes)),
+Communicator::Communicator(std::unique_ptr<Transport> transport, std::chrono::milliseconds timeout)
+    : transport_(std::move(transport)),
+      rank_(transport_->rank),
+      size_(static_cast<int>(job_ranks().size())),
+      link_timeout_(timeout),
+      timeout_(timeout),
+      inboxes_(size_, std::vector<std::byte>(sizeof(Header) + inline_bytes)),
       worker_([this] { work(); }) {}
 
 Communicator::~Communicator() {
   // A rank that is failing must not wait for the others. Nor must one that drops a subgroup, since
   // they may keep it while they wait for this rank in another group.
-  if (std::uncaught_exceptions() == 0 && mesh_.is_borrowed()) {
+  if (std::uncaught_exceptions() == 0 && !transport_->needs_final_barrier()) {
     wait_for_queue();
   } else if (std::uncaught_exceptions() == 0) {
     try {
@@ -111,7 +115,7 @@ std::shared_future<void> Communicator::start(Call call, std::vector<Parted> arra
       for (const Parted& array : arrays) transfers.push_back(on_link(*link, call.name(), array));
       return Array();
     });
-    // The streams join when the result is first asked for, or else when the future dies.
+    // The streams synchronise when the result is first asked for, or when the future is destroyed.
     return std::async(std::launch::deferred,
                       [transfers = std::move(transfers)]() mutable { transfers.clear(); });
   }
@@ -132,16 +136,18 @@ std::shared_future<void> Communicator::start(Call call, std::vector<Parted> arra
 }
 
 void Communicator::work() {
-  GlooTransport::interrupt_no_other_thread();
+  // This thread is woken by one that holds the transport's locks, and must not preempt that.
+  const sched_param no_priority{};
+  sched_setscheduler(0, SCHED_BATCH, &no_priority);
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
     std::packaged_task<void()> task = std::move(queue_.front());
     lock.unlock();
-    mesh_.hurry(true);
+    transport_->set_urgent(true);
     task();
-    mesh_.hurry(false);
+    transport_->set_urgent(false);
     lock.lock();
     queue_.pop_front();
     changed_.notify_all();
@@ -166,19 +172,24 @@ void Communicator::leave(const std::string& where) {
     // A rank that is busy or gone has not disagreed. If it calls a collective, it gets the error.
   }
   failure_ = fmt::format("rank {} has left this group, at {}", job_ranks()[rank_], where);
-  mesh_.close();
+  transport_->close();
   link_ = nullptr;
 }
 
 // The comparison.
 
+void Communicator::exchange(const Transport::Outgoing& out, const Transport::Incoming& in) {
+  for (int peer = 0; peer < size_; ++peer) bytes_sent_ += peer == rank_ ? 0 : std::ssize(out[peer]);
+  transport_->exchange(out, in, deadline_);
+}
+
 Communicator::Replies Communicator::compare(const Call& call, std::span<const std::byte> payload) {
   const Header mine = header_for(call, payload.size());
-  const std::size_t carried = payload.size() <= inline_bytes ? payload.size() : 0;
+  const std::size_t inlined = payload.size() <= inline_bytes ? payload.size() : 0;
   std::memcpy(inboxes_[rank_].data(), &mine, sizeof mine);
-  std::copy_n(payload.begin(), carried, inboxes_[rank_].begin() + sizeof mine);
-  mesh_.exchange({inboxes_.size(), {inboxes_[rank_].data(), sizeof mine + carried}},
-                 {inboxes_.begin(), inboxes_.end()}, deadline_);
+  std::copy_n(payload.begin(), inlined, inboxes_[rank_].begin() + sizeof mine);
+  exchange({inboxes_.size(), {inboxes_[rank_].data(), sizeof mine + inlined}},
+           {inboxes_.begin(), inboxes_.end()});
   ++compared_;
 
   std::vector<Header> headers(size_);
@@ -191,40 +202,36 @@ Communicator::Replies Communicator::compare(const Call& call, std::span<const st
   }
 
   Replies replies{{}, std::vector<Bytes>(size_)};
-  std::vector<std::span<std::byte>> to_come(size_);
+  Transport::Incoming remaining(size_);
   for (int rank = 0; rank < size_; ++rank) {
     replies.counts.push_back(headers[rank].count);
-    Bytes& bytes = replies.payloads[rank];
-    bytes.resize(headers[rank].payload_bytes);
+    replies.payloads[rank].resize(headers[rank].payload_bytes);
+    const std::span bytes = std::as_writable_bytes(std::span(replies.payloads[rank]));
     if (rank == rank_) {
-      std::copy(payload.begin(), payload.end(), bytes.begin());
+      std::ranges::copy(payload, bytes.begin());
     } else if (bytes.size() <= inline_bytes) {
       std::copy_n(inboxes_[rank].begin() + sizeof mine, bytes.size(), bytes.begin());
     } else {
-      to_come[rank] = bytes;
+      remaining[rank] = bytes;
     }
   }
-  mesh_.exchange({inboxes_.size(), payload.subspan(carried)}, to_come, deadline_);
+  exchange({inboxes_.size(), payload.subspan(inlined)}, remaining);
   return replies;
 }
 
 // The link.
 
-/// Null if `x` must travel by way of the host. The ranks join at their first collective on GPUs.
+/// Null if `x` must travel through the host. The link is made at the first collective on GPUs.
 Link* Communicator::link_for(const Call& call, const Array& x) {
   if (x.device().is_cpu()) return nullptr;
   if (!linked_) {
-    const auto exchange = [&](const std::string& text) {
-      std::vector<std::string> texts;
-      for (const Bytes& bytes : compare(call, std::as_bytes(std::span(text))).payloads) {
-        texts.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-      }
-      return texts;
+    const auto all_gather = [&](const std::string& text) {
+      return compare(call, std::as_bytes(std::span(text))).payloads;
     };
     wait_for_queue();
     run(call, [&] {
       Connection connection =
-          backend(x.device()).connect({rank_, size_, mesh_.timeout(), exchange});
+          backend(x.device()).connect({rank_, size_, link_timeout_, all_gather});
       if (!connection.link && rank_ == 0) {
         fmt::print(stderr, "weft: {}, so collectives go through the host, which is slow\n",
                    connection.obstacle);

@@ -12,7 +12,7 @@
 #include <optional>
 #include <thread>
 
-#include "dist/transport/gloo_transport.h"
+#include "dist/transport/transport.h"
 #include "tensor/link.h"
 
 namespace weft::dist {
@@ -32,28 +32,28 @@ struct Call {
 Call call_on(std::string_view kind, const Array& x, bool tracked, Source where,
              bool any_rows = false);
 
-/// The elements in so many rows of `x`.
+/// Converts counts of rows of `x` to counts of elements.
 Link::Counts elements_in(std::vector<std::int64_t> rows, const Array& x);
 
 /// Runs one group's collectives, one at a time and in the order of the calls. A rank's n-th call
-/// can meet only the others' n-th, since every message carries its round's number. Every rank gets
+/// can match only the others' n-th, since every message has a sequence number. Every rank gets
 /// the same bits. Arrays on GPUs travel over a `Link`, after the hosts have compared the call, and
-/// all others by way of the host, where sums are taken in the order of the ranks.
+/// all others over the `Transport`, where sums are taken in the order of the ranks.
 class Communicator {
  public:
   struct Result {
     Array value;
     std::vector<std::int64_t> counts;  ///< each rank's `Call::count`
   };
-  using Bytes = std::vector<std::byte>;
-  /// A flat array, and this rank's stretch of it in memory of its own.
+  using Bytes = std::string;
+  /// A flat array, and this rank's slice of it in memory of its own.
   struct Parted {
     Array part;
     Array whole;
-    Link::Counts counts;  ///< the length of each rank's stretch
+    Link::Counts counts;  ///< the length of each rank's slice
   };
 
-  explicit Communicator(GlooTransport mesh);
+  Communicator(std::unique_ptr<Transport> transport, std::chrono::milliseconds timeout);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -61,27 +61,32 @@ class Communicator {
   int rank() const { return rank_; }
   int size() const { return size_; }
   /// Each rank's number in the whole job, by which errors name it.
-  const std::vector<int>& job_ranks() const { return mesh_.job_ranks(); }
-  const GlooTransport& mesh() const { return mesh_; }
+  const std::vector<int>& job_ranks() const { return transport_->job_ranks; }
+  const Transport& transport() const { return *transport_; }
+  /// The bytes that have gone through the transport.
+  std::int64_t bytes_sent() const { return bytes_sent_; }
   /// The number of calls so far, which is the same on every rank.
   std::uint64_t calls() const { return calls_; }
 
-  /// Sets the deadline of later calls, and returns the one before.
+  /// Sets the timeout of later calls, and returns the previous one.
   std::chrono::milliseconds exchange_timeout(std::chrono::milliseconds timeout) {
     return timeout_.exchange(timeout);
   }
 
   Result all_reduce(const Call& call, const Array& x);
-  /// Joins the ranks' rows. The call's count is this rank's number of rows.
+  /// Concatenates the ranks' rows. The call's count is this rank's number of rows.
   Result all_gather(Call call, const Array& x);
   /// The ranks' `x`, all of one shape, along a new dimension 0.
   Result all_stack(const Call& call, const Array& x);
-  /// The sum of the ranks' `x`, of which rank r gets the r-th stretch of `rows[r]` rows.
+  /// The sum of the ranks' `x`, of which rank r gets the r-th slice of `rows[r]` rows.
   Array reduce_scatter(const Call& call, const Array& x, const std::vector<std::int64_t>& rows);
   /// Sends the next `rows[r]` rows to rank r. The counts are the rows that came from each.
   Result all_to_all(const Call& call, const Array& x, const std::vector<std::int64_t>& rows);
   /// Every rank's bytes, of any length.
   std::vector<Bytes> all_gather_bytes(const Call& call, std::span<const std::byte> bytes);
+  std::vector<Bytes> all_gather_text(const Call& call, std::string_view text) {
+    return all_gather_bytes(call, std::as_bytes(std::span(text)));
+  }
 
   // These run on another thread or stream, and later calls wait for them.
 
@@ -89,7 +94,7 @@ class Communicator {
   std::shared_future<void> start_all_reduce(Call call, const Array& x);
   /// Fills each whole with the ranks' parts.
   std::shared_future<void> start_all_gather(Call call, std::vector<Parted> arrays);
-  /// Fills each part with its stretch of the sum of the ranks' wholes.
+  /// Fills each part with its slice of the sum of the ranks' wholes.
   std::shared_future<void> start_reduce_scatter(Call call, std::vector<Parted> arrays);
 
   /// Makes this and every later call throw `message`. All ranks must do so together.
@@ -107,7 +112,7 @@ class Communicator {
       std::function<std::unique_ptr<Transfer>(Link&, const std::string& name, const Parted&)>;
   using OverHost = std::function<void(const Call&, const std::vector<Parted>&)>;
 
-  /// A payload up to this size travels with the comparison, and so costs no second round.
+  /// A payload up to this size travels with the comparison, and so costs no second exchange.
   static constexpr std::size_t inline_bytes = 32 << 10;
 
   std::shared_future<void> start(Call call, std::vector<Parted> arrays, const OverLink& on_link,
@@ -120,22 +125,26 @@ class Communicator {
   Link* link_for(const Call& call, const Array& x);
   Result over_link(const Call& call, const std::function<Array(const Link::Counts&)>& collective);
 
+  void exchange(const Transport::Outgoing& out, const Transport::Incoming& in);
   Replies compare(const Call& call, std::span<const std::byte> payload);
+  Result gather_rows(const Call& call, const Array& x, bool is_count_rows);
   std::vector<std::int64_t> sum_into(const Call& call, const Array& x, const Array& total);
-  void sum_own_part(const std::vector<Array>& parts, const Array& total);
+  void reduce_own_part(const std::vector<Array>& parts, const Array& total);
 
+  std::unique_ptr<Transport> transport_;
   int rank_;
   int size_;
+  std::chrono::milliseconds link_timeout_;
   std::atomic<std::chrono::milliseconds> timeout_;
-  GlooTransport mesh_;
   std::uint64_t calls_ = 0;
-  std::optional<Device> linked_;  // the GPU that the ranks have tried to join
+  std::optional<Device> linked_;  // the GPU for which the ranks have tried to make a link
   std::unique_ptr<Link> link_;
 
   // These belong to whichever thread is running a collective.
   Clock::time_point deadline_;
   std::uint64_t compared_ = 0;
-  std::vector<Bytes> inboxes_;
+  std::int64_t bytes_sent_ = 0;
+  std::vector<std::vector<std::byte>> inboxes_;
   std::string failure_;
   bool has_lost_peer_ = false;
 

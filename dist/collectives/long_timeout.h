@@ -5,7 +5,7 @@
 namespace weft::dist {
 
 /// While one lives, this rank waits a day for the others, as long work such as an evaluation needs.
-/// A rank that dies is noticed at once all the same.
+/// A rank that dies is still noticed at once.
 class LongTimeout {
  public:
   [[nodiscard]] explicit LongTimeout(Group group);

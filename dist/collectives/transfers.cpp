@@ -1,5 +1,5 @@
-// How each collective moves its data: over a link between GPUs, or else by way of the host.
-// A transfer over a link that is not kept joins the device's other work at once.
+// How each collective moves its data: over a link between GPUs, or else through the host.
+// When a link's `Transfer` is discarded, the device's later work waits for it at once.
 #include <cstring>
 #include <numeric>
 
@@ -11,25 +11,26 @@
 namespace weft::dist {
 namespace {
 
-/// A large sum goes in pieces with this much for each rank, which stay in the cache meanwhile.
-constexpr std::int64_t piece_bytes = 4 << 20;
+/// A large all-reduce goes in chunks with this much for each rank, which stay in the cache
+/// meanwhile.
+constexpr std::int64_t chunk_bytes = 4 << 20;
 
 std::span<std::byte> bytes_of(const Array& x) {
   return {x.data(), static_cast<std::size_t>(x.bytes())};
 }
 
-/// out = the sum of `terms`, in their order. `out` may be one of them. It uses no threads, since it
-/// also runs beside a backward pass that has the cores.
-void add_up(const std::vector<const std::byte*>& terms, const Array& out) {
+/// out = the sum of `terms`, in their order. `out` may be one of them. It uses no threads,
+/// since it also runs beside a backward pass that has the cores.
+void sum_in_order(const std::vector<const void*>& terms, const Array& out) {
   const auto add = [&]<class T>(T) {
     // Signed integers add as unsigned ones, which wrap.
     using Number = std::conditional_t<std::is_same_v<T, std::int64_t>, std::uint64_t, T>;
     std::array<Computed<Number>, 1024> block;
     for (std::int64_t begin = 0; begin < out.size(); begin += std::ssize(block)) {
       const std::int64_t count = std::min(std::ssize(block), out.size() - begin);
-      std::copy_n(reinterpret_cast<const Number*>(terms.front()) + begin, count, block.data());
+      std::copy_n(static_cast<const Number*>(terms.front()) + begin, count, block.data());
       for (std::size_t rank = 1; rank < terms.size(); ++rank) {
-        const Number* term = reinterpret_cast<const Number*>(terms[rank]) + begin;
+        const Number* term = static_cast<const Number*>(terms[rank]) + begin;
         for (std::int64_t i = 0; i < count; ++i) block[i] += term[i];
       }
       std::copy_n(block.data(), count, out.data<Number>() + begin);
@@ -38,23 +39,15 @@ void add_up(const std::vector<const std::byte*>& terms, const Array& out) {
   out.dtype() == DType::bf16 ? add(BFloat16{}) : with_number_type(out.dtype(), add);
 }
 
-/// The payloads one after the other, with the dtype and device of `like`.
-Array joined(const std::vector<Communicator::Bytes>& payloads, const Shape& shape,
-             const Array& like) {
-  const Array all = Array::empty(shape, like.dtype(), Device::cpu());
-  std::byte* next = all.data();
-  for (const auto& payload : payloads) next = std::copy(payload.begin(), payload.end(), next);
-  return all.to(like.device());
-}
-
-Array empty_rows(std::int64_t rows, const Array& like) {
+/// An array with the dtype and the row shape of `like`, and as many rows as the counts add up to.
+Array empty_rows(const Link::Counts& rows, const Array& like, Device device) {
   Shape shape = like.shape();
-  shape[0] = rows;
-  return Array::empty(shape, like.dtype(), like.device());
+  shape[0] = std::reduce(rows.begin(), rows.end());
+  return Array::empty(shape, like.dtype(), device);
 }
 
-/// The consecutive stretches of a flat array that have these lengths.
-std::vector<Array> stretches(const Array& flat, const Link::Counts& counts) {
+/// The consecutive slices of a flat array that have these lengths.
+std::vector<Array> split_flat(const Array& flat, const Link::Counts& counts) {
   std::vector<Array> all;
   all.reserve(counts.size());
   for (std::int64_t begin = 0; const std::int64_t count : counts) {
@@ -71,7 +64,7 @@ std::vector<std::span<Byte>> spans_of(const std::vector<Array>& arrays) {
   return spans;
 }
 
-/// Has `fill` write `out`: directly if that is on the host, and else by way of a copy there.
+/// Has `fill` write `out`: directly if that is on the host, and otherwise through a copy there.
 void fill_on_host(const Array& out, const std::function<void(const Array&)>& fill) {
   if (out.device().is_cpu()) return fill(out);
   const Array host = Array::empty(out.shape(), out.dtype(), Device::cpu());
@@ -89,46 +82,46 @@ Link::Counts elements_in(std::vector<std::int64_t> rows, const Array& x) {
 }
 
 /// Sends each rank its part, and sums what the others send with this rank's own.
-void Communicator::sum_own_part(const std::vector<Array>& parts, const Array& total) {
+void Communicator::reduce_own_part(const std::vector<Array>& parts, const Array& total) {
   const Array& own = parts[rank_];
   const Array received = Array::empty({size_, own.size()}, own.dtype(), Device::cpu());
-  std::vector<std::span<const std::byte>> out;
-  std::vector<std::span<std::byte>> in;
-  std::vector<const std::byte*> terms;
+  Transport::Outgoing out;
+  Transport::Incoming in;
+  std::vector<const void*> terms;
   for (int rank = 0; rank < size_; ++rank) {
     out.emplace_back(bytes_of(parts[rank]));
     in.push_back(bytes_of(received.slice(0, rank, rank + 1)));
     terms.push_back(rank == rank_ ? own.data() : in.back().data());
   }
-  mesh_.exchange(out, in, deadline_);
-  add_up(terms, total);
+  exchange(out, in);
+  sum_in_order(terms, total);
 }
 
 std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& x,
                                                  const Array& total) {
   if (bytes_of(x).size() <= inline_bytes) {
     const Replies replies = compare(call, bytes_of(x));
-    std::vector<const std::byte*> terms;
+    std::vector<const void*> terms;
     terms.reserve(size_);
     for (const Bytes& payload : replies.payloads) terms.push_back(payload.data());
-    add_up(terms, total);
+    sum_in_order(terms, total);
     return replies.counts;
   }
-  // Each rank sums one part, and then hands it to the others.
+  // A reduce-scatter and then an all-gather.
   const Replies replies = compare(call, {});
-  const std::int64_t piece = piece_bytes * size_ / size_of(x.dtype());
-  for (std::int64_t begin = 0; begin < x.size(); begin += piece) {
-    const std::int64_t count = std::min(piece, x.size() - begin);
+  const std::int64_t chunk = chunk_bytes * size_ / size_of(x.dtype());
+  for (std::int64_t begin = 0; begin < x.size(); begin += chunk) {
+    const std::int64_t count = std::min(chunk, x.size() - begin);
     Link::Counts counts(size_);
     for (int rank = 0; rank < size_; ++rank)
       counts[rank] = count * (rank + 1) / size_ - count * rank / size_;
     const auto parts_of = [&](const Array& all) {
-      return stretches(all.reshape({all.size()}).slice(0, begin, begin + count), counts);
+      return split_flat(all.reshape({all.size()}).slice(0, begin, begin + count), counts);
     };
     const std::vector<Array> sums = parts_of(total);
-    sum_own_part(parts_of(x), sums[rank_]);
+    reduce_own_part(parts_of(x), sums[rank_]);
     const auto in = spans_of<std::byte>(sums);
-    mesh_.exchange({in.size(), in[rank_]}, in, deadline_);
+    exchange({in.size(), in[rank_]}, in);
   }
   return replies.counts;
 }
@@ -148,42 +141,42 @@ Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) 
   return {total.to(x.device()), counts};
 }
 
-Communicator::Result Communicator::all_gather(Call call, const Array& x) {
-  call.count = x.shape()[0];
+/// Each rank gives `Call::count` rows, or else exactly one.
+Communicator::Result Communicator::gather_rows(const Call& call, const Array& x,
+                                               bool is_count_rows) {
+  const auto rows_for = [&](const Link::Counts& counts) {
+    return is_count_rows ? counts : Link::Counts(size_, 1);
+  };
   if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts& rows) {
-      Array all = empty_rows(std::reduce(rows.begin(), rows.end()), x);
-      link->all_gather(call.name(), x.contiguous(), elements_in(rows, x), all);
+    return over_link(call, [&](const Link::Counts& counts) {
+      Array all = empty_rows(rows_for(counts), x, x.device());
+      link->all_gather(call.name(), x.contiguous(), elements_in(rows_for(counts), x), all);
       return all;
     });
   }
   const Array own = x.to(Device::cpu()).contiguous();
   Replies replies;
   run_after_queue(call, [&] { replies = compare(call, bytes_of(own)); });
-  Shape shape = x.shape();
-  shape[0] = std::reduce(replies.counts.begin(), replies.counts.end());
-  return {joined(replies.payloads, shape, x), replies.counts};
+  const Array all = empty_rows(rows_for(replies.counts), x, Device::cpu());
+  char* next = all.data<char>();
+  for (const Bytes& payload : replies.payloads) next = std::ranges::copy(payload, next).out;
+  return {all.to(x.device()), replies.counts};
+}
+
+Communicator::Result Communicator::all_gather(Call call, const Array& x) {
+  call.count = x.shape()[0];
+  return gather_rows(call, x, /*is_count_rows=*/true);
 }
 
 Communicator::Result Communicator::all_stack(const Call& call, const Array& x) {
-  Shape shape{size_};
-  for (const std::int64_t size : x.shape()) shape.push_back(size);
-  if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts&) {
-      Array all = Array::empty(shape, x.dtype(), x.device());
-      link->all_gather(call.name(), x.contiguous(), Link::Counts(size_, x.size()), all);
-      return all;
-    });
-  }
-  const Array own = x.to(Device::cpu()).contiguous();
-  Replies replies;
-  run_after_queue(call, [&] { replies = compare(call, bytes_of(own)); });
-  return {joined(replies.payloads, shape, x), replies.counts};
+  Shape row{1};
+  for (const std::int64_t size : x.shape()) row.push_back(size);
+  return gather_rows(call, x.contiguous().reshape(row), /*is_count_rows=*/false);
 }
 
 Array Communicator::reduce_scatter(const Call& call, const Array& x,
                                    const std::vector<std::int64_t>& rows) {
-  Array part = empty_rows(rows[rank_], x);
+  Array part = empty_rows({rows[rank_]}, x, x.device());
   await(start_reduce_scatter(call, {{part.reshape({part.size()}),
                                      x.contiguous().reshape({x.size()}), elements_in(rows, x)}}));
   return part;
@@ -198,7 +191,7 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
     for (const Bytes& theirs : compare(call, std::as_bytes(std::span(rows))).payloads)
       std::memcpy(&result.counts.emplace_back(), &theirs[rank_ * sizeof(std::int64_t)],
                   sizeof(std::int64_t));
-    result.value = empty_rows(std::reduce(result.counts.begin(), result.counts.end()), x);
+    result.value = empty_rows(result.counts, x, x.device());
     const Array all = result.value.reshape({result.value.size()});
     const Link::Counts sent = elements_in(rows, x);
     const Link::Counts received = elements_in(result.counts, x);
@@ -207,10 +200,10 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
       return;
     }
     fill_on_host(all, [&](const Array& host) {
-      const auto out = spans_of<const std::byte>(stretches(own, sent));
-      const auto in = spans_of<std::byte>(stretches(host, received));
+      const auto out = spans_of<const std::byte>(split_flat(own, sent));
+      const auto in = spans_of<std::byte>(split_flat(host, received));
       std::ranges::copy(out[rank_], in[rank_].begin());
-      mesh_.exchange(out, in, deadline_);
+      exchange(out, in);
     });
   });
   return result;
@@ -237,10 +230,10 @@ std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<P
     compare(called, {});
     for (const Parted& array : all) {
       fill_on_host(array.whole, [&](const Array& host) {
-        const auto in = spans_of<std::byte>(stretches(host, array.counts));
+        const auto in = spans_of<std::byte>(split_flat(host, array.counts));
         const Array own = array.part.to(Device::cpu());
         std::ranges::copy(bytes_of(own), in[rank_].begin());
-        mesh_.exchange({in.size(), in[rank_]}, in, deadline_);
+        exchange({in.size(), in[rank_]}, in);
       });
     }
   };
@@ -255,7 +248,7 @@ std::shared_future<void> Communicator::start_reduce_scatter(Call call, std::vect
     compare(called, {});
     for (const Parted& array : all) {
       fill_on_host(array.part, [&](const Array& host) {
-        sum_own_part(stretches(array.whole.to(Device::cpu()), array.counts), host);
+        reduce_own_part(split_flat(array.whole.to(Device::cpu()), array.counts), host);
       });
     }
   };

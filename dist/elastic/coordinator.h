@@ -1,16 +1,16 @@
-// The one place that decides who is in a round, and whether it counts. It lives in the launcher, so
-// no worker is special. Pseudo-gradients do not pass through it.
+// The coordinator decides which workers are in a round, and whether the round commits. It lives in
+// the launcher, so no worker is special. Pseudo-gradients do not pass through it.
 //
-//   a rank says            and hears
-//   hello                  welcome and briefing, or refuse
-//   enter                  admit, with a state to go on from
-//   arrive, with a ballot  go, with a roster, once all members have arrived; or postpone
-//   vote, on the reduction commit if all say yes; else go again, perhaps without some worker
-//   give, a state          nothing: it goes to those who join
-//   bye
+//   A rank sends   and receives
+//   hello          welcome and config, or refuse
+//   join           admit, with the state to continue from
+//   arrive         go, with a peer list, once all members have arrived; or postpone
+//   vote           commit if every rank has reduced; otherwise go again, perhaps without a worker
+//   state          nothing: the state is forwarded to the workers that join
+//   bye            nothing
 //
-// At any time it may hear an order, or the end. A worker is fenced off by closing its connections:
-// nothing that it says from then on counts, and it has to enter anew.
+// At any time a rank may also receive instruct or end. A worker is fenced off by closing its
+// connections: nothing that it sends from then on counts, and it has to join again.
 #pragma once
 
 #include <list>
@@ -19,96 +19,96 @@
 
 namespace weft::dist {
 
-/// What the program that has a coordinator does for it.
-class Host {
+/// Implemented by the program that runs a coordinator.
+class CoordinatorCallbacks {
  public:
-  virtual ~Host() = default;
+  virtual ~CoordinatorCallbacks() = default;
 
-  virtual void say(const std::string& line) = 0;
-  /// A member's message that is none of the above.
-  virtual void heard(int /*worker*/, const Message& /*note*/) {}
-  /// A member's state, when too few are left to go on.
-  virtual void paused(const std::string& /*state*/) {}
-  /// What to go on from when there is no member. With none, the first worker's own state serves.
+  virtual void log(const std::string& line) = 0;
+  /// A member has sent a message of a kind that is not listed above.
+  virtual void on_report(int /*worker*/, const Message& /*report*/) {}
+  /// Too few workers are left to continue, and this is the state of one of them.
+  virtual void on_pause(const std::string& /*state*/) {}
+  /// The states to continue from when there is no member. Without any, a worker's own is used.
   virtual std::vector<std::string> stored_states() { return {}; }
 };
 
-struct Rules {
+struct CoordinatorOptions {
   int min_workers = 1;
   int max_workers = most_ranks;
-  /// How long a worker may be silent.
-  Clock::duration patience;
-  /// How long members wait for a live one that is slow, or for more to join.
+  /// How long a worker may send no heartbeat.
+  Clock::duration worker_timeout;
+  /// How long members wait for one that is alive but slow, or for more to join.
   Clock::duration timeout;
-  /// If not, a job that has finished cannot be taken up again.
-  bool host_has_states = false;
+  /// Whether `stored_states` has any. If not, no worker can join once the job has finished.
+  bool has_checkpoints = false;
 };
 
 class Coordinator {
  public:
-  /// `local` names this machine's workers, which get the first numbers.
-  Coordinator(Venue venue, Rules rules, const std::vector<std::string>& local, Host& host,
-              std::string briefing = "");
+  /// `local` names this machine's workers, which get the first numbers. Every worker receives the
+  /// `job_config`.
+  Coordinator(ElasticJob job, CoordinatorOptions options, const std::vector<std::string>& local,
+              CoordinatorCallbacks& callbacks, std::string job_config = "");
 
-  /// Waits a moment, and acts on what has happened. `alive` of the local workers are running.
-  /// Throws if too few workers are left, and no more have come in time.
+  /// Waits briefly for messages, and acts on them. `alive` of the local workers are running.
+  /// Throws if too few workers are left, and no more have joined in time.
   void serve(int alive);
 
   std::vector<int> members() const;
-  /// Whether the members are waiting for more, and the host has their state.
+  /// Whether the members are waiting for more workers, and `on_pause` has been called.
   bool is_paused() const { return has_paused_; }
-  /// The members of the last round of all, or those that have said bye since the latest.
+  /// The members of the job's last round, or those that have sent bye since the latest round.
   const std::set<int>& finishers() const { return finishers_; }
 
-  /// Every worker's `Member::order` from now on.
-  void order(Json facts);
+  /// Sets what every worker's `ElasticMembership::instructions` returns.
+  void instruct(Json instructions);
   /// Every worker gets a `JobEnded`.
   void end(const std::string& reason);
 
  private:
-  /// One that is promised is counted on, and gets the donor's state as soon as that comes.
-  enum class Stage { outside, promised, member, dismissed, gone };
-  struct Worker {
-    Party party;
+  /// A joining worker counts already, and is admitted as soon as the donor has sent its state.
+  enum class Stage { waiting, joining, member, dismissed, gone };
+  struct Worker : WorkerConnections {
     int number;
-    Stage stage = Stage::outside;
-    Roll roll = {};
+    Stage stage = Stage::waiting;
+    Position position = {};
     bool is_donor = false;
   };
-  using Some = std::vector<Worker*>;
+  using WorkerList = std::vector<Worker*>;
 
-  void listen();
-  void hear(Worker& worker, const Message& message);
-  void drop_the_silent();
+  void receive();
+  void handle(Worker& worker, const Message& message);
+  void drop_lost_workers();
   void drop(Worker& worker, const std::string& reason);
   void dismiss(Worker& worker, const char* kind, const std::string& reason);
-  Some counted();
-  Some waiting();
-  Some with_joiners();
+  WorkerList active();
+  WorkerList candidates();
+  WorkerList accept_candidates();
 
   void start(int alive);
   void admit(Worker& worker, const std::string& state, bool is_copy);
   void wait_for_more(int have, int alive);
 
-  bool have_all_arrived(const Some& members);
-  void hold_round(const Some& members, int alive);
-  void go(const Some& members);
-  void decide(const char* kind, const Some& members, bool may_give);
-  void find_fault(const Some& members);
+  void run_round(const WorkerList& members, int alive);
+  bool have_all_arrived(const WorkerList& members);
+  void start_attempt(const WorkerList& members);
+  void decide(const char* kind, const WorkerList& members, bool may_admit);
+  void handle_failed_attempt(const WorkerList& members);
 
-  Rules rules_;
-  bool is_open_to_others_;
+  CoordinatorOptions options_;
+  bool accepts_remote_workers_;
   int local_count_;
-  Host& host_;
-  CoordinatorServer reception_;
+  CoordinatorCallbacks& callbacks_;
+  CoordinatorServer server_;
   std::list<Worker> workers_;
-  std::map<std::string, int> numbers_;
-  std::map<int, int> strikes_;
+  std::map<std::string, int> numbers_;  // by name
+  std::map<int, int> times_unreachable_;
   std::set<int> finishers_;
-  std::optional<std::string> terms_;
-  Json order_;
+  std::optional<std::string> signature_;
+  Json instructions_;
   bool has_started_ = false;
-  bool has_progressed_ = false;  // by a round
+  bool has_committed_ = false;
   bool is_pausing_ = false;
   bool has_paused_ = false;
 

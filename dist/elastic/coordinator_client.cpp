@@ -2,60 +2,59 @@
 
 namespace weft::dist {
 
-CoordinatorClient::CoordinatorClient(Socket socket, const Message& hello, Clock::duration timeout)
-    : timeout_(timeout), channel_(std::move(socket)) {
-  channel_.send(hello.frame());
-  thread_ = std::thread([this] { work(); });
-}
+CoordinatorClient::CoordinatorClient(const Endpoint& endpoint, Clock::time_point deadline,
+                                     Clock::duration timeout)
+    : timeout_(timeout),
+      connection_(loop_, endpoint, deadline),
+      is_closed_(!connection_.wait_until_connected(deadline)),
+      thread_([this] { run(); }) {}
 
 CoordinatorClient::~CoordinatorClient() {
-  close();
+  loop_.post([this] { is_stopping_ = true; });
   thread_.join();
+  connection_.flush(Clock::now() + std::chrono::seconds(1));
 }
 
-void CoordinatorClient::work() {
-  std::unique_lock lock(mutex_);
-  while (channel_.is_open()) {
-    const pollfd interest = channel_.interest();
-    lock.unlock();
-    wait_a_moment({interest});
-    lock.lock();
-    const Clock::time_point now = Clock::now();
-    channel_.pump();
-    while (channel_.has_frame()) note(Message::of(channel_.take()));
-    is_silent_ = channel_.is_open() && now - channel_.last_heard() > timeout_;
-    if (is_silent_) channel_ = {};
+void CoordinatorClient::run() {
+  while (connection_.is_open() && !is_stopping_) {
+    const Clock::time_point now = Clock::now();  // before the poll, in case of a suspension
+    loop_.poll();
+    const std::lock_guard lock(mutex_);
+    while (auto frame = connection_.receive()) store(Message::of(*std::move(frame)));
+    has_timed_out_ = connection_.is_open() && now - connection_.last_heard() > timeout_;
+    if (has_timed_out_) connection_.close();
+    is_closed_ = !connection_.is_open();
     changed_.notify_all();
   }
 }
 
-void CoordinatorClient::note(Message message) try {
-  if (message.kind == "welcome")
-    channel_.trust(std::chrono::milliseconds(message.facts.at("patience").get<std::int64_t>()));
-  if (message.kind == "order") {
-    order_ = std::move(message.facts);
+void CoordinatorClient::store(Message message) try {
+  if (message.kind == "welcome") {
+    connection_.trust();
+    connection_.start_heartbeats(worker_timeout_in(message));
+  }
+  if (message.kind == "instruct") {
+    instructions_ = std::move(message.fields);
   } else if (message.kind == "end") {
-    end_ = std::move(message.body);
+    end_reason_ = std::move(message.body);
   } else {
     inbox_.push_back(std::move(message));
   }
 } catch (const Json::exception&) {
-  channel_ = {};
+  connection_.close();
 }
 
 void CoordinatorClient::send(const Message& message) {
-  std::string frame = message.frame();
-  const std::lock_guard lock(mutex_);
-  channel_.send(std::move(frame));
+  loop_.post([this, frame = message.frame()]() mutable { connection_.send(std::move(frame)); });
 }
 
 std::optional<Message> CoordinatorClient::receive() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return !inbox_.empty() || end_ || !channel_.is_open(); });
+  changed_.wait(lock, [&] { return !inbox_.empty() || end_reason_ || is_closed_; });
   if (inbox_.empty()) {
-    check_not_ended();
-    if (!is_silent_) return std::nullopt;
-    fail("the coordinator has been silent for {} s", seconds_in(timeout_));
+    if (end_reason_) throw JobEnded(*end_reason_);
+    if (has_timed_out_) fail("the coordinator has been silent for {} s", seconds_in(timeout_));
+    return std::nullopt;
   }
   Message message = std::move(inbox_.front());
   inbox_.pop_front();
@@ -63,31 +62,19 @@ std::optional<Message> CoordinatorClient::receive() {
   return message;
 }
 
-bool CoordinatorClient::has_news() const {
+bool CoordinatorClient::can_receive() const {
   const std::lock_guard lock(mutex_);
-  return !inbox_.empty() || end_ || !channel_.is_open();
+  return !inbox_.empty() || end_reason_ || is_closed_;
 }
 
-Json CoordinatorClient::order() const {
+Json CoordinatorClient::instructions() const {
   const std::lock_guard lock(mutex_);
-  check_not_ended();
-  return order_;
-}
-
-void CoordinatorClient::check_not_ended() const {
-  if (end_) throw JobEnded(*end_);
-}
-
-void CoordinatorClient::flush() {
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::chrono::seconds(1),
-                    [&] { return channel_.is_flushed() || !channel_.is_open(); });
+  if (end_reason_) throw JobEnded(*end_reason_);
+  return instructions_;
 }
 
 void CoordinatorClient::close() {
-  const std::lock_guard lock(mutex_);
-  channel_ = {};
-  changed_.notify_all();
+  loop_.post([this] { connection_.close(); });
 }
 
 }  // namespace weft::dist

@@ -4,46 +4,46 @@
 #include <mutex>
 #include <thread>
 
-#include "dist/elastic/channel.h"
 #include "dist/elastic/message.h"
+#include "dist/transport/connection.h"
 
 namespace weft::dist {
 
-/// A rank's connection to the coordinator. It has a thread of its own, so the rank keeps its pulse
+/// A rank's connection to the coordinator. It has a thread of its own, so the rank sends heartbeats
 /// however long a step takes. Any thread may call it.
 class CoordinatorClient {
  public:
-  /// A coordinator that is silent for the `timeout` is an error.
-  CoordinatorClient(Socket socket, const Message& hello, Clock::duration timeout);
-  CoordinatorClient(const CoordinatorClient&) = delete;
-  CoordinatorClient& operator=(const CoordinatorClient&) = delete;
+  /// It is closed unless it connects by the deadline. Silence for the `timeout` is an error.
+  CoordinatorClient(const Endpoint& endpoint, Clock::time_point deadline, Clock::duration timeout);
+  /// Waits up to a second for what has been sent to leave, unless the connection is closed.
   ~CoordinatorClient();
 
+  std::string local_host() const { return connection_.local_host(); }
   void send(const Message& message);
-  /// Waits for the next message that is no order. Returns nothing once the line is closed.
+  /// Waits for the next message, instructions aside. Returns nothing once the connection is closed.
   std::optional<Message> receive();
   /// Whether `receive` would return at once.
-  bool has_news() const;
-  /// The facts of the last order, or null. Throws `JobEnded` if that has happened.
-  Json order() const;
-
-  /// Waits until all that was sent has left, or for a second.
-  void flush();
+  bool can_receive() const;
+  /// The latest instructions, or null. Throws `JobEnded` once the coordinator has ended the job.
+  Json instructions() const;
   void close();
 
  private:
-  void work();
-  void note(Message message);
-  void check_not_ended() const;
+  void run();
+  void store(Message message);
 
   Clock::duration timeout_;
-  mutable std::mutex mutex_;
+  EventLoop loop_;
+  Connection connection_;
+  bool is_stopping_ = false;
+
+  mutable std::mutex mutex_;  // guards what follows
   std::condition_variable changed_;
-  Channel channel_;
   std::deque<Message> inbox_;
-  Json order_;
-  std::optional<std::string> end_;  // its reason
-  bool is_silent_ = false;
+  Json instructions_;
+  std::optional<std::string> end_reason_;
+  bool is_closed_;
+  bool has_timed_out_ = false;
   std::thread thread_;
 };
 

@@ -1,131 +1,105 @@
 #include "dist/elastic/coordinator_server.h"
 
-#include "dist/launch/process.h"
+#include "dist/launch/rank_process.h"
 
 namespace weft::dist {
 
-std::vector<Message> Party::listen() {
+std::vector<Message> WorkerConnections::receive() {
   std::vector<Message> others;
   for (Rank& rank : ranks) {
     try {
-      for (rank.channel.pump(); rank.channel.has_frame();) {
-        Message message = Message::of(rank.channel.take());
-        const Json& facts = message.facts;
-        if (message.kind == "enter") {
-          rank.entry = {facts.at("terms"), facts.at("rounds")};
+      while (auto frame = rank.connection.receive()) {
+        Message message = Message::of(*std::move(frame));
+        const Json& fields = message.fields;
+        if (message.kind == "join") {
+          rank.join_request = fields.get<JoinRequest>();
         } else if (message.kind == "arrive") {
-          rank.ballot = facts.get<RoundRequest>();
+          rank.round_request = fields.get<RoundRequest>();
         } else if (message.kind == "vote") {
-          rank.vote = {facts.at("attempt"), facts.at("yes"), facts.at("silent")};
+          rank.vote = {fields.at("attempt"), fields.at("yes"), fields.at("silent")};
         } else {
           others.push_back(std::move(message));
         }
       }
     } catch (const Json::exception&) {
-      rank.channel = {};
+      rank.connection = {};
     }
   }
   return others;
 }
 
-void Party::tell(const Message& message) {
+void WorkerConnections::send(const Message& message) {
   const std::string frame = message.frame();
-  for (Rank& rank : ranks) rank.channel.send(frame);
+  for (Rank& rank : ranks) rank.connection.send(frame);
 }
 
-bool Party::is_open() const {
-  return std::ranges::all_of(ranks, &Channel::is_open, &Rank::channel);
+bool WorkerConnections::is_open() const {
+  return std::ranges::all_of(ranks, &Connection::is_open, &Rank::connection);
 }
 
-Clock::time_point Party::last_heard() const {
+Clock::time_point WorkerConnections::last_heard() const {
   Clock::time_point earliest = Clock::time_point::max();
-  for (const Rank& rank : ranks) earliest = std::min(earliest, rank.channel.last_heard());
+  for (const Rank& rank : ranks) earliest = std::min(earliest, rank.connection.last_heard());
   return earliest;
 }
 
-const Party::Entry* Party::entry() const {
-  const auto has = [](const Rank& rank) { return rank.entry.has_value(); };
-  const std::optional<Entry>& first = ranks.front().entry;
-  return first && std::ranges::all_of(ranks, has) ? &*first : nullptr;
-}
+CoordinatorServer::CoordinatorServer(ElasticJob job, Clock::duration worker_timeout,
+                                     std::string job_config)
+    : job_(std::move(job)),
+      worker_timeout_(worker_timeout),
+      job_config_(std::move(job_config)),
+      coordinator_id_(fingerprint(random_name())),
+      listener_(loop_, job_.endpoint, Clock::now() + worker_timeout) {}
 
-const RoundRequest* Party::ballot() const {
-  const auto has = [](const Rank& rank) { return rank.ballot.has_value(); };
-  const std::optional<RoundRequest>& first = ranks.front().ballot;
-  return first && std::ranges::all_of(ranks, has) ? &*first : nullptr;
-}
-
-CoordinatorServer::CoordinatorServer(Venue venue, Clock::duration patience, std::string briefing)
-    : venue_(std::move(venue)),
-      patience_(patience),
-      briefing_(std::move(briefing)),
-      coordinator_(fingerprint(random_name())),
-      socket_(Socket::listen(venue_.endpoint, Clock::now() + patience)) {}
-
-std::vector<Party> CoordinatorServer::receive() {
-  for (Socket socket = socket_.accept(); socket.is_open(); socket = socket_.accept()) {
-    strangers_.emplace_back(std::move(socket));
-    if (strangers_.size() > most_ranks) strangers_.pop_front();
-  }
-  const Clock::time_point now = Clock::now();
-  for (Channel& stranger : strangers_) {
-    stranger.pump();
-    if (!stranger.has_frame()) continue;
-    const Message hello = Message::of(stranger.take());
+std::vector<WorkerConnections> CoordinatorServer::poll() {
+  loop_.poll();
+  const auto handle = [this](Connection& client, const std::string& hello) {
     try {
-      greet(std::exchange(stranger, {}), hello.facts);
-    } catch (const Json::exception&) {  // it is no worker
+      greet(std::move(client), Message::of(hello).fields);
+    } catch (const Json::exception&) {  // the client is not a worker
     }
-  }
-  std::erase_if(strangers_, [&](const Channel& stranger) {
-    return !stranger.is_open() || now - stranger.last_heard() > patience_;
-  });
+  };
+  listener_.accept(handle, worker_timeout_);
 
-  std::vector<Party> complete;
-  for (auto& [life, party] : gathering_) {
-    for (Party::Rank& rank : party.ranks) rank.channel.pump();
-    if (party.is_open()) complete.push_back(std::exchange(party, {}));
+  std::vector<WorkerConnections> complete;
+  for (auto& [session, worker] : incomplete_) {
+    if (worker.is_open()) complete.push_back(std::exchange(worker, {}));
   }
-  std::erase_if(gathering_, [&](const auto& entry) {
-    return entry.second.ranks.empty() || now - entry.second.since > patience_;
+  std::erase_if(incomplete_, [&](const auto& entry) {
+    return entry.second.ranks.empty() || Clock::now() - entry.second.since > worker_timeout_;
   });
   return complete;
 }
 
-void CoordinatorServer::greet(Channel channel, const Json& hello) {
+void CoordinatorServer::greet(Connection connection, const Json& hello) {
   const auto refuse = [&](const std::string& reason) {
-    channel.send(Message{"refuse", Json::object(), reason}.frame());
+    connection.send(Message{"refuse", Json::object(), reason}.frame());
   };
   if (hello.at("protocol") != protocol_version)
     return refuse("the coordinator runs another version of weft; use the same on every machine");
-  if (hello.at("job") != fingerprint(venue_.job))
+  if (hello.at("job") != fingerprint(job_.name))
     return refuse("the coordinator there belongs to another job; give the same --job");
-  if (hello.at("ranks") != venue_.worker_ranks) {
+  if (hello.at("ranks") != job_.worker_ranks) {
     return refuse(fmt::format("this job's workers are not of this size; give --worker-ranks {}",
-                              venue_.worker_ranks));
+                              job_.worker_ranks));
   }
   const int rank = hello.at("rank");
-  const std::string door = hello.at("door");
-  const bool is_port = !door.empty() && door.size() <= 5 &&
-                       door.find_first_not_of("0123456789") == std::string::npos;
-  if (rank < 0 || rank >= venue_.worker_ranks || (venue_.endpoint.address && !is_port)) return;
+  const std::string name = hello.at("name");
+  const std::string listener = hello.at("listener");
+  const bool is_port = !listener.empty() && listener.size() <= 5 &&
+                       listener.find_first_not_of("0123456789") == std::string::npos;
+  if (rank < 0 || rank >= job_.worker_ranks || (job_.endpoint.address && !is_port)) return;
 
-  const auto patience = std::chrono::ceil<std::chrono::milliseconds>(patience_);
-  channel.trust(patience_);
-  channel.send(
-      Message{"welcome", {{"coordinator", coordinator_}, {"patience", patience.count()}}}.frame());
-  channel.send(Message{"briefing", Json::object(), briefing_}.frame());
-  Party& party = gathering_[hello.at("life")];
-  party.name = hello.at("name");
-  party.ranks.resize(venue_.worker_ranks);
-  std::string host = channel.socket().other_host();
-  party.ranks[rank] = {std::move(channel), std::move(host), door};
-}
-
-std::vector<pollfd> CoordinatorServer::interests() const {
-  std::vector<pollfd> all{{socket_.number(), POLLIN, 0}};
-  for (const Channel& stranger : strangers_) all.push_back(stranger.interest());
-  return all;
+  connection.trust();
+  connection.start_heartbeats(worker_timeout_);
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(worker_timeout_).count();
+  connection.send(
+      Message{"welcome", {{"coordinator", coordinator_id_}, {"worker_timeout", timeout}}}.frame());
+  connection.send(Message{"config", Json::object(), job_config_}.frame());
+  WorkerConnections& worker = incomplete_[hello.at("session")];
+  worker.name = name;
+  worker.ranks.resize(job_.worker_ranks);
+  worker.ranks[rank] = {std::move(connection), listener};
 }
 
 }  // namespace weft::dist

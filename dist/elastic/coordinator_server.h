@@ -3,28 +3,23 @@
 
 #include <set>
 
-#include "dist/elastic/channel.h"
 #include "dist/elastic/message.h"
+#include "dist/transport/connection.h"
 
 namespace weft::dist {
 
-/// One worker's ranks, and what each has said that is still to be acted on.
-struct Party {
-  struct Entry {
-    std::string terms;
-    std::int64_t rounds;
-  };
+/// The connections of one worker's ranks, and the requests that they wait to have answered.
+struct WorkerConnections {
   struct Vote {
     std::int64_t attempt = 0;
     bool yes = false;
     std::set<int> silent = {};
   };
   struct Rank {
-    Channel channel = {};
-    std::string host = {};  ///< empty for loopback
-    std::string door = {};
-    std::optional<Entry> entry = {};
-    std::optional<RoundRequest> ballot = {};
+    Connection connection = {};
+    std::string listener = {};  ///< the port or the local name at which it accepts other workers
+    std::optional<JoinRequest> join_request = {};
+    std::optional<RoundRequest> round_request = {};
     Vote vote = {};
   };
 
@@ -32,43 +27,49 @@ struct Party {
   std::vector<Rank> ranks;
   Clock::time_point since = Clock::now();
 
-  /// Returns the messages of other kinds. A rank that makes no sense is hung up on.
-  std::vector<Message> listen();
-  void tell(const Message& message);
+  /// Stores requests and votes, and returns other messages. A malformed one closes its connection.
+  std::vector<Message> receive();
+  void send(const Message& message);
 
   bool is_open() const;
-  /// Of the rank that has been silent the longest.
+  /// For the rank that has been silent the longest.
   Clock::time_point last_heard() const;
-  /// Null until every rank has sent one.
-  const Entry* entry() const;
-  const RoundRequest* ballot() const;
+  /// These are null until every rank has sent one.
+  const JoinRequest* join_request() const { return from_all(&Rank::join_request); }
+  const RoundRequest* round_request() const { return from_all(&Rank::round_request); }
+
+ private:
+  template <class T>
+  const T* from_all(std::optional<T> Rank::*request) const {
+    return std::ranges::all_of(ranks, &std::optional<T>::has_value, request) ? &*(ranks[0].*request)
+                                                                             : nullptr;
+  }
 };
 
-/// Who may call, and where.
-struct Venue {
+/// Where a job's coordinator listens, and which workers it accepts.
+struct ElasticJob {
   Endpoint endpoint;
-  std::string job;
+  std::string name;
   int worker_ranks = 1;
 };
 
 class CoordinatorServer {
  public:
-  CoordinatorServer(Venue venue, Clock::duration patience, std::string briefing);
+  CoordinatorServer(ElasticJob job, Clock::duration worker_timeout, std::string job_config);
 
-  /// Welcomes the job's ranks, and returns the workers of which all have now come.
-  std::vector<Party> receive();
-  std::vector<pollfd> interests() const;
+  /// Polls all connections. Returns the workers whose last rank has now connected.
+  std::vector<WorkerConnections> poll();
 
  private:
-  void greet(Channel channel, const Json& hello);
+  void greet(Connection connection, const Json& hello);
 
-  Venue venue_;
-  Clock::duration patience_;
-  std::string briefing_;
-  std::uint64_t coordinator_;
-  Socket socket_;
-  std::deque<Channel> strangers_;
-  std::map<std::string, Party> gathering_;
+  ElasticJob job_;
+  Clock::duration worker_timeout_;
+  std::string job_config_;
+  std::uint64_t coordinator_id_;
+  EventLoop loop_;
+  Listener listener_;
+  std::map<std::string, WorkerConnections> incomplete_;  // by session
 };
 
 }  // namespace weft::dist

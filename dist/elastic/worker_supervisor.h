@@ -3,33 +3,33 @@
 #include <list>
 
 #include "dist/elastic/coordinator.h"
-#include "dist/launch/process.h"
+#include "dist/launch/rank_process.h"
 
 namespace weft::dist {
 
-/// Where the job's coordinator is, or is to be. Options that cannot be used are an `InputError`.
-Venue venue_of(const Launch& job);
-Rules rules_of(const Launch& job);
+/// These throw an `InputError` if the options are invalid.
+ElasticJob elastic_job_of(const LaunchOptions& options);
+CoordinatorOptions coordinator_options_of(const LaunchOptions& options);
 
-/// This machine's elastic workers, which are started again when they fail.
+/// This machine's elastic workers, which are restarted when they fail.
 class WorkerSupervisor {
  public:
-  WorkerSupervisor(const Launch& job, const Venue& venue);
+  WorkerSupervisor(const LaunchOptions& options, const ElasticJob& job);
   WorkerSupervisor(const WorkerSupervisor&) = delete;
   WorkerSupervisor& operator=(const WorkerSupervisor&) = delete;
   ~WorkerSupervisor();
 
   std::vector<std::string> names() const;
   void start();
-  /// Notes the workers that have ended, and tells the host of those that failed.
-  void tend(Host& host, bool may_restart);
+  /// Reaps the workers that have ended, and logs and restarts those that failed.
+  void poll(CoordinatorCallbacks& callbacks, bool may_restart);
 
   int alive() const;
-  /// That of each worker which has ended for good: its exit status, or -1 for a signal.
+  /// For each worker that will not be restarted, its exit status, or -1 if a signal killed it.
   const std::map<int, int>& statuses() const { return statuses_; }
   bool has_status(int status) const;
   void signal(int number) const;
-  /// Kills a worker, with no word and no restart.
+  /// Kills a worker, without a message or a restart.
   void end(int worker) { workers_[worker].ranks.clear(); }
 
  private:
@@ -42,10 +42,10 @@ class WorkerSupervisor {
 
   void start(int number);
 
-  Launch job_;
+  LaunchOptions options_;
   std::string name_ = random_name();
   Environment environment_;
-  LogForwarder relay_;
+  LogForwarder log_forwarder_;
   std::vector<Worker> workers_;
   std::map<int, int> statuses_;
 };

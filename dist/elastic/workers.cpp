@@ -3,103 +3,92 @@
 
 #include <numeric>
 
-#include "dist/elastic/member.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/elastic/elastic_membership.h"
+#include "dist/group_impl.h"
 
 namespace weft::dist {
 namespace {
 
-/// Workers that are parts of one group. If a reduction fails on any rank, the vote after it fails
-/// on all.
-class Fixed final : public Membership {
+/// Workers that are subgroups of one group. If a reduction fails on any rank, the all-gather after
+/// it fails on all, so no rank commits.
+class FixedMembership final : public Membership {
  public:
-  Fixed(const Group& world, int ranks_each, Source where)
+  FixedMembership(const Group& world, int ranks_each, Source where)
       : Membership(world.split(world.rank() / ranks_each, where)),
-        lane_(GroupImpl::of(world.split(world.rank() % ranks_each, where))),
-        aside_(GroupImpl::of(world.split(world.rank() % ranks_each, where))) {
-    roll = {world.rank() / ranks_each, world.size() / ranks_each};
+        outer_group_(GroupImpl::of(world.split(world.rank() % ranks_each, where))),
+        state_group_(GroupImpl::of(world.split(world.rank() % ranks_each, where))) {
+    position = {world.rank() / ranks_each, world.size() / ranks_each};
   }
 
-  Admission enter(const std::string& terms, std::int64_t /*rounds*/) override {
-    all_gather(aside_, terms, "");
-    if (roll.place == 0) return {};
-    return {unpack(std::move(all_gather(aside_, "take the first worker's state", "").front()))};
+  JoinReply join(const JoinRequest& request) override {
+    all_gather(state_group_, request.signature, "");
+    if (position.index == 0) return {};
+    return {
+        unpack(std::move(all_gather(state_group_, "take the first worker's state", "").front()))};
   }
 
-  void give(const NamedTensors& state) override {
-    if (aside_) all_gather(aside_, "take the first worker's state", pack(state));
+  void send_state(const NamedTensors& state) override {
+    if (state_group_) all_gather(state_group_, "take the first worker's state", pack(state));
   }
 
-  CommitDecision round(const RoundRequest& ballot, const Reduce& reduce) override {
-    const std::int64_t before = bytes_sent();
-    reduce(lane_);
-    CommitDecision verdict{CommitDecision::committed, {}, roll};
+  CommitDecision round(const RoundRequest& request, const Reduce& reduce) override {
+    const std::int64_t before = bytes_sent_by(outer_group_);
+    reduce(outer_group_);
+    CommitDecision decision{CommitDecision::committed, {}, position};
     const std::string call =
-        fmt::format("commit round {}, of step {}", ballot.rounds + 1, ballot.step);
-    for (int place = 0; std::string & theirs : all_gather(lane_, call, Message{"", ballot}.frame()))
-      verdict.ballots[place++] = Message::of(std::move(theirs)).facts;
-    verdict.bytes_sent = bytes_sent() - before;
-    return verdict;
+        fmt::format("commit round {}, of step {}", request.rounds + 1, request.step);
+    for (int index = 0;
+         std::string & theirs : all_gather(outer_group_, call, Message{"", request}.frame()))
+      decision.requests[index++] = Message::of(std::move(theirs)).fields;
+    decision.bytes_sent = bytes_sent_by(outer_group_) - before;
+    return decision;
   }
 
   std::map<int, NamedTensors> collect(const NamedTensors& own) override {
     std::map<int, NamedTensors> all;
-    for (int place = 0; std::string & theirs : all_gather(aside_, "collect the states", pack(own)))
-      all[place++] = unpack(std::move(theirs));
+    for (int index = 0;
+         std::string & theirs : all_gather(state_group_, "collect the states", pack(own)))
+      all[index++] = unpack(std::move(theirs));
     return all;
   }
 
  private:
-  std::int64_t bytes_sent() const { return lane_ ? lane_->communicator().mesh().bytes_sent() : 0; }
-
-  static std::vector<std::string> all_gather(const std::shared_ptr<GroupImpl>& lane,
+  static std::vector<std::string> all_gather(const std::shared_ptr<GroupImpl>& ranks,
                                              const std::string& what, const std::string& own) {
-    if (!lane) return {own};
-    std::vector<std::string> all;
-    for (const auto& bytes : lane->communicator().all_gather_bytes(
-             {what, "a meeting of the workers"}, std::as_bytes(std::span(own))))
-      all.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    return all;
+    if (!ranks) return {own};
+    return ranks->communicator().all_gather_text({what, "a synchronisation of the workers"}, own);
   }
 
-  std::shared_ptr<GroupImpl> lane_;
-  std::shared_ptr<GroupImpl> aside_;  // the same ranks, for calls while a round is under way
+  std::shared_ptr<GroupImpl> outer_group_;
+  std::shared_ptr<GroupImpl> state_group_;  // the same ranks, for calls while a round is running
 };
 
 }  // namespace
 
-void Membership::adopt(CommitDecision& verdict) {
-  const Tensor own =
-      tensor<std::int64_t>({verdict.kind == CommitDecision::fenced ? 1 : 0, verdict.bytes_sent});
-  const auto all = all_reduce(own, group).to_vector<std::int64_t>();
-  if (all[0] > 0) verdict = {};
-  verdict.bytes_sent = all[1];
-  if (verdict.kind != CommitDecision::fenced) roll = verdict.roll;
-}
-
-Workers::Workers() : assembly_(std::make_shared<Fixed>(Group(), 1, Source::current())) {}
+Workers::Workers()
+    : membership_(std::make_shared<FixedMembership>(Group(), 1, Source::current())) {}
 
 Workers::Workers(const Group& world, std::optional<int> ranks_each, Source where) {
-  if (Member::is_expected()) {
+  if (!env_text(coordinator_variable).empty()) {
     if (ranks_each.value_or(world.size()) != world.size()) {
       fail<InputError>("Workers: each is to have {} ranks, but --worker-ranks is {}", *ranks_each,
                        world.size());
     }
-    assembly_ = std::make_shared<Member>(world);
+    membership_ = std::make_shared<ElasticMembership>(world);
     return;
   }
   const int each = ranks_each.value_or(1);
   if (each < 1 || world.size() % each != 0)
     fail<InputError>("Workers: {} ranks cannot be divided into workers of {} each", world.size(),
                      each);
-  assembly_ = std::make_shared<Fixed>(world, each, where);
+  membership_ = std::make_shared<FixedMembership>(world, each, where);
 }
 
-const Group& Workers::group() const { return assembly_->group; }
+const Group& Workers::group() const { return membership_->group; }
 
-int Workers::count() const { return assembly_->roll.count; }
+int Workers::count() const { return membership_->position.count; }
 
-int Workers::place() const { return assembly_->roll.place; }
+int Workers::place() const { return membership_->position.index; }
 
 Share Workers::share(std::int64_t items) const {
   if (items < 0) fail("share: the count must not be negative, got {}", items);
@@ -110,3 +99,12 @@ Share Workers::share(std::int64_t items) const {
 }
 
 }  // namespace weft::dist
+
+void weft::detail::Membership::synchronize(dist::CommitDecision& decision) {
+  const Tensor own = tensor<std::int64_t>(
+      {decision.kind == dist::CommitDecision::fenced ? 1 : 0, decision.bytes_sent});
+  const auto all = dist::all_reduce(own, group).to_vector<std::int64_t>();
+  if (all[0] > 0) decision = {};
+  decision.bytes_sent = all[1];
+  if (decision.kind != dist::CommitDecision::fenced) position = decision.position;
+}

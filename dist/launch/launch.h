@@ -1,4 +1,4 @@
-// Starting a program as several ranks on this machine: what `weft run` does.
+// The launcher behind `weft run`, which starts a program as several ranks on this machine.
 #pragma once
 
 #include <vector>
@@ -15,19 +15,19 @@ enum class Labels {
   all,
 };
 
-/// For workers that come and go.
-struct Elastic {
+/// For elastic workers, which may join and leave.
+struct ElasticOptions {
   int worker_ranks = 1;
   int min_workers = 1;
-  /// Of each worker. The count starts anew once it has run for ten minutes.
+  /// For each worker. The count is reset once it has run for ten minutes.
   int restarts = 3;
   /// The seconds of silence after which a worker counts as lost.
   double worker_timeout = 10;
-  /// HOST:PORT of another machine's coordinator, unless this one has it.
+  /// HOST:PORT of the coordinator, if that is on another machine.
   std::string join = {};
 };
 
-struct Launch {
+struct LaunchOptions {
   std::vector<std::string> command;
   int ranks = 1;  ///< on this machine
   /// For each rank. 0 means `OMP_NUM_THREADS` if that is set, and else an equal share of the cores.
@@ -43,17 +43,17 @@ struct Launch {
 
   /// The seconds that ranks get to save their work when the launcher is told to stop.
   int grace = 30;
-  Elastic elastic = {};  ///< for `launch_elastic`
+  ElasticOptions elastic = {};  ///< for `launch_elastic`
 };
 
 /// Runs the ranks to their end. When one fails, it names that rank and ends the others. No rank,
 /// and no process that one started, outlives the launcher, however that dies.
 ///
 /// Returns 0 if all succeed, 2 if the first to fail exited with 2, and else 1.
-WEFT_API int launch(const Launch& job);
+WEFT_API int launch(const LaunchOptions& options);
 
 /// Runs the ranks as elastic workers, and unless they join another machine's, their coordinator.
 /// Returns 0 if some have finished the job, and none of those has failed after that.
-WEFT_API int launch_elastic(const Launch& job);
+WEFT_API int launch_elastic(const LaunchOptions& options);
 
 }  // namespace weft::dist

@@ -1,52 +1,56 @@
 #pragma once
 
-#include <atomic>
-#include <future>
-#include <memory>
-#include <vector>
+#include <unistd.h>
 
-#include "dist/transport/socket.h"
+#include <future>
+#include <utility>
+
+#include "dist/clock.h"
 
 namespace weft::dist {
 
-/// Passes what the ranks write on to the launcher's own streams, in whole lines with labels. It has
+/// Owns a file descriptor, or none.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (is_open()) close(number_);
+  }
+
+  int number() const { return number_; }
+  bool is_open() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+/// The read end and the write end, both close-on-exec.
+std::pair<Descriptor, Descriptor> make_pipe();
+
+/// Forwards the ranks' output to the launcher's own streams, in whole lines with labels. It has
 /// a thread of its own, since a reader that stalls must not keep the launcher from its signals.
 class LogForwarder {
  public:
-  /// The end for a rank to write to. If `to` is a terminal so is that, and the rank buffers alike.
+  LogForwarder();
+
+  /// Returns the end that a rank writes to. It is a terminal if `to` is, so the rank buffers alike.
   Descriptor add(int to, std::string label);
-  /// After the last `add`.
+  /// Call it after the last `add`.
   void start();
-  /// Once the ranks have ended. Returns whether all that they wrote has been passed on by then.
-  bool finish(std::chrono::milliseconds patience);
-  /// Why some output was lost, or 0. That its reader has gone is for the rank to find.
-  int error() const { return shared_->error; }
+  /// Call it once the ranks have ended. Returns whether all output was forwarded in time.
+  bool finish(std::chrono::milliseconds timeout);
+  /// The errno of a failed write, or 0. A broken pipe is left for the rank to notice.
+  int error() const;
 
  private:
-  struct Stream {
-    int to;
-    std::string label;
-    Descriptor outlet;
-    std::string held = {};
-    Clock::time_point last_read = {};
-    bool is_in_line = false;
-
-    bool read_some();
-    /// Returns an error's number, or 0.
-    int write_out(std::size_t count);
-  };
-
-  /// The thread's, which may outlive the launcher.
-  struct Shared {
-    std::vector<Stream> streams;
-    std::atomic<bool> is_ending = false;
-    std::atomic<int> error = 0;
-
-    void work();
-    bool pass_on(Stream& stream);
-  };
-
-  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  struct Shared;  // with the thread, which may outlive the launcher
+  std::shared_ptr<Shared> shared_;
   std::future<void> done_;
 };
 

@@ -1,13 +1,12 @@
 #include "dist/launch/stop_signals.h"
 
 #include <atomic>
-#include <chrono>
 #include <csignal>
+
+#include "dist/clock.h"
 
 namespace weft::dist {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 std::atomic<int> first_signal = 0;
 std::atomic<Clock::time_point> first_time;

@@ -12,7 +12,7 @@
 namespace weft::dist {
 namespace {
 
-/// The environment variables by which a launcher says who a rank is.
+/// The environment variables in which a launcher describes a rank.
 struct Launcher {
   const char* size;
   const char* rank;
@@ -24,7 +24,7 @@ struct Launcher {
 // An inner launcher comes first, since srun may start any of the others. A batch script has most of
 // Slurm's variables too, but not those of a step.
 constexpr std::array<Launcher, 5> launchers{{
-    {size_variable, rank_variable, local_rank_variable, "", {job_variable, meeting_variable}},
+    {size_variable, rank_variable, local_rank_variable, "", {job_variable, rendezvous_variable}},
     {"WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", {"TORCHELASTIC_RUN_ID", ""}},
     {"OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_RANK",
@@ -50,14 +50,14 @@ std::string first_host(const std::string& list) {
 }
 
 std::optional<Address> address_for(const RankEnv& job, bool is_wefts) {
-  if (const std::string given = text_of(address_variable); !given.empty())
+  if (const std::string given = env_text(address_variable); !given.empty())
     return Address::parse(address_variable, given);
   if (is_wefts) return std::nullopt;
-  const std::optional<int> port = number_from("MASTER_PORT", 1, 65535);
-  if (const std::string host = text_of("MASTER_ADDR"); port && !host.empty())
+  const std::optional<int> port = env_number("MASTER_PORT", 1, 65535);
+  if (const std::string host = env_text("MASTER_ADDR"); port && !host.empty())
     return Address{host, *port};
-  const std::string hosts = text_of("SLURM_STEP_NODELIST");
-  if (hosts.empty() || text_of("SLURM_PROCID") != std::to_string(job.rank)) return std::nullopt;
+  const std::string hosts = env_text("SLURM_STEP_NODELIST");
+  if (hosts.empty() || env_text("SLURM_PROCID") != std::to_string(job.rank)) return std::nullopt;
   return Address{first_host(hosts), 20'000 + static_cast<int>(fingerprint(job.name) % 10'000)};
 }
 
@@ -71,8 +71,8 @@ std::vector<std::string> own_command() {
 /// Whether this process was started from the shell of `srun --pty bash`, whose other tasks run no
 /// rank. A step that is started there may inherit the port, but its task has no terminal.
 bool is_in_interactive_shell() {
-  if (text_of("SLURM_PTY_PORT").empty() || text_of("SLURM_PROCID") != "0") return false;
-  const std::string task = text_of("SLURM_TASK_PID");
+  if (env_text("SLURM_PTY_PORT").empty() || env_text("SLURM_PROCID") != "0") return false;
+  const std::string task = env_text("SLURM_TASK_PID");
   if (task.empty()) return true;
   std::error_code error;
   const std::string input = std::filesystem::read_symlink("/proc/" + task + "/fd/0", error);
@@ -82,47 +82,47 @@ bool is_in_interactive_shell() {
 /// Whether srun has set the launcher's variables. It may set PMI's, but not MPICH's local ones.
 bool is_set_by_srun(const Launcher& launcher) {
   return &launcher == &launchers.back() ||
-         (std::string_view(launcher.size) == "PMI_SIZE" && text_of(launcher.local_size).empty());
+         (std::string_view(launcher.size) == "PMI_SIZE" && env_text(launcher.local_size).empty());
 }
 
 RankEnv job_under(const Launcher& launcher, int rank, int size) {
   const bool is_wefts = &launcher == launchers.data();
-  // Under srun, Slurm's variables make up for those that another launcher's kind lacks.
+  // Under srun, Slurm's variables stand in for those that another launcher does not set.
   const Launcher& slurm = launchers.back();
   const bool is_slurms = !is_wefts && !is_in_interactive_shell() &&
-                         text_of(slurm.rank) == std::to_string(rank) &&
-                         text_of(slurm.size) == std::to_string(size);
+                         env_text(slurm.rank) == std::to_string(rank) &&
+                         env_text(slurm.size) == std::to_string(size);
   const auto chosen = [&](const char* Launcher::*part) {
-    return is_slurms && text_of(launcher.*part).empty() ? slurm.*part : launcher.*part;
+    return is_slurms && env_text(launcher.*part).empty() ? slurm.*part : launcher.*part;
   };
   RankEnv job{rank, size,
-              number_from(chosen(&Launcher::local_rank), 0, is_wefts ? most_ranks : size - 1)
+              env_number(chosen(&Launcher::local_rank), 0, is_wefts ? most_ranks : size - 1)
                   .value_or(rank)};
   if (!is_wefts)
     job.variables = fmt::format("{}={} and {}={}", launcher.size, size, launcher.rank, rank);
-  job.name = text_of(job_variable);
+  job.name = env_text(job_variable);
   for (const char* part : is_slurms ? slurm.job : launcher.job) {
-    const std::string text = text_of(part);
+    const std::string text = env_text(part);
     if (!text.empty() && text != "none") job.name.append("/").append(text);  // torchrun's default
   }
   job.address = address_for(job, is_wefts);
   job.is_on_one_machine =
-      is_wefts ? !job.address : text_of(chosen(&Launcher::local_size)) == std::to_string(size);
+      is_wefts ? !job.address : env_text(chosen(&Launcher::local_size)) == std::to_string(size);
   if (!job.address && (job.name.empty() || !job.is_on_one_machine)) {
     fail<InputError>(
-        "dist::init: {} is {}, but nothing says where the ranks meet; set {} to HOST:PORT on rank "
+        "dist::init: {} is {}, but the rendezvous has no address; set {} to HOST:PORT on rank "
         "0's machine",
         launcher.size, size, address_variable);
   }
 
-  job.meets_at_agent = !is_wefts && job.address &&
-                       text_of("TORCHELASTIC_USE_AGENT_STORE") == "True" &&
-                       text_of(address_variable).empty();
-  if (job.meets_at_agent) {
-    job.name += text_of("TORCHELASTIC_RESTART_COUNT");  // since its keys outlast a restart
+  job.uses_agent_store = !is_wefts && job.address &&
+                         env_text("TORCHELASTIC_USE_AGENT_STORE") == "True" &&
+                         env_text(address_variable).empty();
+  if (job.uses_agent_store) {
+    job.name += env_text("TORCHELASTIC_RESTART_COUNT");  // since its keys outlast a restart
     return job;
   }
-  if (job.name.empty()) job.name = name_for(own_command());
+  if (job.name.empty()) job.name = job_name_for(own_command());
   if (job.is_on_one_machine && job.address)
     job.name += std::exchange(job.address, std::nullopt)->text();
   return job;
@@ -130,13 +130,13 @@ RankEnv job_under(const Launcher& launcher, int rank, int size) {
 
 }  // namespace
 
-std::string text_of(const char* name) {
+std::string env_text(const char* name) {
   const char* text = std::getenv(name);
   return text == nullptr ? "" : text;
 }
 
-std::chrono::milliseconds usual_timeout() {
-  const double seconds = number_from("WEFT_TIMEOUT", 1e-3, longest_timeout).value_or(300);
+std::chrono::milliseconds default_timeout() {
+  const double seconds = env_number("WEFT_TIMEOUT", 1e-3, longest_timeout).value_or(300);
   return std::chrono::milliseconds(static_cast<std::int64_t>(seconds * 1e3));
 }
 
@@ -157,16 +157,16 @@ std::string Address::text() const {
 RankEnv RankEnv::from_environment() {
   const Launcher* incomplete = nullptr;
   for (const Launcher& launcher : launchers) {
-    const std::optional<int> size = number_from(launcher.size, 1, most_ranks);
+    const std::optional<int> size = env_number(launcher.size, 1, most_ranks);
     if (!size || (is_set_by_srun(launcher) && is_in_interactive_shell())) continue;
-    // Images and scripts often set WORLD_SIZE for other ends.
+    // Images and scripts often set WORLD_SIZE for other purposes.
     const bool may_be_stray =
-        std::string_view(launcher.size) == "WORLD_SIZE" && text_of(launcher.job[0]).empty();
+        std::string_view(launcher.size) == "WORLD_SIZE" && env_text(launcher.job[0]).empty();
     if (*size == 1 && &launcher == launchers.data())  // an elastic worker has a GPU of its own too
-      return {.local_rank = number_from(local_rank_variable, 0, most_ranks).value_or(0)};
+      return {.local_rank = env_number(local_rank_variable, 0, most_ranks).value_or(0)};
     if (*size == 1 && !may_be_stray) return {};
     if (*size == 1) continue;
-    if (const std::optional<int> rank = number_from(launcher.rank, 0, *size - 1))
+    if (const std::optional<int> rank = env_number(launcher.rank, 0, *size - 1))
       return job_under(launcher, *rank, *size);
     incomplete = &launcher;
   }
@@ -174,14 +174,14 @@ RankEnv RankEnv::from_environment() {
   fail<InputError>(
       "dist::init: {} is {}, but {} is not set; start ranks with `weft run`, or unset it to run "
       "alone",
-      incomplete->size, text_of(incomplete->size), incomplete->rank);
+      incomplete->size, env_text(incomplete->size), incomplete->rank);
 }
 
 bool is_launched() {
-  return !text_of(rank_variable).empty() || RankEnv::from_environment().size > 1;
+  return !env_text(rank_variable).empty() || RankEnv::from_environment().size > 1;
 }
 
-std::string name_for(const std::vector<std::string>& command) {
+std::string job_name_for(const std::vector<std::string>& command) {
   std::vector<std::string> words = command;
   if (!words.empty()) words[0].erase(0, words[0].rfind('/') + 1);
   return fmt::format("{:x}", fingerprint(fmt::format("{}", fmt::join(words, " "))));

@@ -1,4 +1,4 @@
-// Who this process is, as its launcher has told it.
+// A process's rank and job, from the environment variables that its launcher has set.
 #pragma once
 
 #include <charconv>
@@ -13,28 +13,28 @@
 
 namespace weft::dist {
 
-// What `weft run` sets. The last two also serve under other launchers.
+// `weft run` sets these. The last two also apply under other launchers.
 constexpr const char* rank_variable = "WEFT_RANK";
 constexpr const char* size_variable = "WEFT_WORLD_SIZE";
 constexpr const char* local_rank_variable = "WEFT_LOCAL_RANK";
-constexpr const char* meeting_variable = "WEFT_RENDEZVOUS";  // tells groups of one job apart
+constexpr const char* rendezvous_variable = "WEFT_RENDEZVOUS";  // tells groups of one job apart
 constexpr const char* job_variable = "WEFT_JOB";
 constexpr const char* address_variable = "WEFT_ADDRESS";
 
-// What a launcher of elastic workers sets too.
+// The launcher of elastic workers also sets these.
 constexpr const char* coordinator_variable = "WEFT_COORDINATOR";  // HOST:PORT, or @ and a name
 constexpr const char* worker_variable = "WEFT_WORKER";            // the same after a restart
-/// What an elastic worker exits with when the whole job has failed, so that it is not restarted.
+/// An elastic worker's exit status when the whole job has failed, so that it is not restarted.
 constexpr int status_of_failed_job = 69;  // EX_UNAVAILABLE
 
-/// All the connections' addresses go to every rank, which is too much for more.
+/// Every rank receives the addresses of all connections, which would not scale further.
 constexpr int most_ranks = 256;
 
 struct WEFT_API Address {
   std::string host;
   int port = 0;
 
-  /// From "host:port" or "[::1]:port". `source` is the flag or variable that an error names.
+  /// Parses "host:port" or "[::1]:port". `source` is the flag or variable that an error names.
   static Address parse(std::string_view source, const std::string& text);
   std::string text() const;
 };
@@ -43,34 +43,34 @@ struct RankEnv {
   int rank = 0;
   int size = 1;
   int local_rank = 0;
-  /// What tells this job's ranks from all other processes.
+  /// The token that tells this job's ranks from all other processes.
   std::string name = {};
   bool is_on_one_machine = true;
-  /// Where the ranks meet. On one machine they need none, and open no port to do so.
+  /// The address of the rendezvous. Ranks on one machine need none, and use a Unix socket.
   std::optional<Address> address = {};
-  /// Those of another launcher that gave the size and the rank, for an error to name.
+  /// Another launcher's variables that gave the size and the rank, for error messages.
   std::string variables = {};
   /// Whether torchrun's agent listens there, and not rank 0.
-  bool meets_at_agent = false;
+  bool uses_agent_store = false;
 
-  /// A job of one, if no launcher started this process.
+  /// Returns a job of one rank if no launcher started this process.
   static RankEnv from_environment();
 };
 
 /// Whether `weft run` started this process, or another launcher as one of several.
 WEFT_API bool is_launched();
 
-/// An environment variable's, which is empty if that is not set.
-WEFT_API std::string text_of(const char* name);
+/// The value of an environment variable, which is empty if it is not set.
+WEFT_API std::string env_text(const char* name);
 
 /// In seconds.
 constexpr double longest_timeout = 1e7;
 /// `WEFT_TIMEOUT` seconds, or 300.
-std::chrono::milliseconds usual_timeout();
+std::chrono::milliseconds default_timeout();
 
 /// The value of an environment variable, if it is set. Throws unless it is in [low, high].
 template <class T>
-std::optional<T> number_from(const char* name, T low, T high) {
+std::optional<T> env_number(const char* name, T low, T high) {
   const char* text = std::getenv(name);
   if (text == nullptr || *text == '\0') return std::nullopt;
   T value{};
@@ -82,7 +82,7 @@ std::optional<T> number_from(const char* name, T low, T high) {
 }
 
 /// A name for a job that was given none, from its program's name and its arguments.
-std::string name_for(const std::vector<std::string>& command);
+std::string job_name_for(const std::vector<std::string>& command);
 
 /// A hash that is the same on every machine and with every compiler.
 WEFT_API std::uint64_t fingerprint(std::string_view text);

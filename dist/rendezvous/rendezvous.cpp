@@ -1,12 +1,8 @@
-// A meeting at rank 0. A guest says hello, and then each round is a text from every guest and an
-// answer to each: an empty verdict and all the texts, or the reason why the meeting is over.
+// The rendezvous at rank 0. Every other rank sends a hello, and then one text for each all-gather.
+// Each reply starts with an error message, which is empty on success.
 #include "dist/rendezvous/rendezvous.h"
 
-#include <fmt/ranges.h>
-#include <poll.h>
 #include <unistd.h>
-
-#include <deque>
 
 namespace weft::dist {
 namespace {
@@ -17,13 +13,13 @@ using std::chrono::milliseconds;
 struct Hello {
   std::uint64_t protocol;
   std::uint64_t job;
-  std::uint64_t meeting;
+  std::uint64_t number;
   std::int32_t rank;
   std::int32_t size;
-  std::int64_t patience;  // in milliseconds
+  std::int64_t milliseconds_left;
 
-  static Hello of(const RankEnv& job, std::uint64_t meeting, Clock::time_point deadline) {
-    return {fingerprint("weft meeting 1"), fingerprint(job.name), meeting, job.rank, job.size,
+  static Hello of(const RankEnv& job, std::uint64_t number, Clock::time_point deadline) {
+    return {fingerprint("weft rendezvous 2"), fingerprint(job.name), number, job.rank, job.size,
             time_until(deadline).count()};
   }
 };
@@ -32,165 +28,142 @@ Endpoint endpoint_of(const RankEnv& job, std::uint64_t number) {
   return {job.address, fmt::format("weft-{}-{:x}-{}", geteuid(), fingerprint(job.name), number)};
 }
 
-class Host final : public Rendezvous {
+class RendezvousServer final : public Rendezvous {
  public:
-  Host(const RankEnv& job, std::uint64_t number, milliseconds timeout)
+  RendezvousServer(const RankEnv& job, std::uint64_t number, milliseconds timeout)
       : timeout_(timeout),
         deadline_(Clock::now() + timeout),
         own_(Hello::of(job, number, deadline_)),
-        guests_(job.size) {
-    const Socket door = Socket::listen(endpoint_of(job, number), deadline_);
-    // Nothing waits for one caller, who may be a stranger and never speak.
-    std::deque<std::pair<Socket, std::string>> callers;
-    while (!missing().empty()) {
-      if (Clock::now() >= deadline_) end(lateness(missing(), timeout));
-      std::vector<pollfd> watched{{door.number(), POLLIN, 0}};
-      watched.reserve(callers.size() + 1);
-      for (const auto& [caller, said] : callers) watched.push_back({caller.number(), POLLIN, 0});
-      poll(watched.data(), watched.size(), 20);
-
-      for (Socket& guest : guests_) {  // one that has died may be started again
-        if (guest.is_open() && guest.has_closed()) guest = Socket();
+        clients_(job.size) {
+    Listener listener(loop, endpoint_of(job, number), deadline_);
+    for (;; loop.poll()) {
+      listener.accept([this](Connection& client, const std::string& hello) {
+        admit(std::move(client), unpacked<Hello>(hello));
+      });
+      std::vector<int> missing;  // a rank that has died may be started again
+      for (int rank = 1; rank < job.size; ++rank) {
+        if (!clients_[rank].is_open()) missing.push_back(rank);
       }
-      if (Socket caller = door.accept(); caller.is_open())
-        callers.emplace_back(std::move(caller), "");
-      for (auto& [caller, said] : callers) {
-        if (caller.receive(said, sizeof(Hello), Clock::now()))
-          admit(std::exchange(caller, Socket()), said);
-      }
-      std::erase_if(callers,
-                    [](const auto& one) { return !one.first.is_open() || one.first.has_closed(); });
-      if (callers.size() > 256) callers.pop_front();
+      if (missing.empty()) return;
+      if (Clock::now() >= deadline_) abort(timeout_message(missing, timeout));
     }
   }
 
-  std::vector<std::string> share(const std::string& text) override {
+  std::vector<std::string> all_gather(const std::string& text) override {
     const Clock::time_point deadline = Clock::now() + timeout_;
     std::vector<std::string> texts{text};
-    std::string answer = framed("") + framed(text);
+    std::string reply = framed("") + framed(text);
     for (int rank = 1; rank < own_.size; ++rank) {
-      const std::optional<std::string> theirs = receive_text(guests_[rank], deadline);
-      if (!theirs)
-        end(Clock::now() < deadline ? fmt::format("rank {} is gone", rank)
-                                    : lateness({rank}, timeout_));
-      answer += framed(texts.emplace_back(*theirs));
+      const std::optional<std::string> theirs = clients_[rank].receive(deadline);
+      if (!theirs) {
+        abort(clients_[rank].is_open() ? timeout_message({rank}, timeout_)
+                                       : fmt::format("rank {} is gone", rank));
+      }
+      reply += framed(texts.emplace_back(*theirs));
     }
-    for (int rank = 1; rank < own_.size; ++rank)
-      guests_[rank].send(answer, Clock::now() + timeout_);
+    broadcast(reply, Clock::now() + timeout_);
     return texts;
   }
 
-  const Socket& socket() const override { return guests_.front(); }
-
  private:
-  std::vector<int> missing() const {
-    std::vector<int> ranks;
-    for (int rank = 1; rank < own_.size; ++rank) {
-      if (!guests_[rank].is_open()) ranks.push_back(rank);
-    }
-    return ranks;
-  }
-
-  std::string objection_to(const Hello& hello) const {
+  std::string error_in(const Hello& hello) const {
     if (hello.job != own_.job)
-      return "another job is meeting at that address; give every machine of a job the same --job "
-             "or WEFT_JOB, and each job its own port";
+      return "another job has its rendezvous at that address; give every machine of a job the same "
+             "--job or WEFT_JOB, and each job its own port";
     if (hello.size != own_.size)
       return fmt::format("rank 0 is one of {} ranks; start as many on every machine", own_.size);
-    if (hello.meeting != own_.meeting)
-      return "rank 0 has called dist::init another number of times";
-    if (hello.rank < 1 || hello.rank >= own_.size || guests_[hello.rank].is_open())
+    if (hello.number != own_.number) return "rank 0 has called dist::init another number of times";
+    if (hello.rank < 1 || hello.rank >= own_.size || clients_[hello.rank].is_open())
       return "a process with that rank has joined already; give each machine its own --node-rank";
     return "";
   }
 
-  void admit(Socket caller, const std::string& said) {
-    Hello hello{};
-    std::memcpy(&hello, said.data(), sizeof hello);
+  void admit(Connection client, const Hello& hello) {
     if (hello.protocol != own_.protocol) return;
-    if (const std::string objection = objection_to(hello); !objection.empty()) {
-      caller.send(framed(objection), Clock::now());
-      return;
-    }
-    caller.send(framed(""), Clock::now());
-    // Only this rank knows who is missing, so it must say so before any guest gives up.
-    deadline_ =
-        std::min(deadline_, Clock::now() + std::clamp(milliseconds(hello.patience), 0ms, timeout_));
-    guests_[hello.rank] = std::move(caller);
+    const std::string error = error_in(hello);
+    client.send(error);
+    if (!error.empty()) return;
+    // Only this rank knows who is missing, so it must say so before any other gives up.
+    deadline_ = std::min(
+        deadline_, Clock::now() + std::clamp(milliseconds(hello.milliseconds_left), 0ms, timeout_));
+    client.trust(max_text_bytes);
+    clients_[hello.rank] = std::move(client);
   }
 
-  [[noreturn]] void end(const std::string& reason) const {
-    for (const Socket& guest : guests_) {
-      if (guest.is_open()) guest.send(framed(reason), Clock::now());
-    }
-    throw Error(reason);
+  void broadcast(const std::string& bytes, Clock::time_point deadline) {
+    for (Connection& client : clients_) client.send_bytes(bytes);
+    for (Connection& client : clients_) client.flush(deadline);
+  }
+
+  [[noreturn]] void abort(const std::string& error) {
+    broadcast(framed(error), Clock::now());
+    throw Error(error);
   }
 
   milliseconds timeout_;
   Clock::time_point deadline_;
   Hello own_;
-  std::vector<Socket> guests_;
+  std::vector<Connection> clients_;
 };
 
-class Guest final : public Rendezvous {
+class RendezvousClient final : public Rendezvous {
  public:
-  Guest(const RankEnv& job, std::uint64_t number, milliseconds timeout)
+  RendezvousClient(const RankEnv& job, std::uint64_t number, milliseconds timeout)
       : size_(job.size), timeout_(timeout), endpoint_(endpoint_of(job, number)) {
     const Clock::time_point deadline = Clock::now() + timeout;
-    socket_ = Socket::connect(endpoint_, deadline);
-    if (!socket_.is_open()) fail("{} on {}", lateness({0}, timeout), endpoint_.text());
-    socket_.send(packed(Hello::of(job, number, deadline)), deadline);
-    hear_verdict(deadline + 1s);
+    server = Connection(loop, endpoint_, deadline);
+    if (!server.wait_until_connected(deadline))
+      fail("{} on {}", timeout_message({0}, timeout), endpoint_.text());
+    server.trust(max_text_bytes);
+    request(packed(Hello::of(job, number, deadline)), deadline + 1s);
   }
 
-  std::vector<std::string> share(const std::string& text) override {
+  std::vector<std::string> all_gather(const std::string& text) override {
     const Clock::time_point deadline = Clock::now() + timeout_ + 1s;
-    socket_.send(framed(text), deadline);
-    hear_verdict(deadline);
+    request(text, deadline);
     std::vector<std::string> texts(size_);
-    for (std::string& theirs : texts) theirs = hear(deadline);
+    for (std::string& theirs : texts) theirs = receive(deadline);
     return texts;
   }
 
-  const Socket& socket() const override { return socket_; }
-
  private:
-  std::string hear(Clock::time_point deadline) const {
-    if (std::optional<std::string> text = receive_text(socket_, deadline)) return *std::move(text);
+  std::string receive(Clock::time_point deadline) {
+    if (std::optional<std::string> text = server.receive(deadline)) return *std::move(text);
     fail("rank 0 is gone or silent, or is not what listens on {}", endpoint_.text());
   }
 
-  void hear_verdict(Clock::time_point deadline) const {
-    if (const std::string reason = hear(deadline); !reason.empty()) throw Error(reason);
+  void request(const std::string& text, Clock::time_point deadline) {
+    server.send(text);
+    if (const std::string error = receive(deadline); !error.empty()) throw Error(error);
   }
 
   int size_;
   milliseconds timeout_;
   Endpoint endpoint_;
-  Socket socket_;
 };
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> meet(const RankEnv& job, std::uint64_t number, milliseconds timeout) {
-  if (job.meets_at_agent) return meet_at_agent(job, number, timeout);
-  if (job.rank == 0) return std::make_unique<Host>(job, number, timeout);
-  return std::make_unique<Guest>(job, number, timeout);
+// It is the address by which this rank reached the server. On the server's own machine, it is the
+// one by which the others did.
+std::string Rendezvous::reachable_host(const RankEnv& job) {
+  const bool is_remote = server.local_host() != server.remote_host();
+  const std::vector<std::string> hosts = all_gather(is_remote ? server.remote_host() : "");
+  const auto used = std::ranges::find_if_not(hosts, &std::string::empty);
+  if (job.is_on_one_machine || used == hosts.end()) return "127.0.0.1";
+  return is_remote ? server.local_host() : *used;
 }
 
-std::optional<std::string> receive_text(const Socket& socket, Clock::time_point deadline) {
-  std::uint64_t size = 0;
-  std::string head;
-  std::string text;
-  if (!socket.receive(head, sizeof size, deadline)) return std::nullopt;
-  std::memcpy(&size, head.data(), sizeof size);
-  if (size > 1 << 24 || !socket.receive(text, size, deadline)) return std::nullopt;
-  return text;
-}
-
-std::string lateness(const std::vector<int>& ranks, milliseconds timeout) {
+std::string Rendezvous::timeout_message(const std::vector<int>& ranks, Clock::duration timeout) {
   return fmt::format("rank{} {} did not arrive within {} s", ranks.size() == 1 ? "" : "s",
                      fmt::join(ranks, ", "), seconds_in(timeout));
+}
+
+std::unique_ptr<Rendezvous> start_rendezvous(const RankEnv& job, std::uint64_t number,
+                                             milliseconds timeout) {
+  if (job.uses_agent_store) return start_torchrun_rendezvous(job, number, timeout);
+  if (job.rank == 0) return std::make_unique<RendezvousServer>(job, number, timeout);
+  return std::make_unique<RendezvousClient>(job, number, timeout);
 }
 
 }  // namespace weft::dist

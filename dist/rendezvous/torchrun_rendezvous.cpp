@@ -1,4 +1,4 @@
-// A meeting in the key-value store of torchrun's agent, which owns the only port that the ranks are
+// The rendezvous in the TCPStore of torchrun's agent, which owns the only port that the ranks are
 // told of. Its protocol is private to PyTorch, so WEFT_ADDRESS can take its place.
 #include "dist/rendezvous/rendezvous.h"
 
@@ -6,41 +6,33 @@ namespace weft::dist {
 namespace {
 
 enum class Request : std::uint8_t { validate = 0, set = 1, get = 3, wait = 6 };
-constexpr std::uint32_t agents_magic = 0x3C85F7CE;
+constexpr std::uint32_t store_magic = 0x3C85F7CE;
 
-class AgentMeeting final : public Rendezvous {
+class TorchrunRendezvous final : public Rendezvous {
  public:
-  AgentMeeting(const RankEnv& job, std::uint64_t number, std::chrono::milliseconds timeout)
-      : job_(job),
-        number_(number),
-        timeout_(timeout),
-        socket_(Socket::connect({job.address}, Clock::now() + timeout)) {
-    if (!socket_.is_open() ||
-        !socket_.send(packed(Request::validate) + packed(agents_magic), Clock::now() + timeout))
-      lose();
+  TorchrunRendezvous(const RankEnv& job, std::uint64_t number, std::chrono::milliseconds timeout)
+      : job_(job), number_(number), timeout_(timeout) {
+    const Clock::time_point deadline = Clock::now() + timeout;
+    server = Connection(loop, {job.address}, deadline);
+    if (!server.wait_until_connected(deadline)) fail_without_store();
+    server.send_bytes(packed(Request::validate) + packed(store_magic));
   }
 
-  std::vector<std::string> share(const std::string& text) override {
+  std::vector<std::string> all_gather(const std::string& text) override {
     const Clock::time_point deadline = Clock::now() + timeout_;
     ++round_;
-    if (!socket_.send(packed(Request::set) + key_of(job_.rank) + framed(text), deadline)) lose();
+    server.send_bytes(packed(Request::set) + key_of(job_.rank) + framed(text));
     std::vector<std::string> texts;
     for (int rank = 0; rank < job_.size; ++rank) {
-      std::string is_there;
-      socket_.send(packed(Request::wait) + packed<std::uint64_t>(1) + key_of(rank), deadline);
-      if (!socket_.receive(is_there, 1, deadline)) {
-        if (Clock::now() < deadline) lose();
-        throw Error(lateness({rank}, timeout_));
-      }
-      socket_.send(packed(Request::get) + key_of(rank), deadline);
-      const std::optional<std::string> theirs = receive_text(socket_, deadline);
-      if (!theirs) lose();
-      texts.push_back(*theirs);
+      server.send_bytes(packed(Request::wait) + packed<std::uint64_t>(1) + key_of(rank));
+      if (!server.receive_bytes(1, deadline) && server.is_open())
+        throw Error(timeout_message({rank}, timeout_));
+      server.send_bytes(packed(Request::get) + key_of(rank));
+      const auto size = unpacked<std::uint64_t>(receive(sizeof(std::uint64_t), deadline));
+      texts.push_back(receive(size, deadline));
     }
     return texts;
   }
-
-  const Socket& socket() const override { return socket_; }
 
  private:
   std::string key_of(int rank) const {
@@ -48,7 +40,13 @@ class AgentMeeting final : public Rendezvous {
         fmt::format("/weft/{:x}/{}/{}/{}", fingerprint(job_.name), number_, round_, rank));
   }
 
-  [[noreturn]] void lose() const {
+  std::string receive(std::uint64_t size, Clock::time_point deadline) {
+    auto bytes = size > max_text_bytes ? std::nullopt : server.receive_bytes(size, deadline);
+    if (!bytes) fail_without_store();
+    return *std::move(bytes);
+  }
+
+  [[noreturn]] void fail_without_store() const {
     fail(
         "torchrun's agent on {} does not answer as expected; set {} to a free HOST:PORT on rank "
         "0's machine",
@@ -58,15 +56,14 @@ class AgentMeeting final : public Rendezvous {
   RankEnv job_;
   std::uint64_t number_;
   std::chrono::milliseconds timeout_;
-  Socket socket_;
   int round_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> meet_at_agent(const RankEnv& job, std::uint64_t number,
-                                          std::chrono::milliseconds timeout) {
-  return std::make_unique<AgentMeeting>(job, number, timeout);
+std::unique_ptr<Rendezvous> start_torchrun_rendezvous(const RankEnv& job, std::uint64_t number,
+                                                      std::chrono::milliseconds timeout) {
+  return std::make_unique<TorchrunRendezvous>(job, number, timeout);
 }
 
 }  // namespace weft::dist

@@ -1,118 +1,97 @@
 #include "dist/transport/elastic_transport.h"
 
-#include <atomic>
-#include <future>
-
-#include "tensor/on_exit.h"
-
 namespace weft::dist {
 namespace {
 
-using namespace std::chrono_literals;
-
-struct Greeting {
-  std::uint64_t coordinator;
+struct Hello {
+  std::uint64_t coordinator_id;
   std::int64_t generation;
-  std::int64_t place;
+  std::int64_t rank;
 };
 
-Socket dial(const Endpoint& door, const std::atomic<bool>& is_wanted) {
-  Socket socket;
-  while (!socket.is_open() && is_wanted)
-    socket = Socket::connect(door, Clock::now() + (door.address ? 1s : 10ms));
-  return socket;
-}
+class ElasticTransport final : public Transport {
+ public:
+  ElasticTransport(EventLoop& loop, Listener& listener, const PeerList& peers,
+                   FailureDetector& detector)
+      : loop_(loop), detector_(detector), connections_(peers.endpoints.size()) {
+    rank = peers.rank;
+    for (int peer = 0; peer < std::ssize(connections_); ++peer) job_ranks.push_back(peer);
+    for (int peer = 0; peer < rank; ++peer) {
+      add(peer, Connection(loop, peers.endpoints[peer]));
+      connections_[peer].send(packed(Hello{peers.coordinator_id, peers.generation, rank}));
+    }
+    const auto admit = [&](Connection& client, const std::string& frame) {
+      const auto hello = unpacked<Hello>(frame);
+      if (hello.coordinator_id != peers.coordinator_id) return client.close();
+      if (hello.generation > peers.generation) return;  // it waits for this rank's next list
+      const bool is_expected = hello.generation == peers.generation && hello.rank > rank &&
+                               hello.rank < std::ssize(connections_);
+      is_expected ? add(hello.rank, std::move(client)) : client.close();
+    };
+    wait_for([&](int peer) { return connections_[peer].has_connected(); },
+             [&] { listener.accept(admit); });
+  }
+
+  void exchange(const Outgoing& out, const Incoming& in, Clock::time_point /*deadline*/) override {
+    for (const int peer : job_ranks) {
+      if (peer != rank && !out[peer].empty())
+        connections_[peer].send(
+            {reinterpret_cast<const char*>(out[peer].data()), out[peer].size()});
+    }
+    Incoming missing = in;
+    wait_for([&](int peer) {
+      if (const auto frame = missing[peer].empty() ? std::nullopt : connections_[peer].receive()) {
+        if (frame->size() > in[peer].size()) throw PeerLost("a worker has sent too much");
+        std::memcpy(std::exchange(missing[peer], {}).data(), frame->data(), frame->size());
+      }
+      return missing[peer].empty() && connections_[peer].is_flushed();
+    });
+  }
+
+  void close() override {
+    for (Connection& connection : connections_) connection.close();
+  }
+
+ private:
+  void add(std::int64_t peer, Connection connection) {
+    connection.trust();
+    connection.start_heartbeats(detector_.timeout);
+    connections_[peer] = std::move(connection);
+  }
+
+  void wait_for(
+      const std::function<bool(int peer)>& is_done,
+      const std::function<void()>& between_polls = [] {}) {
+    const Clock::time_point start = Clock::now();
+    // The time is read before each poll, so that no peer is blamed if this process is suspended.
+    for (Clock::time_point now = start;; now = Clock::now(), loop_.poll()) {
+      between_polls();
+      bool are_all_done = true;
+      bool is_broken = false;
+      for (const int peer : job_ranks) {
+        if (peer == rank || is_done(peer)) continue;
+        const Connection& connection = connections_[peer];
+        are_all_done = false;
+        is_broken |= connection.has_connected() && !connection.is_open();
+        if (now - std::max(start, connection.last_heard()) > detector_.timeout)
+          detector_.silent.insert(peer);
+      }
+      if (are_all_done) return;
+      if (is_broken || !detector_.silent.empty() || detector_.is_cancelled())
+        throw PeerLost("a worker is gone or silent");
+    }
+  }
+
+  EventLoop& loop_;
+  FailureDetector& detector_;
+  std::vector<Connection> connections_;
+};
 
 }  // namespace
 
-std::map<int, Channel> Door::answer(const Roster& roster) {
-  for (Socket socket = socket_.accept(); socket.is_open(); socket = socket_.accept()) {
-    callers_.push_back({Channel(std::move(socket))});
-    if (callers_.size() > most_ranks) callers_.pop_front();
-  }
-  std::map<int, Channel> expected;
-  for (auto& [channel, said] : callers_) {
-    if (said.empty()) channel.pump();
-    if (said.empty() && channel.has_frame()) said = channel.take();
-    if (said.empty()) continue;
-    Greeting greeting{};
-    if (said.size() == sizeof greeting) std::memcpy(&greeting, said.data(), sizeof greeting);
-    const bool is_ours = greeting.coordinator == roster.coordinator;
-    if (is_ours && greeting.generation > roster.generation) continue;
-    Channel taken = std::exchange(channel, {});
-    if (is_ours && greeting.generation == roster.generation && greeting.place > roster.place &&
-        greeting.place < std::ssize(roster.doors))
-      expected[static_cast<int>(greeting.place)] = std::move(taken);
-  }
-  std::erase_if(callers_, [](const Caller& caller) { return !caller.channel.is_open(); });
-  return expected;
-}
-
-LaneWires::LaneWires(Door& door, const Roster& roster, Watch& watch)
-    : place_(roster.place), size_(static_cast<int>(roster.doors.size())), watch_(watch) {
-  std::atomic<bool> is_wanted = true;
-  std::map<int, std::future<Socket>> calls;
-  const OnExit hang_up([&] { is_wanted = false; });
-  for (int peer = 0; peer < place_; ++peer)
-    calls[peer] = std::async(std::launch::async, dial, roster.doors[peer], std::cref(is_wanted));
-
-  const auto connect = [&] {
-    peers_.merge(door.answer(roster));
-    for (auto& [peer, call] : calls) {
-      if (!call.valid() || call.wait_for(1ms) != std::future_status::ready) continue;
-      peers_[peer] = Channel(call.get());
-      peers_[peer].send(packed(Greeting{roster.coordinator, roster.generation, place_}));
-    }
-    for (auto& [peer, channel] : peers_) channel.trust(watch_.patience);
-  };
-  wait_while([&](int peer) { return !peers_.contains(peer); }, connect, door.socket().number());
-}
-
-void LaneWires::exchange(const std::vector<std::span<const std::byte>>& out,
-                         const std::vector<std::span<std::byte>>& in) {
-  for (auto& [peer, channel] : peers_) {
-    if (!out[peer].empty())
-      channel.send({reinterpret_cast<const char*>(out[peer].data()), out[peer].size()});
-  }
-  wait_while(
-      [&](int peer) {
-        return !peers_[peer].is_flushed() || (!in[peer].empty() && !peers_[peer].has_frame());
-      },
-      {});
-  for (auto& [peer, channel] : peers_) {
-    if (in[peer].empty()) continue;
-    const std::string frame = channel.take();
-    if (frame.size() > in[peer].size()) throw PeerLost("a worker has sent too much");
-    std::memcpy(in[peer].data(), frame.data(), frame.size());
-  }
-}
-
-void LaneWires::wait_while(const std::function<bool(int)>& is_awaited,
-                           const std::function<void()>& progress, int door) {
-  for (const Clock::time_point start = Clock::now();;) {
-    const Clock::time_point now = Clock::now();  // first, in case this process is frozen below
-    if (progress) progress();
-    std::vector<pollfd> interests{{door, POLLIN, 0}};
-    for (auto& [peer, channel] : peers_) {
-      channel.pump();
-      interests.push_back(channel.interest());
-    }
-    bool is_done = true;
-    bool is_broken = false;
-    for (int peer = 0; peer < size_; ++peer) {
-      if (peer == place_ || !is_awaited(peer)) continue;
-      is_done = false;
-      const auto found = peers_.find(peer);
-      const bool is_known = found != peers_.end();
-      is_broken |= is_known && !found->second.is_open();
-      if (now - std::max(start, is_known ? found->second.last_heard() : start) > watch_.patience)
-        watch_.silent.insert(peer);
-    }
-    if (is_done) return;
-    if (is_broken || !watch_.silent.empty() || watch_.is_called_off())
-      throw PeerLost("a worker is gone or silent");
-    wait_a_moment(std::move(interests));
-  }
+std::unique_ptr<Transport> connect_elastic(EventLoop& loop, Listener& listener,
+                                           const PeerList& peers, FailureDetector& detector) {
+  return std::make_unique<ElasticTransport>(loop, listener, peers, detector);
 }
 
 }  // namespace weft::dist

@@ -17,7 +17,6 @@
 #include <future>
 #include <map>
 #include <mutex>
-#include <numeric>
 #include <set>
 #include <thread>
 
@@ -29,14 +28,14 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::milliseconds;
 
-/// Gloo's ranks each set a key, and then get the others'. So a set can be a round of the meeting.
-class MeetingStore final : public gloo::rendezvous::Store {
+/// In Gloo every rank sets one key and then gets the others', so a set can be an all-gather.
+class RendezvousStore final : public gloo::rendezvous::Store {
  public:
-  explicit MeetingStore(Rendezvous& meeting) : meeting_(meeting) {}
+  explicit RendezvousStore(Rendezvous& rendezvous) : rendezvous_(rendezvous) {}
 
   void set(const std::string& key, const std::vector<char>& data) override {
     for (const std::string& entry :
-         meeting_.share(key + '\n' + std::string(data.begin(), data.end()))) {
+         rendezvous_.all_gather(key + '\n' + std::string(data.begin(), data.end()))) {
       const auto end_of_key = std::ranges::find(entry, '\n');
       if (end_of_key == entry.end()) fail("another rank has failed to connect: {}", entry);
       entries_[{entry.begin(), end_of_key}] = {end_of_key + 1, entry.end()};
@@ -48,21 +47,9 @@ class MeetingStore final : public gloo::rendezvous::Store {
   void wait(const std::vector<std::string>& /*keys*/, const milliseconds& /*timeout*/) override {}
 
  private:
-  Rendezvous& meeting_;
+  Rendezvous& rendezvous_;
   std::map<std::string, std::vector<char>> entries_;
 };
-
-/// The address at which the others can reach this rank: that by which it reached the meeting. On
-/// the meeting's own machine, it is that by which the others did.
-std::string own_host(const RankEnv& job, Rendezvous& meeting) {
-  std::string own = meeting.socket().own_host();
-  const bool is_far = own != meeting.socket().other_host();
-  const std::vector<std::string> hosts = meeting.share(is_far ? meeting.socket().other_host() : "");
-  const auto used =
-      std::ranges::find_if(hosts, [](const std::string& host) { return !host.empty(); });
-  if (job.is_on_one_machine || used == hosts.end()) return "127.0.0.1";
-  return is_far ? own : *used;
-}
 
 void set_policy(pid_t thread, int policy) {
   const sched_param none{};
@@ -79,7 +66,7 @@ std::set<int> numbers_in(const char* folder) {
   return numbers;
 }
 
-/// Gloo's thread that is not among those from `before`, or 0. Newer versions rename it.
+/// The id of the I/O thread that Gloo has started since `before`, or 0. Newer versions rename it.
 pid_t new_io_thread(const std::set<int>& before, const std::string& inherited_name) {
   for (const pid_t id : numbers_in("/proc/self/task")) {
     std::string name;
@@ -145,164 +132,170 @@ void connect_all(auto& context, const std::shared_ptr<gloo::rendezvous::Store>& 
   }
 }
 
-/// Gloo writes to sockets plainly, so a dead peer would kill this rank instead of raising an error.
+/// Gloo does not pass MSG_NOSIGNAL, so a dead peer would kill this rank instead of raising an
+/// error.
 void ignore_broken_pipes() {
   struct sigaction current {};
   sigaction(SIGPIPE, nullptr, &current);
   if (current.sa_handler == SIG_DFL) std::signal(SIGPIPE, SIG_IGN);
 }
 
-}  // namespace
-
-struct GlooTransport::Connections {
+/// The full mesh of connections, which a group shares with those that are split from it.
+struct SharedContext {
   std::mutex mutex;
   std::shared_ptr<gloo::Context> context;  // null once a rank is lost
-  std::string loss;
+  std::string failure;
   pid_t io_thread = 0;
-  int hurried = 0;  // the groups that have asked for that
+  int urgent_groups = 0;
 };
 
-GlooTransport::GlooTransport(const RankEnv& job, Rendezvous& meeting, std::uint32_t channel,
-                             milliseconds timeout)
-    : rank_(job.rank), job_ranks_(job.size), channel_(channel), timeout_(timeout) {
+struct GlooTransport final : Transport {
+  /// Makes one attempt, and returns its error message, which is empty on success.
+  std::string connect(const RankEnv& job, Rendezvous& rendezvous, const std::string& host,
+                      milliseconds attempt_timeout) {
+    shared = std::make_shared<SharedContext>();
+    exchanges = 0;
+    const auto [device, io_thread] = device_at(host);
+    shared->io_thread = io_thread;
+    rendezvous.all_gather("");  // so that no rank listens while it waits for a late one
+    try {
+      const auto context = std::make_shared<gloo::rendezvous::Context>(job.rank, job.size);
+      context->setTimeout(attempt_timeout);  // Gloo waits five times this to connect
+      connect_all(*context, std::make_shared<RendezvousStore>(rendezvous), device);
+      shared->context = context;
+
+      std::vector<std::uint64_t> tokens(job.size);
+      tokens[rank] = fingerprint(job.name);
+      Incoming in;
+      in.reserve(tokens.size());
+      for (std::uint64_t& token : tokens)
+        in.push_back(std::as_writable_bytes(std::span(&token, 1)));
+      exchange({in.size(), in[rank]}, in, Clock::now() + 4 * attempt_timeout);
+      stop_listening(*device);
+      return std::ranges::count(tokens, tokens[rank]) == job.size ? ""
+                                                                  : "an unknown client answered";
+    } catch (const PeerLost& lost) {
+      return lost.what();
+    } catch (const Error&) {
+      throw;  // from the rendezvous, so another attempt would not help
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }
+
+  // On a failure the connections are closed, so that the other ranks need not wait for their
+  // timeouts.
+  void exchange(const Outgoing& out, const Incoming& in, Clock::time_point deadline) override {
+    std::unique_lock lock(shared->mutex);
+    const std::shared_ptr<gloo::Context> context = shared->context;
+    if (!context) throw PeerLost(shared->failure);
+    lock.unlock();
+
+    // A rank that has lost another closes its own connections too. So this one waits for all
+    // the others, and the cause is among those that it names.
+    std::vector<int> lost;
+    bool is_late = false;
+    const auto for_each_peer = [&](const auto& step) {
+      for (std::size_t peer = 0; peer < job_ranks.size(); ++peer) {
+        if (std::cmp_equal(peer, rank) || std::ranges::count(lost, job_ranks[peer]) > 0) continue;
+        try {
+          step(peer);
+        } catch (const std::exception&) {
+          if (lost.empty()) is_late = Clock::now() >= deadline;
+          deadline = std::min(deadline, Clock::now() + 200ms);
+          lost.push_back(job_ranks[peer]);
+        }
+      }
+    };
+    // Gloo's timeouts are for one wait, and 0 is not "never".
+    const auto time_left = [&] { return std::max(1ms, time_until(deadline)); };
+    const std::uint64_t slot = std::uint64_t{group_id} << 32 | exchanges++;
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> receives(in.size());
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends(out.size());
+    for_each_peer([&](std::size_t peer) {
+      if (!in[peer].empty()) {
+        receives[peer] = context->createUnboundBuffer(in[peer].data(), in[peer].size());
+        receives[peer]->recv(job_ranks[peer], slot);
+      }
+      if (!out[peer].empty()) {
+        sends[peer] = context->createUnboundBuffer(const_cast<std::byte*>(out[peer].data()),
+                                                   out[peer].size());
+        sends[peer]->send(job_ranks[peer], slot);
+      }
+    });
+    for_each_peer([&](std::size_t peer) {
+      if (receives[peer]) receives[peer]->waitRecv(time_left());
+    });
+    for_each_peer([&](std::size_t peer) {
+      if (sends[peer]) sends[peer]->waitSend(time_left());
+    });
+    if (lost.empty()) return;
+
+    std::string message =
+        is_late
+            ? fmt::format("rank {} did not answer within {} s", lost.front(), seconds_in(timeout))
+            : fmt::format("rank {} is gone: its connection closed", lost.front());
+    for (const int other : std::span(lost).subspan(1))
+      message += fmt::format("; no answer from rank {} either", other);
+    if (is_late) message += "; if it is only slow, raise WEFT_TIMEOUT";
+    // One group's timeout closes the connections under the others, so its message goes first.
+    if (!is_late) std::this_thread::sleep_for(20ms);
+    lock.lock();
+    if (std::exchange(shared->context, nullptr)) shared->failure = message;
+    throw PeerLost(shared->failure);
+  }
+
+  void set_urgent(bool on) override {
+    if (!shared) return;
+    const std::lock_guard lock(shared->mutex);
+    shared->urgent_groups += on ? 1 : -1;
+    if (shared->context && shared->io_thread != 0)
+      set_policy(shared->io_thread, shared->urgent_groups > 0 ? SCHED_OTHER : SCHED_BATCH);
+  }
+
+  bool needs_final_barrier() const override { return !is_subgroup || shared.use_count() <= 1; }
+  void close() override { shared = nullptr; }
+
+  std::shared_ptr<SharedContext> shared;
+  std::uint32_t group_id = 0;
+  milliseconds timeout = {};
+  std::uint32_t exchanges = 0;
+  bool is_subgroup = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_gloo(const RankEnv& job, Rendezvous& rendezvous,
+                                        std::uint32_t group_id, milliseconds timeout) {
   ignore_broken_pipes();
-  std::iota(job_ranks_.begin(), job_ranks_.end(), 0);
-  const std::string host = own_host(job, meeting);
-  // Gloo listens for a moment, and takes the first caller for the rank that it expects. If that was
-  // a stranger, all start again.
+  auto transport = std::make_unique<GlooTransport>();
+  transport->rank = job.rank;
+  for (int rank = 0; rank < job.size; ++rank) transport->job_ranks.push_back(rank);
+  transport->group_id = group_id;
+  transport->timeout = timeout;
+  const std::string host = rendezvous.reachable_host(job);
+  // Gloo listens for a moment, and takes the first client for the rank that it expects. If that was
+  // an unknown client, all ranks start again.
   constexpr int attempts = 5;
   for (int attempt = 1;; ++attempt) {
-    const std::vector<std::string> faults = meeting.share(connect(
-        job, meeting, host, std::min<milliseconds>(timeout / 5 + 1ms, attempt * attempt * 1s)));
-    const auto fault =
-        std::ranges::find_if(faults, [](const std::string& text) { return !text.empty(); });
-    if (fault == faults.end()) return;
-    if (attempt == attempts) fail("on rank {}: {}", fault - faults.begin(), *fault);
+    const std::vector<std::string> errors = rendezvous.all_gather(transport->connect(
+        job, rendezvous, host, std::min<milliseconds>(timeout / 5 + 1ms, attempt * attempt * 1s)));
+    const auto error = std::ranges::find_if_not(errors, &std::string::empty);
+    if (error == errors.end()) return transport;
+    if (attempt == attempts) fail("on rank {}: {}", error - errors.begin(), *error);
   }
 }
 
-GlooTransport::GlooTransport(std::shared_ptr<Transport> wires, int rank, int size)
-    : wires_(std::move(wires)), rank_(rank), job_ranks_(size), channel_(0), timeout_(0) {
-  std::iota(job_ranks_.begin(), job_ranks_.end(), 0);
-}
-
-std::string GlooTransport::connect(const RankEnv& job, Rendezvous& meeting, const std::string& host,
-                                   milliseconds patience) {
-  connections_ = std::make_shared<Connections>();
-  round_ = 0;
-  const auto [device, io_thread] = device_at(host);
-  connections_->io_thread = io_thread;
-  meeting.share("");  // so that none listens while it waits for a rank that is late
-  try {
-    const auto context = std::make_shared<gloo::rendezvous::Context>(job.rank, job.size);
-    context->setTimeout(patience);  // Gloo waits five times this to connect
-    connect_all(*context, std::make_shared<MeetingStore>(meeting), device);
-    connections_->context = context;
-
-    std::vector<std::uint64_t> greetings(job.size);
-    greetings[job.rank] = fingerprint(job.name);
-    std::vector<std::span<std::byte>> in;
-    in.reserve(greetings.size());
-    for (std::uint64_t& greeting : greetings)
-      in.push_back(std::as_writable_bytes(std::span(&greeting, 1)));
-    exchange({in.size(), in[job.rank]}, in, Clock::now() + 4 * patience);
-    stop_listening(*device);
-    return std::ranges::count(greetings, greetings[job.rank]) == job.size ? ""
-                                                                          : "a stranger answered";
-  } catch (const PeerLost& lost) {
-    return lost.what();
-  } catch (const Error&) {
-    throw;  // the meeting's
-  } catch (const std::exception& error) {
-    return error.what();
-  }
-}
-
-GlooTransport GlooTransport::among(const std::vector<int>& ranks, std::uint32_t channel) const {
-  GlooTransport part = *this;
-  part.rank_ = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
-  part.job_ranks_.resize(ranks.size());
-  std::ranges::transform(ranks, part.job_ranks_.begin(),
-                         [&](int rank) { return job_ranks_[rank]; });
-  part.channel_ = channel;
-  part.round_ = 0;
-  part.is_subgroup_ = true;
+std::unique_ptr<Transport> split_gloo(const Transport& parent, const std::vector<int>& ranks,
+                                      std::uint32_t group_id) {
+  auto part = std::make_unique<GlooTransport>(dynamic_cast<const GlooTransport&>(parent));
+  part->rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
+  part->job_ranks.clear();
+  for (const int rank : ranks) part->job_ranks.push_back(parent.job_ranks[rank]);
+  part->group_id = group_id;
+  part->exchanges = 0;
+  part->is_subgroup = true;
   return part;
-}
-
-void GlooTransport::interrupt_no_other_thread() { set_policy(gettid(), SCHED_BATCH); }
-
-void GlooTransport::hurry(bool on) const {
-  if (!connections_) return;
-  const std::lock_guard lock(connections_->mutex);
-  connections_->hurried += on ? 1 : -1;
-  if (connections_->context && connections_->io_thread != 0)
-    set_policy(connections_->io_thread, connections_->hurried > 0 ? SCHED_OTHER : SCHED_BATCH);
-}
-
-void GlooTransport::exchange(const std::vector<std::span<const std::byte>>& out,
-                             const std::vector<std::span<std::byte>>& in,
-                             Clock::time_point deadline) {
-  for (int peer = 0; peer < std::ssize(out); ++peer)
-    bytes_sent_ += peer == rank_ ? 0 : std::ssize(out[peer]);
-  if (wires_) return wires_->exchange(out, in);
-
-  std::unique_lock lock(connections_->mutex);
-  const std::shared_ptr<gloo::Context> context = connections_->context;
-  if (!context) throw PeerLost(connections_->loss);
-  lock.unlock();
-
-  // A rank that has lost another closes its own connections too. So this one hears out all the
-  // others, and the cause is among those that it names.
-  std::vector<int> lost;
-  bool is_late = false;
-  const auto for_each_peer = [&](const auto& step) {
-    for (std::size_t peer = 0; peer < job_ranks_.size(); ++peer) {
-      if (std::cmp_equal(peer, rank_) || std::ranges::count(lost, job_ranks_[peer]) > 0) continue;
-      try {
-        step(peer);
-      } catch (const std::exception&) {
-        if (lost.empty()) is_late = Clock::now() >= deadline;
-        deadline = std::min(deadline, Clock::now() + 200ms);
-        lost.push_back(job_ranks_[peer]);
-      }
-    }
-  };
-  // Gloo's timeouts are for one wait, and 0 is not "never".
-  const auto time_left = [&] { return std::max(1ms, time_until(deadline)); };
-  const std::uint64_t slot = std::uint64_t{channel_} << 32 | round_++;
-  std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> receives(in.size());
-  std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends(out.size());
-  for_each_peer([&](std::size_t peer) {
-    if (!in[peer].empty()) {
-      receives[peer] = context->createUnboundBuffer(in[peer].data(), in[peer].size());
-      receives[peer]->recv(job_ranks_[peer], slot);
-    }
-    if (!out[peer].empty()) {
-      sends[peer] =
-          context->createUnboundBuffer(const_cast<std::byte*>(out[peer].data()), out[peer].size());
-      sends[peer]->send(job_ranks_[peer], slot);
-    }
-  });
-  for_each_peer([&](std::size_t peer) {
-    if (receives[peer]) receives[peer]->waitRecv(time_left());
-  });
-  for_each_peer([&](std::size_t peer) {
-    if (sends[peer]) sends[peer]->waitSend(time_left());
-  });
-  if (lost.empty()) return;
-
-  std::string loss = is_late ? fmt::format("rank {} did not answer within {} s", lost.front(),
-                                           seconds_in(timeout_))
-                             : fmt::format("rank {} is gone: its connection closed", lost.front());
-  for (const int other : std::span(lost).subspan(1))
-    loss += fmt::format("; no answer from rank {} either", other);
-  if (is_late) loss += "; if it is only slow, raise WEFT_TIMEOUT";
-  // One group's timeout closes the connections under the others, so its account comes first.
-  if (!is_late) std::this_thread::sleep_for(20ms);
-  lock.lock();
-  if (std::exchange(connections_->context, nullptr)) connections_->loss = loss;
-  throw PeerLost(connections_->loss);
 }
 
 }  // namespace weft::dist

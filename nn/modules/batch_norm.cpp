@@ -4,7 +4,7 @@
 #include <weft/nn/batch_norm.h>
 
 #include "autograd/engine/variable.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "nn/modules/batch_norm_op.h"
 #include "tensor/backend.h"
 #include "tensor/compute.h"

@@ -10,7 +10,7 @@
 #include "autograd/engine/recomputation.h"
 #include "dist/collectives/counted.h"
 #include "dist/grad_sync/exact_chunk.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"

@@ -34,7 +34,7 @@ OuterOptimizer nesterov(double lr, double momentum) {
 
 LocalSGD::LocalSGD(const NamedTensors& variables, Optimizer& inner, const dist::Workers& workers,
                    const RoundOptions& options, const OuterOptimizer& outer)
-    : rounds_(std::make_unique<Rounds>(variables, inner, workers, options, outer)) {}
+    : rounds_(std::make_unique<detail::Rounds>(variables, inner, workers, options, outer)) {}
 
 LocalSGD::LocalSGD(const nn::Module& model, Optimizer& inner, const dist::Workers& workers,
                    const RoundOptions& options)
@@ -62,13 +62,15 @@ std::int64_t LocalSGD::steps_done() const { return rounds_->steps_done(); }
 
 std::int64_t LocalSGD::steps_alone() const { return rounds_->steps_alone(); }
 
-Tensor LocalSGD::anchor(const Tensor& variable) const { return rounds_->anchor().of(variable); }
+Tensor LocalSGD::anchor(const Tensor& variable) const {
+  return rounds_->outer_model().of(variable);
+}
 
 NamedTensors LocalSGD::state_dict() const { return rounds_->state_dict(); }
 
 void LocalSGD::load_state_dict(const NamedTensors& state) { rounds_->load_state_dict(state); }
 
-Optimizer& LocalSGD::outer_optimizer() { return *rounds_->anchor().outer(); }
+Optimizer& LocalSGD::outer_optimizer() { return *rounds_->outer_model().outer(); }
 
 DiLoCo::DiLoCo(const nn::Module& model, Optimizer& inner, const dist::Workers& workers,
                const RoundOptions& options, const OuterOptimizer& outer)

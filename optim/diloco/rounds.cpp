@@ -8,9 +8,14 @@
 #include <cmath>
 
 #include "autograd/engine/gradient_table.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
+#include "tensor/fail.h"
 
-namespace weft::optim {
+namespace weft::detail {
+
+using optim::Round;
+using optim::RoundOptions;
+
 namespace {
 
 const RoundOptions& checked(const RoundOptions& options) {
@@ -36,29 +41,29 @@ bool are_finite(const NamedTensors& tensors) {
   });
 }
 
-/// The lane's weighted mean. The pseudo-gradients become a `Gradients` of variables that exist only
-/// for this, so the reducer can neither read nor write anything of the model's.
-NamedTensors mean_over(const std::shared_ptr<dist::GroupImpl>& lane, const NamedTensors& own,
+/// The outer group's weighted mean. The pseudo-gradients become a `Gradients` of variables that
+/// exist only for this, so the reducer can neither read nor write anything of the model's.
+NamedTensors mean_over(const std::shared_ptr<GroupImpl>& outer_group, const NamedTensors& own,
                        double samples) {
-  if (!lane) return own;
-  std::vector<NamedTensors::Entry> carriers(own.begin(), own.end());
-  std::ranges::stable_sort(carriers, {}, [](const auto& entry) { return entry.second.dtype(); });
+  if (!outer_group) return own;
+  std::vector<NamedTensors::Entry> proxies(own.begin(), own.end());
+  std::ranges::stable_sort(proxies, {}, [](const auto& entry) { return entry.second.dtype(); });
   GradientTable local;
   local.count = samples;
-  lane->forget_slots();
-  for (auto& [name, carrier] : carriers) {
-    const Tensor value = std::exchange(carrier, variable(carrier, {.trainable = false}));
-    lane->add(TensorImpl::of(carrier).record);
-    local.put({TensorImpl::of(carrier).record, value, /*is_local=*/true, {}});
+  outer_group->forget_slots();
+  for (auto& [name, proxy] : proxies) {
+    const Tensor value = std::exchange(proxy, variable(proxy, {.trainable = false}));
+    outer_group->add(TensorImpl::of(proxy).record);
+    local.put({TensorImpl::of(proxy).record, value, /*is_local=*/true, {}});
   }
   const Gradients reduced = reduce(GradientTable::make(std::move(local)));
   NamedTensors means;
-  for (const auto& [name, carrier] : carriers) means.add(name, reduced[carrier]);
+  for (const auto& [name, proxy] : proxies) means.add(name, reduced[proxy]);
   return means;
 }
 
-/// A round's ops are on no tape, and in full precision.
-struct Plainly {
+/// A round's ops are not recorded, and run in full precision.
+struct RoundScope {
   NoGrad no_grad;
   MixedPrecision in_full{false};
   AnomalyCheck unchecked{false};
@@ -70,51 +75,51 @@ double seconds_since(dist::Clock::time_point start) {
 
 }  // namespace
 
-Rounds::Rounds(const NamedTensors& variables, Optimizer& inner, dist::Workers workers,
-               const RoundOptions& options, const OuterOptimizer& outer)
+Rounds::Rounds(const NamedTensors& variables, optim::Optimizer& inner, dist::Workers workers,
+               const RoundOptions& options, const optim::OuterOptimizer& outer)
     : inner_(inner),
       workers_(std::move(workers)),
-      assembly_(dist::Membership::of(workers_)),
+      membership_(Membership::of(workers_)),
       options_(checked(options)),
-      anchor_(variables, workers_.group(), options, outer),
+      outer_model_(variables, workers_.group(), options, outer),
       samples_(options.fragments) {
-  if (assembly_.is_taken)
+  if (membership_.is_taken)
     fail("rounds: another optimizer has these workers; give all the variables to one");
-  const Plainly plainly;
-  enter();
-  settle();
-  assembly_.is_taken = true;
+  const RoundScope scope;
+  join();
+  run_due_rounds();
+  membership_.is_taken = true;
 }
 
 Rounds::~Rounds() {
-  assembly_.is_taken = false;
-  // A round that is left to end does not hold up the others, but a failing worker must not wait.
-  if (flight_ && std::uncaught_exceptions() > 0) assembly_.hang_up();
+  membership_.is_taken = false;
+  // A pending round is finished so that it does not hold up the others, unless this worker fails.
+  if (pending_ && std::uncaught_exceptions() > 0) membership_.disconnect();
 }
 
 // The schedule. Of P fragments, number p is due (p + 1) / P of the way through each period.
 
 std::optional<std::int64_t> Rounds::fragment_due(std::int64_t step) const {
   const std::int64_t period = options_.sync_every;
-  const std::int64_t place = (step - 1) % period + 1;
-  const std::int64_t turn = (place * options_.fragments + period - 1) / period;
-  return turn * period / options_.fragments == place ? std::optional(turn - 1) : std::nullopt;
+  const std::int64_t offset = (step - 1) % period + 1;
+  const std::int64_t turn = (offset * options_.fragments + period - 1) / period;
+  return turn * period / options_.fragments == offset ? std::optional(turn - 1) : std::nullopt;
 }
 
-std::optional<std::int64_t> Rounds::fragment_sent(const dist::RoundRequest& ballot) const {
-  return ballot.is_last ? std::nullopt : fragment_due(ballot.step);
+std::optional<std::int64_t> Rounds::fragment_sent(const dist::RoundRequest& request) const {
+  return request.is_last ? std::nullopt : fragment_due(request.step);
 }
 
-std::int64_t Rounds::landing_step() const {
-  return std::min(flight_->ballot.step + options_.delay, options_.steps.value_or(INT64_MAX));
+std::int64_t Rounds::finishing_step() const {
+  return std::min(pending_->request.step + options_.delay, options_.steps.value_or(INT64_MAX));
 }
 
 std::int64_t Rounds::steps_alone() const {
-  if (flight_) return landing_step() - step_;
+  if (pending_) return finishing_step() - step_;
   const std::int64_t period = options_.sync_every;
-  const std::int64_t place = step_ % period;
-  const std::int64_t turn = ((place + 1) * options_.fragments + period - 1) / period;
-  return std::min(turn * period / options_.fragments - place,
+  const std::int64_t offset = step_ % period;
+  const std::int64_t turn = ((offset + 1) * options_.fragments + period - 1) / period;
+  return std::min(turn * period / options_.fragments - offset,
                   options_.steps.value_or(INT64_MAX) - step_);
 }
 
@@ -128,20 +133,20 @@ std::vector<Round> Rounds::advance(double samples) {
   check_step(samples);
   ++step_;
   for (double& count : samples_) count += samples;
-  const Plainly plainly;
-  settle();
+  const RoundScope scope;
+  run_due_rounds();
   return std::exchange(ended_, {});
 }
 
-/// Does all that is due after this step. That follows from the state alone, since `land` may put
-/// another worker's in its place.
-void Rounds::settle() {
+/// Does all that is due after this step. That follows from the state alone, since `finish_round`
+/// may replace the state with another worker's.
+void Rounds::run_due_rounds() {
   while (true) {
-    if (flight_ && step_ >= landing_step()) {
-      land();
-    } else if (!flight_ && last_begun_ < step_ &&
+    if (pending_ && step_ >= finishing_step()) {
+      finish_round();
+    } else if (!pending_ && last_started_ < step_ &&
                (fragment_due(step_) || step_ == options_.steps)) {
-      take_off();
+      start_round();
     } else {
       return;
     }
@@ -150,104 +155,105 @@ void Rounds::settle() {
 
 // The transaction.
 
-void Rounds::take_off() {
+void Rounds::start_round() {
   const Span span("pseudo-gradients", Work::task);
   const auto start = dist::Clock::now();
-  dist::RoundRequest ballot{.rounds = rounds_, .step = step_, .is_last = step_ == options_.steps};
+  dist::RoundRequest request{.rounds = rounds_, .step = step_, .is_last = step_ == options_.steps};
   const std::int64_t due = fragment_due(step_).value_or(options_.fragments - 1);
-  NamedTensors own = anchor_.pseudo_gradients(fragment_sent(ballot));
-  const Tensor facts = tensor<double>(
-      {std::exchange(samples_[due], 0.0), is_spoilt_ || !are_finite(own) ? 1.0 : 0.0});
-  const auto all = dist::all_reduce(facts, workers_.group()).to_vector<double>();
-  ballot.is_sound = all[1] == 0;
-  ballot.samples = ballot.is_sound ? all[0] : 0;
-  if (!ballot.is_sound) {  // NaN would survive a weight of 0
-    NamedTensors blank;
-    for (const auto& [name, value] : own) blank.add(name, zeros(value.shape(), like(value)));
-    own = std::move(blank);
+  NamedTensors own = outer_model_.pseudo_gradients(fragment_sent(request));
+  const Tensor summary = tensor<double>(
+      {std::exchange(samples_[due], 0.0), is_left_out_ || !are_finite(own) ? 1.0 : 0.0});
+  const auto all = dist::all_reduce(summary, workers_.group()).to_vector<double>();
+  request.is_valid = all[1] == 0;
+  request.samples = request.is_valid ? all[0] : 0;
+  if (!request.is_valid) {  // NaN would survive a weight of 0
+    NamedTensors zeroed;
+    for (const auto& [name, value] : own) zeroed.add(name, zeros(value.shape(), like(value)));
+    own = std::move(zeroed);
   }
-  last_begun_ = step_;
-  flight_ = std::make_unique<Flight>(Flight{ballot, std::move(own)});
-  fly();
-  flight_->seconds_waited = seconds_since(start);
+  last_started_ = step_;
+  pending_ = std::make_unique<PendingRound>(PendingRound{request, std::move(own)});
+  launch();
+  pending_->seconds_waited = seconds_since(start);
 }
 
-void Rounds::fly() {
-  flight_->outcome = std::async(
-      std::launch::async, [&assembly = assembly_, ballot = flight_->ballot, own = flight_->own] {
-        Outcome outcome;
-        outcome.verdict = assembly.round(ballot, [&](const auto& lane) {
-          outcome.means = mean_over(lane, own, ballot.samples);
-        });
-        return outcome;
-      });
+void Rounds::launch() {
+  pending_->outcome =
+      std::async(std::launch::async,
+                 [&membership = membership_, request = pending_->request, own = pending_->own] {
+                   Outcome outcome;
+                   outcome.decision = membership.round(request, [&](const auto& outer_group) {
+                     outcome.means = mean_over(outer_group, own, request.samples);
+                   });
+                   return outcome;
+                 });
 }
 
-void Rounds::land() {
+void Rounds::finish_round() {
   const Span span("round", Work::task);
   const auto start = dist::Clock::now();
-  std::unique_ptr<Flight> flight = std::move(flight_);
-  Outcome outcome = flight->outcome.get();
-  assembly_.adopt(outcome.verdict);
-  flight->seconds_waited += seconds_since(start);
-  flight->bytes_sent += outcome.verdict.bytes_sent;
-  switch (outcome.verdict.kind) {
-    case dist::CommitDecision::fenced: return enter();
+  std::unique_ptr<PendingRound> pending = std::move(pending_);
+  Outcome outcome = pending->outcome.get();
+  membership_.synchronize(outcome.decision);
+  pending->seconds_waited += seconds_since(start);
+  pending->bytes_sent += outcome.decision.bytes_sent;
+  switch (outcome.decision.kind) {
+    case dist::CommitDecision::fenced: return join();
     case dist::CommitDecision::postponed:
-      flight_ = std::move(flight);
-      if (outcome.verdict.must_give) assembly_.give(state_dict());
-      return fly();
+      pending_ = std::move(pending);
+      if (outcome.decision.must_send_state) membership_.send_state(state_dict());
+      return launch();
     case dist::CommitDecision::committed:
-      commit(*flight, outcome);
-      if (outcome.verdict.must_give) assembly_.give(state_dict());
+      commit(*pending, outcome);
+      if (outcome.decision.must_send_state) membership_.send_state(state_dict());
   }
 }
 
-void Rounds::commit(const Flight& flight, const Outcome& outcome) {
-  Round round{++rounds_, flight.ballot.step, {}, {}, flight.bytes_sent, flight.seconds_waited};
+void Rounds::commit(const PendingRound& pending, const Outcome& outcome) {
+  Round round{++rounds_, pending.request.step, {}, {}, pending.bytes_sent, pending.seconds_waited};
   double samples = 0;
-  for (const auto& [worker, ballot] : outcome.verdict.ballots) {
+  for (const auto& [worker, request] : outcome.decision.requests) {
     round.members.push_back(worker);
-    if (!ballot.is_sound) round.left_out.push_back(worker);
-    samples += ballot.samples;
+    if (!request.is_valid) round.left_out.push_back(worker);
+    samples += request.samples;
   }
   if (round.left_out == round.members) {
-    fail<AllDiverged>("no worker's values are finite in round {}, after step {}", round.number,
-                      round.step);
+    fail<optim::AllDiverged>("no worker's values are finite in round {}, after step {}",
+                             round.number, round.step);
   }
-  if (samples > 0) anchor_.step(outcome.means, fragment_due(round.step));
-  anchor_.pull_weights(flight.own, flight.ballot.is_last ? 0 : blend_of(options_));
-  if (!flight.ballot.is_sound) heal();
+  if (samples > 0) outer_model_.step(outcome.means, fragment_due(round.step));
+  outer_model_.pull_weights(pending.own, pending.request.is_last ? 0 : blend_of(options_));
+  if (!pending.request.is_valid) reset_to_outer();
   ended_.push_back(std::move(round));
 }
 
-void Rounds::heal() {
-  anchor_.heal();
+void Rounds::reset_to_outer() {
+  outer_model_.reset_to_outer();
   std::ranges::fill(samples_, 0);
-  is_spoilt_ = false;
+  is_left_out_ = false;
   const NamedTensors state = inner_.state_dict();
   if (are_finite(state)) return;
-  // A rate of NaN only stops the optimizer. Moments that start again need their steps counted anew.
-  const bool starts_again = std::ranges::any_of(state, [](const NamedTensors::Entry& entry) {
+  // A learning rate of NaN only stops the optimizer. If moments are reset, so is the step count.
+  const bool resets_moments = std::ranges::any_of(state, [](const NamedTensors::Entry& entry) {
     return entry.first != "lr" && !are_finite({entry});
   });
-  NamedTensors mended;
+  NamedTensors repaired;
   for (const auto& [name, value] : state) {
     const bool is_zeroed = name == "lr"
                                ? !are_finite({{name, value}})
-                               : starts_again && (is_floating(value.dtype()) || name == "steps");
-    mended.add(name, is_zeroed ? zeros(value.shape(), like(value)) : value);
+                               : resets_moments && (is_floating(value.dtype()) || name == "steps");
+    repaired.add(name, is_zeroed ? zeros(value.shape(), like(value)) : value);
   }
-  inner_.load_state_dict(mended);
+  inner_.load_state_dict(repaired);
 }
 
-void Rounds::enter() {
-  const std::string terms = fmt::format(
+void Rounds::join() {
+  const std::string signature = fmt::format(
       "{}, for {} steps, with sync_every {}, fragments {}, delay {} and blend {}",
-      anchor_.describe(), options_.steps ? std::to_string(*options_.steps) : "any number of",
+      outer_model_.describe(), options_.steps ? std::to_string(*options_.steps) : "any number of",
       options_.sync_every, options_.fragments, options_.delay, blend_of(options_));
-  const dist::Admission admission = assembly_.enter(terms, rounds_);
-  admission.state ? restore(*admission.state, admission.is_copy) : assembly_.give(state_dict());
+  const dist::JoinReply reply = membership_.join({signature, rounds_});
+  reply.state ? restore(*reply.state, reply.is_copy) : membership_.send_state(state_dict());
 }
 
-}  // namespace weft::optim
+}  // namespace weft::detail

@@ -1,41 +1,41 @@
-// When a worker's rounds happen, and what it does about each verdict.
+// The state behind `LocalSGD`: when a worker's rounds start and finish, and what it does about each
+// commit decision.
 #pragma once
 
 #include <future>
 
 #include "dist/elastic/membership.h"
-#include "optim/diloco/anchor.h"
+#include "optim/diloco/outer_model.h"
 
-namespace weft::optim {
+namespace weft::detail {
 
 class Rounds {
  public:
-  Rounds(const NamedTensors& variables, Optimizer& inner, dist::Workers workers,
-         const RoundOptions& options, const OuterOptimizer& outer);
+  Rounds(const NamedTensors& variables, optim::Optimizer& inner, dist::Workers workers,
+         const optim::RoundOptions& options, const optim::OuterOptimizer& outer);
   Rounds(const Rounds&) = delete;
   Rounds& operator=(const Rounds&) = delete;
   ~Rounds();
 
-  Optimizer& inner() const { return inner_; }
-  const Anchor& anchor() const { return anchor_; }
+  optim::Optimizer& inner() const { return inner_; }
+  const optim::OuterModel& outer_model() const { return outer_model_; }
   std::int64_t steps_done() const { return step_; }
   std::int64_t steps_alone() const;
 
   void check_step(double samples) const;
-  std::vector<Round> advance(double samples);
-  void leave_out() { is_spoilt_ = true; }
+  std::vector<optim::Round> advance(double samples);
+  void leave_out() { is_left_out_ = true; }
 
   NamedTensors state_dict() const;
   void load_state_dict(const NamedTensors& state);
 
  private:
   struct Outcome {
-    dist::CommitDecision verdict;
-    NamedTensors means;  // scratch, unless the verdict commits
+    dist::CommitDecision decision;
+    NamedTensors means;  // scratch, unless the round commits
   };
-  /// A round under way.
-  struct Flight {
-    dist::RoundRequest ballot;
+  struct PendingRound {
+    dist::RoundRequest request;
     NamedTensors own;
     std::future<Outcome> outcome = {};
     double seconds_waited = 0;
@@ -43,34 +43,34 @@ class Rounds {
   };
 
   std::optional<std::int64_t> fragment_due(std::int64_t step) const;
-  /// The same, but nothing where a round takes all.
-  std::optional<std::int64_t> fragment_sent(const dist::RoundRequest& ballot) const;
-  std::int64_t landing_step() const;
+  /// The same, but nothing for the last round, which sends all fragments.
+  std::optional<std::int64_t> fragment_sent(const dist::RoundRequest& request) const;
+  std::int64_t finishing_step() const;
 
-  void settle();
-  void take_off();
-  void fly();
-  void land();
-  void commit(const Flight& flight, const Outcome& outcome);
-  void heal();
-  void enter();
+  void run_due_rounds();
+  void start_round();
+  void launch();
+  void finish_round();
+  void commit(const PendingRound& pending, const Outcome& outcome);
+  void reset_to_outer();
+  void join();
 
-  NamedTensors state_at_rest() const;
+  NamedTensors committed_state() const;
   void restore(const NamedTensors& state, bool is_copy);
 
-  Optimizer& inner_;
+  optim::Optimizer& inner_;
   dist::Workers workers_;
-  dist::Membership& assembly_;
-  RoundOptions options_;
-  Anchor anchor_;
+  Membership& membership_;
+  optim::RoundOptions options_;
+  optim::OuterModel outer_model_;
 
   std::int64_t step_ = 0;
   std::int64_t rounds_ = 0;
-  std::int64_t last_begun_ = 0;  // the step after which the latest round began
-  std::vector<double> samples_;  // this rank's, since each fragment's last round
-  bool is_spoilt_ = false;
-  std::unique_ptr<Flight> flight_;
-  std::vector<Round> ended_;
+  std::int64_t last_started_ = 0;  // the step after which the latest round began
+  std::vector<double> samples_;    // this rank's, since each fragment's last round
+  bool is_left_out_ = false;
+  std::unique_ptr<PendingRound> pending_;
+  std::vector<optim::Round> ended_;
 };
 
-}  // namespace weft::optim
+}  // namespace weft::detail

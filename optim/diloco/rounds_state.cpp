@@ -1,4 +1,4 @@
-// A worker's state as named tensors: for checkpoints, and for those who join. docs/formats.md
+// A worker's state as named tensors: for checkpoints, and for workers that join. docs/formats.md
 // describes them.
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
@@ -11,7 +11,7 @@
 #include "optim/diloco/rounds.h"
 #include "tensor/fail.h"
 
-namespace weft::optim {
+namespace weft::detail {
 namespace {
 
 constexpr std::int64_t format_version = 1;
@@ -28,17 +28,17 @@ std::int64_t number_in(const NamedTensors& state, const char* name) {
 
 }  // namespace
 
-NamedTensors Rounds::state_at_rest() const {
+NamedTensors Rounds::committed_state() const {
   const dist::Group& group = workers_.group();
   NamedTensors state{{"outer.format_version", number(format_version)},
                      {"outer.step", number(step_)},
                      {"outer.rounds", number(rounds_)},
-                     {"outer.last_begun", number(last_begun_)},
+                     {"outer.last_begun", number(last_started_)},
                      {"samples", dist::all_reduce(tensor(samples_), group)},
-                     {"left_out", dist::all_reduce(number(is_spoilt_ ? 1 : 0), group)}};
-  anchor_.save(state);
+                     {"left_out", dist::all_reduce(number(is_left_out_ ? 1 : 0), group)}};
+  outer_model_.save(state);
   for (const auto& [name, value] : inner_.state_dict()) {
-    // A rate of NaN stops a worker that has diverged, and no optimizer would load it.
+    // A learning rate of NaN stops a worker that has diverged, and no optimizer would load it.
     const bool is_unusable = name == "lr" && !std::isfinite(value.item<double>());
     state.add("inner." + name, is_unusable ? tensor<double>({0}, {}) : value);
   }
@@ -46,23 +46,23 @@ NamedTensors Rounds::state_at_rest() const {
 }
 
 NamedTensors Rounds::state_dict() const {
-  NamedTensors state = state_at_rest();
-  if (!flight_) return state;
-  state.add("round.samples", tensor<double>({flight_->ballot.samples}, {}));
-  state.add("round.left_out", number(flight_->ballot.is_sound ? 0 : 1));
-  for (const auto& [name, rows] : flight_->own)
-    state.add("round.pseudo_gradient." + name, anchor_.joined(name, rows));
+  NamedTensors state = committed_state();
+  if (!pending_) return state;
+  state.add("round.samples", tensor<double>({pending_->request.samples}, {}));
+  state.add("round.left_out", number(pending_->request.is_valid ? 0 : 1));
+  for (const auto& [name, rows] : pending_->own)
+    state.add("round.pseudo_gradient." + name, outer_model_.gathered(name, rows));
   return state;
 }
 
 void Rounds::load_state_dict(const NamedTensors& state) {
   const NoGrad no_grad;
-  while (flight_) land();
+  while (pending_) finish_round();
   restore(state, /*is_copy=*/false);
-  settle();
+  run_due_rounds();
 }
 
-/// A round that was under way starts again, from the pseudo-gradients that it had.
+/// A round that was pending starts again, from the pseudo-gradients that it had.
 void Rounds::restore(const NamedTensors& state, bool is_copy) {
   if (const auto found = number_in(state, "outer.format_version"); found != format_version) {
     fail<InputError>(
@@ -70,41 +70,42 @@ void Rounds::restore(const NamedTensors& state, bool is_copy) {
         found, format_version);
   }
   const std::int64_t step = number_in(state, "outer.step");
-  dist::RoundRequest ballot{number_in(state, "outer.rounds"), number_in(state, "outer.last_begun")};
-  ballot.is_last = ballot.step == options_.steps;
+  dist::RoundRequest request{number_in(state, "outer.rounds"),
+                             number_in(state, "outer.last_begun")};
+  request.is_last = request.step == options_.steps;
   if (step > options_.steps.value_or(step))
     fail<InputError>("load_state_dict: the state is of step {}, after the last", step);
 
-  NamedTensors expected = state_at_rest();
+  NamedTensors expected = committed_state();
   NamedTensors own;
-  const bool is_in_flight = state.contains("round.samples");
-  if (is_in_flight) {
-    own = anchor_.pseudo_gradients(fragment_sent(ballot));
+  const bool has_pending_round = state.contains("round.samples");
+  if (has_pending_round) {
+    own = outer_model_.pseudo_gradients(fragment_sent(request));
     for (const char* name : {"round.samples", "round.left_out"}) expected.add(name, number(0));
     for (const auto& [name, rows] : own)
-      expected.add("round.pseudo_gradient." + name, anchor_.joined(name, rows));
+      expected.add("round.pseudo_gradient." + name, outer_model_.gathered(name, rows));
   }
   Differences(expected, state).refuse("load_state_dict");
 
-  inner_.load_state_dict(part_under(state, "inner."));
-  anchor_.load(state);
+  inner_.load_state_dict(optim::part_under(state, "inner."));
+  outer_model_.load(state);
   step_ = step;
-  rounds_ = ballot.rounds;
-  last_begun_ = ballot.step;
-  is_spoilt_ = state.at("left_out").item<bool>();
+  rounds_ = request.rounds;
+  last_started_ = request.step;
+  is_left_out_ = state.at("left_out").item<bool>();
   samples_ = state.at("samples").to_vector<double>();
   if (is_copy || workers_.group().rank() > 0) std::ranges::fill(samples_, 0);
-  if (!is_in_flight) return;
+  if (!has_pending_round) return;
 
-  ballot.samples = is_copy ? 0 : state.at("round.samples").item<double>();
-  ballot.is_sound = !state.at("round.left_out").item<bool>();
-  flight_ = std::make_unique<Flight>(Flight{ballot, {}});
+  request.samples = is_copy ? 0 : state.at("round.samples").item<double>();
+  request.is_valid = !state.at("round.left_out").item<bool>();
+  pending_ = std::make_unique<PendingRound>(PendingRound{request, {}});
   for (const auto& [name, rows] : own) {
     const Array stored =
-        array_of(anchor_.own_rows(name, state.at("round.pseudo_gradient." + name)));
-    flight_->own.add(name, constant(stored.to(Device::cpu()).to(rows.dtype()).contiguous()));
+        array_of(outer_model_.own_rows(name, state.at("round.pseudo_gradient." + name)));
+    pending_->own.add(name, constant(stored.to(Device::cpu()).to(rows.dtype()).contiguous()));
   }
-  fly();
+  launch();
 }
 
-}  // namespace weft::optim
+}  // namespace weft::detail

@@ -1,5 +1,5 @@
 // A rank that is killed, freezes or disagrees at a random moment of training ends every rank with
-// an error that names the cause, within the deadline.
+// an error that names the cause, within the timeout.
 #include <unistd.h>
 
 #include <csignal>
@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto deadline = 2s;
+constexpr auto timeout = 2s;
 
 struct Fault {
   /// What the errors must say, beside the culprit's rank.
@@ -69,7 +69,7 @@ const std::vector<Fault> faults{
 
 /// Trains until the fault, and prints the error.
 void be_rank(int attempt, int culprit) {
-  const dist::Group world = dist::init({.timeout = deadline, .bucket_bytes = 100'000});
+  const dist::Group world = dist::init({.timeout = timeout, .bucket_bytes = 100'000});
   nn::Sequential model{nn::backward_barrier(nn::Linear(200, 200)),
                        nn::backward_barrier(nn::Linear(200, 200))};
   attempt / faults.size() % 2 == 0 ? model.shard(world) : model.replicate(world);
@@ -82,7 +82,7 @@ void be_rank(int attempt, int culprit) {
       optimizer.step(backward(sum(dist::batch_mean(tanh(model(randn({2, 200}))), world))));
     }
   });
-  const bool in_time = std::chrono::steady_clock::now() - last_step < 2 * deadline;
+  const bool in_time = std::chrono::steady_clock::now() - last_step < 2 * timeout;
   std::printf("%s: %s\n", in_time ? "in time" : "too late", error.c_str());
 }
 

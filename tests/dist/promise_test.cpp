@@ -3,7 +3,7 @@
 #include <cmath>
 #include <thread>
 
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

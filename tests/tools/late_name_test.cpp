@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "dist/transport/socket.h"
+#include "dist/transport/connection.h"
 #include "tests/support/support.h"
 
 namespace {
@@ -25,11 +25,12 @@ namespace weft::test {
 
 TEST_CASE("the first rank waits for its own name to resolve, until its timeout") {
   const dist::Endpoint endpoint{dist::Address{"localhost", 0}};
+  dist::EventLoop loop;
   failures_left = 3;
-  CHECK(dist::Socket::listen(endpoint, dist::Clock::now() + std::chrono::minutes(1)).is_open());
+  CHECK(dist::Listener(loop, endpoint, dist::Clock::now() + std::chrono::minutes(1)).port() > 0);
   CHECK(failures_left == 0);
   failures_left = 1;
-  CHECK(error_of([&] { dist::Socket::listen(endpoint, dist::Clock::now()); }) ==
+  CHECK(error_of([&] { dist::Listener(loop, endpoint, dist::Clock::now()); }) ==
         has("cannot find the host 'localhost'"));
 }
 

@@ -18,12 +18,12 @@ using namespace std::chrono_literals;
 const std::string fit = WEFT_COMMAND_FOLDER "/../examples/fit";
 
 /// A TCP socket on loopback.
-class Caller {
+class Client {
  public:
-  Caller() = default;
-  Caller(const Caller&) = delete;
-  Caller& operator=(const Caller&) = delete;
-  ~Caller() { close(socket_); }
+  Client() = default;
+  Client(const Client&) = delete;
+  Client& operator=(const Client&) = delete;
+  ~Client() { close(socket_); }
 
   int bind_to_any_port() const {
     sockaddr_in address = at(0);
@@ -47,7 +47,7 @@ class Caller {
   int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 };
 
-std::string free_address() { return "127.0.0.1:" + std::to_string(Caller().bind_to_any_port()); }
+std::string free_address() { return "127.0.0.1:" + std::to_string(Client().bind_to_any_port()); }
 
 /// "ADDRESS:PORT", in hexadecimal, for each TCP socket on which this process listens.
 std::vector<std::string> listeners_of(pid_t id) {
@@ -82,16 +82,16 @@ TEST_CASE("two nodes train as one job, which no stranger and no other job can jo
   const std::string address = free_address();
   const int port = std::stoi(address.substr(address.find(':') + 1));
   Process first(here / "first", node(0, address));
-  while (!Caller().say(port, "")) REQUIRE(first.status(5ms) == -1);
+  while (!Client().say(port, "")) REQUIRE(first.status(5ms) == -1);
 
-  const std::array<Caller, 4> strangers;
-  CHECK(strangers[0].say(port, ""));
-  CHECK(strangers[1].say(port, "GET / HTTP/1.1\r\n"));
-  CHECK(strangers[2].say(port, std::string(5000, '\xff')));
-  CHECK(strangers[3].say(port, std::string(5000, '\0')));
+  const std::array<Client, 4> unknown_clients;
+  CHECK(unknown_clients[0].say(port, ""));
+  CHECK(unknown_clients[1].say(port, "GET / HTTP/1.1\r\n"));
+  CHECK(unknown_clients[2].say(port, std::string(5000, '\xff')));
+  CHECK(unknown_clients[3].say(port, std::string(5000, '\0')));
   Process other(here / "other", node(1, address, "theirs"));
   CHECK(other.status(60s) != 0);
-  CHECK(other.output() == has("another job is meeting at that address"));
+  CHECK(other.output() == has("another job has its rendezvous at that address"));
 
   Process second(here / "second", node(1, address));
   CHECK(second.status(60s) == 0);
@@ -107,21 +107,21 @@ TEST_CASE(
         "env", "WEFT_TIMEOUT=5", "WEFT_WORLD_SIZE=2", "WEFT_JOB=" + here.path(), number, fit};
   };
   // Gloo listens for about a millisecond. So the second rank runs in short bursts, and is stopped
-  // while the stranger looks.
-  bool has_called = false;
-  for (int tries = 0; tries < 50 && !has_called; ++tries) {
+  // while the unknown client looks.
+  bool has_connected = false;
+  for (int tries = 0; tries < 50 && !has_connected; ++tries) {
     std::filesystem::remove(here / "0");
     Process first(here / "0", rank("WEFT_RANK=0"));
     Process second(here / "1", rank("WEFT_RANK=1"));
-    std::deque<Caller> strangers;
-    while (!has_called && first.status(0ms) == -1) {
+    std::deque<Client> unknown_clients;
+    while (!has_connected && first.status(0ms) == -1) {
       kill(second.id(), SIGSTOP);
       std::this_thread::sleep_for(1ms);
       for (const Process* process : {&first, &second}) {
         for (const std::string& listener : listeners_of(process->id())) {
           CHECK(listener.starts_with("0100007F:"));
-          has_called |= strangers.emplace_back().say(std::stoi(listener.substr(9), nullptr, 16),
-                                                     std::string(200, 'x'));
+          has_connected |= unknown_clients.emplace_back().say(
+              std::stoi(listener.substr(9), nullptr, 16), std::string(200, 'x'));
         }
       }
       kill(second.id(), SIGCONT);
@@ -131,7 +131,7 @@ TEST_CASE(
     CHECK(first.status(60s) == 0);
     CHECK(first.output() == shell(here, "'" + fit + "'").out);
   }
-  CHECK(has_called);
+  CHECK(has_connected);
 }
 
 TEST_CASE("once ranks have connected, Gloo accepts no client") {
@@ -141,7 +141,7 @@ TEST_CASE("once ranks have connected, Gloo accepts no client") {
     dist::barrier(group);
     for (const std::string& listener : listeners_of(getpid())) {
       if (std::ranges::count(before, listener) == 0)
-        accepted += Caller().say(std::stoi(listener.substr(9), nullptr, 16), "x") ? 1 : 0;
+        accepted += Client().say(std::stoi(listener.substr(9), nullptr, 16), "x") ? 1 : 0;
     }
     dist::barrier(group);
   });

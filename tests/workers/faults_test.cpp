@@ -31,7 +31,7 @@ std::vector<Fault> faults_for(std::size_t count) {
                                                   {"cut-workers", 1400},
                                                   {"join", 150}}) {
       for (const char* phase :
-           {"step", "arrive", "go", "reduce", "vote", "commit", "give", "admit"})
+           {"step", "arrive", "go", "reduce", "vote", "commit", "state", "admit"})
         each.push_back({kind, length / 2 + static_cast<int>(random() % (length + 1)), phase});
     }
     std::ranges::shuffle(each, random);
@@ -42,9 +42,9 @@ std::vector<Fault> faults_for(std::size_t count) {
 }
 
 /// Three workers, and now and then one more that joins by address.
-class RankEnv {
+class ElasticJob {
  public:
-  RankEnv(int worker_ranks, int min_workers, int fragments, int delay)
+  ElasticJob(int worker_ranks, int min_workers, int fragments, int delay)
       : worker_ranks_(worker_ranks),
         program_(fmt::format(
             "--worker-ranks {} --threads 1 --restarts 1000 '{}/../tests/victim' '{}' {} {}",
@@ -58,7 +58,7 @@ class RankEnv {
     std::filesystem::remove(folder_ / "victim");
     write_file(folder_ / "next", fmt::format("{} {}", fault.kind, fault.milliseconds));
     std::filesystem::rename(folder_ / "next", folder_ / fault.phase);
-    if (fault.phase == "give" || fault.phase == "admit") join();
+    if (fault.phase == "state" || fault.phase == "admit") join();
     require([&] { return read_file(folder_ / "victim").ends_with('\n'); }, "the phase never came");
     if (fault.kind == "join") join();
     std::this_thread::sleep_for(std::chrono::milliseconds(fault.milliseconds));
@@ -132,7 +132,7 @@ TEST_CASE("no fault makes workers hang, and after every round all hold the same 
       {1, 1, 1, 0}, {1, 1, 2, 2}, {2, 1, 2, 1}, {1, 3, 2, 1}};
   std::size_t compared = 0;
   for (std::size_t setup = 0; setup < setups.size(); ++setup) {
-    RankEnv job(setups[setup][0], setups[setup][1], setups[setup][2], setups[setup][3]);
+    ElasticJob job(setups[setup][0], setups[setup][1], setups[setup][2], setups[setup][3]);
     for (std::size_t i = setup; i < faults.size(); i += setups.size()) {
       INFO("fault ", i, ": ", faults[i].kind, " for ", faults[i].milliseconds, " ms at ",
            faults[i].phase);

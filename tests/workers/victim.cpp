@@ -6,6 +6,7 @@
 // suffers.
 #include <fmt/core.h>
 #include <netinet/in.h>
+#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <weft/weft.h>
@@ -13,6 +14,7 @@
 #include <atomic>
 #include <csignal>
 #include <fstream>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -30,10 +32,21 @@ std::atomic<int> coordinators_port = 0;
 std::atomic<Clock::time_point> cut_from_coordinator;  // until then
 std::atomic<Clock::time_point> cut_from_workers;
 
+std::mutex watched_mutex;
+std::map<std::pair<int, int>, epoll_event> watched;  // by the epoll instance and the descriptor
+
+/// Asio's epoll is edge-triggered, so the events that were ignored during a cut are raised again.
+void end_cut(Clock::time_point end) {
+  std::this_thread::sleep_until(end);
+  const std::lock_guard lock(watched_mutex);
+  for (auto& [key, event] : watched)
+    syscall(SYS_epoll_ctl, key.first, EPOLL_CTL_MOD, key.second, &event);
+}
+
 void reach(const std::string& phase) {
   thread_local std::mt19937 coin(std::random_device{}());
   const std::string taken = fmt::format("{}/taken", folder);
-  const bool is_rare = phase == "give" || phase == "admit";
+  const bool is_rare = phase == "state" || phase == "admit";
   if ((!is_rare && coin() % 3 != 0) || rename((folder + "/" + phase).c_str(), taken.c_str()) != 0)
     return;
   std::string kind;
@@ -46,6 +59,7 @@ void reach(const std::string& phase) {
   if (kind == "join") std::this_thread::sleep_until(end);
   if (kind == "cut" || kind == "cut-coordinator") cut_from_coordinator = end;
   if (kind == "cut" || kind == "cut-workers") cut_from_workers = end;
+  if (kind.starts_with("cut")) std::thread(end_cut, end).detach();
 }
 
 bool is_to_coordinator(int socket) {
@@ -59,7 +73,6 @@ bool is_to_coordinator(int socket) {
 bool is_cut(int socket) {
   if (Clock::now() >= (is_to_coordinator(socket) ? cut_from_coordinator : cut_from_workers).load())
     return false;
-  std::this_thread::sleep_for(milliseconds(1));
   errno = EAGAIN;
   return true;
 }
@@ -78,7 +91,7 @@ void notice(const void* bytes, ssize_t count, std::initializer_list<const char*>
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" ssize_t send(int socket, const void* bytes, size_t size, int flags) {
   if (coordinators_port != 0) {
-    notice(bytes, static_cast<ssize_t>(size), {"arrive", "vote", "give"});
+    notice(bytes, static_cast<ssize_t>(size), {"arrive", "vote", "state"});
     if (!is_to_coordinator(socket)) reach("reduce");
     if (is_cut(socket)) return -1;
   }
@@ -92,13 +105,19 @@ extern "C" ssize_t recv(int socket, void* bytes, size_t size, int flags) {
   if (is_watched && count > 0) notice(bytes, count, {"go", "commit", "admit"});
   return count;
 }
+
+extern "C" int epoll_ctl(int epoll, int operation, int descriptor, epoll_event* event) noexcept {
+  const std::lock_guard lock(watched_mutex);
+  if (operation != EPOLL_CTL_DEL) watched[{epoll, descriptor}] = *event;
+  return static_cast<int>(syscall(SYS_epoll_ctl, epoll, operation, descriptor, event));
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 int main(int argc, char** argv) try {
   if (argc != 4) return 2;
   folder = argv[1];
   const dist::Group world = dist::init();
-  coordinators_port = dist::Address::parse("", dist::text_of(dist::coordinator_variable)).port;
+  coordinators_port = dist::Address::parse("", dist::env_text(dist::coordinator_variable)).port;
   const dist::Workers workers(world);
   nn::Sequential model{nn::Linear(100, 200), nn::BatchNorm(200), nn::ReLU(), nn::Linear(200, 3)};
   model.shard(workers.group());

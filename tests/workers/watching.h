@@ -1,7 +1,7 @@
 // Starting a command, and watching it while it runs.
 #pragma once
 
-#include "dist/transport/socket.h"
+#include "dist/transport/connection.h"
 #include "tests/support/processes.h"
 
 namespace weft::test {
@@ -24,8 +24,9 @@ inline bool eventually(const std::function<bool()>& condition) {
 }
 
 inline std::string free_address() {
-  const dist::Socket socket = dist::Socket::listen({dist::Address{"127.0.0.1", 0}});
-  return dist::Address{"127.0.0.1", socket.own_port()}.text();
+  dist::EventLoop loop;
+  const dist::Listener listener(loop, {dist::Address{"127.0.0.1", 0}});
+  return dist::Address{"127.0.0.1", listener.port()}.text();
 }
 
 /// The fields of a process's status that follow its name: its state, its parent, and so on.

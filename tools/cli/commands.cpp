@@ -171,7 +171,7 @@ void add_computing(CLI::App& command, RawFlags& flags) {
   add_path(command, "--timeline", flags.run.timeline, "FILE", "Write a Chrome trace of step 10");
 }
 
-void add_meeting_place(CLI::App& command, dist::Launch& launch, const std::string& whose) {
+void add_meeting_place(CLI::App& command, dist::LaunchOptions& launch, const std::string& whose) {
   command
       .add_option("--address", launch.address,
                   fmt::format("Where {} listens for other machines", whose))
@@ -179,7 +179,7 @@ void add_meeting_place(CLI::App& command, dist::Launch& launch, const std::strin
   command.add_option("--job", launch.job, "What tells this job from others")->option_text("NAME");
 }
 
-void add_elastic(CLI::App& command, dist::Elastic& elastic) {
+void add_elastic(CLI::App& command, dist::ElasticOptions& elastic) {
   command
       .add_option("--join", elastic.join, "Add this machine's workers to the job at that --address")
       ->option_text("HOST:PORT");
@@ -324,7 +324,7 @@ void add_run(CLI::App& app, RawFlags& flags) {
   add_threads(command, flags);
   add_choice(command, "--labels", flags.labels, {"auto", "all", "none"},
              "Which lines start with their rank");
-  dist::Launch& launch = flags.launch;
+  dist::LaunchOptions& launch = flags.launch;
   add_count(command, "--nodes", launch.nodes, "The number of machines (default 1)",
             dist::most_ranks);
   command.add_option("--node-rank", launch.node_rank, "This machine's number, from 0")

@@ -18,7 +18,7 @@ struct Flags {
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::Question question;
-  dist::Launch launch;
+  dist::LaunchOptions launch;
   bool elastic = false;
   bool names_data = false;  ///< whether `weft train` was given --data
 

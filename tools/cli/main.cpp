@@ -96,13 +96,13 @@ int launch(Flags flags) {
 
 /// The launcher of DiLoCo's workers, which learn all else from their coordinator.
 int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
-  dist::Launch job = flags.launch;
+  dist::LaunchOptions job = flags.launch;
   job.command = {own_program(words), "train", "--parallel", "diloco", "--device", flags.device};
   if (flags.tf32) job.command.emplace_back("--tf32");
   job.ranks = flags.ranks;
   job.threads = flags.threads;
   job.labels = dist::Labels::none;
-  if (job.job.empty() && dist::text_of(dist::job_variable).empty()) job.job = "weft train";
+  if (job.job.empty() && dist::env_text(dist::job_variable).empty()) job.job = "weft train";
   if (job.elastic.join.empty()) {
     training::train_elastic(flags.run, job);
     return 0;
@@ -120,7 +120,7 @@ int train(Flags flags, const std::vector<std::string>& words) {
   options.settings.device = device_from(flags);
   if (options.settings.parallel == "diloco" && !dist::is_launched())
     return train_elastic(flags, words);
-  if (!dist::text_of(dist::coordinator_variable).empty()) {
+  if (!dist::env_text(dist::coordinator_variable).empty()) {
     return training::work_for_coordinator(flags.names_data ? options.data : "",
                                           options.settings.device);
   }

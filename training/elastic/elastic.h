@@ -9,7 +9,7 @@
 namespace weft::training {
 
 /// The launcher. The job's command must come to call `work_for_coordinator`.
-WEFT_API void train_elastic(const RunOptions& options, const dist::Launch& job);
+WEFT_API void train_elastic(const RunOptions& options, const dist::LaunchOptions& job);
 
 /// One rank of a worker, until the run ends. Its settings are the coordinator's, and so is its data
 /// unless `data` names a copy.

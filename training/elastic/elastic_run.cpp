@@ -15,11 +15,11 @@ Trainer trainer_for(const RunData& data, Settings settings, Device device) {
   return {dist::Workers(), data.train.images, std::move(settings)};
 }
 
-class ElasticRun final : public dist::Host {
+class ElasticRun final : public dist::CoordinatorCallbacks {
  public:
-  ElasticRun(const Setup& setup, const dist::Launch& job, Stopwatch clock)
+  ElasticRun(const Setup& setup, const dist::LaunchOptions& job, Stopwatch clock)
       : setup_(setup),
-        venue_(dist::venue_of(job)),
+        venue_(dist::elastic_job_of(job)),
         settings_(trainer_for(setup.data, setup.settings, Device::cpu()).settings()),
         steps_(steps_of(settings_, setup.data.train.images.size())),
         scoring_{setup.data,
@@ -29,12 +29,12 @@ class ElasticRun final : public dist::Host {
                  alone_,
                  unreadable_},
         first_(first_summary(setup, settings_, scoring_.device, job.ranks)) {
-    first_.threads = dist::threads_of_each(job);
+    first_.threads = dist::threads_per_rank(job);
     check_batch_for(settings_, std::max(job.ranks / venue_.worker_ranks, job.elastic.min_workers));
-    dist::Rules rules = dist::rules_of(job);
+    dist::CoordinatorOptions rules = dist::coordinator_options_of(job);
     rules.max_workers =
         static_cast<int>(std::min<std::int64_t>(settings_.batch / 2, dist::most_ranks));
-    rules.host_has_states = true;
+    rules.has_checkpoints = true;
     crew_.emplace(job, venue_);
     coordinator_.emplace(venue_, rules, crew_->names(), *this, to_json(first_));
 
@@ -66,7 +66,7 @@ class ElasticRun final : public dist::Host {
       crew_->start();
       while (!final_) {
         signal_ = signals.received();
-        crew_->tend(*this, /*may_restart=*/signal_ == 0);
+        crew_->poll(*this, /*may_restart=*/signal_ == 0);
         coordinator_->serve(crew_->alive());
         write_accounts(ledger_.settled_by(coordinator_->members()));
         ask_for_checkpoint();
@@ -95,7 +95,7 @@ class ElasticRun final : public dist::Host {
     margin_ = ordered_step_ > 0 ? std::min(2 * margin_, steps_) : 3;
     ordered_step_ = ledger_.furthest() + margin_;
     is_stop_ordered_ = signal_ != 0;
-    coordinator_->order({{"checkpoint", ordered_step_}, {"stop", is_stop_ordered_}});
+    coordinator_->instruct({{"checkpoint", ordered_step_}, {"stop", is_stop_ordered_}});
   }
 
   [[noreturn]] void stop() {
@@ -140,15 +140,15 @@ class ElasticRun final : public dist::Host {
 
   // What the coordinator needs.
 
-  void say(const std::string& line) override { log_->warn(line); }
+  void log(const std::string& line) override { log_->warn(line); }
 
-  void heard(int worker, const dist::Message& note) override {
+  void on_report(int worker, const dist::Message& note) override {
     if (note.kind != "diverged") return ledger_.add(worker, note);
     write_accounts(ledger_.settled_by({worker}));
     throw Diverged(note.body);
   }
 
-  void paused(const std::string& state) override {
+  void on_pause(const std::string& state) override {
     const io::Checkpoint checkpoint = checkpoint_of({dist::unpack(state)});
     write_accounts(checkpoint.step);
     save(checkpoint);
@@ -157,7 +157,7 @@ class ElasticRun final : public dist::Host {
   std::vector<std::string> stored_states() override {
     const std::optional<io::Checkpoint> last = last_checkpoint();
     if (const std::int64_t step = last ? last->step : 0; log_->summary().steps_done > step) {
-      say(fmt::format("all workers were lost, so the run goes back to step {}", step));
+      log(fmt::format("all workers were lost, so the run goes back to step {}", step));
       go_back(last);
     }
     ledger_ = MetricsAggregator(setup_.options.checkpoint_every);
@@ -170,7 +170,7 @@ class ElasticRun final : public dist::Host {
   }
 
   const Setup& setup_;
-  dist::Venue venue_;
+  dist::ElasticJob venue_;
   Settings settings_;
   std::int64_t steps_;
   dist::Group alone_;
@@ -194,7 +194,7 @@ class ElasticRun final : public dist::Host {
 
 }  // namespace
 
-void train_elastic(const RunOptions& options, const dist::Launch& job) {
+void train_elastic(const RunOptions& options, const dist::LaunchOptions& job) {
   const Stopwatch clock;
   if (!options.timeline.empty())
     fail<InputError>("--timeline needs a fixed set of ranks; start them with `weft run -n N`");

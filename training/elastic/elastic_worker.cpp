@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "dist/collectives/long_timeout.h"
-#include "dist/elastic/member.h"
+#include "dist/elastic/elastic_membership.h"
 #include "dist/launch/stop_signals.h"
 #include "training/elastic/elastic.h"
 #include "training/elastic/metrics_aggregator.h"
@@ -18,7 +18,7 @@ namespace {
 
 class Worker {
  public:
-  Worker(dist::Member& member, const dist::Workers& workers, const RunOptions& options,
+  Worker(dist::ElasticMembership& member, const dist::Workers& workers, const RunOptions& options,
          const RunData& data)
       : member_(member),
         options_(options),
@@ -36,7 +36,7 @@ class Worker {
     while (!trainer_.is_done()) {
       trainer_.run(steps_ahead(), [&](const StepReport& report) {
         seconds_ = watch_.lap();
-        member_.tell(step_note(with_all_unreadable(report), seconds_));
+        member_.report(step_note(with_all_unreadable(report), seconds_));
       });
       tell_sequel();
       take_orders();
@@ -83,7 +83,7 @@ class Worker {
     StepExtras sequel{step, trainer_.rounds(), watch_.lap()};
     if (is_at(knn_every())) sequel.knn = knn_of_worker(trainer_, scoring_);
     if (saves) sequel.state = dist::pack(states_in(trainer_.checkpoint()).front());
-    member_.tell(sequel_note(std::move(sequel)));
+    member_.report(sequel_note(std::move(sequel)));
     watch_.lap();
   }
 
@@ -93,7 +93,7 @@ class Worker {
     dist::Json order;
     bool has_ended = false;
     try {
-      order = member_.order();
+      order = member_.instructions();
     } catch (const dist::JobEnded&) {
       has_ended = true;
     }
@@ -113,7 +113,7 @@ class Worker {
       fail<Stopped>("a worker leaves, on signal {} ({})", signal, strsignal(signal));
   }
 
-  dist::Member& member_;
+  dist::ElasticMembership& member_;
   const RunOptions& options_;
   Trainer trainer_;
   UnreadableImages unreadable_;
@@ -130,13 +130,13 @@ class Worker {
 
 int work_for_coordinator(const std::string& data, std::optional<Device> device) {
   const dist::Workers workers(dist::init());
-  auto& member = dynamic_cast<dist::Member&>(dist::Membership::of(workers));
-  if (member.briefing().empty()) {
+  auto& member = dynamic_cast<dist::ElasticMembership&>(dist::Membership::of(workers));
+  if (member.job_config().empty()) {
     fail<InputError>(
         "this coordinator is not that of `weft train`; start `weft train --parallel diloco` "
         "itself, and not through `weft run --elastic`");
   }
-  Summary run = summary_from(member.briefing());
+  Summary run = summary_from(member.job_config());
   RunOptions& options = run.options;
   options.settings.device = device;
   options.settings.init.clear();  // the weights come from the coordinator
@@ -151,7 +151,7 @@ int work_for_coordinator(const std::string& data, std::optional<Device> device) 
   try {
     Worker(member, workers, options, own).to_the_end();
   } catch (const Diverged& error) {
-    member.tell({"diverged", dist::Json::object(), error.what()});
+    member.report({"diverged", dist::Json::object(), error.what()});
     try {
       member.await_end();
     } catch (const dist::JobEnded&) {  // the launcher says why

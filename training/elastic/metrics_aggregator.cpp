@@ -72,8 +72,8 @@ std::vector<optim::Round> merged(const std::map<int, StepExtras>& sequels) {
 
 dist::Message step_note(const StepReport& report, double seconds) {
   dist::Message note{"step", report};
-  note.facts["seconds"] = seconds;
-  if (report.embeddings) note.facts["embeddings"] = *report.embeddings;
+  note.fields["seconds"] = seconds;
+  if (report.embeddings) note.fields["embeddings"] = *report.embeddings;
   return note;
 }
 
@@ -82,12 +82,12 @@ dist::Message sequel_note(StepExtras sequel) {
       "sequel",
       {{"step", sequel.step}, {"rounds", sequel.rounds}, {"seconds", sequel.seconds}},
       std::move(sequel.state)};
-  if (sequel.knn) note.facts["knn"] = *sequel.knn;
+  if (sequel.knn) note.fields["knn"] = *sequel.knn;
   return note;
 }
 
 void MetricsAggregator::add(int worker, const dist::Message& note) {
-  const dist::Json& facts = note.facts;
+  const dist::Json& facts = note.fields;
   const std::int64_t step = facts.at("step");
   const double seconds = facts.at("seconds");
   Entry& entry = entries_[step];

@@ -1,6 +1,6 @@
 #include "training/elastic/worker_states.h"
 
-#include "optim/diloco/anchor.h"
+#include "optim/diloco/outer_model.h"
 #include "tensor/fail.h"
 
 namespace weft::training {

@@ -6,7 +6,7 @@
 #include "io/json.h"
 #include "io/outputs.h"
 #include "io/text.h"
-#include "optim/diloco/anchor.h"
+#include "optim/diloco/outer_model.h"
 #include "training/loop/encoders.h"
 #include "training/run/run_folder.h"
 

@@ -12,7 +12,7 @@
 #include "autograd/name_mismatch.h"
 #include "autograd/random/seed_scope.h"
 #include "dist/elastic/membership.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/fail.h"
 #include "training/elastic/worker_states.h"
 #include "training/loop/batch_source.h"

@@ -1,5 +1,5 @@
-// The one exchange that opens a distributed backward pass. Tapes may differ between ranks; after
-// this, the order of their communication cannot.
+// The all-gather that opens a distributed backward pass. It finds the variables that any rank uses.
+// Tapes may differ between ranks; after this, the order of their communication cannot.
 #pragma once
 
 #include "autograd/distributed/process_group.h"
@@ -7,7 +7,7 @@
 
 namespace weft::dist {
 
-struct Agreement {
+struct ReducerPlan {
   struct Gradient {
     /// On every rank it is complete once this many of the tape's collectives have run.
     std::int64_t after = 0;
@@ -18,12 +18,12 @@ struct Agreement {
   /// backward.
   std::map<std::int64_t, Gradient, std::greater<>> gradients;
   /// This rank's weight in the mean over ranks: 1/N, unless ranks accumulated different counts.
-  double share = 0;
+  double weight = 0;
   /// Whether bf16 went into any rank's gradients.
   bool is_mixed = false;
 };
 
 /// Throws on every rank if they would run different collectives.
-Agreement agree(Communicator& communicator, const BackwardPlan& plan);
+ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan);
 
 }  // namespace weft::dist

@@ -1,51 +1,51 @@
-// The mathematics of a round, on one worker.
+// DiLoCo's outer parameters, which the public API calls the anchor, and its outer optimizer.
 //
-// The anchor and the outer state are sharded over the worker's ranks, however the model is placed.
-// So each rank has rows of its own to send, and a slow link carries each element once.
+// The anchor and the optimizer's state are sharded over the worker's ranks, however the model is
+// placed. So each rank has rows of its own to send, and a slow link carries each element once.
 #pragma once
 
 #include <weft/optim/local_sgd.h>
 
 namespace weft::optim {
 
-class Anchor {
+class OuterModel {
  public:
-  /// A tied variable counts under its first name. Without `outer`, all are averaged.
-  Anchor(const NamedTensors& variables, const dist::Group& group, const RoundOptions& options,
-         const OuterOptimizer& outer);
+  /// A tied variable counts under its first name. Without `outer`, all variables are averaged.
+  OuterModel(const NamedTensors& variables, const dist::Group& group, const RoundOptions& options,
+             const OuterOptimizer& outer);
 
   /// What all workers must have in common, in words.
   std::string describe() const;
   Tensor of(const Tensor& variable) const;
   Optimizer* outer() const { return outer_.get(); }
 
-  /// Anchor less weights, for one fragment or all: this rank's rows, on the host, as they travel.
+  /// Anchor minus weights, for one fragment or all: this rank's rows, on the host, ready to send.
   NamedTensors pseudo_gradients(std::optional<std::int64_t> fragment) const;
   /// Moves the anchors by their mean pseudo-gradients. The optimizer steps only that fragment's.
   void step(const NamedTensors& means, std::optional<std::int64_t> fragment);
-  /// weights = blend · weights + (1 - blend) · anchor, for those named.
+  /// weights = blend · weights + (1 - blend) · anchor, for the variables named.
   void pull_weights(const NamedTensors& names, double blend);
-  /// Puts all weights back to the anchor. What has none gets 0 where it is not finite.
-  void heal();
+  /// Resets the weights to the anchor. A variable without one gets 0 where it is not finite.
+  void reset_to_outer();
 
-  /// Between this rank's rows of a pseudo-gradient, and the whole of it.
-  Tensor joined(const std::string& name, const Tensor& rows) const;
+  /// These convert between this rank's rows of a pseudo-gradient and the whole of it.
+  Tensor gathered(const std::string& name, const Tensor& rows) const;
   Tensor own_rows(const std::string& name, const Tensor& whole) const;
 
-  /// Under "variable.", "outer.anchor." and "outer.optimizer.".
+  /// The names start with "variable.", "outer.anchor." and "outer.optimizer.".
   void save(NamedTensors& state) const;
   void load(const NamedTensors& state);
 
  private:
   struct Entry {
     Tensor variable;
-    Tensor anchor = {};  // undefined for one that stays with its worker
-    DType wire = DType::f32;
+    Tensor anchor = {};  // undefined for a variable that is not shared
+    DType sent_dtype = DType::f32;
     bool is_trained = false;
     std::int64_t fragment = 0;
   };
 
-  void deal(std::int64_t fragments);
+  void assign_fragments(std::int64_t fragments);
 
   std::map<std::string, Entry> entries_;
   std::unique_ptr<Optimizer> outer_;

@@ -1,4 +1,4 @@
-#include "dist/launch/process.h"
+#include "dist/launch/rank_process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -6,15 +6,10 @@
 #include <unistd.h>
 #include <weft/tensor/threads.h>
 
-#include <array>
 #include <random>
 
 namespace weft::dist {
 namespace {
-
-void check(bool succeeded, const char* action) {
-  if (!succeeded) fail("cannot {}: {}", action, std::strerror(errno));
-}
 
 std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
@@ -22,14 +17,14 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
-/// Between fork and exec, so only system calls.
-void prepare_child(int lifeline, const sigset_t& mask) {
+/// This runs between fork and exec, so it makes only system calls.
+void prepare_child(int parent_pipe, const sigset_t& mask) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // in case the program closes the pipe
-  fcntl(lifeline, F_SETOWN, -getpid());
-  fcntl(lifeline, F_SETSIG, SIGKILL);
-  fcntl(lifeline, F_SETFL, O_ASYNC);
-  fcntl(lifeline, F_SETFD, 0);
+  fcntl(parent_pipe, F_SETOWN, -getpid());
+  fcntl(parent_pipe, F_SETSIG, SIGKILL);
+  fcntl(parent_pipe, F_SETFL, O_ASYNC);
+  fcntl(parent_pipe, F_SETFD, 0);
   // Outside the foreground group, using the terminal could stop the process.
   if (isatty(STDIN_FILENO) != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   std::signal(SIGTTOU, SIG_IGN);
@@ -46,26 +41,20 @@ RankProcess::RankProcess(std::vector<std::string> command, const Environment& en
   const std::vector<char*> arguments = null_terminated(command);
   const std::vector<char*> variables = null_terminated(entries);
 
-  std::array<int, 2> lifeline{};
-  std::array<int, 2> report{};  // carries errno if the program cannot be started
-  check(pipe2(lifeline.data(), O_CLOEXEC) == 0 && pipe2(report.data(), O_CLOEXEC) == 0,
-        "make a pipe");
+  auto [child_end, parent_end] = make_pipe();
+  auto [error_in, error_out] = make_pipe();  // carries errno if the program cannot be started
   pid_ = fork();
-  check(pid_ >= 0, "start a rank");
+  if (pid_ < 0) fail("cannot start a rank: {}", std::strerror(errno));
   if (pid_ == 0) {
-    prepare_child(lifeline[0], mask);
-    for (const auto& [stream, inlet] : streams) dup2(inlet.number(), stream);
+    prepare_child(child_end.number(), mask);
+    for (const auto& [stream, write_end] : streams) dup2(write_end.number(), stream);
     execvpe(arguments[0], arguments.data(), variables.data());
     const int error = errno;
-    _exit(write(report[1], &error, sizeof error) > 0 ? 127 : 126);
+    _exit(write(error_out.number(), &error, sizeof error) > 0 ? 127 : 126);
   }
-  lifeline_ = lifeline[1];
-  close(lifeline[0]);
-  close(report[1]);
-  int error = 0;
-  const bool failed = read(report[0], &error, sizeof error) > 0;
-  close(report[0]);
-  if (failed) {
+  parent_pipe_ = std::move(parent_end);
+  error_out = Descriptor();
+  if (int error = 0; read(error_in.number(), &error, sizeof error) > 0) {
     end();
     fail<InputError>("cannot run '{}': {}; give a program's path, or a name on PATH", command[0],
                      std::strerror(error));
@@ -80,44 +69,43 @@ std::optional<siginfo_t> RankProcess::outcome() const {
 
 void RankProcess::end() const {
   signal(SIGKILL);
-  close(lifeline_);
   waitpid(pid_, nullptr, 0);
 }
 
-std::string ending(const siginfo_t& outcome) {
+std::string describe_exit(const siginfo_t& outcome) {
   const int number = outcome.si_status;
   return outcome.si_code == CLD_EXITED
              ? fmt::format("exited with status {}", number)
              : fmt::format("was killed by signal {} ({})", number, strsignal(number));
 }
 
-int threads_of_each(const Launch& job) {
-  if (job.threads > 0) return job.threads;
-  const auto given = static_cast<int>(std::atol(text_of("OMP_NUM_THREADS").c_str()));
-  return given > 0 ? given : std::max(1, available_cores() / job.ranks);
+int threads_per_rank(const LaunchOptions& options) {
+  if (options.threads > 0) return options.threads;
+  const auto given = static_cast<int>(std::atol(env_text("OMP_NUM_THREADS").c_str()));
+  return given > 0 ? given : std::max(1, available_cores() / options.ranks);
 }
 
-Environment environment_for(const Launch& job) {
+Environment environment_for(const LaunchOptions& options) {
   Environment environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (const char* equals = std::strchr(*entry, '='))
       environment.emplace(std::string(*entry, equals - *entry), equals + 1);
   }
-  environment.erase(coordinator_variable);  // that of an outer job
-  environment["OMP_NUM_THREADS"] = std::to_string(threads_of_each(job));
+  environment.erase(coordinator_variable);  // it would be that of an enclosing job
+  environment["OMP_NUM_THREADS"] = std::to_string(threads_per_rank(options));
   // A spinning thread would take another's core.
-  if (threads_of_each(job) > available_cores() / job.ranks)
+  if (threads_per_rank(options) > available_cores() / options.ranks)
     environment.emplace("OMP_WAIT_POLICY", "passive");
   return environment;
 }
 
-Streams streams_for(int rank, Labels labels, LogForwarder& relay) {
+Streams streams_for(int rank, Labels labels, LogForwarder& log_forwarder) {
   Streams streams;
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     if (labels == Labels::none) break;
     const bool is_plain =
         labels == Labels::automatic && rank == 0 && stream == STDOUT_FILENO && isatty(stream) == 0;
-    streams[stream] = relay.add(stream, is_plain ? "" : fmt::format("[{}] ", rank));
+    streams[stream] = log_forwarder.add(stream, is_plain ? "" : fmt::format("[{}] ", rank));
   }
   return streams;
 }
@@ -127,13 +115,13 @@ std::string random_name() {
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-std::string shared_name(const Launch& job) {
-  if (!job.job.empty()) return job.job;
-  const std::string given = text_of(job_variable);
-  return given.empty() ? name_for(job.command) : given;
+std::string job_name_of(const LaunchOptions& options) {
+  if (!options.job.empty()) return options.job;
+  const std::string given = env_text(job_variable);
+  return given.empty() ? job_name_for(options.command) : given;
 }
 
-void say(const std::string& message) {
+void print_notice(const std::string& message) {
   std::fprintf(stderr, "%sweft: %s\n", isatty(STDERR_FILENO) != 0 ? "\n" : "", message.c_str());
 }
 

@@ -1,4 +1,4 @@
-#include "optim/diloco/anchor.h"
+#include "optim/diloco/outer_model.h"
 
 #include <weft/autograd/ops.h>
 
@@ -6,7 +6,8 @@
 
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
+#include "dist/rendezvous/rank_env.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft::optim {
@@ -21,21 +22,22 @@ void set_whole(const Tensor& variable, const Tensor& whole) {
 }
 
 /// The variable's whole value, with the dtype and the device of its anchor.
-Tensor beside(const Tensor& anchor, const Tensor& variable) {
+Tensor whole_like(const Tensor& anchor, const Tensor& variable) {
   return whole_of(variable).to(anchor.device()).to(anchor.dtype());
 }
 
-bool is_within(const std::shared_ptr<ProcessGroup>& peers, const dist::Group& group) {
-  if (!peers) return true;
+bool is_within(const std::shared_ptr<ProcessGroup>& ranks, const dist::Group& group) {
+  if (!ranks) return true;
   if (group.size() == 1) return false;
   return std::ranges::includes(dist::GroupImpl::of(group)->communicator().job_ranks(),
-                               dynamic_cast<dist::GroupImpl&>(*peers).communicator().job_ranks());
+                               dynamic_cast<dist::GroupImpl&>(*ranks).communicator().job_ranks());
 }
 
 void check_placement(const std::string& name, const Variable& state, const dist::Group& group) {
   if (!is_within(state.placement.group, group) || !is_within(state.shard_spec.group, group)) {
     fail(
-        "rounds: variable '{}' is shared with other workers, so they would meet at every step; "
+        "rounds: variable '{}' is shared with other workers, so they would communicate at every "
+        "step; "
         "replicate or shard it over workers.group()",
         name);
   }
@@ -59,8 +61,8 @@ Tensor anchor_for(const Tensor& variable, const dist::Group& group, bool on_host
 
 }  // namespace
 
-Anchor::Anchor(const NamedTensors& variables, const dist::Group& group, const RoundOptions& options,
-               const OuterOptimizer& outer) {
+OuterModel::OuterModel(const NamedTensors& variables, const dist::Group& group,
+                       const RoundOptions& options, const OuterOptimizer& outer) {
   std::set<const Record*> own;
   for (const Tensor& variable : options.except) own.insert(leaf_of("except", variable).get());
   std::set<const Record*> seen;
@@ -76,22 +78,22 @@ Anchor::Anchor(const NamedTensors& variables, const dist::Group& group, const Ro
     // A running variance may shrink by more than bf16 resolves, and must not end up below 0.
     const bool may_round =
         is_floating(variable.dtype()) && (leaf.variable->trainable || variable.ndim() > 1);
-    entry.wire = options.send_bf16 && may_round ? DType::bf16 : entry.anchor.dtype();
+    entry.sent_dtype = options.send_bf16 && may_round ? DType::bf16 : entry.anchor.dtype();
     if (entry.is_trained) trained.push_back(entry.anchor);
   }
-  deal(options.fragments);
+  assign_fragments(options.fragments);
   if (outer) outer_ = outer(trained);
   if (outer && !outer_) fail("DiLoCo: the outer optimizer is null");
 }
 
-/// From the largest on, each goes to the fragment that is then the smallest.
-void Anchor::deal(std::int64_t fragments) {
+/// From the largest variable down, each goes to the fragment that is then the smallest.
+void OuterModel::assign_fragments(std::int64_t fragments) {
   std::vector<Entry*> shared;
   for (auto& [name, entry] : entries_) {
     if (entry.anchor.defined()) shared.push_back(&entry);
   }
   if (fragments > std::ssize(shared)) {
-    fail<InputError>("rounds: {} variables cannot be dealt into {} fragments", shared.size(),
+    fail<InputError>("rounds: {} variables cannot be divided into {} fragments", shared.size(),
                      fragments);
   }
   std::ranges::stable_sort(shared, std::greater(), [](const Entry* e) { return e->anchor.size(); });
@@ -102,19 +104,20 @@ void Anchor::deal(std::int64_t fragments) {
   }
 }
 
-std::string Anchor::describe() const {
+std::string OuterModel::describe() const {
   std::string layout;
   std::int64_t elements = 0;
   for (const auto& [name, entry] : entries_) {
     if (!entry.anchor.defined()) continue;
-    layout += fmt::format("{} {} {} {};", name, entry.anchor.shape(), entry.wire, entry.is_trained);
+    layout +=
+        fmt::format("{} {} {} {};", name, entry.anchor.shape(), entry.sent_dtype, entry.is_trained);
     elements += entry.anchor.size();
   }
   return fmt::format("{} elements (layout {:04x}) by {}", elements,
                      dist::fingerprint(layout) % 0x10000, outer_ ? "DiLoCo" : "LocalSGD");
 }
 
-Tensor Anchor::of(const Tensor& variable) const {
+Tensor OuterModel::of(const Tensor& variable) const {
   for (const auto& [name, entry] : entries_) {
     if (entry.anchor.defined() && &TensorImpl::of(entry.variable) == &TensorImpl::of(variable))
       return value_of(entry.anchor);
@@ -123,20 +126,21 @@ Tensor Anchor::of(const Tensor& variable) const {
        variable.shape());
 }
 
-NamedTensors Anchor::pseudo_gradients(std::optional<std::int64_t> fragment) const {
+NamedTensors OuterModel::pseudo_gradients(std::optional<std::int64_t> fragment) const {
   NamedTensors all;
   for (const auto& [name, entry] : entries_) {
     if (!entry.anchor.defined() || fragment.value_or(entry.fragment) != entry.fragment) continue;
     const Tensor anchor = detach(stored_part(entry.anchor));
-    const Tensor weights = own_rows(name, beside(anchor, entry.variable));
+    const Tensor weights = own_rows(name, whole_like(anchor, entry.variable));
     // An infinity that has not moved, as in a mask, has a pseudo-gradient of 0.
     const Tensor difference = where(equal(anchor, weights), 0.0, anchor - weights);
-    all.add(name, constant(array_of(difference).to(entry.wire).to(Device::cpu()).contiguous()));
+    all.add(name,
+            constant(array_of(difference).to(entry.sent_dtype).to(Device::cpu()).contiguous()));
   }
   return all;
 }
 
-void Anchor::step(const NamedTensors& means, std::optional<std::int64_t> fragment) {
+void OuterModel::step(const NamedTensors& means, std::optional<std::int64_t> fragment) {
   GradientTable gradients;
   for (const auto& [name, mean] : means) {
     const Entry& entry = entries_.at(name);
@@ -151,21 +155,21 @@ void Anchor::step(const NamedTensors& means, std::optional<std::int64_t> fragmen
   if (outer_) outer_->step(GradientTable::make(std::move(gradients)));
 }
 
-void Anchor::pull_weights(const NamedTensors& names, double blend) {
+void OuterModel::pull_weights(const NamedTensors& names, double blend) {
   for (const auto& [name, unused] : names) {
     const Entry& entry = entries_.at(name);
     const Tensor anchor = value_of(entry.anchor);
     if (blend == 0) {
       set_whole(entry.variable, anchor);
     } else {
-      const Tensor weights = beside(anchor, entry.variable);
+      const Tensor weights = whole_like(anchor, entry.variable);
       set_whole(entry.variable,
                 where(equal(anchor, weights), anchor, blend * weights + (1 - blend) * anchor));
     }
   }
 }
 
-void Anchor::heal() {
+void OuterModel::reset_to_outer() {
   for (const auto& [name, entry] : entries_) {
     if (entry.anchor.defined()) {
       set_whole(entry.variable, value_of(entry.anchor));
@@ -176,17 +180,17 @@ void Anchor::heal() {
   }
 }
 
-Tensor Anchor::joined(const std::string& name, const Tensor& rows) const {
+Tensor OuterModel::gathered(const std::string& name, const Tensor& rows) const {
   const ShardSpec* shard_spec = shard_spec_of(entries_.at(name).anchor);
   return shard_spec != nullptr ? constant(shard_spec->join(array_of(rows))) : rows;
 }
 
-Tensor Anchor::own_rows(const std::string& name, const Tensor& whole) const {
+Tensor OuterModel::own_rows(const std::string& name, const Tensor& whole) const {
   const ShardSpec* shard_spec = shard_spec_of(entries_.at(name).anchor);
   return shard_spec != nullptr ? constant(shard_spec->part_of(array_of(whole))) : whole;
 }
 
-void Anchor::save(NamedTensors& state) const {
+void OuterModel::save(NamedTensors& state) const {
   for (const auto& [name, entry] : entries_) {
     state.add("variable." + name, whole_of(entry.variable));
     if (entry.anchor.defined()) state.add("outer.anchor." + name, value_of(entry.anchor));
@@ -194,7 +198,7 @@ void Anchor::save(NamedTensors& state) const {
   if (outer_) add_under(state, "outer.optimizer.", outer_->state_dict());
 }
 
-void Anchor::load(const NamedTensors& state) {
+void OuterModel::load(const NamedTensors& state) {
   if (outer_) outer_->load_state_dict(part_under(state, "outer.optimizer."));
   for (const auto& [name, entry] : entries_) {
     set_whole(entry.variable, state.at("variable." + name));

@@ -1,4 +1,4 @@
-#include "dist/grad_sync/agreement.h"
+#include "dist/grad_sync/reducer_plan.h"
 
 #include <bit>
 #include <cstring>
@@ -8,10 +8,10 @@
 namespace weft::dist {
 namespace {
 
-/// A plan as it travels: its weight, whether it is mixed, its number of collectives, their tickets,
-/// then its gradients.
-struct Message {
-  explicit Message(const BackwardPlan& plan)
+/// A plan as 64-bit words: its weight, whether it is mixed, its number of collectives, their
+/// tickets, then its gradients.
+struct EncodedPlan {
+  explicit EncodedPlan(const BackwardPlan& plan)
       : words{std::bit_cast<std::int64_t>(plan.weight), plan.is_mixed ? 1 : 0,
               std::ssize(plan.collectives)} {
     for (const BackwardPlan::Collective& collective : plan.collectives)
@@ -19,7 +19,8 @@ struct Message {
     for (const BackwardPlan::Gradient& gradient : plan.gradients)
       words.insert(words.end(), {gradient.slot, gradient.after});
   }
-  explicit Message(const Communicator::Bytes& bytes) : words(bytes.size() / sizeof(std::int64_t)) {
+  explicit EncodedPlan(const Communicator::Bytes& bytes)
+      : words(bytes.size() / sizeof(std::int64_t)) {
     std::memcpy(words.data(), bytes.data(), bytes.size());
   }
 
@@ -31,12 +32,12 @@ struct Message {
   std::vector<std::int64_t> words;
 };
 
-/// If rank `other` would run other collectives than rank 0, has a rank that knows the first such
-/// collective name it to all, and throws.
-void compare_collectives(Communicator& communicator, const BackwardPlan& plan, const Message& first,
-                         const Message& message, int other) {
+/// Throws on every rank if rank `other` would run other collectives than rank 0. The rank that
+/// would run the first such collective names it to the rest.
+void compare_collectives(Communicator& communicator, const BackwardPlan& plan,
+                         const EncodedPlan& first, const EncodedPlan& other_plan, int other) {
   const auto ours = first.tickets();
-  const auto theirs = message.tickets();
+  const auto theirs = other_plan.tickets();
   const auto [a, b] = std::mismatch(ours.begin(), ours.end(), theirs.begin(), theirs.end());
   if (a == ours.end() && b == theirs.end()) return;
 
@@ -49,44 +50,40 @@ void compare_collectives(Communicator& communicator, const BackwardPlan& plan, c
     const BackwardPlan::Collective& collective = plan.collectives[a - ours.begin()];
     text = fmt::format("{} reaches {} at {}", text, collective.op, to_string(collective.where));
   }
-  const auto texts = communicator.all_gather_bytes(
-      {"explain a disagreement", to_string(plan.where)}, std::as_bytes(std::span(text)));
-  const auto said_by = [&](int rank) {
-    return std::string_view(reinterpret_cast<const char*>(texts[rank].data()), texts[rank].size());
-  };
-  communicator.abandon(
-      fmt::format("ranks disagree in backward: on rank {}, the pass at {}, but on rank {}, the "
-                  "pass at {} does not; "
-                  "a collective's result must go into the loss on every rank or on none",
-                  communicator.job_ranks()[runner], said_by(runner),
-                  communicator.job_ranks()[skipper], said_by(skipper)));
+  const auto texts =
+      communicator.all_gather_text({"explain a disagreement", to_string(plan.where)}, text);
+  communicator.abandon(fmt::format(
+      "ranks disagree in backward: on rank {}, the pass at {}, but on rank {}, the "
+      "pass at {} does not; a collective's result must go into the loss on every rank or on none",
+      communicator.job_ranks()[runner], texts[runner], communicator.job_ranks()[skipper],
+      texts[skipper]));
 }
 
 }  // namespace
 
-Agreement agree(Communicator& communicator, const BackwardPlan& plan) {
-  const Message mine(plan);
-  std::vector<Message> messages;
+ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan) {
+  const EncodedPlan mine(plan);
+  std::vector<EncodedPlan> plans;
   for (const auto& bytes : communicator.all_gather_bytes({plan.action, to_string(plan.where)},
                                                          std::as_bytes(std::span(mine.words)))) {
-    messages.emplace_back(bytes);
+    plans.emplace_back(bytes);
   }
 
-  Agreement agreement;
+  ReducerPlan agreed;
   double total_weight = 0;
   for (int rank = 0; rank < communicator.size(); ++rank) {
-    compare_collectives(communicator, plan, messages[0], messages[rank], rank);
-    total_weight += messages[rank].weight();
-    agreement.is_mixed |= messages[rank].is_mixed();
-    const auto pairs = messages[rank].gradients();
+    compare_collectives(communicator, plan, plans[0], plans[rank], rank);
+    total_weight += plans[rank].weight();
+    agreed.is_mixed |= plans[rank].is_mixed();
+    const auto pairs = plans[rank].gradients();
     for (std::size_t i = 0; i < pairs.size(); i += 2) {
-      Agreement::Gradient& gradient = agreement.gradients[pairs[i]];
+      ReducerPlan::Gradient& gradient = agreed.gradients[pairs[i]];
       gradient.after = std::max(gradient.after, pairs[i + 1]);
       gradient.is_reached_here |= rank == communicator.rank();
     }
   }
-  agreement.share = total_weight > 0 ? plan.weight / total_weight : 0;
-  return agreement;
+  agreed.weight = total_weight > 0 ? plan.weight / total_weight : 0;
+  return agreed;
 }
 
 }  // namespace weft::dist

@@ -1,0 +1,76 @@
+// The state behind a `Group` of more than one rank: its communicator and the variables it shares.
+#pragma once
+
+#include <weft/dist/group.h>
+
+#include "autograd/distributed/process_group.h"
+#include "dist/collectives/communicator.h"
+
+namespace weft::detail {
+
+class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this<GroupImpl> {
+ public:
+  /// The options' timeout must be set. A later group has a higher `id`.
+  GroupImpl(std::unique_ptr<dist::Transport> transport, const dist::InitOptions& options,
+            std::uint64_t id = 0, int local_rank = 0)
+      : communicator_(std::move(transport), *options.timeout),
+        options_(options),
+        id_(id),
+        local_rank_(local_rank) {}
+
+  /// The group with this state, which for null is a group of one.
+  static dist::Group group(const std::shared_ptr<ProcessGroup>& state);
+  static dist::Group alone(int local_rank);
+  /// Null for a group of one.
+  static const std::shared_ptr<GroupImpl>& of(const dist::Group& group) { return group.state_; }
+
+  dist::Communicator& communicator() { return communicator_; }
+  const dist::Communicator& communicator() const { return communicator_; }
+  const dist::InitOptions& options() const { return options_; }
+
+  /// Gives a variable the next slot. Every rank adds the same ones, in the same order.
+  void add(const std::shared_ptr<Record>& leaf);
+  /// Null if the variable has been destroyed.
+  std::shared_ptr<Record> variable_in(std::int64_t slot) const { return slots_.at(slot).lock(); }
+  /// Call it only once all those variables are gone.
+  void forget_slots() { slots_.clear(); }
+
+  std::unique_ptr<GradReducer> open(const BackwardPlan& plan) override;  // in grad_sync/reducer.cpp
+  std::uint64_t age() const override { return id_; }
+  int size() const override { return communicator_.size(); }
+  std::uint64_t calls() const override { return communicator_.calls(); }
+  bool overlaps() const override { return options_.overlap; }
+  std::pair<std::int64_t, std::int64_t> own_share(std::int64_t count) const override;
+  std::shared_future<void> start_all_gather(const std::string& what, const std::string& where,
+                                            std::vector<ShardAndWhole> gathers) override;
+  Array sum(const char* what, Source where, const Array& x) override;
+
+ private:
+  dist::Communicator communicator_;
+  dist::InitOptions options_;
+  std::uint64_t id_;
+  int local_rank_;
+  std::vector<std::weak_ptr<Record>> slots_;
+};
+
+}  // namespace weft::detail
+
+namespace weft::dist {
+
+using detail::GroupImpl;
+
+/// Marks the op that made `result` as the group's latest collective, so that every backward pass
+/// checks that all ranks run its rule or none does.
+Tensor as_collective(Tensor result, const Group& group);
+
+inline std::int64_t bytes_sent_by(const std::shared_ptr<GroupImpl>& group) {
+  return group ? group->communicator().bytes_sent() : 0;
+}
+
+/// The size of each rank's `Group::share` of `count` items.
+std::vector<std::int64_t> even_shares(std::int64_t count, int ranks);
+
+/// Flat views of an array and of this rank's rows of it, as the communicator takes them.
+Communicator::Parted parted(const Array& part, const Array& whole, int ranks);
+
+}  // namespace weft::dist
