@@ -40,7 +40,7 @@ suites = {
   'training': ['methods', 'report', 'resume', 'training'],
   'tools': ['docs', 'examples', 'train'],
   'commands': ['methods', 'setup', 'threads'],
-  'launchers': ['late_name', 'machines', 'run'],
+  'launchers': ['connection', 'late_name', 'machines', 'run'],
   'runs': ['images', 'inputs', 'outputs', 'resume'],
   'workers': ['command', 'faults'],
   'compatibility': ['names', 'stored'],
