@@ -6,7 +6,7 @@
 
 #include "autograd/engine/context.h"
 #include "autograd/random/dropout_key.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {

@@ -19,7 +19,7 @@ suites = {
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
   'training': ['methods', 'report', 'resume', 'training'],
-  'tools': ['docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
+  'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
             'resume', 'run', 'setup', 'threads', 'train'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],

@@ -10,7 +10,7 @@
 #include "autograd/engine/variable.h"
 #include "dist/collectives/counted.h"
 #include "dist/collectives/long_timeout.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 

@@ -5,7 +5,7 @@
 
 #include "autograd/engine/variable.h"
 #include "autograd/ops/rules.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "nn/modules/batch_norm_op.h"
 
 namespace weft::nn {

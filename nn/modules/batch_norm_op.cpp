@@ -9,7 +9,7 @@
 #include "autograd/engine/variable.h"
 #include "autograd/ops/rules.h"
 #include "dist/collectives/counted.h"
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tensor/backend.h"
 #include "tensor/kernels/bfloat16.h"
 

@@ -1,5 +1,5 @@
 // Every way to call a module gathers its shards and checks its replicas.
-#include "dist/grad_sync/group_impl.h"
+#include "dist/group_impl.h"
 #include "tests/support/support.h"
 
 namespace weft::test {

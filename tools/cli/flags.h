@@ -22,7 +22,7 @@ struct Flags {
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::ExplainOptions question;
-  dist::Launch launch;
+  dist::LaunchOptions launch;
   bool elastic = false;
   std::string rank_labels = "auto";
 

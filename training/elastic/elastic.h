@@ -9,7 +9,7 @@
 namespace weft::training {
 
 /// Runs the launcher. The job's command must call `work_for_coordinator`.
-WEFT_API void train_elastic(const RunOptions& options, const dist::Launch& job);
+WEFT_API void train_elastic(const RunOptions& options, const dist::LaunchOptions& job);
 
 /// Runs one rank of a worker until the run ends, and returns the exit status. The settings come
 /// from the coordinator, and so does the data's path unless `data` names a local copy.

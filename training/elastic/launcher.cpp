@@ -19,20 +19,20 @@ Trainer idle_trainer(const RunData& data, Settings settings, Device device) {
   return {dist::Workers(), data.train.images, std::move(settings)};
 }
 
-class Launcher final : public dist::Host {
+class Launcher final : public dist::CoordinatorCallbacks {
  public:
   /// Options that cannot be used are refused before the run's folder is made.
-  Launcher(Run& run, Summary initial, const dist::Launch& job, const dist::Venue& venue)
+  Launcher(Run& run, Summary initial, const dist::LaunchOptions& job, const dist::ElasticJob& venue)
       : run_(run),
         initial_(std::move(initial)),
         steps_(total_steps(run.settings, run.data.train.images.size())) {
-    initial_.threads = dist::threads_of_each(job);
+    initial_.threads = dist::threads_per_rank(job);
     check_batch_for(run.settings,
                     std::max(job.ranks / venue.worker_ranks, job.elastic.min_workers));
-    dist::Rules rules = dist::rules_of(job);
+    dist::CoordinatorOptions rules = dist::coordinator_options_of(job);
     rules.max_workers =
         static_cast<int>(std::min<std::int64_t>(run.settings.batch / 2, dist::most_ranks));
-    rules.host_has_states = true;
+    rules.has_checkpoints = true;
     supervisor_.emplace(job, venue);
     coordinator_.emplace(venue, rules, supervisor_->names(), *this, to_json(initial_));
     run.open(initial_, [&](const io::Checkpoint& last) { saved_step_ = last.step; });
@@ -45,7 +45,7 @@ class Launcher final : public dist::Host {
       supervisor_->start();
       while (!final_) {
         signal_ = signals.received();
-        supervisor_->tend(*this, /*may_restart=*/signal_ == 0);
+        supervisor_->poll(*this, /*may_restart=*/signal_ == 0);
         coordinator_->serve(supervisor_->alive());
         log_steps_up_to(aggregator_.last_complete(coordinator_->members()));
         order_checkpoint();
@@ -75,7 +75,7 @@ class Launcher final : public dist::Host {
     margin_ = ordered_step_ > 0 ? std::min(2 * margin_, steps_) : 3;
     ordered_step_ = aggregator_.furthest() + margin_;
     is_stop_ordered_ = signal_ != 0;
-    coordinator_->order({{"checkpoint", ordered_step_}, {"stop", is_stop_ordered_}});
+    coordinator_->instruct({{"checkpoint", ordered_step_}, {"stop", is_stop_ordered_}});
   }
 
   [[noreturn]] void stop() {
@@ -120,15 +120,15 @@ class Launcher final : public dist::Host {
 
   // The coordinator calls these.
 
-  void say(const std::string& line) override { run_.log->progress.warn(line); }
+  void log(const std::string& line) override { run_.log->progress.warn(line); }
 
-  void heard(int worker, const dist::Message& message) override {
+  void on_report(int worker, const dist::Message& message) override {
     if (message.kind != "diverged") return aggregator_.add(worker, message);
     log_steps_up_to(aggregator_.last_complete({worker}));
     throw Diverged(message.body);
   }
 
-  void paused(const std::string& state) override {
+  void on_pause(const std::string& state) override {
     const io::Checkpoint checkpoint = checkpoint_of({dist::unpack(state)});
     log_steps_up_to(checkpoint.step);
     save_checkpoint(checkpoint);
@@ -137,7 +137,7 @@ class Launcher final : public dist::Host {
   std::vector<std::string> stored_states() override {
     std::optional<io::Checkpoint> last = last_checkpoint();
     if (const std::int64_t step = last ? last->step : 0; logged_step() > step) {
-      say(fmt::format("all workers were lost, so the run goes back to step {}", step));
+      log(fmt::format("all workers were lost, so the run goes back to step {}", step));
       roll_back(last);
     }
     aggregator_ = MetricsAggregator(run_.options.checkpoint_every);
@@ -164,14 +164,14 @@ class Launcher final : public dist::Host {
 
 }  // namespace
 
-void train_elastic(const RunOptions& options, const dist::Launch& job) {
+void train_elastic(const RunOptions& options, const dist::LaunchOptions& job) {
   const Stopwatch clock;
   if (!options.timeline.empty())
     fail<InputError>("--timeline needs a fixed set of ranks; start them with `weft run -n N`");
   const std::optional<PreparedRun> prepared = prepare_run(options, 0, job.ranks);
   if (!prepared) return;
 
-  const dist::Venue venue = dist::venue_of(job);
+  const dist::ElasticJob venue = dist::elastic_job_of(job);
   Settings settings = idle_trainer(prepared->data, prepared->settings, Device::cpu()).settings();
   Run run{prepared->options, prepared->data, settings, dist::Group(), clock};
   Launcher launcher(run, prepared->summary(settings, run.device(), job.ranks), job, venue);

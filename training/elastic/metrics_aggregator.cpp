@@ -77,7 +77,7 @@ dist::Message state_message(std::int64_t step, const NamedTensors& state) {
 }
 
 void MetricsAggregator::add(int worker, const dist::Message& message) {
-  const dist::Json& facts = message.facts;
+  const dist::Json& facts = message.fields;
   const std::int64_t step = facts.at("step");
   furthest_ = std::max(furthest_, step);
   last_complete_[worker] = message.kind == "state" ? step : step - 1;

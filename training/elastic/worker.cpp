@@ -2,7 +2,7 @@
 #include <cstring>
 #include <sstream>
 
-#include "dist/elastic/member.h"
+#include "dist/elastic/elastic_membership.h"
 #include "tensor/fail.h"
 #include "training/elastic/elastic.h"
 #include "training/elastic/metrics_aggregator.h"
@@ -14,18 +14,18 @@ namespace {
 
 class ElasticWorker final : public Strategy {
  public:
-  ElasticWorker(Run& run, const Trainer& trainer, dist::Member& member)
+  ElasticWorker(Run& run, const Trainer& trainer, dist::ElasticMembership& member)
       : run_(run), trainer_(trainer), member_(member) {}
 
   void log_step(StepRecord record, bool /*ends_interval*/) override {
     if (run_.group.size() > 1 && !run_.data.train.images.pixels().defined())
       record.report->unreadable = gathered(record.report->unreadable);
-    member_.tell(step_message(record));
+    member_.report(step_message(record));
   }
 
   void log_interval(StepRecord record) override {
     record.report.reset();  // `log_step` has sent it
-    member_.tell(step_message(record));
+    member_.report(step_message(record));
   }
 
   /// Only this worker's ranks agree. The launcher tells all workers the step of a checkpoint.
@@ -33,7 +33,7 @@ class ElasticWorker final : public Strategy {
     dist::Json order;
     bool has_ended = false;
     try {
-      order = member_.order();
+      order = member_.instructions();
     } catch (const dist::JobEnded&) {
       has_ended = true;
     }
@@ -51,7 +51,7 @@ class ElasticWorker final : public Strategy {
   }
 
   void save(const io::Checkpoint& checkpoint) override {
-    member_.tell(state_message(checkpoint.step, states_in(checkpoint).front()));
+    member_.report(state_message(checkpoint.step, states_in(checkpoint).front()));
   }
 
   /// After the last step it throws `JobEnded`, unless the coordinator has fenced this worker off.
@@ -74,7 +74,7 @@ class ElasticWorker final : public Strategy {
 
   Run& run_;
   const Trainer& trainer_;
-  dist::Member& member_;
+  dist::ElasticMembership& member_;
   Stopwatch since_signal_;
 };
 
@@ -82,13 +82,13 @@ class ElasticWorker final : public Strategy {
 
 int work_for_coordinator(const std::string& data, std::optional<Device> device) {
   const dist::Workers workers(dist::init());
-  auto& member = dynamic_cast<dist::Member&>(dist::Membership::of(workers));
-  if (member.briefing().empty()) {
+  auto& member = dynamic_cast<dist::ElasticMembership&>(dist::Membership::of(workers));
+  if (member.job_config().empty()) {
     fail<InputError>(
         "this coordinator does not belong to `weft train`; start `weft train --parallel diloco` "
         "directly, and not through `weft run --elastic`");
   }
-  Summary summary = summary_from(member.briefing());
+  Summary summary = summary_from(member.job_config());
   RunOptions& options = summary.options;
   options.settings.device = device;
   options.settings.init.clear();  // the weights come from the coordinator
@@ -107,7 +107,7 @@ int work_for_coordinator(const std::string& data, std::optional<Device> device) 
     ElasticWorker strategy(run, trainer, member);
     run.take_steps(trainer, run.group, strategy);
   } catch (const Diverged& error) {
-    member.tell({"diverged", dist::Json::object(), error.what()});
+    member.report({"diverged", dist::Json::object(), error.what()});
     try {
       member.await_end();
     } catch (const dist::JobEnded&) {  // the launcher prints the reason

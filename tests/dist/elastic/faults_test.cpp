@@ -31,7 +31,7 @@ std::vector<Fault> faults_for(std::size_t count) {
                                                   {"cut-workers", 1400},
                                                   {"join", 150}}) {
       for (const char* phase :
-           {"step", "arrive", "go", "reduce", "vote", "commit", "give", "admit"})
+           {"step", "arrive", "go", "reduce", "vote", "commit", "state", "admit"})
         each.push_back({kind, length / 2 + static_cast<int>(random() % (length + 1)), phase});
     }
     std::ranges::shuffle(each, random);
@@ -58,7 +58,7 @@ class Job {
     std::filesystem::remove(folder_ / "victim");
     write_file(folder_ / "next", fmt::format("{} {}", fault.kind, fault.milliseconds));
     std::filesystem::rename(folder_ / "next", folder_ / fault.phase);
-    if (fault.phase == "give" || fault.phase == "admit") join();
+    if (fault.phase == "state" || fault.phase == "admit") join();
     require([&] { return read_file(folder_ / "victim").ends_with('\n'); }, "the phase never came");
     if (fault.kind == "join") join();
     std::this_thread::sleep_for(std::chrono::milliseconds(fault.milliseconds));
