@@ -4,14 +4,14 @@
 
 #include "autograd/engine/tape.h"
 #include "datasets/views.h"
-#include "tensor/backend.h"
 #include "tensor/fail.h"
+#include "tensor/fused.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft::datasets {
 namespace {
 
-/// The mean and the mean square of one channel of contiguous images. Bytes add exactly.
+/// The mean and the mean square of one channel of contiguous images. Sums of u8 are exact.
 template <class Pixel>
 std::pair<double, double> moments_of(const Array& images, std::int64_t channel) {
   const Shape& shape = images.shape();
@@ -29,22 +29,22 @@ std::pair<double, double> moments_of(const Array& images, std::int64_t channel) 
   return {static_cast<double>(total) / count, static_cast<double>(squares) / count};
 }
 
-std::vector<formulas::Levels> levels_for(const char* op, const PixelStatistics& statistics,
-                                         const Tensor& images) {
+std::vector<formulas::ChannelStats> channel_stats(const char* op, const PixelStatistics& statistics,
+                                                  const Tensor& images) {
   const std::int64_t channels = images.shape()[1];
   const auto at = [&](const std::vector<double>& values, std::int64_t channel) {
     if (values.size() != 1 && std::ssize(values) != channels) {
-      fail("{}: needs 1 or {} means and deviations, got {}", op, channels, values.size());
+      fail("{}: needs 1 or {} means and standard deviations, got {}", op, channels, values.size());
     }
     return values[values.size() == 1 ? 0 : channel];
   };
-  std::vector<formulas::Levels> levels(channels);
+  std::vector<formulas::ChannelStats> stats(channels);
   for (std::int64_t c = 0; c < channels; ++c) {
-    levels[c] = {at(statistics.mean, c), at(statistics.deviation, c)};
-    if (!(levels[c].deviation > 0))
-      fail("{}: a deviation must be positive, got {}", op, levels[c].deviation);
+    stats[c] = {at(statistics.mean, c), at(statistics.deviation, c)};
+    if (!(stats[c].stddev > 0))
+      fail("{}: a standard deviation must be positive, got {}", op, stats[c].stddev);
   }
-  return levels;
+  return stats;
 }
 
 formulas::Interval checked(const char* name, Range range, double most = 1e6) {
@@ -79,12 +79,12 @@ int blur_radius(const Blur& blur, const Shape& views) {
   return static_cast<int>(blur.size / 2);
 }
 
-/// Nothing, if a view needs none of it.
-std::optional<formulas::RetouchRecipe> retouch_recipe(const Augmentation& augmentation,
-                                                      const Shape& views,
-                                                      const std::vector<formulas::Levels>& levels) {
+/// Empty if the augmentation has no jitter, greyscale, blur or solarising.
+std::optional<formulas::ColorRecipe> color_recipe(
+    const Augmentation& augmentation, const Shape& views,
+    const std::vector<formulas::ChannelStats>& stats) {
   const Jitter& jitter = augmentation.jitter;
-  formulas::RetouchRecipe recipe{
+  formulas::ColorRecipe recipe{
       .jitter_probability = checked("jitter.probability", jitter.probability),
       .brightness = within("jitter.brightness", jitter.brightness, 0, 1e6),
       .contrast = within("jitter.contrast", jitter.contrast, 0, 1e6),
@@ -95,19 +95,19 @@ std::optional<formulas::RetouchRecipe> retouch_recipe(const Augmentation& augmen
       .blur_sigma = checked("blur.sigma", augmentation.blur.sigma),
       .blur_radius = blur_radius(augmentation.blur, views),
       .solarize_probability = checked("solarize_probability", augmentation.solarize_probability),
-      .levels = {}};
+      .stats = {}};
   if (recipe.jitter_probability + recipe.grey_probability + recipe.blur_probability +
           recipe.solarize_probability ==
       0)
     return std::nullopt;
   if (views[1] != 1 && views[1] != 3)
     fail("augment: jitter, greyscale, blur and solarising need 1 or 3 channels, got {}", views[1]);
-  std::ranges::copy(levels, recipe.levels.begin());
+  std::ranges::copy(stats, recipe.stats.begin());
   return recipe;
 }
 
-ViewAddresses addresses(const char* op, Purpose purpose, const Tensor& samples, const Tensor& epoch,
-                        const ViewOptions& options) {
+ViewKeys view_keys(const char* op, Purpose purpose, const Tensor& samples, const Tensor& epoch,
+                   const ViewOptions& options) {
   if (samples.dtype() != DType::i64 || samples.ndim() != 1)
     fail("{}: needs i64 samples of one dimension, got {} {}", op, samples.dtype(), samples.shape());
   if (options.views < 1) fail("{}: needs at least one view, got {}", op, options.views);
@@ -128,27 +128,18 @@ Shape shape_of_views(const Tensor& images, std::int64_t rows, Size2d size) {
   return shape;
 }
 
-Tensor painted(const Tensor& images, const formulas::ViewRecipe& recipe, const Tensor& samples,
-               const Augmentation& augmentation, const Tensor& epoch, DType dtype,
-               ViewOptions options) {
+Tensor rendered(const Tensor& images, const formulas::ViewRecipe& recipe, const Tensor& samples,
+                const Augmentation& augmentation, const Tensor& epoch, DType dtype,
+                ViewOptions options) {
   check_images("augment", images);
-  const Device device = images.device();
-  const ViewAddresses rows =
-      addresses("augment", Purpose::augmentation, samples.to(device), epoch, options);
+  const ViewKeys rows =
+      view_keys("augment", Purpose::augmentation, samples.to(images.device()), epoch, options);
   const Shape shape =
       shape_of_views(images, Shape{options.views, samples.size()}.elements(), augmentation.size);
-  ViewSource source{recipe, array_of(images).contiguous(),
-                    levels_for("augment", augmentation.statistics, images)};
-  const auto retouch = retouch_recipe(augmentation, shape, source.levels);
-  if (retouch) {  // which then does the last two steps
-    source.recipe.erase_probability = 0;
-    std::ranges::fill(source.levels, formulas::Levels{0, 1});
-  }
-
-  const Array out = Array::empty(shape, channels_last(4), computed(dtype), device);
-  backend(device).augment(rows, source, out);
-  if (retouch) backend(device).retouch(rows, recipe, *retouch, out);
-  return constant(out.to(dtype));
+  const ViewSource source{recipe, array_of(images).contiguous(),
+                          channel_stats("augment", augmentation.statistics, images)};
+  const auto color = color_recipe(augmentation, shape, source.stats);
+  return constant(augmented_views(rows, source, color, shape, computed(dtype)).to(dtype));
 }
 
 }  // namespace
@@ -188,7 +179,7 @@ PixelStatistics pixel_statistics(const Tensor& images) {
         has_bytes ? moments_of<std::uint8_t>(host, channel) : moments_of<float>(host, channel);
     const double deviation = rounded(std::sqrt(std::max(0.0, square - mean * mean)));
     statistics.mean.push_back(rounded(mean));
-    statistics.deviation.push_back(deviation > 0 ? deviation : 1);  // a flat channel stays as it is
+    statistics.deviation.push_back(deviation > 0 ? deviation : 1);  // 1 for a constant channel
   }
   return statistics;
 }
@@ -197,11 +188,10 @@ PixelStatistics imagenet_statistics() { return {{0.485, 0.456, 0.406}, {0.229, 0
 
 Tensor normalize(const Tensor& images, const PixelStatistics& statistics) {
   check_images("normalize", images);
-  const std::vector<formulas::Levels> levels = levels_for("normalize", statistics, images);
-  const Tensor pairs =
-      from_bytes(std::as_bytes(std::span(levels)), {levels.size(), 1, 2}, DType::f64)
-          .to(DType::f32)
-          .to(images.device());
+  const std::vector<formulas::ChannelStats> stats = channel_stats("normalize", statistics, images);
+  const Tensor pairs = from_bytes(std::as_bytes(std::span(stats)), {stats.size(), 1, 2}, DType::f64)
+                           .to(DType::f32)
+                           .to(images.device());
   const Tensor scaled =
       images.dtype() == DType::u8 ? images.to(DType::f32) / 255 : clamp(images, 0, 1);
   return (scaled - slice(pairs, 2, 0, 1)) / slice(pairs, 2, 1, 2);
@@ -240,14 +230,14 @@ std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
 
 Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
                 const Tensor& epoch, DType dtype, ViewOptions options) {
-  return painted(images, view_recipe(augmentation), samples, augmentation, epoch, dtype, options);
+  return rendered(images, view_recipe(augmentation), samples, augmentation, epoch, dtype, options);
 }
 
 Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,
                       const Tensor& epoch, DType dtype, ViewOptions options) {
   formulas::ViewRecipe recipe = view_recipe(augmentation);
   recipe.is_cropped = true;
-  return painted(crops, recipe, samples, augmentation, epoch, dtype, options);
+  return rendered(crops, recipe, samples, augmentation, epoch, dtype, options);
 }
 
 Tensor shuffled_patches(const Tensor& samples, std::int64_t patches, ViewOptions options) {
@@ -256,13 +246,10 @@ Tensor shuffled_patches(const Tensor& samples, std::int64_t patches, ViewOptions
 
 Tensor patches_of(const Tensor& samples, std::int64_t patches, const Tensor& epoch,
                   ViewOptions options) {
-  const ViewAddresses rows =
-      addresses("shuffled_patches", Purpose::patches, samples, epoch, options);
+  const ViewKeys rows = view_keys("shuffled_patches", Purpose::patches, samples, epoch, options);
   if (patches < 1) fail("shuffled_patches: needs at least one patch, got {}", patches);
-  const Array draws = Array::empty({Shape{options.views, samples.size()}.elements(), patches},
-                                   DType::f64, samples.device());
-  backend(samples.device()).draw_rows(rows, draws);
-  return argsort(constant(draws), 1);
+  const std::int64_t count = Shape{options.views, samples.size()}.elements();
+  return argsort(constant(uniform_rows(rows, {count, patches})), 1);
 }
 
 }  // namespace weft::datasets

@@ -4,7 +4,7 @@
 
 namespace weft::datasets {
 
-/// What pixels in [0, 1] are normalised with: one value for each channel, or one for all.
+/// The mean and standard deviation of pixels in [0, 1]: one for each channel, or one for all.
 struct PixelStatistics {
   std::vector<double> mean = {0};
   std::vector<double> deviation = {1};
@@ -14,13 +14,13 @@ struct PixelStatistics {
 /// u8, or f32 from 0 to 1. They are rounded to four decimals, or to six for f32.
 WEFT_API PixelStatistics pixel_statistics(const Tensor& images);
 
-/// Those of ImageNet's red, green and blue, which most pretrained models expect.
+/// ImageNet's RGB mean and standard deviation, which most pretrained models expect.
 WEFT_API PixelStatistics imagenet_statistics();
 
 /// Images as f32, scaled to [0, 1] and normalised.
 WEFT_API Tensor normalize(const Tensor& images, const PixelStatistics& statistics);
 
-/// An interval, such as that which a random number is drawn from.
+/// An interval, such as the range of a random parameter.
 struct Range {
   double low = 0;
   double high = 0;
@@ -28,14 +28,14 @@ struct Range {
   friend bool operator==(const Range&, const Range&) = default;
 };
 
-/// torchvision's `ColorJitter`: three factors and a turn of the hue, in a random order. The ranges
-/// are SimCLR's at half strength.
+/// torchvision's `ColorJitter`: three factors and a hue shift, in a random order. The ranges are
+/// SimCLR's at half strength.
 struct Jitter {
   double probability = 0;
   Range brightness = {0.6, 1.4};
   Range contrast = {0.6, 1.4};
   Range saturation = {0.6, 1.4};
-  /// In whole turns, from -0.5 to 0.5.
+  /// As a fraction of the colour circle, from -0.5 to 0.5.
   Range hue = {-0.1, 0.1};
 };
 
@@ -43,7 +43,7 @@ struct Jitter {
 struct Blur {
   double probability = 0;
   Range sigma = {0.1, 2};
-  /// The kernel's side, which is odd. 0 stands for a tenth of the view's, and at least 3.
+  /// The kernel size, which is odd. 0 means a tenth of the view's side, and at least 3.
   std::int64_t size = 0;
 };
 
@@ -57,25 +57,25 @@ struct Augmentation {
   /// The crop is resized bilinearly to `size`, and antialiased where it shrinks.
   Range crop_area = {0.85, 1};
   Range crop_aspect = {3.0 / 4, 4.0 / 3};
-  /// From left to right.
+  /// The flip is horizontal.
   double flip_probability = 0.5;
   /// The power that pixels are raised to: from exp(-0.7) to exp(0.7).
   Range gamma = {0.4965853037914095, 2.0137527074704766};
   /// A factor. The result is clamped to 1.
   Range brightness = {0.6, 1.4};
-  /// A box that is set to 0.
+  /// Random erasing, which sets a box to 0.
   double erase_probability = 1;
   Range erase_area = {0.05, 0.25};
   Range erase_aspect = {0.5, 2};
   PixelStatistics statistics = {};
-  /// Of a view. 0 stands for the image's.
+  /// The size of a view. 0 means the image's size.
   Size2d size = 0;
 
   // These need images of one channel or three.
   Jitter jitter = {};
   double grey_probability = 0;
   Blur blur = {};
-  /// Values from a half up are inverted.
+  /// Solarising inverts the values of 0.5 and above.
   double solarize_probability = 0;
 };
 
@@ -86,34 +86,34 @@ WEFT_API Augmentation crop_and_flip(Range area);
 /// them, with ImageNet's statistics.
 WEFT_API Augmentation photo_augmentation();
 
-/// Several views that are made alike.
+/// Several views that share one augmentation.
 struct Views {
   Augmentation augmentation = {};
   std::int64_t count = 2;
 };
 
-/// Which views of each sample to make. With the sample, these address the random numbers.
+/// Which views of each sample to make. With the sample, these determine the random numbers.
 struct ViewOptions {
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
   std::int64_t views = 2;
-  /// The number of the first of them.
+  /// The index of the first view.
   std::int64_t first_view = 0;
 };
 
-/// Random views of those `images` [n, channels, height, width] that the i64 `samples` name, as
+/// Random views of those `images` [n, channels, height, width] that the i64 `samples` index, as
 /// f32: first view 0 of every sample, then view 1, and so on. A view depends only on the seed, the
-/// epoch, the sample and its own number, so it is the same in any batch, on any rank.
+/// epoch, the sample and its own index, so it is the same in any batch, on any rank.
 WEFT_API Tensor augment(const Tensor& images, const Tensor& samples,
                         const Augmentation& augmentation, ViewOptions options = {});
 
 /// `augment` for each kind of view, such as a few large ones and then many small ones. The views
-/// are numbered through, whatever `options.views` is.
+/// are numbered consecutively, whatever `options.views` is.
 WEFT_API std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
                                         const std::vector<Views>& kinds, ViewOptions options = {});
 
 /// For each row of `augment`, the numbers below `patches` in a random order, as i64 on the device
-/// of the samples. The first so many are a patch mask, which is addressed as the view is.
+/// of the samples. Any prefix is a patch mask, which depends only on what the view does.
 WEFT_API Tensor shuffled_patches(const Tensor& samples, std::int64_t patches,
                                  ViewOptions options = {});
 

@@ -1,5 +1,4 @@
-// Views for an `epoch` that is an i64 scalar on the device or the CPU, and that the host does not
-// read.
+// Augmentation with the `epoch` as an i64 scalar on the device or the CPU, so the host never waits.
 #pragma once
 
 #include <weft/datasets/augmentation.h>
@@ -8,10 +7,10 @@
 
 namespace weft::datasets {
 
-/// Throws, naming `op`, unless they are u8 or f32 [n, channels, height, width].
+/// Throws, naming `op`, unless the images are u8 or f32 [n, channels, height, width].
 void check_images(const char* op, const Tensor& images);
 
-/// Throws unless the ranges make sense.
+/// Throws unless the ranges are valid.
 formulas::ViewRecipe view_recipe(const Augmentation& augmentation);
 
 /// `augment`. In f64, a view is the same on any device to 13 digits.
@@ -19,7 +18,7 @@ WEFT_API Tensor views_of(const Tensor& images, const Tensor& samples,
                          const Augmentation& augmentation, const Tensor& epoch, DType dtype,
                          ViewOptions options);
 
-/// The same from u8 `crops`, one for each row of the result, that were cut as `draw_crop` says.
+/// The same from u8 `crops`, one for each row of the result, already cropped by `draw_crop`.
 Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,
                       const Tensor& epoch, DType dtype, ViewOptions options);
 

@@ -5,9 +5,9 @@
 
 #include "dist/grad_sync/group_impl.h"
 #include "dist/rendezvous/rendezvous.h"
-#include "tensor/backend.h"
-#include "tensor/cores.h"
 #include "tensor/fail.h"
+#include "tensor/runtime/cores.h"
+#include "tensor/runtime/devices.h"
 
 namespace weft::dist {
 namespace {

@@ -5,7 +5,6 @@
 #include "autograd/debug/profiler.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/engine/gradient_table.h"
-#include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -34,33 +33,24 @@ Entries in_shared_order(const GradientTable& table) {
   if (has_shared && own != nullptr) {
     fail(
         "global_norm: the variable of shape {} is not replicated but others are, so each rank "
-        "would get another norm; replicate it, or leave it out with only()",
+        "would get a different norm; replicate it, or leave it out with only()",
         own->value.shape());
   }
-  for (const auto& [place, entry] : placed) ordered.push_back(entry);
+  for (const auto& [index, entry] : placed) ordered.push_back(entry);
   return ordered;
 }
 
 Tensor sum_of_squares(const Entries& entries, Device device) {
   const Array squares = Array::empty({entries.size(), 1}, DType::f64, device);
-  for (std::int64_t place = 0; const GradientEntry* entry : entries) {
+  for (std::int64_t index = 0; const GradientEntry* entry : entries) {
     if (is_recorded(entry->value)) {
       fail(
           "global_norm: has no gradient, but is given differentiable gradients; compute their norm "
           "with ops, or call it under NoGrad");
     }
-    const Array gradient = array_of(entry->wait());
-    const Array row =
-        gradient.permute(gradient.memory_order()).contiguous().reshape({1, gradient.size(), 1});
-    const Array own = squares.slice(0, place, place + 1);
-    if (row.device() == device) {
-      backend(device).reduce(formulas::SumOfSquares{}, row, own);
-    } else {
-      copy_into(
-          reduce("global_norm", formulas::SumOfSquares{}, row.reshape({row.size()}), 0, DType::f64),
-          own);
-    }
-    ++place;
+    reduce_into(formulas::SumOfSquares{}, array_of(entry->wait()),
+                squares.slice(0, index, index + 1));
+    ++index;
   }
   return sum(constant(squares));
 }
@@ -72,7 +62,7 @@ Tensor global_norm(const Gradients& gradients, Source where) {
   const Gradients reduced = reduce(gradients, where);
   const Entries entries = in_shared_order(GradientTable::of(reduced));
   const Device device = entries.empty() ? Device::cpu() : entries.front()->value.device();
-  // A replica counts once, and every part of what is cut.
+  // A replicated gradient counts once, and a sharded one is summed over its shards.
   Entries whole;
   ByGroup<Entries> parts;
   for (const GradientEntry* entry : entries) {
@@ -80,9 +70,9 @@ Tensor global_norm(const Gradients& gradients, Source where) {
     (shard_spec != nullptr ? parts[shard_spec->group] : whole).push_back(entry);
   }
   Tensor total = sum_of_squares(whole, device);
-  for (const auto& [peers, own] : parts)
+  for (const auto& [group, own] : parts)
     total =
-        total + constant(peers->sum("global_norm", where, array_of(sum_of_squares(own, device))));
+        total + constant(group->sum("global_norm", where, array_of(sum_of_squares(own, device))));
   return sqrt(total);
 }
 
@@ -112,7 +102,7 @@ Gradients clip_by_value(const Gradients& gradients, double limit, Source where) 
     const Operand whole(entry.wait(), where);
     entry.value = clamp(whole, -limit, limit);
     entry.factor = {};
-    // An overflow must outlive the clamp, as NaN, for the step to be skipped.
+    // An overflow must survive the clamp, as NaN, so that the step is skipped.
     if (clipped.is_mixed) entry.value = entry.value + 0 * whole;
   }
   return GradientTable::make(std::move(clipped));

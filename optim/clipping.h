@@ -1,13 +1,13 @@
-// Norms and clipping. They see only reduced gradients, so they are collectives if one is still
-// local.
+// Gradient norms and clipping. They see only reduced gradients, so they are collectives if one is
+// still local.
 #pragma once
 
 #include <weft/autograd/gradients.h>
 
 namespace weft::optim {
 
-/// The Euclidean norm of all the gradients together, as an f64 scalar on their device. Their
-/// variables must all be replicated, or none.
+/// The L2 norm of all the gradients together, as an f64 scalar on their device. Their variables
+/// must all be replicated, or none.
 WEFT_API Tensor global_norm(const Gradients& gradients, Source where = Source::current());
 
 /// The gradients times limit / max(norm, limit), so that their norm is at most `limit`.

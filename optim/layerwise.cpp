@@ -1,42 +1,15 @@
-#include <weft/autograd/ops.h>
 #include <weft/optim/layerwise.h>
 
 #include "autograd/distributed/sharding.h"
-#include "optim/fused_step.h"
+#include "optim/built_in.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
 namespace weft::optim {
 namespace {
 
-/// One parameter's step, for an update that is written with ops.
-class Step {
- public:
-  Step(const StepScalars& scalars, const Tensor& parameter, double lr_scale)
-      : like_(parameter),
-        rate_(constant(scalars.rate.to(parameter.device()))),
-        count_(constant(scalars.steps.reshape({}).to(parameter.device()))),
-        is_usable_((rate_ >= 0) & is_finite(rate_)),
-        lr_scale_(lr_scale) {}
-
-  Tensor lr() const { return (rate_ * lr_scale_).to(like_.dtype()); }
-  /// The weight that a moving average with this momentum has gathered so far.
-  Tensor gathered(double momentum) const { return (1 - pow(momentum, count_)).to(like_.dtype()); }
-  /// `assign`, unless the step is to be skipped.
-  void set(const Tensor& variable, const Tensor& value) const {
-    assign(variable, where(is_usable_, value, variable));
-  }
-
- private:
-  Tensor like_;
-  Tensor rate_;
-  Tensor count_;
-  Tensor is_usable_;
-  double lr_scale_;
-};
-
-/// The Euclidean norm, in f64 so that no square overflows. With a cut, that of all ranks' parts.
-Tensor length(const Tensor& x, const ShardSpec* shard_spec = nullptr) {
+/// In f64, so that no square overflows. With a `shard_spec`, it is the norm over all ranks' shards.
+Tensor l2_norm(const Tensor& x, const ShardSpec* shard_spec = nullptr) {
   Array squares =
       reduce("norm", formulas::SumOfSquares{}, array_of(x), row_major(x.ndim()), DType::f64)
           .reshape({});
@@ -45,11 +18,11 @@ Tensor length(const Tensor& x, const ShardSpec* shard_spec = nullptr) {
   return sqrt(constant(squares));
 }
 
-/// Moves the singular values toward 1, by a polynomial that is chosen for its slope at 0.
+/// Newton-Schulz iteration: moves the singular values toward 1, by a polynomial that is steep at 0.
 Tensor orthogonalized(const Tensor& matrix, int iterations) {
   if (matrix.shape()[0] > matrix.shape()[1])
     return transpose(orthogonalized(transpose(matrix, 0, 1), iterations), 0, 1);
-  Tensor x = matrix / (length(matrix) + 1e-7).to(matrix.dtype());
+  Tensor x = matrix / (l2_norm(matrix) + 1e-7).to(matrix.dtype());
   for (int i = 0; i < iterations; ++i) {
     const Tensor gram = matmul(x, transpose(x, 0, 1));
     x = 3.4445 * x + matmul(-4.7750 * gram + 2.0315 * matmul(gram, gram), x);
@@ -68,14 +41,15 @@ LARS::LARS(const std::vector<Tensor>& parameters, LARSOptions options)
 
 void LARS::update(const Slot& slot, const Tensor& gradient) {
   const Tensor& w = slot.parameter;
-  const Step step(FusedStep(*this, slot), w, slot.lr_scale);
+  const PlainStep step(FusedStep(*this, slot), w, slot.lr_scale);
   Tensor lr = step.lr();
   if (slot.adapt) {
-    const Tensor size = length(w, shard_spec_of(w));
-    const Tensor slope = length(gradient, shard_spec_of(w));
-    lr = lr * where((size > 0) & (slope > 0),
-                    options_.trust * size / (slope + slot.weight_decay * size), 1)
-                  .to(w.dtype());
+    const Tensor weight_norm = l2_norm(w, shard_spec_of(w));
+    const Tensor gradient_norm = l2_norm(gradient, shard_spec_of(w));
+    lr = lr *
+         where((weight_norm > 0) & (gradient_norm > 0),
+               options_.trust * weight_norm / (gradient_norm + slot.weight_decay * weight_norm), 1)
+             .to(w.dtype());
   }
   const Tensor velocity =
       options_.momentum * slot.state[0] + lr * (gradient + slot.weight_decay * w);
@@ -91,20 +65,17 @@ LAMB::LAMB(const std::vector<Tensor>& parameters, LAMBOptions options)
 
 void LAMB::update(const Slot& slot, const Tensor& gradient) {
   const Tensor& w = slot.parameter;
-  const Step step(FusedStep(*this, slot), w, slot.lr_scale);
-  const Tensor first = options_.beta1 * slot.state[0] + (1 - options_.beta1) * gradient;
-  const Tensor second = options_.beta2 * slot.state[1] + (1 - options_.beta2) * square(gradient);
-  const Tensor direction = first / step.gathered(options_.beta1) /
-                               (sqrt(second / step.gathered(options_.beta2)) + options_.eps) +
-                           slot.weight_decay * w;
+  const PlainStep step(FusedStep(*this, slot), w, slot.lr_scale);
+  const Tensor direction =
+      step.adam_direction(slot.state, gradient, options_.beta1, options_.beta2, options_.eps) +
+      slot.weight_decay * w;
   Tensor lr = step.lr();
   if (slot.adapt) {
-    const Tensor size = length(w, shard_spec_of(w));
-    const Tensor reach = length(direction, shard_spec_of(w));
-    lr = lr * where((size > 0) & (reach > 0), size / reach, 1).to(w.dtype());
+    const Tensor weight_norm = l2_norm(w, shard_spec_of(w));
+    const Tensor direction_norm = l2_norm(direction, shard_spec_of(w));
+    lr = lr * where((weight_norm > 0) & (direction_norm > 0), weight_norm / direction_norm, 1)
+                  .to(w.dtype());
   }
-  step.set(slot.state[0], first);
-  step.set(slot.state[1], second);
   step.set(w, w - lr * direction);
 }
 
@@ -117,7 +88,7 @@ Muon::Muon(const std::vector<Tensor>& parameters, MuonOptions options)
 
 void Muon::update(const Slot& slot, const Tensor& gradient) {
   const Tensor& w = slot.parameter;
-  const Step step(FusedStep(*this, slot), w, slot.lr_scale);
+  const PlainStep step(FusedStep(*this, slot), w, slot.lr_scale);
   const auto blended = [&](const Tensor& old) {
     return options_.momentum * old + (1 - options_.momentum) * gradient;
   };

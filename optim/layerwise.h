@@ -1,5 +1,5 @@
-// Optimizers that look at each parameter as a whole. A parameter group opts out of that with
-// `{.adapt = false}`, as is usual for biases and the weights of norms.
+// Layer-wise optimizers, which look at each parameter as a whole. A parameter group opts out of
+// that with `{.adapt = false}`, as is usual for biases and the weights of norms.
 #pragma once
 
 #include <weft/optim/optimizer.h>
@@ -13,9 +13,9 @@ struct LARSOptions {
   double trust = 1e-3;
 };
 
-/// LARS (You, Gitman and Ginsburg, 2017): SGD in which each parameter has a rate of its own,
-/// lr · trust · ‖w‖ / (‖g‖ + weight_decay · ‖w‖), or just lr where a norm is 0. As in the paper,
-/// the rate goes into the velocity.
+/// LARS (You, Gitman and Ginsburg, 2017): SGD in which each parameter has its own learning rate.
+/// That is lr · trust · ‖w‖ / (‖g‖ + weight_decay · ‖w‖), or just lr where a norm is 0. As in the
+/// paper, it goes into the momentum buffer.
 class WEFT_API LARS : public Optimizer {
  public:
   explicit LARS(const std::vector<Tensor>& parameters, LARSOptions options = {});
@@ -33,7 +33,7 @@ struct LAMBOptions {
   double weight_decay = 1e-2;
 };
 
-/// LAMB (You et al., 2020): AdamW's step, scaled to the length lr · ‖w‖ unless a norm is 0.
+/// LAMB (You et al., 2020): AdamW's step, scaled to the norm lr · ‖w‖ unless a norm is 0.
 class WEFT_API LAMB : public Optimizer {
  public:
   explicit LAMB(const std::vector<Tensor>& parameters, LAMBOptions options = {});
@@ -46,7 +46,7 @@ class WEFT_API LAMB : public Optimizer {
 struct MuonOptions {
   double lr = 0.02;
   double momentum = 0.95;
-  /// As AdamW's.
+  /// Decoupled, as AdamW's.
   double weight_decay = 0;
   bool nesterov = true;
   int iterations = 5;
@@ -54,8 +54,7 @@ struct MuonOptions {
 
 /// Muon (Jordan et al., 2024): it steps along the nearest orthogonal matrix to the momentum, which
 /// Newton-Schulz iterations find in the parameter's own dtype. A convolution's filters are the
-/// rows. It is meant for hidden layers, with AdamW for the rest; a vector just follows its
-/// momentum.
+/// rows. It is meant for hidden layers, with AdamW for the rest; a vector gets plain momentum.
 class WEFT_API Muon : public Optimizer {
  public:
   explicit Muon(const std::vector<Tensor>& parameters, MuonOptions options = {});

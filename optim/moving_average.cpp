@@ -28,22 +28,22 @@ bool are_sharded_alike(const Tensor& a, const Tensor& b) {
 
 MovingAverage::MovingAverage(nn::Module& teacher, const nn::Module& student,
                              MovingAverageOptions options) {
-  const NamedTensors followers = variables_of(teacher, options.buffers);
-  const NamedTensors leaders = variables_of(student, options.buffers);
-  Differences(leaders, followers).refuse("MovingAverage: in the teacher");
+  const NamedTensors teachers = variables_of(teacher, options.buffers);
+  const NamedTensors students = variables_of(student, options.buffers);
+  Differences(students, teachers).refuse("MovingAverage: in the teacher");
   const NamedTensors buffers = teacher.named_buffers();
   std::set<const TensorImpl*> seen;
-  for (const auto& [name, variable] : followers) {
-    if (&TensorImpl::of(variable) == &TensorImpl::of(leaders.at(name)))
+  for (const auto& [name, variable] : teachers) {
+    if (&TensorImpl::of(variable) == &TensorImpl::of(students.at(name)))
       fail("MovingAverage: the teacher's '{}' is the student's own variable; clone() the student",
            name);
     if (seen.insert(&TensorImpl::of(variable)).second)
-      entries_.push_back({name, variable, leaders.at(name), buffers.contains(name), {}});
+      entries_.push_back({name, variable, students.at(name), buffers.contains(name), {}});
   }
   teacher.freeze();
 }
 
-/// What the teacher holds counts, if something else has written it since the last update.
+/// The f32 average, except where something else has written the teacher since the last update.
 Tensor MovingAverage::Entry::average() const {
   Tensor held = widened(value_of(teacher));
   if (!precise.defined() || teacher.dtype() != DType::bf16) return held;
@@ -60,7 +60,7 @@ void MovingAverage::update(double momentum) {
   if (!(momentum >= 0 && momentum <= 1))
     fail("MovingAverage: the momentum must be from 0 to 1, got {}", momentum);
   for (Entry& entry : entries_) {
-    if (are_sharded_alike(entry.teacher, entry.student)) {  // so no rank needs another's rows
+    if (are_sharded_alike(entry.teacher, entry.student)) {  // so each rank updates its own shard
       const Tensor old = detach(stored_part(entry.teacher));
       assign(part_to_write(entry.teacher),
              old + (1 - momentum) * (detach(stored_part(entry.student)) - old));

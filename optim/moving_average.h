@@ -10,8 +10,8 @@ struct MovingAverageOptions {
   bool buffers = true;
 };
 
-/// Keeps one module, the teacher, an exponential moving average of another with the same members.
-/// It freezes the teacher, and holds the variables of both, so the modules may be moved.
+/// EMA: keeps one module, the teacher, as an exponential moving average of a matching student. It
+/// freezes the teacher, and holds the variables of both, so the modules may be moved.
 ///
 /// For a teacher in bf16 it keeps the average in f32, since steps so small would round away.
 class WEFT_API MovingAverage {

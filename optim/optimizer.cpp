@@ -1,15 +1,15 @@
 #include <weft/autograd/factories.h>
-#include <weft/autograd/ops.h>
 #include <weft/autograd/scopes.h>
 #include <weft/optim/clipping.h>
 #include <weft/optim/optimizer.h>
 
 #include <cmath>
+#include <typeinfo>
 #include <unordered_map>
 
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
-#include "optim/fused_step.h"
+#include "optim/built_in.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
@@ -17,15 +17,22 @@
 namespace weft::optim {
 namespace {
 
-/// `x` with the dtype, device and layout of `parameter`. It is a copy only if it has to be.
+/// `x` with the dtype, device and layout of `parameter`. It copies only if it must.
 Array matching(const Tensor& parameter, const Tensor& x) {
   const Array& model = array_of(parameter);
   return array_of(x).to(model.device()).to(model.dtype()).laid_out(model.memory_order());
 }
 
 /// A kernel takes a scalar on the CPU by value.
-Array readable(const Array& scalar, Device device) {
+Array for_kernel(const Array& scalar, Device device) {
   return scalar.device().is_cpu() ? scalar : scalar.to(device);
+}
+
+/// Whether a fused kernel applies the clipping factor, which saves a pass. A subclass may not.
+bool fuses_clipping(const Optimizer& optimizer, Device device) {
+  const std::type_info& type = typeid(optimizer);
+  return (type == typeid(SGD) || type == typeid(Adam) || type == typeid(AdamW)) &&
+         has_fused(device, Fused::optimizers);
 }
 
 const GradientEntry& entry_for(const Tensor& parameter, const Gradients& gradients) {
@@ -61,16 +68,6 @@ void check_setting(const char* name, double value, double below) {
     fail("optimizer: {} must be in [0, {}), got {}", name, below, value);
 }
 
-FusedStep::FusedStep(const Optimizer& optimizer, const Optimizer::Slot& slot) {
-  const std::int64_t place = &slot - optimizer.slots_.data();
-  rate = readable(array_of(optimizer.lr_), slot.parameter.device());
-  steps = readable(array_of(optimizer.steps_).slice(0, place, place + 1), slot.parameter.device());
-  const DType dtype = slot.parameter.dtype();
-  factor = optimizer.factor_.defined()
-               ? readable(array_of(optimizer.factor_).to(dtype), slot.parameter.device())
-               : Array::number(1, dtype);
-}
-
 Optimizer::Optimizer(const std::vector<Tensor>& parameters, double lr, double weight_decay,
                      std::size_t state_size)
     : weight_decay_(weight_decay), state_size_(state_size) {
@@ -85,11 +82,11 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, GroupOptions op
   for (const Tensor& parameter : parameters)
     leaf_of("optimizer", parameter)->variable->has_optimizer = true;
 
-  std::unordered_map<const TensorImpl*, std::size_t> places;
-  for (const Slot& slot : slots_) places.emplace(&TensorImpl::of(slot.parameter), places.size());
+  std::unordered_map<const TensorImpl*, std::size_t> indices;
+  for (const Slot& slot : slots_) indices.emplace(&TensorImpl::of(slot.parameter), indices.size());
   for (const Tensor& parameter : parameters) {
-    const auto [place, is_new] = places.emplace(&TensorImpl::of(parameter), slots_.size());
-    Slot& slot = is_new ? slots_.emplace_back(Slot{parameter}) : slots_[place->second];
+    const auto [index, is_new] = indices.emplace(&TensorImpl::of(parameter), slots_.size());
+    Slot& slot = is_new ? slots_.emplace_back(Slot{parameter}) : slots_[index->second];
     slot.lr_scale = options.lr_scale;
     slot.weight_decay = weight_decay;
     slot.adapt = options.adapt;
@@ -112,22 +109,27 @@ void Optimizer::set_device_lr(const Tensor& lr) {
   lr_ = constant(array_of(lr).to(DType::f64).reshape({}));
 }
 
-/// The device counts, since only it may know whether the rate is usable.
-void Optimizer::count_step(const Arrived& arrived) {
-  const Device device = arrived.slots.front()->parameter.device();
+/// Steps are counted on the device, since the host may not know whether the learning rate is valid.
+void Optimizer::count_step(const Pending& pending) {
+  const Device device = pending.slots.front()->parameter.device();
   if (!steps_.defined() || steps_.size() < std::ssize(slots_) || steps_.device() != device) {
     const Array all = Array::full({slots_.size()}, 0, DType::f64, device);
     if (steps_.defined()) copy_into(array_of(steps_), all.slice(0, 0, steps_.size()));
     steps_ = variable(constant(all), {.trainable = false});
   }
-  const Array rate = readable(array_of(lr_), device);
-  for (std::size_t begin = 0, end = 0; begin < arrived.slots.size(); begin = end) {
-    // Neighbouring slots share a kernel.
+  const Array lr = for_kernel(array_of(lr_), device);
+  for (std::size_t begin = 0, end = 0; begin < pending.slots.size(); begin = end) {
+    // Adjacent slots share one launch.
     do ++end;
-    while (end < arrived.slots.size() && arrived.slots[end] == arrived.slots[end - 1] + 1);
-    const Array run = mutate(steps_).slice(0, arrived.slots[begin] - slots_.data(),
-                                           arrived.slots[end - 1] + 1 - slots_.data());
-    backend(device).map(formulas::CountStep{}, run, rate.broadcast_to(run.shape()), run);
+    while (end < pending.slots.size() && pending.slots[end] == pending.slots[end - 1] + 1);
+    const Array run = mutate(steps_).slice(0, pending.slots[begin] - slots_.data(),
+                                           pending.slots[end - 1] + 1 - slots_.data());
+    if (has_fused(device, Fused::optimizers)) {
+      fused_count_step(lr, run);
+    } else {
+      const Tensor increment = is_valid_lr(constant(lr)).to(DType::f64).to(device);
+      map_into(formulas::Add{}, run, array_of(increment), run);
+    }
   }
 }
 
@@ -151,7 +153,7 @@ void Optimizer::prepare_state(Slot& slot) const {
 
 void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
   const Tensor parameter = slot.parameter;
-  if (is_built_in()) {  // weft's own optimizers need only this rank's rows
+  if (is_built_in()) {  // the built-in optimizers need only this rank's shard
     slot.parameter = part_to_write(parameter);
     const OnExit restore([&] { slot.parameter = parameter; });
     return update(slot, constant(matching(slot.parameter, gradient)));
@@ -166,13 +168,14 @@ void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
     assign(slot.state[i], as_loaded(slot.state[i], gathered.state[i]));
 }
 
-void Optimizer::step_all(const Arrived& arrived) {
-  if (arrived.slots.empty()) return;
-  count_step(arrived);
-  for (Slot* slot : arrived.slots) {
-    const GradientEntry& entry = entry_for(slot->parameter, arrived.gradients);
-    factor_ = FusedStep::takes_factor(*this) ? entry.factor : Tensor();
-    const Tensor gradient = factor_.defined() ? entry.value : arrived.gradients[slot->parameter];
+void Optimizer::step_all(const Pending& pending) {
+  if (pending.slots.empty()) return;
+  count_step(pending);
+  for (Slot* slot : pending.slots) {
+    const GradientEntry& entry = entry_for(slot->parameter, pending.gradients);
+    clip_factor_ = fuses_clipping(*this, slot->parameter.device()) ? entry.factor : Tensor();
+    const Tensor gradient =
+        clip_factor_.defined() ? entry.value : pending.gradients[slot->parameter];
     prepare_state(*slot);
     ++slot->steps;
     is_sharded(slot->parameter) ? update_sharded(*slot, gradient)
@@ -180,25 +183,25 @@ void Optimizer::step_all(const Arrived& arrived) {
   }
 }
 
-void Optimizer::step_if(const Tensor& is_sound, const Arrived& arrived) {
-  if (arrived.slots.empty()) return;
-  if (!is_built_in() || is_sound.device().is_cpu()) {
-    if (is_sound.item<bool>()) step_all(arrived);
+void Optimizer::step_if(const Tensor& are_finite, const Pending& pending) {
+  if (pending.slots.empty()) return;
+  if (!is_built_in() || are_finite.device().is_cpu()) {
+    if (are_finite.item<bool>()) step_all(pending);
     return;
   }
-  const Array rate = lr_.device().is_cpu() ? Array::number(lr_.item<double>(), DType::f64)
-                                           : array_of(lr_).to(is_sound.device());
+  const Array lr = lr_.device().is_cpu() ? Array::number(lr_.item<double>(), DType::f64)
+                                         : array_of(lr_).to(are_finite.device());
   const OnExit restore([this, given = lr_] { lr_ = given; });
-  lr_ = constant(choose("step", array_of(is_sound), rate, Array::number(NAN, DType::f64)));
-  step_all(arrived);
+  lr_ = constant(choose("step", array_of(are_finite), lr, Array::number(NAN, DType::f64)));
+  step_all(pending);
 }
 
-/// All the gradients count, so that optimizers which share a model skip together. But only those
-/// that all ranks have may decide for the variables that all ranks have.
-void Optimizer::step_unless_overflowed(const Gradients& reduced, const Arrived& arrived,
+/// Every gradient is checked, so that optimizers which share a model skip together. Rank-local
+/// gradients must not decide for replicated or sharded variables, or the ranks would drift apart.
+void Optimizer::step_unless_overflowed(const Gradients& reduced, const Pending& pending,
                                        Source where) {
-  const Device device = arrived.slots.front()->parameter.device();
-  Tensor is_sound;
+  const Device device = pending.slots.front()->parameter.device();
+  Tensor are_finite;
   for (const bool shared : {true, false}) {
     const auto is_other = [&](const Record& leaf) {
       return (placement_of(leaf) != nullptr || shard_spec_of(leaf) != nullptr) != shared;
@@ -207,19 +210,19 @@ void Optimizer::step_unless_overflowed(const Gradients& reduced, const Arrived& 
     part.entries = GradientTable::of(reduced).entries;
     std::erase_if(part.entries, [&](const auto& entry) { return is_other(*entry.second.target); });
     if (part.entries.empty()) continue;
-    const Tensor is_part_sound =
+    const Tensor is_part_finite =
         is_finite(global_norm(GradientTable::make(std::move(part)), where)).to(device);
-    is_sound = is_sound.defined() ? is_sound & is_part_sound : is_part_sound;
-    Arrived own = arrived;
+    are_finite = are_finite.defined() ? are_finite & is_part_finite : is_part_finite;
+    Pending own = pending;
     std::erase_if(own.slots, [&](const Slot* slot) {
       return is_other(*TensorImpl::of(slot->parameter).record);
     });
-    step_if(is_sound, own);
+    step_if(are_finite, own);
   }
   if (!skipped_.defined() || skipped_.device() != device)
     skipped_ = variable(skipped_.defined() ? skipped_.to(device) : zeros({}, {DType::i64, device}),
                         {.trainable = false});
-  assign(skipped_, skipped_ + (~is_sound).to(DType::i64));
+  assign(skipped_, skipped_ + (~are_finite).to(DType::i64));
 }
 
 std::int64_t Optimizer::skipped_steps() const {
@@ -237,7 +240,7 @@ void Optimizer::step(const Gradients& gradients, Source where) {
   for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
   const Gradients reduced = reduce_for("step", gradients, parameters, where);
 
-  Arrived arrived{{}, reduced};
+  Pending pending{{}, reduced};
   for (Slot& slot : slots_) {
     if (!reduced.contains(slot.parameter)) continue;
     if (slot.parameter.dtype() == DType::bf16) {
@@ -249,11 +252,11 @@ void Optimizer::step(const Gradients& gradients, Source where) {
     // A reduction that fails must do so before any weight has changed.
     const GradientEntry& entry = entry_for(slot.parameter, reduced);
     if (entry.arrival.valid()) await(entry.arrival);
-    arrived.slots.push_back(&slot);
+    pending.slots.push_back(&slot);
   }
-  if (arrived.slots.empty()) return refuse_idle_step(parameters, reduced);
-  if (reduced.size() > arrived.slots.size()) refuse_undeclared(reduced);
-  if (orphan != slots_.end() && reduced.size() > arrived.slots.size()) {
+  if (pending.slots.empty()) return refuse_idle_step(parameters, reduced);
+  if (reduced.size() > pending.slots.size()) refuse_undeclared(reduced);
+  if (orphan != slots_.end() && reduced.size() > pending.slots.size()) {
     fail(
         "step: the optimizer's parameter of shape {} is no longer in any model, and there are "
         "gradients that it has no parameter for; after replacing a layer, make a new optimizer, "
@@ -264,8 +267,19 @@ void Optimizer::step(const Gradients& gradients, Source where) {
   const NoGrad no_grad;
   const MixedPrecision in_full(false);
   const AnomalyCheck unchecked(false);
-  GradientTable::of(reduced).is_mixed ? step_unless_overflowed(reduced, arrived, where)
-                                      : step_all(arrived);
+  GradientTable::of(reduced).is_mixed ? step_unless_overflowed(reduced, pending, where)
+                                      : step_all(pending);
 }
 
 }  // namespace weft::optim
+
+weft::detail::FusedStep::FusedStep(const optim::Optimizer& optimizer,
+                                   const optim::Optimizer::Slot& slot) {
+  const Tensor& w = slot.parameter;
+  const std::int64_t index = &slot - optimizer.slots_.data();
+  lr = optim::for_kernel(array_of(optimizer.lr_), w.device());
+  steps = optim::for_kernel(array_of(optimizer.steps_).slice(0, index, index + 1), w.device());
+  clip_factor = optimizer.clip_factor_.defined()
+                    ? optim::for_kernel(array_of(optimizer.clip_factor_).to(w.dtype()), w.device())
+                    : Array::number(1, w.dtype());
+}

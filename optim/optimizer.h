@@ -1,4 +1,4 @@
-// The base of all optimizers, and those that treat each element on its own.
+// The base of all optimizers, and the elementwise ones: SGD, Adam and AdamW.
 #pragma once
 
 #include <weft/autograd/gradients.h>
@@ -6,14 +6,18 @@
 
 #include <optional>
 
+namespace weft::detail {
+struct FusedStep;
+}
+
 namespace weft::optim {
 
-/// How some parameters differ from the optimizer's settings.
+/// A parameter group's options, which override the optimizer's.
 struct GroupOptions {
-  /// A factor on the optimizer's rate, whatever a schedule makes that.
+  /// A factor on the optimizer's current learning rate.
   double lr_scale = 1;
   std::optional<double> weight_decay = {};
-  /// False turns off what LARS, LAMB and Muon do to a parameter as a whole.
+  /// False turns off the trust ratio of LARS and LAMB, and Muon's orthogonalisation.
   bool adapt = true;
 };
 
@@ -26,42 +30,41 @@ class WEFT_API Optimizer {
   /// Updates the parameters that have a gradient. It first finishes any reduction across ranks, so
   /// it is a collective if a gradient is still local; if that fails, nothing has changed.
   ///
-  /// If bf16 went into the gradients and one of them is not finite, every rank skips the step. One
-  /// that only this rank has stops only the variables that only it has.
+  /// If bf16 went into the gradients and one of them is not finite, every rank skips the step. An
+  /// overflow in a rank-local gradient skips only that rank's local variables.
   void step(const Gradients& gradients, Source where = Source::current());
 
-  /// How many steps were skipped since a gradient from bf16 was not finite. On a GPU, this waits.
+  /// How many steps were skipped because a gradient from bf16 was not finite. On a GPU, this waits.
   std::int64_t skipped_steps() const;
 
-  /// Adds parameters, or gives other options to some that it has.
+  /// Adds parameters, or changes the options of some that it already has.
   void add_group(const std::vector<Tensor>& parameters, GroupOptions options = {});
 
-  /// If the rate is on a GPU, this waits for it, and throws if it is not usable.
+  /// The learning rate. If it is on a GPU, this waits for it, and throws if it is not valid.
   double lr() const;
-  /// For the steps from now on. It must be finite and not negative.
+  /// Sets the learning rate for the steps from now on. It must be finite and not negative.
   void set_lr(double lr);
-  /// Takes a scalar that may stay on the device. The host does not look at it, so a rate that is
-  /// negative or not finite is no error here: at such a rate, a step of any of weft's optimizers
-  /// changes nothing.
+  /// Takes a scalar that may stay on the device. The host does not read it, so a learning rate that
+  /// is negative or not finite is no error here: a built-in optimizer then skips the step.
   void set_device_lr(const Tensor& lr);
 
-  /// The rate, the counts of steps, and what it keeps for each parameter, by the order in which
-  /// those were added. The other settings are the program's to give again. It is whole, so with
+  /// The learning rate, the step counts and each parameter's state, in the order in which the
+  /// parameters were added. The other settings are not saved. The state is unsharded, so with
   /// sharded or partitioned parameters this is a collective.
   NamedTensors state_dict() const;
-  /// Names and shapes must match exactly. If they don't, it lists the faults and changes nothing.
+  /// Names and shapes must match exactly; otherwise it lists the mismatches and changes nothing.
   void load_state_dict(const NamedTensors& state);
 
  protected:
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
-  /// One parameter, and what the optimizer keeps for it.
+  /// One parameter, and its optimizer state.
   struct Slot {
     Tensor parameter;
     double lr_scale = 1;
     double weight_decay = 0;
-    std::int64_t steps = 0;  ///< the present one included
+    std::int64_t steps = 0;  ///< including the current one
     std::vector<Tensor> state = {};
     bool adapt = true;
   };
@@ -76,29 +79,29 @@ class WEFT_API Optimizer {
   virtual void update(const Slot& slot, const Tensor& gradient) = 0;
 
  private:
-  friend struct FusedStep;
+  friend struct detail::FusedStep;
 
-  /// The slots that have a gradient, and where those are.
-  struct Arrived {
+  /// The slots that have a gradient, and those gradients.
+  struct Pending {
     std::vector<Slot*> slots;
     const Gradients& gradients;
   };
 
   bool is_built_in() const { return !kind_.empty(); }
 
-  void step_unless_overflowed(const Gradients& reduced, const Arrived& arrived, Source where);
-  void step_if(const Tensor& is_sound, const Arrived& arrived);
-  void step_all(const Arrived& arrived);
+  void step_unless_overflowed(const Gradients& reduced, const Pending& pending, Source where);
+  void step_if(const Tensor& are_finite, const Pending& pending);
+  void step_all(const Pending& pending);
   void update_sharded(Slot& slot, const Tensor& gradient);
   void prepare_state(Slot& slot) const;
-  void count_step(const Arrived& arrived);
+  void count_step(const Pending& pending);
 
   std::vector<Slot> slots_;
-  Tensor lr_;         // an f64 scalar
-  Tensor steps_;      // each slot's steps at a usable rate, as f64 on the parameters' device
-  Tensor skipped_;    // an i64 scalar
-  std::string kind_;  // of one of weft's own optimizers, and else empty
-  Tensor factor_;     // by which `update` has yet to clip the present gradient
+  Tensor lr_;           // an f64 scalar
+  Tensor steps_;        // each slot's steps at a valid learning rate, as f64 on the device
+  Tensor skipped_;      // an i64 scalar
+  std::string kind_;    // the name of a built-in optimizer, and otherwise empty
+  Tensor clip_factor_;  // which `update` has yet to apply to the current gradient
   double weight_decay_;
   std::size_t state_size_;
 };
@@ -110,7 +113,7 @@ struct SGDOptions {
   bool nesterov = false;
 };
 
-/// `torch.optim.SGD`, in one pass over each parameter.
+/// `torch.optim.SGD`, as one fused kernel for each parameter.
 class WEFT_API SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, SGDOptions options = {});
@@ -125,11 +128,11 @@ struct AdamOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
-  /// Added to the gradient, unlike AdamW's.
+  /// An L2 penalty: it is added to the gradient, unlike AdamW's decoupled weight decay.
   double weight_decay = 0;
 };
 
-/// `torch.optim.Adam`, in one pass over each parameter.
+/// `torch.optim.Adam`, as one fused kernel for each parameter.
 class WEFT_API Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<Tensor>& parameters, AdamOptions options = {});
@@ -147,7 +150,7 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
-/// `torch.optim.AdamW`, in one pass over each parameter.
+/// `torch.optim.AdamW`, as one fused kernel for each parameter.
 class WEFT_API AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Tensor>& parameters, AdamWOptions options = {});

@@ -1,9 +1,9 @@
+#include <weft/autograd/ops.h>
 #include <weft/optim/schedules.h>
 
 #include "autograd/engine/tape.h"
-#include "tensor/compute.h"
 #include "tensor/fail.h"
-#include "tensor/kernels/unary.h"
+#include "tensor/fused.h"
 
 namespace weft::optim {
 namespace {
@@ -20,11 +20,17 @@ void check_warmup(const char* schedule, std::int64_t warmup_steps, std::int64_t 
 
 formulas::WarmupCosine formula_of(const WarmupCosine& schedule) {
   check_warmup("WarmupCosine", schedule.warmup_steps, schedule.steps);
-  return {{},
-          schedule.lr,
-          static_cast<double>(schedule.steps),
-          static_cast<double>(schedule.warmup_steps),
-          schedule.final_lr};
+  return {schedule.lr, static_cast<double>(schedule.steps),
+          static_cast<double>(schedule.warmup_steps), schedule.final_lr};
+}
+
+/// The plain twin of the fused schedule.
+Tensor plain_schedule(const formulas::WarmupCosine& f, const Tensor& step) {
+  const Tensor warmup = f.lr * (step + 1) / std::max(f.warmup_steps, 1.0);
+  const Tensor progress = (step - f.warmup_steps) / std::max(f.steps - f.warmup_steps, 1.0);
+  const Tensor decay =
+      f.final_lr + (f.lr - f.final_lr) * (1 + cos(std::numbers::pi * progress)) / 2;
+  return where(step >= f.steps, f.final_lr, where(step < f.warmup_steps, warmup, decay));
 }
 
 }  // namespace
@@ -34,8 +40,11 @@ double WarmupCosine::operator()(std::int64_t step) const {
 }
 
 Tensor WarmupCosine::at(const Tensor& step) const {
-  const Array rate = map("WarmupCosine", formula_of(*this), array_of(step).to(DType::f64));
-  return record("WarmupCosine", Source::current(), rate, {step}, Save::nothing, nullptr);
+  const Array now = array_of(step).to(DType::f64);
+  const Array lr = has_fused(now.device(), Fused::schedule)
+                       ? fused_schedule(formula_of(*this), now)
+                       : array_of(plain_schedule(formula_of(*this), constant(now)));
+  return record("WarmupCosine", Source::current(), lr, {step}, Save::nothing, nullptr);
 }
 
 double WarmupLinear::operator()(std::int64_t step) const {

@@ -1,5 +1,5 @@
-// Rates by step: `optimizer.set_lr(schedule(step))`. Steps count from 0, and a schedule has no
-// state.
+// Learning-rate schedules: `optimizer.set_lr(schedule(step))`. Steps count from 0, and a schedule
+// has no state.
 #pragma once
 
 #include <weft/autograd/tensor.h>
@@ -9,22 +9,21 @@
 
 namespace weft::optim {
 
-/// A rate that rises linearly to `lr` over the warm-up, then falls along half a cosine, and is
-/// `final_lr` from step `steps` on.
+/// A learning rate that rises linearly to `lr` over the warm-up, then falls along half a cosine,
+/// and is `final_lr` from step `steps` on.
 struct WEFT_API WarmupCosine {
   double lr = 1e-3;
   std::int64_t steps = 1;
   std::int64_t warmup_steps = 0;
   double final_lr = 0;
 
-  /// Step 0 already has the rate lr / warmup_steps, so none is wasted.
+  /// Step 0 already has the learning rate lr / warmup_steps, so no step is wasted.
   double operator()(std::int64_t step) const;
-  /// The same as f64, for steps from 0 up that are counted on a device. A step that is NaN gives
-  /// NaN.
+  /// The same as f64, for steps from 0 up that are counted on a device. A NaN step gives NaN.
   Tensor at(const Tensor& step) const;
 };
 
-/// As `WarmupCosine`, but it falls along a straight line.
+/// As `WarmupCosine`, but with a linear decay.
 struct WEFT_API WarmupLinear {
   double lr = 1e-3;
   std::int64_t steps = 1;
@@ -51,7 +50,7 @@ struct WEFT_API StepDecay {
   double operator()(std::int64_t step) const;
 };
 
-/// `lr`, times `factor` after every so many steps.
+/// `lr`, times `factor` after each `every` steps.
 struct WEFT_API ExponentialDecay {
   double lr = 1e-3;
   double factor = 1;

@@ -6,6 +6,7 @@
 #include "autograd/name_mismatch.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
+#include "tensor/kernels/optimizers.h"
 
 namespace weft::optim {
 namespace {
@@ -46,11 +47,11 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
         "{}",
         found, format_version);
   if (state.contains("kind")) {
-    const auto letters = state.at("kind").to_vector<std::uint8_t>();
+    const auto characters = state.at("kind").to_vector<std::uint8_t>();
     const auto shown = [](const std::string& kind) {
-      return kind.empty() ? "a program's own optimizer" : kind;
+      return kind.empty() ? "a user-defined optimizer" : kind;
     };
-    if (const std::string kind(letters.begin(), letters.end()); kind != kind_)
+    if (const std::string kind(characters.begin(), characters.end()); kind != kind_)
       fail<InputError>("load_state_dict: the state is that of {}, and this is {}",
                        shown(kind.substr(0, 20)), shown(kind_));
   }
@@ -60,7 +61,7 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
     fail<InputError>("load_state_dict: the optimizer's 'steps' must not be negative");
 
   const auto lr = state.at("lr").item<double>();
-  if (!formulas::is_rate(lr))
+  if (!formulas::is_valid_lr(lr))
     fail<InputError>(
         "load_state_dict: the optimizer's 'lr' is {}, at which no step would change anything", lr);
 

@@ -1,9 +1,9 @@
 // An array's memory: making it, copying it and moving it. The views are in views.cpp.
 #include "tensor/array.h"
 
-#include "tensor/allocator.h"
 #include "tensor/backend.h"
 #include "tensor/kernels/bfloat16.h"
+#include "tensor/runtime/allocator.h"
 
 namespace weft {
 

@@ -13,13 +13,13 @@ namespace weft {
 /// The step from one index to the next in each dimension, in elements. Never negative.
 using Strides = Shape;
 
-/// A strided view of memory on a device. It knows no gradients.
+/// A strided view of memory on a device. It is independent of autograd.
 ///
 /// Copies and views share the memory. A kernel writes only to an array that its caller has just
 /// made, or has taken through `mutate`, so to everyone else an array is an immutable value.
 class WEFT_API Array {
  public:
-  /// No array at all; see `defined`.
+  /// An undefined array; see `defined`.
   Array() = default;
 
   /// Uninitialised and row-major.
@@ -29,8 +29,8 @@ class WEFT_API Array {
   /// Uninitialised, and laid out as `other` is.
   static Array empty_like(const Array& other);
   static Array full(const Shape& shape, double value, DType dtype, Device device);
-  /// A scalar that stays on the CPU, but can meet any device's array in a binary `map`, whose
-  /// kernel takes it by value. For bf16 it is an f32, since 0.999 would round to 1.
+  /// A scalar that stays on the CPU, but can be combined with any device's array in a binary `map`,
+  /// whose kernel takes it by value. For bf16 it is an f32, since 0.999 would round to 1.
   static Array number(double value, DType dtype);
   /// Copies row-major `values` from the host.
   static Array from_host(const void* values, const Shape& shape, DType dtype, Device device);
@@ -45,19 +45,19 @@ class WEFT_API Array {
 
   bool defined() const { return storage_ != nullptr; }
   bool is_number() const { return is_number_; }
-  /// The same shape, strides, dtype and device, with no hold on the memory.
+  /// The same shape, strides, dtype and device, without the storage.
   Array meta() const;
   /// Whether any other array uses this one's memory.
   bool is_shared() const { return storage_.use_count() > 1; }
   bool shares_memory_with(const Array& other) const {
     return storage_ && storage_ == other.storage_;
   }
-  /// The whole block that this array lies in, with no hold on it, and its bytes.
+  /// A weak reference to the storage of this array, and its size in bytes.
   std::pair<std::weak_ptr<const void>, std::int64_t> watch_memory() const;
-  /// This outline as a view of `owner`'s memory, from so many bytes after its first element.
+  /// This meta array as a view of `owner`'s memory, from `offset` bytes after its first element.
   Array in_memory_of(const Array& owner, std::ptrdiff_t offset) const;
 
-  /// The first element's address on the device. The host may follow it only for the CPU.
+  /// The first element's address on the device. The host may dereference it only for the CPU.
   template <class T = std::byte>
   T* data() const {
     return reinterpret_cast<T*>(data_);
@@ -76,11 +76,11 @@ class WEFT_API Array {
   Array transpose(int first, int second) const;
   Array slice(int dim, std::int64_t begin, std::int64_t end) const;
   Array broadcast_to(const Shape& shape) const;
-  /// The places (i, i + offset) of the last two dimensions, as one dimension.
+  /// The elements (i, i + offset) of the last two dimensions, as one dimension.
   Array diagonal(std::int64_t offset) const;
   /// A bool array as u8, which the kernels do arithmetic on, or u8 of only 0 and 1 as bool.
   Array retyped(DType dtype) const;
-  /// This contiguous array's bytes, as as many bytes of another shape and dtype.
+  /// This contiguous array's bytes, viewed with another shape and dtype of the same total size.
   Array reinterpreted(const Shape& shape, DType dtype) const;
   /// A view if the strides allow it, else a copy.
   Array reshape(const Shape& shape) const;

@@ -1,22 +1,16 @@
+// The interface that a device implements. Only tensor/ and the primitives call it.
 #pragma once
 
-#include <functional>
-#include <string>
-
-#include "tensor/array.h"
+#include "tensor/fused.h"
 #include "tensor/kernels/characteristic_function.h"
-#include "tensor/kernels/color_augmentation.h"
-#include "tensor/kernels/formulas.h"
-#include "tensor/kernels/image_view.h"
 #include "tensor/kernels/normalization.h"
-#include "tensor/kernels/philox.h"
-#include "tensor/kernels/updates.h"
 #include "tensor/kernels/windows.h"
-#include "tensor/link.h"
+#include "tensor/runtime/device_transport.h"
+#include "tensor/runtime/devices.h"
 
 namespace weft {
 
-/// The three arrays of a 2-D convolution, each laid out channels-last. Any two give the third:
+/// The three arrays of a 2-D convolution, each laid out channels-last. Any two determine the third:
 /// the output, or the gradient of the input or weight when `output` holds the output's gradient.
 struct Convolution {
   enum class Part : std::uint8_t { input, weight, output };
@@ -53,119 +47,60 @@ struct RunningStatistics {
   Array batches;   ///< an i64 scalar
 };
 
-/// What changes from one update to the next, as f64 scalars on the device or on the CPU. At a rate
-/// that `formulas::is_rate` refuses, an update does nothing.
-struct StepScalars {
-  Array rate;
-  Array steps;   ///< the present one included
-  Array factor;  ///< on the gradient, and unlike those in its dtype
-};
-
-/// Row v · samples + s of a batch of views draws from `key[epoch][samples[s]][first_view + v]`.
-struct ViewAddresses {
-  RandomKey key;
-  Array epoch;    ///< an i64 scalar, on the device or on the CPU
-  Array samples;  ///< contiguous i64
-  std::int64_t first_view = 0;
-};
-
-inline formulas::Extent extent_of(const Array& images) {
-  return {static_cast<int>(images.shape()[3]), static_cast<int>(images.shape()[2])};
-}
-
-/// What `augment` makes its views from.
-struct ViewSource {
-  formulas::ViewRecipe recipe;
-  Array images;                          ///< contiguous u8 or f32 [n, channels, height, width]
-  std::vector<formulas::Levels> levels;  ///< one for each channel
-};
-
-/// The outcome of one of a backend's self-tests.
-struct SelfTest {
-  enum class Outcome : std::uint8_t { passed, unavailable, failed };
-
-  std::string name;
-  Outcome outcome;
-  std::string detail;  ///< the relative error, or the reason
-};
-
-/// The fused kernels that a backend may leave out. Each has a plain twin made of required entries.
-enum class Fused : std::uint8_t { softmax, batch_norm, layer_norm, characteristic_function };
-
-/// Everything that a device does. Each backend is a library of its own, loaded on first use.
+/// Everything that a device does. Each backend is a shared library, loaded on first use. One that
+/// implements only the pure virtual functions, the required core, runs everything.
 ///
 /// The contract suits a device that works asynchronously, in memory that the host cannot read:
 /// - Calls take effect in order, and may return before they have run. Only downloads wait.
 /// - Results go to arrays that the caller allocated, so no size depends on a device's data.
 /// - Callers have checked shapes, dtypes and devices. Any array may be empty, unless stated.
 /// - The same inputs and thread count give the same bits.
-/// - bf16 goes only to the entries that move elements, to `map`, `reduce` and `softmax`, to the
-///   products, and to batch normalisation as x, its gradient and the result.
+/// - bf16 goes only to the entries that move elements, to `map`, `reduce`, `softmax`, `matmul` and
+///   `convolve`, and to batch norm as x, its gradient and the result.
 class Backend {
  public:
   virtual ~Backend() = default;
 
+  // ---- The required core ----
+
   virtual std::string describe() const = 0;
-  virtual bool has(Fused /*kernel*/) const { return true; }
-  /// Throws an `InputError` if matmuls and convolutions cannot take this dtype.
-  virtual void check_supports(DType /*dtype*/) const {}
-  /// Compares each path through a vendor's library with the CPU's result, in a few seconds.
-  virtual void self_test(const std::function<void(const SelfTest&)>& /*report*/) {}
-  /// cuDNN's description of the device, from which it can plan on a machine without one.
-  virtual std::string serialized_properties() { return {}; }
 
   // Memory. Only `Allocator` calls the first two.
 
-  /// A block aligned to at least 64 bytes, or null if there is no room.
+  /// A block aligned to at least 64 bytes, or null if the device is out of memory.
   virtual void* allocate(std::int64_t bytes) = 0;
   virtual void release(void* block) = 0;
   /// `out` is contiguous. The caller may reuse `host` as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
   /// `x` is contiguous.
   virtual void download(const Array& x, void* host) = 0;
-  /// The same in two halves. The function that this returns waits for no later call's work.
-  virtual std::function<void(void* host)> start_download(const Array& x) = 0;
-  /// Joins the devices of other ranks; all call this together. Where they cannot be joined the
-  /// result says why, and arrays must travel by way of the host.
-  virtual Connection connect(const LinkOptions& options) = 0;
 
-  // Elementwise, on arrays of one shape and any strides. Except in `copy`, `out` has no gaps.
+  // Elementwise, on arrays of one shape and any strides. Except in `copy`, `out` is dense.
 
-  virtual void fill(double value, const Array& out) = 0;
   /// Converts to the dtype of `out`. `x` may be a broadcast scalar on the CPU.
   virtual void copy(const Array& x, const Array& out) = 0;
+  /// The same for one dtype, and only where the bool `mask` is true.
+  virtual void copy_where(const Array& mask, const Array& x, const Array& out) = 0;
   virtual void map(const formulas::Unary& formula, const Array& x, const Array& out) = 0;
   /// Either of `a` and `b` may be a broadcast `Array::number`, and either may be `out`.
   virtual void map(const formulas::Binary& formula, const Array& a, const Array& b,
                    const Array& out) = 0;
-  /// Leaves `out` as it is where the bool `mask` is false. `x` may be a broadcast scalar on the
-  /// CPU.
-  virtual void copy_where(const Array& mask, const Array& x, const Array& out) = 0;
-  /// The contiguous `out` gets the draws from place `first` on.
+  /// The contiguous `out` gets the key's random numbers from index `first` on.
   virtual void random(Distribution distribution, RandomKey key, std::int64_t first,
                       const Array& out) = 0;
 
-  // Along the middle of [outer, n, inner]. Only `index` may be strided.
+  // Along the middle dimension of [outer, n, inner]. Only `index` may be strided.
 
-  /// `x` is floating-point or i64. `out` is [outer, inner], of that dtype or, for the first, of
-  /// f64.
+  /// `x` is floating-point or i64. `out` is [outer, inner], of that dtype or, for floats, of f64.
   virtual void reduce(const formulas::Reduction& formula, const Array& x, const Array& out) = 0;
-  /// exp(x) over its sum, or the logarithm of that.
-  virtual void softmax(const Array& x, bool logarithm, const Array& out) = 0;
-  /// `x` is f32, f64 or i64. Each place gets the sum up to it, or from it on.
+  /// The cumulative sum of f32, f64 or i64, from the front or from the back.
   virtual void running_sum(const Array& x, bool backwards, const Array& out) = 0;
-  /// The i64 places of the elements in that order. Equal ones keep theirs.
+  /// The i64 indices of a stable sort.
   virtual void argsort(const Array& x, formulas::Order order, const Array& out) = 0;
   /// For each window, the weighted sum of its floating-point elements.
   virtual void window_sums(const Windows& windows, const Array& x, const Array& out) = 0;
-  /// For each window, the i64 place of its first largest element.
+  /// For each window, the i64 index of its first largest element.
   virtual void window_argmax(const Windows& windows, const Array& x, const Array& out) = 0;
-  /// `out` is [outer, 2 · frequencies, inner]: Σ cos(t·x) for each frequency t, then Σ sin(t·x).
-  virtual void characteristic_sums(const formulas::Frequencies& waves, const Array& x,
-                                   const Array& out) = 0;
-  /// The gradient of `x`, from that of those sums.
-  virtual void characteristic_sums_backward(const formulas::Frequencies& waves, const Array& x,
-                                            const Array& gradient, const Array& out) = 0;
   /// out[o, j, i] = x[o, index[o, j, i], i]. An index out of range is an `Error` that names `op`,
   /// thrown here or by a later download.
   virtual void gather(const char* op, const Array& x, const Array& index, const Array& out) = 0;
@@ -173,63 +108,122 @@ class Backend {
   virtual void scatter_add(const char* op, const Array& x, const Array& index,
                            const Array& out) = 0;
 
-  // Products, of arrays that are not empty.
+  // Matmul and convolution, of arrays that are not empty.
 
   /// [batch, m, k] times [batch, k, n], into contiguous [batch, m, n]. Each matrix is row-major or
   /// column-major, with rows or columns that don't overlap. A contiguous `bias` [n], if defined, is
   /// added to each row.
   virtual void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) = 0;
-  /// Writes the part `unknown`, from the other two.
+  /// Computes the part `unknown` from the other two.
   virtual void convolve(const Convolution& convolution, Convolution::Part unknown) = 0;
 
-  // Batch normalisation, on contiguous [rows, channels]. Sums are f64 [2, channels].
+  // ---- Optional, with defaults that work ----
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+  // NOLINTBEGIN(misc-unused-parameters)
+
+  virtual void fill(double value, const Array& out) {
+    copy(Array::number(value, out.dtype()).broadcast_to(out.shape()), out);
+  }
+  /// `download` in two halves. A GPU's second half should not wait for the work of later calls.
+  virtual std::function<void(void* host)> start_download(const Array& x) {
+    return [this, x](void* host) { download(x, host); };
+  }
+  // tensor/runtime/devices.h and device_transport.h explain these four.
+  virtual Connection connect(const ConnectOptions& options) {
+    return {nullptr, "the device's backend has no collectives"};
+  }
+  virtual void check_supports(DType dtype) const {}
+  virtual void self_test(const std::function<void(const SelfTest&)>& report) {}
+  virtual std::string serialized_properties() { return {}; }
+
+  // ---- Optional fused kernels, each called only if `has` is true for its group ----
+
+  virtual bool has(Fused group) const { return false; }
+
+  /// Fused::softmax: softmax or log-softmax, along the middle of [outer, n, inner].
+  virtual void softmax(const Array& x, bool logarithm, const Array& out) { missing(__func__); }
+
+  // Fused::batch_norm, on contiguous [rows, channels]. Sums are f64 [2, channels].
 
   /// Each channel's mean and biased variance; zeros if there is no row.
-  virtual void batch_norm_stats(const Array& x, const Array& out) = 0;
-  virtual void batch_norm(const Normalization& norm, const Array& x, const Array& out) = 0;
+  virtual void batch_norm_stats(const Array& x, const Array& out) { missing(__func__); }
+  virtual void batch_norm(const Normalization& norm, const Array& x, const Array& out) {
+    missing(__func__);
+  }
   /// Σ g and Σ g·x̂, where g is `gradient` taken back through the ReLU.
   virtual void batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                               const Array& out) = 0;
+                               const Array& out) {
+    missing(__func__);
+  }
   /// weight · (g - E[g] - x̂ · E[g·x̂]) / √(variance + eps), with g as above. The means are `sums`
-  /// over `rows`, or 0 if that is 0.
+  /// divided by `rows`, or 0 if that is 0.
   virtual void batch_norm_backward(const Normalization& norm, const Array& x, const Array& gradient,
-                                   const Array& sums, std::int64_t rows, const Array& out) = 0;
+                                   const Array& sums, std::int64_t rows, const Array& out) {
+    missing(__func__);
+  }
   /// Counts one more batch, and moves the running statistics toward that batch's f64 ones.
   virtual void update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
-                                    const Array& variance, const RunningStatistics& running) = 0;
+                                    const Array& variance, const RunningStatistics& running) {
+    missing(__func__);
+  }
 
-  // Normalisation within each row of contiguous [rows, size], which is not empty.
+  // Fused::layer_norm, within each row of contiguous [rows, size], which is not empty.
 
-  virtual void layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) = 0;
+  virtual void layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) {
+    missing(__func__);
+  }
   virtual void layer_norm_backward(const formulas::RowNorm& norm, const Array& x,
-                                   const Array& gradient, const Array& out) = 0;
+                                   const Array& gradient, const Array& out) {
+    missing(__func__);
+  }
 
-  // Optimizers, in place, on arrays without gaps that are laid out alike.
+  // Fused::characteristic_function, for SIGReg, along the middle of [outer, n, inner].
 
-  /// `velocity` is undefined when there is no momentum.
-  virtual void update(const formulas::SgdUpdate& formula, const StepScalars& step,
-                      const Array& weight, const Array& gradient, const Array& velocity) = 0;
-  virtual void update(const formulas::AdamWUpdate& formula, const StepScalars& step,
-                      const Array& weight, const Array& gradient, const Array& mean,
-                      const Array& mean_square) = 0;
+  /// `out` is [outer, 2 · frequencies, inner]: Σ cos(t·x) for each frequency t, then Σ sin(t·x).
+  virtual void characteristic_sums(const formulas::Frequencies& frequencies, const Array& x,
+                                   const Array& out) {
+    missing(__func__);
+  }
+  virtual void characteristic_sums_backward(const formulas::Frequencies& frequencies,
+                                            const Array& x, const Array& gradient,
+                                            const Array& out) {
+    missing(__func__);
+  }
 
-  // Random views. `out` has a row for each address.
+  // Fused::optimizers and Fused::schedule. tensor/fused.h explains these.
 
-  /// The channels-last `out` gets views of the images that the samples name, at its own size. An
-  /// index out of range is an error, as in `gather`.
-  virtual void augment(const ViewAddresses& rows, const ViewSource& source, const Array& out) = 0;
+  virtual void update(const ParameterUpdate& step) { missing(__func__); }
+  virtual void count_step(const Array& lr, const Array& steps) { missing(__func__); }
+  /// Both arrays are contiguous f64.
+  virtual void schedule(const formulas::WarmupCosine& formula, const Array& x, const Array& out) {
+    missing(__func__);
+  }
+
+  // Fused::augmentation. `out` has a row for each key.
+
+  /// The channels-last `out` gets views of the samples' images, at its own size. An index out of
+  /// range is an error, as in `gather`.
+  virtual void augment(const ViewKeys& rows, const ViewSource& source, const Array& out) {
+    missing(__func__);
+  }
   /// Finishes, in place, views that `augment` has neither erased nor normalised.
-  virtual void retouch(const ViewAddresses& rows, const formulas::ViewRecipe& view,
-                       const formulas::RetouchRecipe& recipe, const Array& out) = 0;
-  /// Each row of the contiguous f64 `out` gets the first uniform draws at its address.
-  virtual void draw_rows(const ViewAddresses& rows, const Array& out) = 0;
+  virtual void augment_color(const ViewKeys& rows, const formulas::ViewRecipe& view,
+                             const formulas::ColorRecipe& recipe, const Array& out) {
+    missing(__func__);
+  }
+  /// Each row of the contiguous f64 `out` gets the first uniform numbers of its key.
+  virtual void uniform_rows(const ViewKeys& rows, const Array& out) { missing(__func__); }
+
+  // NOLINTEND(misc-unused-parameters)
+#pragma GCC diagnostic pop
+
+ private:
+  WEFT_API [[noreturn]] void missing(const char* kernel) const;
 };
 
 /// Throws if the device cannot be used.
 WEFT_API Backend& backend(Device device);
-
-/// The GPU whose turn it is for this rank, or the CPU if none can be used.
-Device device_for(int rank);
 
 }  // namespace weft
 

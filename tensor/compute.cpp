@@ -14,7 +14,7 @@ void check_domain(std::string_view op, const auto& formula, const Array& x) {
   if (x.dtype() == DType::boolean) fail("{}: needs numbers, got bool; convert it with to()", op);
 }
 
-/// The number of different elements, which a broadcast does not raise.
+/// The number of stored elements, which broadcasting does not increase.
 std::int64_t distinct_elements(const Array& x) {
   std::int64_t count = 1;
   for (int dim = 0; dim < x.ndim(); ++dim) count *= x.strides()[dim] == 0 ? 1 : x.shape()[dim];
@@ -30,16 +30,16 @@ Array around(const Array& x, int dim) {
   return x.reshape(folded);
 }
 
-/// Has `kernel` fill a result with `size` places along `dim`, unless that is empty. It gets both as
-/// [outer, along, inner] in the memory order of `x`, which so needs no copy.
+/// Has `kernel` fill a result of length `size` along `dim`, unless it is empty. The kernel gets
+/// both as [outer, n, inner] in the memory order of `x`, so that `x` needs no copy.
 Array along(const Array& x, int dim, std::int64_t size, DType dtype, const auto& kernel) {
   const Dims order = x.memory_order();
-  const auto place = static_cast<int>(inverse(order)[dim]);
+  const auto index = static_cast<int>(inverse(order)[dim]);
   Shape shape = x.shape();
   shape[dim] = size;
   Array out = Array::empty(shape, order, dtype, x.device());
   if (out.size() > 0)
-    kernel(around(x.permute(order).contiguous(), place), around(out.permute(order), place));
+    kernel(around(x.permute(order).contiguous(), index), around(out.permute(order), index));
   return out;
 }
 
@@ -143,8 +143,8 @@ Array reduce(std::string_view op, const formulas::Reduction& formula, const Arra
     shape[dim] = 1;
   }
 
-  // Fold x into [outer, reduced, inner] in its own memory order. That needs no copy when the
-  // reduced dimensions are neighbours in memory.
+  // View x as [outer, reduced, inner] in its own memory order. That needs no copy when the reduced
+  // dimensions are adjacent in memory.
   std::array<Dims, 3> parts;
   Shape folded{1, 1, 1};
   for (const std::int64_t dim : x.memory_order()) {
@@ -231,5 +231,18 @@ Array matrix_product(const Array& a, const Array& b, const Array& bias) {
 void copy_into(const Array& x, const Array& out) {
   backend(out.device()).copy(x.to(out.device()).broadcast_to(out.shape()), out);
 }
+
+void map_into(const formulas::Binary& formula, const Array& a, const Array& b, const Array& out) {
+  backend(out.device()).map(formula, a.broadcast_to(out.shape()), b.broadcast_to(out.shape()), out);
+}
+
+void reduce_into(const formulas::Reduction& formula, const Array& x, const Array& out) {
+  const Array row = x.permute(x.memory_order()).contiguous().reshape({1, x.size(), 1});
+  if (x.device() == out.device())
+    return backend(x.device()).reduce(formula, row, out.reshape({1, 1}));
+  copy_into(reduce("reduce", formula, row, 1, out.dtype()).reshape({}), out);
+}
+
+void fill_into(double value, const Array& out) { backend(out.device()).fill(value, out); }
 
 }  // namespace weft

@@ -34,7 +34,7 @@ WEFT_API Array reduce(std::string_view op, const formulas::Reduction& formula, c
 /// exp(x) over its sum along `dim`, or the logarithm of that.
 WEFT_API Array softmax(const Array& x, int dim, bool logarithm);
 
-/// Along `dim`; `Backend` explains these.
+/// These work along `dim`, and tensor/backend.h explains them.
 Array running_sum(const Array& x, int dim, bool backwards);
 WEFT_API Array argsort(const Array& x, int dim, formulas::Order order);
 Array window_sums(const Windows& windows, const Array& x, int dim);
@@ -42,15 +42,21 @@ Array window_argmax(const Windows& windows, const Array& x, int dim);
 
 /// The elements of `x` at `index` along `dim`. In every other dimension the two have one size.
 WEFT_API Array gather(const char* op, const Array& x, int dim, const Array& index);
-/// The adjoint of `gather`: adds `x` into zeros that have `size` places along `dim`.
+/// The adjoint of `gather`: adds `x` into zeros of length `size` along `dim`.
 WEFT_API Array scatter_add(const char* op, const Array& x, int dim, const Array& index,
                            std::int64_t size);
 
-/// [..., m, k] times [..., k, n], with the leading dimensions broadcast. A `bias` [n] is
-/// added to each row.
+/// [..., m, k] times [..., k, n], with the batch broadcast. A `bias` [n] is added to each row.
 WEFT_API Array matrix_product(const Array& a, const Array& b, const Array& bias = {});
 
-/// Broadcasts `x` and writes it over `out`, in the dtype of `out`.
+// These write into an existing array.
+
+/// Broadcasts `x`, and converts it to the dtype and device of `out`.
 WEFT_API void copy_into(const Array& x, const Array& out);
+/// `a` and `b` broadcast to the dense `out`, and have its dtype and device.
+void map_into(const formulas::Binary& formula, const Array& a, const Array& b, const Array& out);
+/// Reduces all of `x` into the one element of `out`, which may be on another device.
+void reduce_into(const formulas::Reduction& formula, const Array& x, const Array& out);
+void fill_into(double value, const Array& out);
 
 }  // namespace weft

@@ -9,7 +9,7 @@
 
 namespace weft {
 
-/// Where a tensor's memory is, and where its ops run. Nothing moves between devices unasked.
+/// Where a tensor's memory is, and where its ops run. Tensors never change device implicitly.
 class Device {
  public:
   /// The CPU.
@@ -42,8 +42,8 @@ WEFT_API std::string describe(Device device);
 /// The GPUs that weft can use. If there are none, `describe(Device::cuda())` throws the reason.
 WEFT_API int cuda_device_count();
 
-/// Lets a GPU round the f32 inputs of matrix products and convolutions to TF32, which keeps 11
-/// significant bits of 24, so that its tensor cores can take them. It starts off.
+/// Lets a GPU round the f32 inputs of matmuls and convolutions to TF32, which keeps 11 significant
+/// bits of 24, so that its tensor cores can take them. It starts off.
 WEFT_API void set_tf32(bool allowed);
 /// Whether `set_tf32` has allowed it.
 WEFT_API bool tf32();

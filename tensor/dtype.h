@@ -31,7 +31,7 @@ constexpr bool is_floating(DType dtype) {
   return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::bf16;
 }
 
-/// The bytes that one element takes.
+/// The size of one element, in bytes.
 constexpr std::int64_t size_of(DType dtype) {
   switch (dtype) {
     case DType::f64:

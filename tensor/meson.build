@@ -9,14 +9,14 @@ public_headers += [
 ]
 
 sources += files(
-  'allocator.cpp',
   'array.cpp',
-  'backend.cpp',
   'compute.cpp',
-  'device.cpp',
   'dtype.cpp',
+  'fused.cpp',
+  'runtime/allocator.cpp',
+  'runtime/devices.cpp',
+  'runtime/threads.cpp',
   'shape.cpp',
-  'threads.cpp',
   'version.cpp',
   'views.cpp',
 )

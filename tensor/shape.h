@@ -67,7 +67,7 @@ class WEFT_API Shape {
   int size_ = 0;
 };
 
-/// One dimension or several, by number: `0`, `-1` or `{0, 2}`. A bool is none, or PyTorch's
+/// One dimension or several, by index: `0`, `-1` or `{0, 2}`. A bool is refused, or PyTorch's
 /// `var(x, false)` would mean dimension 0.
 class WEFT_API Dims : public Shape {
  public:
@@ -80,7 +80,7 @@ class WEFT_API Dims : public Shape {
 /// A size along an image's two axes: `3`, or `{3, 5}`.
 struct Size2d {
   constexpr Size2d(std::int64_t both) : height(both), width(both) {}
-  /// A factor, as in `resize(x, 2.0)`, is no size.
+  /// A scale factor, as in `resize(x, 2.0)`, is not a size.
   Size2d(std::floating_point auto factor) = delete;
   constexpr Size2d(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
 

@@ -12,7 +12,7 @@ std::optional<Strides> strides_for(const Shape& shape, const Strides& strides,
                                    const Shape& target) {
   Strides result = target;
   int next = shape.size() - 1;
-  std::int64_t run = 1;  // the elements of an evenly strided run that are not yet given out
+  std::int64_t run = 1;  // the elements of an evenly strided run that are not yet assigned
   std::int64_t stride = 1;
   for (int dim = target.size() - 1; dim >= 0; --dim) {
     for (; run % target[dim] != 0; --next) {
@@ -45,7 +45,7 @@ Dims channels_last(int ndim) {
 
 Dims inverse(const Dims& order) {
   Dims result = order;
-  for (int place = 0; place < order.size(); ++place) result[order[place]] = place;
+  for (int index = 0; index < order.size(); ++index) result[order[index]] = index;
   return result;
 }
 
@@ -68,7 +68,7 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
 }
 
 Dims Array::memory_order() const {
-  // Only dimensions that move through memory are sorted; broadcast and unit ones keep their place.
+  // Only dimensions that move through memory are sorted; broadcast and unit ones do not move.
   const auto moves = [&](std::int64_t dim) { return shape_[dim] > 1 && strides_[dim] > 0; };
   Dims order = row_major(ndim());
   for (int i = 0; i < ndim(); ++i) {
@@ -81,8 +81,8 @@ Dims Array::memory_order() const {
 
 bool Array::is_laid_out(const Dims& order) const {
   std::int64_t expected = 1;
-  for (int place = ndim() - 1; place >= 0 && size_ > 0; --place) {
-    const std::int64_t dim = order[place];
+  for (int index = ndim() - 1; index >= 0 && size_ > 0; --index) {
+    const std::int64_t dim = order[index];
     if (shape_[dim] != 1 && strides_[dim] != expected) return false;
     expected *= shape_[dim];
   }
@@ -94,9 +94,9 @@ bool Array::is_contiguous() const { return is_laid_out(row_major(ndim())); }
 void Array::lay_out(const Shape& shape, const Dims& order) {
   shape_ = strides_ = shape;
   std::int64_t stride = 1;
-  for (int place = shape.size() - 1; place >= 0; --place) {
-    strides_[order[place]] = stride;
-    stride *= std::max<std::int64_t>(shape[order[place]], 1);
+  for (int index = shape.size() - 1; index >= 0; --index) {
+    strides_[order[index]] = stride;
+    stride *= std::max<std::int64_t>(shape[order[index]], 1);
   }
 }
 

@@ -114,4 +114,5 @@ if has_cuda
   endforeach
   subdir('emulated')
 endif
+subdir('core_only')
 alias_target('test-programs', test_programs)

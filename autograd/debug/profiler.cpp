@@ -3,9 +3,9 @@
 #include <mutex>
 #include <thread>
 
-#include "tensor/allocator.h"
 #include "tensor/array.h"
 #include "tensor/fail.h"
+#include "tensor/runtime/allocator.h"
 
 namespace weft {
 namespace {

@@ -7,7 +7,6 @@
 #include <string>
 
 #include "tensor/kernels/image_view.h"
-#include "tensor/kernels/index.h"
 
 namespace weft::datasets {
 

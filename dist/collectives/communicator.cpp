@@ -5,7 +5,6 @@
 
 #include "autograd/debug/profiler.h"
 #include "autograd/engine/tape.h"
-#include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -104,10 +103,10 @@ std::shared_future<void> Communicator::start(Call call, std::vector<Parted> arra
                                              const OverLink& on_link, OverHost on_host) {
   const Array first = arrays.front().whole.meta();
   for (const Parted& array : arrays) check_device(call.name(), first, array.whole);
-  if (Link* link = link_for(call, first)) {
+  if (DeviceTransport* link = link_for(call, first)) {
     std::vector<std::unique_ptr<Transfer>> transfers;
     transfers.reserve(arrays.size());
-    over_link(call, [&](const Link::Counts&) {
+    over_link(call, [&](const DeviceTransport::Counts&) {
       for (const Parted& array : arrays) transfers.push_back(on_link(*link, call.name(), array));
       return Array();
     });
@@ -211,7 +210,7 @@ Communicator::Replies Communicator::compare(const Call& call, std::span<const st
 // The link.
 
 /// Null if `x` must travel by way of the host. The ranks join at their first collective on GPUs.
-Link* Communicator::link_for(const Call& call, const Array& x) {
+DeviceTransport* Communicator::link_for(const Call& call, const Array& x) {
   if (x.device().is_cpu()) return nullptr;
   if (!linked_) {
     const auto exchange = [&](const std::string& text) {
@@ -224,12 +223,12 @@ Link* Communicator::link_for(const Call& call, const Array& x) {
     wait_for_queue();
     run(call, [&] {
       Connection connection =
-          backend(x.device()).connect({rank_, size_, mesh_.timeout(), exchange});
-      if (!connection.link && rank_ == 0) {
+          connect_devices(x.device(), {rank_, size_, mesh_.timeout(), exchange});
+      if (!connection.transport && rank_ == 0) {
         fmt::print(stderr, "weft: {}, so collectives go through the host, which is slow\n",
-                   connection.obstacle);
+                   connection.reason);
       }
-      link_ = std::move(connection.link);
+      link_ = std::move(connection.transport);
     });
     linked_ = x.device();
   }
@@ -242,7 +241,7 @@ Link* Communicator::link_for(const Call& call, const Array& x) {
 
 /// The hosts wait for each other to compare the call, but not for their GPUs.
 Communicator::Result Communicator::over_link(
-    const Call& call, const std::function<Array(const Link::Counts&)>& collective) {
+    const Call& call, const std::function<Array(const DeviceTransport::Counts&)>& collective) {
   Result result;
   run_after_queue(call, [&] {
     result.counts = compare(call, {}).counts;

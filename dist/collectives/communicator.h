@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "dist/transport/gloo_transport.h"
-#include "tensor/link.h"
+#include "tensor/runtime/device_transport.h"
 
 namespace weft::dist {
 
@@ -33,12 +33,12 @@ Call call_on(std::string_view kind, const Array& x, bool tracked, Source where,
              bool any_rows = false);
 
 /// The elements in so many rows of `x`.
-Link::Counts elements_in(std::vector<std::int64_t> rows, const Array& x);
+DeviceTransport::Counts elements_in(std::vector<std::int64_t> rows, const Array& x);
 
 /// Runs one group's collectives, one at a time and in the order of the calls. A rank's n-th call
 /// can meet only the others' n-th, since every message carries its round's number. Every rank gets
-/// the same bits. Arrays on GPUs travel over a `Link`, after the hosts have compared the call, and
-/// all others by way of the host, where sums are taken in the order of the ranks.
+/// the same bits. Arrays on GPUs travel over a `DeviceTransport`, after the hosts have compared the
+/// call, and all others by way of the host, where sums are taken in the order of the ranks.
 class Communicator {
  public:
   struct Result {
@@ -50,7 +50,7 @@ class Communicator {
   struct Parted {
     Array part;
     Array whole;
-    Link::Counts counts;  ///< the length of each rank's stretch
+    DeviceTransport::Counts counts;  ///< the length of each rank's stretch
   };
 
   explicit Communicator(GlooTransport mesh);
@@ -103,8 +103,8 @@ class Communicator {
     std::vector<Bytes> payloads;
   };
 
-  using OverLink =
-      std::function<std::unique_ptr<Transfer>(Link&, const std::string& name, const Parted&)>;
+  using OverLink = std::function<std::unique_ptr<Transfer>(DeviceTransport&,
+                                                           const std::string& name, const Parted&)>;
   using OverHost = std::function<void(const Call&, const std::vector<Parted>&)>;
 
   /// A payload up to this size travels with the comparison, and so costs no second round.
@@ -117,8 +117,9 @@ class Communicator {
   void wait_for_queue();
   void work();
 
-  Link* link_for(const Call& call, const Array& x);
-  Result over_link(const Call& call, const std::function<Array(const Link::Counts&)>& collective);
+  DeviceTransport* link_for(const Call& call, const Array& x);
+  Result over_link(const Call& call,
+                   const std::function<Array(const DeviceTransport::Counts&)>& collective);
 
   Replies compare(const Call& call, std::span<const std::byte> payload);
   std::vector<std::int64_t> sum_into(const Call& call, const Array& x, const Array& total);
@@ -130,7 +131,7 @@ class Communicator {
   GlooTransport mesh_;
   std::uint64_t calls_ = 0;
   std::optional<Device> linked_;  // the GPU that the ranks have tried to join
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<DeviceTransport> link_;
 
   // These belong to whichever thread is running a collective.
   Clock::time_point deadline_;

@@ -54,7 +54,7 @@ Array empty_rows(std::int64_t rows, const Array& like) {
 }
 
 /// The consecutive stretches of a flat array that have these lengths.
-std::vector<Array> stretches(const Array& flat, const Link::Counts& counts) {
+std::vector<Array> stretches(const Array& flat, const DeviceTransport::Counts& counts) {
   std::vector<Array> all;
   all.reserve(counts.size());
   for (std::int64_t begin = 0; const std::int64_t count : counts) {
@@ -81,7 +81,7 @@ void fill_on_host(const Array& out, const std::function<void(const Array&)>& fil
 
 }  // namespace
 
-Link::Counts elements_in(std::vector<std::int64_t> rows, const Array& x) {
+DeviceTransport::Counts elements_in(std::vector<std::int64_t> rows, const Array& x) {
   Shape row = x.shape();
   row[0] = 1;
   for (std::int64_t& count : rows) count *= row.elements();
@@ -119,7 +119,7 @@ std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& 
   const std::int64_t piece = piece_bytes * size_ / size_of(x.dtype());
   for (std::int64_t begin = 0; begin < x.size(); begin += piece) {
     const std::int64_t count = std::min(piece, x.size() - begin);
-    Link::Counts counts(size_);
+    DeviceTransport::Counts counts(size_);
     for (int rank = 0; rank < size_; ++rank)
       counts[rank] = count * (rank + 1) / size_ - count * rank / size_;
     const auto parts_of = [&](const Array& all) {
@@ -134,8 +134,8 @@ std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& 
 }
 
 Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) {
-  if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts&) {
+  if (DeviceTransport* link = link_for(call, x)) {
+    return over_link(call, [&](const DeviceTransport::Counts&) {
       Array total = Array::empty(x.shape(), x.dtype(), x.device());
       link->all_reduce(call.name(), x.contiguous(), total);
       return total;
@@ -150,8 +150,8 @@ Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) 
 
 Communicator::Result Communicator::all_gather(Call call, const Array& x) {
   call.count = x.shape()[0];
-  if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts& rows) {
+  if (DeviceTransport* link = link_for(call, x)) {
+    return over_link(call, [&](const DeviceTransport::Counts& rows) {
       Array all = empty_rows(std::reduce(rows.begin(), rows.end()), x);
       link->all_gather(call.name(), x.contiguous(), elements_in(rows, x), all);
       return all;
@@ -168,10 +168,10 @@ Communicator::Result Communicator::all_gather(Call call, const Array& x) {
 Communicator::Result Communicator::all_stack(const Call& call, const Array& x) {
   Shape shape{size_};
   for (const std::int64_t size : x.shape()) shape.push_back(size);
-  if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts&) {
+  if (DeviceTransport* link = link_for(call, x)) {
+    return over_link(call, [&](const DeviceTransport::Counts&) {
       Array all = Array::empty(shape, x.dtype(), x.device());
-      link->all_gather(call.name(), x.contiguous(), Link::Counts(size_, x.size()), all);
+      link->all_gather(call.name(), x.contiguous(), DeviceTransport::Counts(size_, x.size()), all);
       return all;
     });
   }
@@ -191,7 +191,7 @@ Array Communicator::reduce_scatter(const Call& call, const Array& x,
 
 Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
                                               const std::vector<std::int64_t>& rows) {
-  Link* link = link_for(call, x);
+  DeviceTransport* link = link_for(call, x);
   const Array own = (link != nullptr ? x : x.to(Device::cpu())).contiguous().reshape({x.size()});
   Result result;
   run_after_queue(call, [&] {
@@ -200,8 +200,8 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
                   sizeof(std::int64_t));
     result.value = empty_rows(std::reduce(result.counts.begin(), result.counts.end()), x);
     const Array all = result.value.reshape({result.value.size()});
-    const Link::Counts sent = elements_in(rows, x);
-    const Link::Counts received = elements_in(result.counts, x);
+    const DeviceTransport::Counts sent = elements_in(rows, x);
+    const DeviceTransport::Counts received = elements_in(result.counts, x);
     if (link != nullptr) {
       link->all_to_all(call.name(), own, sent, received, all);
       return;
@@ -217,7 +217,7 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
 }
 
 std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& x) {
-  const auto on_link = [](Link& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
     return link.all_reduce(name, array.whole, array.whole);
   };
   const auto on_host = [this](const Call& called, const std::vector<Parted>& arrays) {
@@ -230,7 +230,7 @@ std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& 
 }
 
 std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<Parted> arrays) {
-  const auto on_link = [](Link& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
     return link.all_gather(name, array.part, array.counts, array.whole);
   };
   const auto on_host = [this](const Call& called, const std::vector<Parted>& all) {
@@ -248,7 +248,7 @@ std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<P
 }
 
 std::shared_future<void> Communicator::start_reduce_scatter(Call call, std::vector<Parted> arrays) {
-  const auto on_link = [](Link& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
     return link.reduce_scatter(name, array.whole, array.counts, array.part);
   };
   const auto on_host = [this](const Call& called, const std::vector<Parted>& all) {

@@ -2,7 +2,7 @@
 
 #include "autograd/debug/observer.h"
 #include "autograd/engine/variable.h"
-#include "tensor/backend.h"
+#include "tensor/compute.h"
 #include "tensor/fail.h"
 
 namespace weft::dist {
@@ -40,9 +40,7 @@ void Buckets::offer(std::int64_t slot, const Array& gradient) {
     // The one copy of the gradient, which also weights it for the mean over ranks.
     const Array place = place_of(member);
     const Array share = Array::number(share_, place.dtype());
-    backend(place.device())
-        .map(formulas::Multiply{}, gradient.to(place.dtype()).to(place.device()),
-             share.broadcast_to(place.shape()), place);
+    map_into(formulas::Multiply{}, gradient.to(place.dtype()).to(place.device()), share, place);
   }
   --buckets_[member.bucket].awaited;
   start_ready();
@@ -75,7 +73,7 @@ void Buckets::start(Bucket& bucket) {
   for (const std::int64_t slot : bucket.slots) {
     Member& member = members_.at(slot);
     const Array place = place_of(member);
-    if (!member.is_reached_here) backend(place.device()).fill(0, place);
+    if (!member.is_reached_here) fill_into(0, place);
     member.reduced = place;
     if (!bucket.kind.is_sharded) continue;
     member.reduced = Array::empty_like(shard_spec_of(*member.leaf)->part_of(place));

@@ -1,4 +1,4 @@
-// The CPU's memory, and the choice of an engine for each product.
+// The CPU's memory, and the choice of an engine for each matmul and convolution.
 #include "tensor/cpu/cpu_backend.h"
 
 #include <sys/mman.h>
@@ -9,7 +9,7 @@
 
 #include "config.h"
 #include "tensor/compute.h"
-#include "tensor/cpu/products.h"
+#include "tensor/cpu/gemm/engines.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/dispatch.h"
 
@@ -17,16 +17,16 @@ namespace weft::cpu {
 namespace {
 
 constexpr bool has_onednn = WEFT_HAS_ONEDNN;
-constexpr bool has_tiles = std::string_view(WEFT_ISA).starts_with("avx");
+constexpr bool has_gemm = std::string_view(WEFT_ISA).starts_with("avx");
 
 Engine chosen_engine() {
   const char* text = std::getenv("WEFT_CPU_ENGINE");
   const std::string_view asked = text == nullptr ? "" : text;
-  if (has_tiles && (asked.empty() || asked == "tiles")) return Engine::tiles;
+  if (has_gemm && (asked.empty() || asked == "tiles")) return Engine::gemm;
   if (has_onednn && (asked.empty() || asked == "onednn")) return Engine::onednn;
   if (asked.empty() || asked == "eigen") return Engine::eigen;
   fail<InputError>("WEFT_CPU_ENGINE is '{}', but the {} kernels have only {}{}eigen", asked,
-                   WEFT_ISA, has_tiles ? "tiles, " : "", has_onednn ? "onednn, " : "");
+                   WEFT_ISA, has_gemm ? "tiles, " : "", has_onednn ? "onednn, " : "");
 }
 
 std::string processor_name() {
@@ -51,12 +51,12 @@ void multiply(Engine engine, const Matrix<T>& a, const Matrix<T>& b, const Matri
 CpuBackend::CpuBackend() : engine_(chosen_engine()) {}
 
 std::string CpuBackend::describe() const {
-  std::string engines = engine_ == Engine::tiles ? "weft's tiles, " : "";
+  std::string engines = engine_ == Engine::gemm ? "weft's GEMM, " : "";
   if constexpr (has_onednn) {
     if (engine_ != Engine::eigen)
       engines += "oneDNN " + onednn::version() + (onednn::has_bf16() ? " with bf16, " : ", ");
   }
-  return fmt::format("{}; {} kernels; products by {}Eigen {}", processor_name(), WEFT_ISA, engines,
+  return fmt::format("{}; {} kernels; matmuls by {}Eigen {}", processor_name(), WEFT_ISA, engines,
                      eigen::version());
 }
 
@@ -79,14 +79,6 @@ void CpuBackend::download(const Array& x, void* host) {
   if (x.size() > 0) std::memcpy(host, x.data(), x.bytes());
 }
 
-std::function<void(void*)> CpuBackend::start_download(const Array& x) {
-  return [this, x](void* host) { download(x, host); };
-}
-
-Connection CpuBackend::connect(const LinkOptions& /*options*/) {
-  return {nullptr, "the CPU is the host"};
-}
-
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
   if (a.dtype() == DType::bf16) {
     if constexpr (has_onednn) {
@@ -96,8 +88,8 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
     return copy(matrix_product(widened(a), widened(b), bias.defined() ? widened(bias) : bias), out);
   }
 
-  if constexpr (has_tiles) {
-    if (engine_ == Engine::tiles && a.dtype() == DType::f32 && tiles::multiply(a, b, bias, out))
+  if constexpr (has_gemm) {
+    if (engine_ == Engine::gemm && a.dtype() == DType::f32 && gemm::multiply(a, b, bias, out))
       return;
   }
   with_floating_type(a.dtype(), [&]<class T>(T) {
@@ -110,10 +102,10 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
 
 void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unknown) {
   if (convolution.input.dtype() == DType::bf16) {
-    if constexpr (has_onednn && has_tiles) {
-      // Without AMX, oneDNN takes twice as long over these as the tiles do in f32.
-      if (engine_ == Engine::tiles && unknown == Convolution::Part::weight &&
-          convolution.stride.width > 1 && tiles::can_convolve_directly(convolution) &&
+    if constexpr (has_onednn && has_gemm) {
+      // Without AMX, oneDNN takes twice as long for these as weft's GEMM does in f32.
+      if (engine_ == Engine::gemm && unknown == Convolution::Part::weight &&
+          convolution.stride.width > 1 && gemm::can_convolve_directly(convolution) &&
           !onednn::has_amx())
         return convolve_widened(convolution, unknown);
     }
@@ -124,8 +116,8 @@ void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unkn
     return convolve_widened(convolution, unknown);
   }
   const Engine engine = convolution.input.dtype() == DType::f32 ? engine_ : Engine::eigen;
-  if constexpr (has_tiles) {
-    if (engine == Engine::tiles && tiles::convolve(convolution, unknown)) return;
+  if constexpr (has_gemm) {
+    if (engine == Engine::gemm && gemm::convolve(convolution, unknown)) return;
   }
   if constexpr (has_onednn) {
     if (engine != Engine::eigen && onednn::convolve(convolution, unknown)) return;

@@ -1,6 +1,6 @@
 #include "tensor/cpu/cpu_backend.h"
-#include "tensor/cpu/lanes.h"
-#include "tensor/cpu/rows.h"
+#include "tensor/cpu/simd.h"
+#include "tensor/cpu/strided_loop.h"
 #include "tensor/kernels/dispatch.h"
 #include "tensor/kernels/unary.h"
 
@@ -56,10 +56,10 @@ void for_each_computed_row(std::initializer_list<const Array*> operands, Index c
   if (std::none_of(operands.begin(), operands.end(), is_narrow))
     return for_each_row(operands, cost, body);
   for_each_row(operands, cost, [&](const Row& whole) {
-    constexpr Index stretch = 1024;
-    std::array<std::array<float, stretch>, 3> buffers;
-    for (Index begin = 0; begin < whole.size; begin += stretch) {
-      Row stored{std::min(stretch, whole.size - begin), {}, whole.strides};
+    constexpr Index chunk = 1024;
+    std::array<std::array<float, chunk>, 3> buffers;
+    for (Index begin = 0; begin < whole.size; begin += chunk) {
+      Row stored{std::min(chunk, whole.size - begin), {}, whole.strides};
       Row wide = stored;
       for (std::size_t i = 0; i < operands.size(); ++i) {
         const Array* x = operands.begin()[i];
@@ -80,7 +80,7 @@ void for_each_computed_row(std::initializer_list<const Array*> operands, Index c
   });
 }
 
-/// In whole blocks, so that an element's rounding does not depend on its place in a range.
+/// In whole blocks, so that an element's rounding does not depend on its index in a range.
 template <Distribution Kind, class T>
 [[gnu::flatten]] void draw_range(RandomKey key, Index first, Index begin, Index end, T* out) {
   constexpr Index size = 64;
@@ -113,7 +113,7 @@ void CpuBackend::map(const formulas::Unary& formula, const Array& x, const Array
   with_formula(formula, computed(x.dtype()), [&]<class Formula, class T>(const Formula& apply, T) {
     if constexpr (std::is_base_of_v<formulas::Transcendental, Formula>) {
       for_each_computed_row({&out, &x}, 4, [&](const Row& row) {
-        map_lanes(apply, row.start<const T>(1), row.strides[1], row.start<T>(0), row.size);
+        map_simd(apply, row.start<const T>(1), row.strides[1], row.start<T>(0), row.size);
       });
     } else {
       for_each_computed_row({&out, &x}, 1, [&](const Row& row) { map_row<T, T>(apply, row); });
@@ -138,8 +138,7 @@ void CpuBackend::copy_where(const Array& mask, const Array& x, const Array& out)
       const T* from = row.start<T>(2);
       const auto [out_step, mask_step, step] = row.strides;
       for (Index i = 0; i < row.size; ++i) {
-        const std::array both{to[i * out_step],
-                              from[i * step]};  // a branch would often be mispredicted
+        const std::array both{to[i * out_step], from[i * step]};  // a branch would mispredict
         to[i * out_step] = both[chosen[i * mask_step]];
       }
     });

@@ -1,5 +1,3 @@
-#include "tensor/cpu/indexing.h"
-
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/parallel.h"
 #include "tensor/fail.h"
@@ -58,7 +56,7 @@ void CpuBackend::scatter_add(const char* op, const Array& x, const Array& index,
   check_indices(op, index, out.shape()[1]);
   if (x.size() == 0) return;
   with_number_type(x.dtype(), [&]<class T>(T) {
-    // Rows of a block may land on one another, so a block belongs to one thread.
+    // Rows of a block may have the same index, so a block belongs to one thread.
     parallel_ranges(x.shape()[0], rows * inner, [&](Index begin, Index end) {
       for (Index row = begin * rows; row < end * rows; ++row) {
         const Index* at = indices_at(index, row / rows, row % rows);

@@ -1,32 +1,32 @@
 kernel_sources = files(
-  'augment.cpp',
   'cpu_backend.cpp',
-  'eigen_convolve.cpp',
-  'eigen_multiply.cpp',
   'elementwise.cpp',
+  'fused/augment.cpp',
+  'fused/batch_norm.cpp',
+  'fused/characteristic_function.cpp',
+  'fused/layer_norm.cpp',
+  'fused/optimizers.cpp',
+  'gemm/eigen_conv.cpp',
+  'gemm/eigen_matmul.cpp',
   'indexing.cpp',
-  'normalize.cpp',
-  'order.cpp',
   'reduce.cpp',
-  'rows.cpp',
-  'standardize.cpp',
-  'update.cpp',
-  'waves.cpp',
+  'scan_sort.cpp',
+  'strided_loop.cpp',
   'windows.cpp',
 )
 if onednn.found()
-  kernel_sources += files('onednn.cpp')
+  kernel_sources += files('gemm/onednn.cpp')
 endif
 
-# tensor/backend.cpp chooses among these at run time.
+# tensor/runtime/devices.cpp chooses among these at run time.
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma']
-  tiles = files('tiles_convolve.cpp', 'tiles_multiply.cpp', 'tiles_winograd.cpp')
+  gemm = files('gemm/direct_conv.cpp', 'gemm/matmul.cpp', 'gemm/winograd_conv.cpp')
   instruction_sets = {
     'baseline': {},
-    'avx2': {'sources': tiles, 'flags': avx2},
+    'avx2': {'sources': gemm, 'flags': avx2},
     'avx512': {
-      'sources': tiles,
+      'sources': gemm,
       'flags': avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl'] +
         # GCC 12 warns of the undefined vectors in its own AVX-512 headers.
         cpp.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized'),
@@ -46,4 +46,3 @@ endif
 # These let loops vectorise. None of them drops NaN or infinity, or reorders a sum.
 kernel_flags = ['-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fwrapv']
 kernel_flags += ['-DEIGEN_DONT_PARALLELIZE', '-DEIGEN_MPL2_ONLY']
-

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tensor/cpu/signals.h"
-#include "tensor/kernels/index.h"
+#include "tensor/kernels/portable.h"
 
 namespace weft::cpu {
 
@@ -33,26 +33,24 @@ void parallel_tasks(Index count, Index work, const auto& task) {
     for (Index i = 0; i < count; ++i) task(i);
     return;
   }
-  // A thread starts on the stretch that `parallel_ranges` would give it, whose data is in its
-  // cache, and then helps with the others.
-  struct alignas(64) Stretch {
+  // A thread starts on the range that `parallel_ranges` would give it, whose data is in its cache,
+  // and then steals work from the others.
+  struct alignas(64) Range {
     std::atomic<Index> taken = 0;
   };
   const int team = threads();
-  std::vector<Stretch> stretches(team);
-  const Index helping = divide_up(count, 16 * team);
+  std::vector<Range> ranges(team);
+  const Index grain = divide_up(count, 16 * team);
   // Always the whole team: OpenMP runtimes end and restart threads when a team's size changes.
 #pragma omp parallel num_threads(team)
   {
-    block_signals_in_helper();
+    block_signals_in_worker();
     for (int turn = 0; turn < team; ++turn) {
       const int owner = (omp_get_thread_num() + turn) % team;
       const Index end = count * (owner + 1) / team;
-      const auto take = [&] {
-        return count * owner / team + stretches[owner].taken.fetch_add(helping);
-      };
+      const auto take = [&] { return count * owner / team + ranges[owner].taken.fetch_add(grain); };
       for (Index first = take(); first < end; first = take()) {
-        for (Index i = first; i < std::min(first + helping, end); ++i) task(i);
+        for (Index i = first; i < std::min(first + grain, end); ++i) task(i);
       }
     }
   }
@@ -66,7 +64,7 @@ void parallel_ranges(Index count, Index work_per_item, const auto& body) {
     // A fixed range for each thread, so that it finds its own last results in its cache.
 #pragma omp parallel num_threads(threads())
   {
-    block_signals_in_helper();
+    block_signals_in_worker();
 #pragma omp for schedule(static) nowait
     for (Index part = 0; part < parts; ++part)
       body(count * part / parts, count * (part + 1) / parts);

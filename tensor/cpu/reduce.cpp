@@ -2,20 +2,19 @@
 
 #include "tensor/compute.h"
 #include "tensor/cpu/cpu_backend.h"
-#include "tensor/cpu/lanes.h"
-#include "tensor/kernels/bfloat16.h"
+#include "tensor/cpu/simd.h"
 #include "tensor/kernels/dispatch.h"
 #include "tensor/kernels/unary.h"
 
 namespace weft::cpu {
 namespace {
 
-constexpr Index strip = 64;       // the columns that one task folds
+constexpr Index strip = 64;       // the columns that one task reduces
 constexpr Index chunk = 1 << 15;  // the elements that one task reads, whatever the thread count
 
-/// Folds `size` neighbouring elements, in independent lanes so that the loop vectorises.
+/// Reduces `size` adjacent elements, in independent lanes so that the loop vectorises.
 template <class Formula, class Wide, class T>
-Wide fold_row(const T* x, Index size) {
+Wide reduce_row(const T* x, Index size) {
   constexpr Index width = 16;
   const typename Formula::Combine combine;
   Wide total = Formula::template start<Wide>;
@@ -34,9 +33,9 @@ Wide fold_row(const T* x, Index size) {
   return total;
 }
 
-/// Folds `rows` rows, `step` apart, into `columns` totals.
+/// Reduces `rows` rows, `step` apart, into `columns` totals.
 template <class Formula, class Wide, class T>
-void fold_columns(const T* x, Index rows, Index step, Index columns, Wide* __restrict totals) {
+void reduce_columns(const T* x, Index rows, Index step, Index columns, Wide* __restrict totals) {
   const typename Formula::Combine combine;
   std::fill_n(totals, columns, Formula::template start<Wide>);
   for (Index row = 0; row < rows; ++row, x += step) {
@@ -67,9 +66,9 @@ void reduce_as(const Array& x, const Array& out) {
           const T* from = x.data<T>() + (block * size + part * rows_per_chunk) * inner + column;
           Wide* to = partials + part * out.size() + block * inner + column;
           if (inner == 1) {
-            *to = fold_row<Formula, Wide>(from, rows);
+            *to = reduce_row<Formula, Wide>(from, rows);
           } else {
-            fold_columns<Formula>(from, rows, inner, std::min(strip, inner - column), to);
+            reduce_columns<Formula>(from, rows, inner, std::min(strip, inner - column), to);
           }
         }
       });
@@ -98,9 +97,9 @@ void softmax_of_rows(const Array& input, const Array& out) {
     for (Index row = begin; row < end; ++row) {
       const T* x = input.data<T>() + row * size;
       T* y = out.data<T>() + row * size;
-      const T largest = fold_row<formulas::Max, T>(x, size);
-      map_lanes([=](const Lanes<T>& lanes) { return exp(lanes + -largest); }, x, 1, y, size);
-      const auto total = static_cast<T>(fold_row<formulas::Sum, formulas::Wide<T>>(y, size));
+      const T largest = reduce_row<formulas::Max, T>(x, size);
+      map_simd([=](const Simd<T>& lanes) { return exp(lanes + -largest); }, x, 1, y, size);
+      const auto total = static_cast<T>(reduce_row<formulas::Sum, formulas::Wide<T>>(y, size));
       for (Index i = 0; i < size; ++i) y[i] /= total;
     }
   });
@@ -110,14 +109,7 @@ void softmax_of_rows(const Array& input, const Array& out) {
 
 void CpuBackend::reduce(const formulas::Reduction& formula, const Array& x, const Array& out) {
   if (out.size() == 0) return;
-  std::visit(
-      [&]<class Formula>(Formula) {
-        if (x.dtype() == DType::f32) return reduce_as<Formula, float>(x, out);
-        if (x.dtype() == DType::bf16) return reduce_as<Formula, BFloat16>(x, out);
-        if (x.dtype() == DType::f64) return reduce_as<Formula, double>(x, out);
-        reduce_as<Formula, std::int64_t>(x, out);
-      },
-      formula);
+  with_reduction(formula, x.dtype(), [&]<class F, class T>(F, T) { reduce_as<F, T>(x, out); });
 }
 
 void CpuBackend::softmax(const Array& x, bool logarithm, const Array& out) {

@@ -1,4 +1,4 @@
-// Before 3.11.2, oneDNN's f32 products point the stack register into the heap, where a signal's
+// Before 3.11.2, oneDNN's f32 matmuls point the stack register into the heap, where a signal's
 // handler would overwrite whatever lies below. So no thread takes a signal while it may be in one.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace weft::cpu {
 
-/// Returns the mask that this thread had. Those of its own faults must still arrive.
+/// Blocks all signals but those of this thread's own faults, and returns the previous mask.
 inline sigset_t block_signals() {
   sigset_t blocked;
   sigset_t before;
@@ -19,21 +19,21 @@ inline sigset_t block_signals() {
   return before;
 }
 
-/// In a parallel region: the team's helpers leave signals to the program's own threads, for good.
-inline void block_signals_in_helper() {
+/// In a parallel region: OpenMP's workers leave signals to the program's threads from now on.
+inline void block_signals_in_worker() {
   thread_local bool has_blocked = false;
   if (has_blocked || omp_get_thread_num() == 0) return;
   block_signals();
   has_blocked = true;
 }
 
-/// While one lives, signals for this thread wait. Helpers that start meanwhile never take any.
-class SignalsWait {
+/// While one lives, this thread's signals are deferred. Workers that start meanwhile get none.
+class SignalsDeferred {
  public:
-  [[nodiscard]] SignalsWait() : before_(block_signals()) {}
-  SignalsWait(const SignalsWait&) = delete;
-  SignalsWait& operator=(const SignalsWait&) = delete;
-  ~SignalsWait() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  [[nodiscard]] SignalsDeferred() : before_(block_signals()) {}
+  SignalsDeferred(const SignalsDeferred&) = delete;
+  SignalsDeferred& operator=(const SignalsDeferred&) = delete;
+  ~SignalsDeferred() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
  private:
   sigset_t before_;

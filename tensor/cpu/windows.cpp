@@ -5,18 +5,18 @@
 namespace weft::cpu {
 namespace {
 
-/// Calls `body(window, its block of x, its row of out)` for each row of `out` [outer, windows,
-/// inner].
+/// Calls `body(window, its block of x, its row of out)` for each row of [outer, windows, inner].
 template <class In, class Out>
 void for_each_window(const Windows& windows, const Array& x, const Array& out, const auto& body) {
   const Index count = windows.count();
   const Index inner = out.shape()[2];
   const Index block = x.shape()[1] * inner;
-  parallel_ranges(
-      out.size() / inner, inner * (1 + windows.places.size() / count), [&](Index begin, Index end) {
-        for (Index row = begin; row < end; ++row)
-          body(row % count, x.data<In>() + row / count * block, out.data<Out>() + row * inner);
-      });
+  parallel_ranges(out.size() / inner, inner * (1 + windows.indices.size() / count),
+                  [&](Index begin, Index end) {
+                    for (Index row = begin; row < end; ++row)
+                      body(row % count, x.data<In>() + row / count * block,
+                           out.data<Out>() + row * inner);
+                  });
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ void CpuBackend::window_sums(const Windows& windows, const Array& x, const Array
     for_each_window<T, T>(windows, x, out, [&](Index window, const T* from, T* __restrict to) {
       std::fill_n(to, inner, T{0});
       for (Index tap = table.starts[window]; tap < table.starts[window + 1]; ++tap) {
-        const T* row = from + table.places[tap] * inner;
+        const T* row = from + table.indices[tap] * inner;
         const auto weight = static_cast<T>(table.weights[tap]);
         for (Index i = 0; i < inner; ++i) to[i] += weight * row[i];
       }

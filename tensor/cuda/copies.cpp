@@ -36,20 +36,20 @@ void Uploads::take_next_buffer() {
   used_ = 0;
 }
 
-void Uploads::start(const std::byte* host, const Array& out) {
-  const bool is_large = out.bytes() > 64 << 10;  // a smaller one takes less time than the detour
+void Uploads::start(const void* host, const Array& out) {
+  const bool is_large = out.bytes() > 64 << 10;  // a smaller one is faster without the second copy
   const std::lock_guard lock(mutex_);
   for (Index done = 0; done < out.bytes();) {
     if (used_ == capacity) take_next_buffer();
     Buffer& buffer = buffers_.back();
     const Index bytes = std::min(out.bytes() - done, capacity - used_);
     std::byte* const staged = buffer.on_host + used_;
-    std::memcpy(staged, host + done, bytes);
+    std::memcpy(staged, static_cast<const std::byte*>(host) + done, bytes);
     if (is_large && buffer.on_device == nullptr) buffer.on_device = gpu_.allocate(capacity);
     if (is_large && buffer.on_device != nullptr) {
       std::byte* const arrived = buffer.on_device + used_;
       copy(arrived, staged, bytes, cudaMemcpyHostToDevice, gpu_.upload_stream());
-      Event(gpu_.upload_stream()).hold_back(gpu_.stream());
+      Event(gpu_.upload_stream()).make_wait(gpu_.stream());
       copy(out.data() + done, arrived, bytes, cudaMemcpyDeviceToDevice, gpu_.stream());
     } else {
       copy(out.data() + done, staged, bytes, cudaMemcpyHostToDevice, gpu_.stream());
@@ -66,8 +66,7 @@ void Uploads::release_device_memory() {
   }
 }
 
-/// A block may go back while a copy into it is queued: the next copy into it comes later in the
-/// stream.
+/// A block may be returned while a copy into it is queued, since the next one is queued after it.
 std::shared_ptr<std::byte> Downloads::borrow(Index bytes) {
   const auto capacity =
       static_cast<Index>(std::bit_ceil<std::uint64_t>(std::max<Index>(bytes, 4096)));
@@ -95,7 +94,7 @@ void Downloads::Download::operator()(void* host) const {
   std::copy_n(block.get(), bytes, static_cast<std::byte*>(host));
 }
 
-void Downloads::finish_now(const Array& x, std::byte* host) {
+void Downloads::finish_now(const Array& x, void* host) {
   // The host empties one piece while the GPU fills the next.
   const Array flat = x.reshape({x.size()});
   const Index piece = (4 << 20) / size_of(x.dtype());
@@ -106,7 +105,7 @@ void Downloads::finish_now(const Array& x, std::byte* host) {
   for (Index begin = piece; begin < x.size(); begin += piece) {
     Download next = start_at(begin);
     current(host);
-    host += piece * size_of(x.dtype());
+    host = static_cast<std::byte*>(host) + current.bytes;
     current = std::move(next);
   }
   current(host);

@@ -1,5 +1,4 @@
-// Copies between the host and a GPU. Only those through pinned memory leave the host free
-// meanwhile.
+// Copies between the host and a GPU. They go through pinned memory, so that they are asynchronous.
 #pragma once
 
 #include <list>
@@ -11,7 +10,7 @@
 
 namespace weft::cuda {
 
-/// Uploads go through a ring of pinned buffers, which grows to hold all that is on its way.
+/// Uploads go through a ring of pinned buffers, which grows to hold all that is in flight.
 ///
 /// A tensor's memory may still serve queued kernels under an earlier owner. So a large upload runs
 /// on the upload stream into a buffer on the GPU, and the kernels' stream copies it from there.
@@ -19,7 +18,7 @@ class Uploads {
  public:
   explicit Uploads(const Gpu& gpu) : gpu_(gpu) {}
 
-  void start(const std::byte* host, const Array& out);
+  void start(const void* host, const Array& out);
   /// Frees the buffers on the GPU, for when memory runs out. It waits for the GPU.
   void release_device_memory();
 
@@ -28,7 +27,7 @@ class Uploads {
 
   struct Buffer {
     std::byte* on_host;
-    std::byte* on_device = nullptr;  ///< until a large upload needs it, or if there is no room
+    std::byte* on_device = nullptr;  ///< null until a large upload, or if out of memory
     std::optional<Event> emptied = {};
   };
 
@@ -50,12 +49,12 @@ class Downloads {
     Index bytes;
     Event copied;
 
-    /// Waits for the copy, and hands over its bytes.
+    /// Waits for the copy, and writes its bytes to `host`.
     void operator()(void* host) const;
   };
 
   Download start(const Array& x);
-  void finish_now(const Array& x, std::byte* host);
+  void finish_now(const Array& x, void* host);
 
  private:
   std::shared_ptr<std::byte> borrow(Index bytes);

@@ -4,9 +4,7 @@
 #include <cstdlib>
 
 #include "cuda_config.h"
-#include "tensor/cuda/nccl_link.h"
-#include "tensor/cuda/products.h"
-#include "tensor/cuda/vendor_library.h"
+#include "tensor/cuda/vendor/dynamic_library.h"
 
 namespace weft::cuda {
 namespace {
@@ -23,17 +21,13 @@ bool chooses_cudnn() {
                    has_cudnn ? "cudnn, " : "");
 }
 
-int driver_version() {
+/// From `cudaDriverGetVersion` or `cudaRuntimeGetVersion`.
+int version_from(cudaError_t (*get)(int*)) {
   int version = 0;
-  check(cudaDriverGetVersion(&version), "cudaDriverGetVersion");
+  check(get(&version), "asking for a version");
   return version;
 }
-
-int runtime_version() {
-  int version = 0;
-  check(cudaRuntimeGetVersion(&version), "cudaRuntimeGetVersion");
-  return version;
-}
+int driver_version() { return version_from(cudaDriverGetVersion); }
 
 /// Machine code serves later cards of its own generation. The newest one's PTX serves all later
 /// cards, if the driver that must compile it is as new as the toolkit.
@@ -56,8 +50,7 @@ void check_architecture(int index) {
 int count_devices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status ==
-      cudaErrorInsufficientDriver) {  // which is also the answer where there is none at all
+  if (status == cudaErrorInsufficientDriver) {  // also the status when there is no driver
     if (driver_version() == 0) fail("no NVIDIA driver is installed");
     fail("the NVIDIA driver is too old: it supports CUDA {}, and weft was built with {}",
          version_text(driver_version()), version_text(CUDART_VERSION));
@@ -73,8 +66,6 @@ int count_devices() {
 CudaBackend::CudaBackend(int index)
     : gpu_(index), uploads_(gpu_), downloads_(gpu_), uses_cudnn_(chooses_cudnn()) {}
 
-CudaBackend::~CudaBackend() = default;
-
 std::string CudaBackend::describe() const {
   const cudaDeviceProp& card = gpu_.properties();
   std::string convolutions = "im2col";
@@ -85,11 +76,11 @@ std::string CudaBackend::describe() const {
   } catch (const Unavailable&) {
     // The first convolution says why.
   }
-  return fmt::format("{}, sm_{}{}, {:.0f} GiB; CUDA {} on a driver for {}, cuBLAS {}, {}; TF32 {}",
-                     card.name, card.major, card.minor,
-                     static_cast<double>(card.totalGlobalMem) / (1 << 30),
-                     version_text(runtime_version()), version_text(driver_version()),
-                     Blas::version(), convolutions, tf32() && card.major >= 8 ? "on" : "off");
+  return fmt::format(
+      "{}, sm_{}{}, {:.0f} GiB; CUDA {} on a driver for {}, cuBLAS {}, {}; TF32 {}", card.name,
+      card.major, card.minor, static_cast<double>(card.totalGlobalMem) / (1 << 30),
+      version_text(version_from(cudaRuntimeGetVersion)), version_text(driver_version()),
+      Blas::version(), convolutions, tf32() && card.major >= 8 ? "on" : "off");
 }
 
 void* CudaBackend::allocate(std::int64_t bytes) {
@@ -100,24 +91,11 @@ void* CudaBackend::allocate(std::int64_t bytes) {
 
 void CudaBackend::release(void* block) try {
   gpu_.release(block);
-} catch (
-    const Error& error) {  // a destructor may be calling, perhaps after the runtime has unloaded
+} catch (const Error& error) {  // the caller may be a destructor, after the runtime has unloaded
   gpu_.add_failure(error.what());
 }
 
-void CudaBackend::upload(const void* host, const Array& out) {
-  uploads_.start(static_cast<const std::byte*>(host), out);
-}
-
-void CudaBackend::download(const Array& x, void* host) {
-  downloads_.finish_now(x, static_cast<std::byte*>(host));
-}
-
-std::function<void(void*)> CudaBackend::start_download(const Array& x) {
-  return downloads_.start(x);
-}
-
-Connection CudaBackend::connect(const LinkOptions& options) {
+Connection CudaBackend::connect(const ConnectOptions& options) {
   if constexpr (has_nccl) return connect_by_nccl(gpu_, options);
   return {nullptr, "weft was built without NCCL"};
 }

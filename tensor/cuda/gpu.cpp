@@ -1,6 +1,6 @@
 #include "tensor/cuda/gpu.h"
 
-#include "tensor/cuda/vendor_library.h"
+#include "tensor/cuda/vendor/dynamic_library.h"
 
 namespace weft::cuda {
 
@@ -31,14 +31,14 @@ void Event::wait() const {
   if (!is_reached()) check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize");
 }
 
-void Event::hold_back(cudaStream_t stream) const {
+void Event::make_wait(cudaStream_t stream) const {
   check(cudaStreamWaitEvent(stream, event_.get(), cudaEventWaitDefault), "cudaStreamWaitEvent");
 }
 
 Gpu::Gpu(int index) : index_(index) {
   select();
   check(cudaGetDeviceProperties(&properties_, index), "cudaGetDeviceProperties");
-  // Collectives come first, or a stream of large kernels would keep them off the multiprocessors.
+  // Collectives get the highest priority, or a stream of large kernels would starve them.
   int least = 0;
   int greatest = 0;
   check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
@@ -50,10 +50,10 @@ Gpu::Gpu(int index) : index_(index) {
 
   void* host = nullptr;
   void* device = nullptr;
-  check(cudaHostAlloc(&host, sizeof(IndexFault), cudaHostAllocMapped), "cudaHostAlloc");
+  check(cudaHostAlloc(&host, sizeof(IndexError), cudaHostAllocMapped), "cudaHostAlloc");
   check(cudaHostGetDevicePointer(&device, host, 0), "cudaHostGetDevicePointer");
-  fault_ = new (host) IndexFault{};
-  fault_on_device_ = static_cast<IndexFault*>(device);
+  fault_ = new (host) IndexError{};
+  fault_on_device_ = static_cast<IndexError*>(device);
 }
 
 void Gpu::require_ampere(const char* format) const {
@@ -65,19 +65,9 @@ void Gpu::require_ampere(const char* format) const {
 
 void Gpu::select() const { check(cudaSetDevice(index_), "cudaSetDevice"); }
 
-cudaStream_t Gpu::stream() const {
+cudaStream_t Gpu::selected(cudaStream_t stream) const {
   select();
-  return stream_;
-}
-
-cudaStream_t Gpu::side_stream() const {
-  select();
-  return side_stream_;
-}
-
-cudaStream_t Gpu::upload_stream() const {
-  select();
-  return upload_stream_;
+  return stream;
 }
 
 std::byte* Gpu::allocate(Index bytes) const {
@@ -110,9 +100,9 @@ bool Gpu::make_room() const {
 
 IndexCheck Gpu::index_check(const char* op, Index size) {
   const std::lock_guard lock(mutex_);
-  const Index place = std::find(ops_.begin(), ops_.end(), op) - ops_.begin();
-  if (place == std::ssize(ops_)) ops_.emplace_back(op);
-  return {fault_on_device_, place + 1, size};
+  const Index index = std::find(ops_.begin(), ops_.end(), op) - ops_.begin();
+  if (index == std::ssize(ops_)) ops_.emplace_back(op);
+  return {fault_on_device_, index + 1, size};
 }
 
 void Gpu::add_failure(const std::string& message) {
@@ -122,7 +112,7 @@ void Gpu::add_failure(const std::string& message) {
 
 void Gpu::throw_failure() {
   const bool has_fault = fault_->op != 0;
-  if (has_fault) Event(stream()).wait();  // so that no kernel is halfway through the note
+  if (has_fault) Event(stream()).wait();  // so that no kernel is still writing the error
   const std::lock_guard lock(mutex_);
   if (!failure_.empty()) throw Error(failure_);
   if (const Index op = fault_->op; has_fault && op != 0) {

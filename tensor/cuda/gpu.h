@@ -1,4 +1,4 @@
-// One GPU as the runtime shows it: its streams, events, and the errors that come late.
+// One GPU as the runtime shows it: its streams, events, and asynchronous errors.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "tensor/kernels/index.h"
+#include "tensor/kernels/portable.h"
 
 namespace weft::cuda {
 
@@ -20,7 +20,7 @@ void check(cudaError_t status, const char* call);
 /// "13.0", from the runtime's 13000.
 std::string version_text(int version);
 
-/// A place in a stream: all the work that was queued there before this was made.
+/// A point in a stream: all the work that was queued there before this was made.
 class Event {
  public:
   explicit Event(cudaStream_t stream);
@@ -29,22 +29,22 @@ class Event {
   /// The host waits.
   void wait() const;
   /// Work that is queued on `stream` from now on waits.
-  void hold_back(cudaStream_t stream) const;
+  void make_wait(cudaStream_t stream) const;
 
  private:
   std::shared_ptr<CUevent_st> event_;
 };
 
-/// Where a kernel notes an index that is out of range. It is host memory that the GPU can write.
-struct IndexFault {
-  Index op;  ///< 0 if there is no fault
+/// Where a kernel records an index that is out of range. It is host memory that the GPU can write.
+struct IndexError {
+  Index op;  ///< 0 if there is no error
   Index index;
   Index size;
 };
 
 /// What a kernel checks its indices with.
 struct IndexCheck {
-  volatile IndexFault* fault;
+  volatile IndexError* fault;
   Index op;
   Index size;
 };
@@ -63,22 +63,21 @@ class Gpu {
   /// Makes this GPU the calling thread's current one. Asking for a stream does so too.
   void select() const;
   /// Where all tensors' memory is allocated, and all kernels run.
-  cudaStream_t stream() const;
-  /// Where collectives run. All groups share it, so that every GPU runs them in the order of the
-  /// calls.
-  cudaStream_t side_stream() const;
-  /// Where large uploads cross the bus, beside the kernels.
-  cudaStream_t upload_stream() const;
+  cudaStream_t stream() const { return selected(stream_); }
+  /// Where collectives run. All groups share it, so every GPU runs them in the order of the calls.
+  cudaStream_t side_stream() const { return selected(side_stream_); }
+  /// Where large uploads run, overlapping the kernels.
+  cudaStream_t upload_stream() const { return selected(upload_stream_); }
 
-  /// Null if there is no room.
+  /// Null if the GPU is out of memory.
   std::byte* allocate(Index bytes) const;
   /// Waits for the kernels' stream first.
   void release(void* block) const;
   /// NVIDIA's libraries allocate memory of their own, and cannot use what the allocator has cached.
   /// If little is free, this empties that cache and returns true.
   bool make_room() const;
-  /// Calls `attempt` again if it throws and room can be made. The status does not show the cause,
-  /// since the libraries report a lack of memory under many names.
+  /// Calls `attempt` again if it throws and memory can be freed. The status does not show the
+  /// cause, since the libraries report a lack of memory under many names.
   void retry_with_room(const auto& attempt) const {
     try {
       attempt();
@@ -89,13 +88,14 @@ class Gpu {
   }
 
   IndexCheck index_check(const char* op, Index size);
-  /// Makes `throw_failure` throw this from now on: any tensor may have been computed from a broken
-  /// one.
+  /// Makes `throw_failure` throw this from now on: any later result may be corrupt.
   void add_failure(const std::string& message);
   /// Throws what has gone wrong in the work so far. Call it between a wait and the use of a result.
   void throw_failure();
 
  private:
+  cudaStream_t selected(cudaStream_t stream) const;
+
   int index_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
@@ -103,9 +103,9 @@ class Gpu {
   cudaStream_t upload_stream_ = nullptr;
 
   std::mutex mutex_;
-  volatile IndexFault* fault_ = nullptr;
-  IndexFault* fault_on_device_ = nullptr;
-  std::vector<std::string> ops_;  // `IndexFault::op` counts these from 1
+  volatile IndexError* fault_ = nullptr;
+  IndexError* fault_on_device_ = nullptr;
+  std::vector<std::string> ops_;  // `IndexError::op` counts these from 1
   std::string failure_;
 };
 

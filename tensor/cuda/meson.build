@@ -44,14 +44,14 @@ endif
 
 cuda_headers = [cuda_toolkit.partial_dependency(compile_args: true, includes: true)]
 cuda_libraries = [cuda_toolkit, dl]
-cuda_sources = files('blas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'products.cpp', 'self_test.cpp')
+cuda_sources = files('vendor/cublas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'vendor/matmul_conv.cpp', 'self_test.cpp')
 cuda_kernel_names = [
-  'augment', 'binary', 'elementwise', 'im2col', 'indexing', 'normalize', 'order', 'reduce', 'standardize',
-  'unary', 'update', 'waves', 'windows',
+  'augment', 'batch_norm', 'binary', 'characteristic_function', 'elementwise', 'im2col', 'indexing',
+  'layer_norm', 'optimizers', 'reduce', 'scan_sort', 'unary', 'windows',
 ]
 cuda_kernels = []
 foreach name : cuda_kernel_names
-  cuda_kernels += files(name + '.cu')
+  cuda_kernels += files('kernels' / name + '.cu')
 endforeach
 
 # Often these come in Python's wheels, outside the toolkit. They are opened at run time, and not linked.
@@ -60,8 +60,8 @@ cuda_config = configuration_data()
 cuda_run_path = []
 cuda_extras = []
 toolkit_root = fs.parent(fs.parent(nvcc.full_path()))
-foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'sources': ['cudnn_plan.cpp', 'dnn.cpp']},
-                       'nccl': {'file': 'libnccl.so.2', 'sources': ['nccl_link.cpp']}}
+foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'sources': ['vendor/cudnn.cpp']},
+                       'nccl': {'file': 'libnccl.so.2', 'sources': ['vendor/nccl_transport.cpp']}}
   given = get_option(name + '_root')
   found = false
   roots = given != '' ? [given] : [toolkit_root, '/usr/local/cuda', '/usr/local', '/usr']

@@ -5,9 +5,7 @@
 #include "cuda_config.h"
 #include "tensor/compute.h"
 #include "tensor/cuda/cuda_backend.h"
-#include "tensor/cuda/nccl_link.h"
-#include "tensor/cuda/products.h"
-#include "tensor/cuda/vendor_library.h"
+#include "tensor/cuda/vendor/dynamic_library.h"
 #include "tensor/kernels/unary.h"
 #include "tensor/on_exit.h"
 
@@ -92,14 +90,14 @@ double convolution_error(const Convolve& convolve, DType dtype, Device device) {
   return worst;
 }
 
-/// One rank shows that NCCL loads and starts, and nothing about the links between GPUs.
+/// One rank shows that NCCL loads and starts, and nothing about the interconnect.
 double nccl_error(Backend& gpu, Device device) {
   const auto alone = [](const std::string& text) { return std::vector{text}; };
   const Connection connection = gpu.connect({0, 1, std::chrono::seconds(20), alone});
-  if (!connection.link) throw Unavailable(connection.obstacle);
+  if (!connection.transport) throw Unavailable(connection.reason);
   const Array x = normal({1'000}, DType::f32, device);
   const Array sum = Array::full(x.shape(), NAN, x.dtype(), device);
-  connection.link->all_reduce("all_reduce", x, sum);
+  connection.transport->all_reduce("all_reduce", x, sum);
   return relative_error(sum, in_f64_on_cpu(x));
 }
 

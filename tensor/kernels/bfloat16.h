@@ -14,7 +14,7 @@ class BFloat16 {
  public:
   BFloat16() = default;
 
-  /// To the nearest, and a tie to the even neighbour.
+  /// Rounds to the nearest, with ties to even.
   WEFT_PORTABLE BFloat16(float x) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits_) : "f"(x));

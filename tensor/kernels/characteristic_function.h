@@ -1,7 +1,6 @@
-// The cosines and sines of the multiples of an angle, for every backend.
+// The empirical characteristic function, for SIGReg: cosines and sines of multiples of an angle.
 #pragma once
 
-#include "tensor/kernels/index.h"
 #include "tensor/kernels/portable.h"
 
 namespace weft::formulas {
@@ -18,12 +17,12 @@ struct Phase {
   V cos;
   V sin;
 
-  /// Adds the angles, at the cost of four products and no call of a transcendental function.
-  WEFT_PORTABLE Phase turned(const Phase& by) const {
+  /// Adds the angles, with four multiplications and no transcendental function.
+  WEFT_PORTABLE Phase rotated(const Phase& by) const {
     return {cos * by.cos - sin * by.sin, sin * by.cos + cos * by.sin};
   }
-  /// The derivative of a · cos + b · sin by the angle.
-  WEFT_PORTABLE V slope(const V& a, const V& b) const { return b * cos - a * sin; }
+  /// The derivative of a · cos + b · sin with respect to the angle.
+  WEFT_PORTABLE V derivative(const V& a, const V& b) const { return b * cos - a * sin; }
 };
 
 }  // namespace weft::formulas

@@ -4,12 +4,11 @@
 #include <array>
 
 #include "tensor/kernels/image_view.h"
-#include "tensor/kernels/index.h"
 
 namespace weft::formulas {
 
-/// The kernel's side of those fields of `datasets::Augmentation`.
-struct RetouchRecipe {
+/// Those fields of `datasets::Augmentation`, in a form that a kernel can take.
+struct ColorRecipe {
   double jitter_probability;
   Interval brightness;
   Interval contrast;
@@ -20,10 +19,10 @@ struct RetouchRecipe {
   Interval blur_sigma;
   int blur_radius;
   double solarize_probability;
-  std::array<Levels, 3> levels;
+  std::array<ChannelStats, 3> stats;
 };
 
-/// A Gaussian along an axis of `size` places that lie `step` apart, mirrored at the edges.
+/// A Gaussian blur along an axis of `size` pixels that lie `step` apart, reflected at the edges.
 template <class T>
 struct BlurPass {
   const T* from;
@@ -52,26 +51,26 @@ struct BlurPass {
     return weights;
   }
 
-  WEFT_PORTABLE int mirrored(int place) const {
-    return place < 0 ? -place : place < size ? place : 2 * (size - 1) - place;
+  WEFT_PORTABLE int mirrored(int index) const {
+    return index < 0 ? -index : index < size ? index : 2 * (size - 1) - index;
   }
 
   WEFT_PORTABLE T blurred(Index i) const {
-    const auto place = static_cast<int>(i / step % size);
-    const T* line = from + (i - place * step);
+    const auto index = static_cast<int>(i / step % size);
+    const T* line = from + (i - index * step);
     T total = from[i];
     const T weights = taps([&](int k, T weight) {
-      total += weight * (line[mirrored(place - k) * step] + line[mirrored(place + k) * step]);
+      total += weight * (line[mirrored(index - k) * step] + line[mirrored(index + k) * step]);
     });
     return total / weights;
   }
 };
 
-/// One view, as [height, width, channels] in [0, 1], with one channel or three. Its `team` shares
-/// loops, and returns when they are done: `each(count, body)`, `each(height, width, body)`,
-/// `sum(count, term)` and `blur(pass)`.
+/// One view, as [height, width, channels] in [0, 1], with one channel or three. Its `team` of
+/// threads shares each of these loops, and returns when the loop is done: `each(count, body)`,
+/// `each(height, width, body)`, `sum(count, term)` and `blur(pass)`.
 template <class T, class Team>
-struct Canvas {
+struct ColorView {
   Team team;
   T* values;
   T* scratch;  ///< of the same size, for the blur
@@ -92,7 +91,7 @@ struct Canvas {
 
   /// Scales each value's distance from `base(pixel)`.
   template <class Base>
-  WEFT_PORTABLE void stretch(T factor, const Base& base) const {
+  WEFT_PORTABLE void blend_with(T factor, const Base& base) const {
     team.each(pixels(), [&](Index pixel) {
       const T from = base(pixel);
       T* p = values + pixel * channels;
@@ -101,18 +100,18 @@ struct Canvas {
   }
 
   WEFT_PORTABLE void brighten(T factor) const {
-    stretch(factor, [](Index) { return T(0); });
+    blend_with(factor, [](Index) { return T(0); });
   }
   WEFT_PORTABLE void contrast(T factor) const {
     const auto mean = T(team.sum(pixels(), [&](Index i) { return grey(i); }) / double(pixels()));
-    stretch(factor, [mean](Index) { return mean; });
+    blend_with(factor, [mean](Index) { return mean; });
   }
   WEFT_PORTABLE void saturate(T factor) const {
-    if (channels == 3) stretch(factor, [&](Index pixel) { return grey(pixel); });
+    if (channels == 3) blend_with(factor, [&](Index pixel) { return grey(pixel); });
   }
 
-  /// Turns each colour around the hexagon of hues, which keeps its largest and smallest value.
-  WEFT_PORTABLE void turn_hue(T turns) const {
+  /// Rotates each colour's hue in HSV, which keeps its largest and smallest value.
+  WEFT_PORTABLE void shift_hue(T turns) const {
     team.each(channels == 3 ? pixels() : 0, [&](Index pixel) {
       T* p = values + pixel * 3;
       const T high = greater(p[0], greater(p[1], p[2]));
@@ -121,15 +120,15 @@ struct Canvas {
       const T rise = high == p[0] ? p[1] - p[2] : high == p[1] ? p[2] - p[0] : p[0] - p[1];
       const T sixths = corner + rise / (range > 0 ? range : 1);
       for (int c = 0; c < 3; ++c) {
-        T place = sixths + 6 * turns + T(5 - 2 * c);
-        place -= 6 * std::floor(place * (T(1) / 6));
-        p[c] = high - range * clamped(lesser(place, 4 - place));
+        T position = sixths + 6 * turns + T(5 - 2 * c);
+        position -= 6 * std::floor(position * (T(1) / 6));
+        p[c] = high - range * clamped(lesser(position, 4 - position));
       }
     });
   }
 
   /// The four adjustments, in a random order.
-  WEFT_PORTABLE void jitter(const RetouchRecipe& recipe, RandomKey key) const {
+  WEFT_PORTABLE void jitter(const ColorRecipe& recipe, RandomKey key) const {
     unsigned left = 0x3210;  // a hexadecimal digit for each that is still to come
     for (unsigned count = 4; count > 0; --count) {
       const unsigned shift = 4 * static_cast<unsigned>(key.uniform(3 + count) * count);
@@ -139,13 +138,13 @@ struct Canvas {
       if (next == 0) brighten(T(recipe.brightness.at(draw)));
       if (next == 1) contrast(T(recipe.contrast.at(draw)));
       if (next == 2) saturate(T(recipe.saturation.at(draw)));
-      if (next == 3) turn_hue(T(recipe.hue.at(draw)));
+      if (next == 3) shift_hue(T(recipe.hue.at(draw)));
     }
   }
 
-  /// All that follows the tone. `key` is the one that `view` was drawn from.
-  WEFT_PORTABLE void retouch(const RetouchRecipe& recipe, const ImageView<T>& view,
-                             RandomKey key) const {
+  /// Every step after gamma and brightness. `key` is the one that `view` was drawn from.
+  WEFT_PORTABLE void augment_color(const ColorRecipe& recipe, const ImageView<T>& view,
+                                   RandomKey key) const {
     if (key.uniform(4) < recipe.jitter_probability) jitter(recipe, key[2]);
     if (key.uniform(5) < recipe.grey_probability) saturate(0);
     if (key.uniform(6) < recipe.blur_probability) {
@@ -160,7 +159,7 @@ struct Canvas {
       T* p = values + (Index{y} * width + x) * channels;
       for (int c = 0; c < 3 && c < channels; ++c) {
         p[c] = view.finish(solarizes && p[c] >= T(0.5) ? 1 - p[c] : p[c], x, y,
-                           T(recipe.levels[c].mean), 1 / T(recipe.levels[c].deviation));
+                           T(recipe.stats[c].mean), 1 / T(recipe.stats[c].stddev));
       }
     });
   }

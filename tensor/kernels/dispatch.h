@@ -8,7 +8,7 @@
 
 namespace weft {
 
-/// Like `with_number_type` and `with_formula`, it leaves bf16 out.
+/// Like `with_number_type` and `with_formula`, it does not take bf16.
 void with_floating_type(DType dtype, const auto& body) {
   if (dtype == DType::bf16) throw Error("a kernel that has no bf16 form was given bf16");
   dtype == DType::f32 ? body(float{}) : body(double{});
@@ -40,6 +40,14 @@ void with_formula(const auto& variant, DType dtype, const auto& body) {
         }
       },
       variant);
+}
+
+/// The same for a reduction, which takes i64 and every floating-point dtype.
+void with_reduction(const auto& variant, DType dtype, const auto& body) {
+  const auto typed = [&](auto zero) {
+    std::visit([&](auto which) { body(which, zero); }, variant);
+  };
+  is_floating(dtype) ? with_any_floating_type(dtype, typed) : typed(std::int64_t{});
 }
 
 }  // namespace weft

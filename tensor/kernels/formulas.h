@@ -42,8 +42,7 @@ WEFT_PORTABLE bool is_nan(auto x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
-/// A cast that is defined for every value: to an integer it truncates, saturates, and takes NaN
-/// to 0.
+/// A cast that is always defined: to an integer it truncates, saturates, and takes NaN to 0.
 template <class To, class From>
 WEFT_PORTABLE To convert(From x) {
   if constexpr (std::is_same_v<To, bool>) {
@@ -80,7 +79,7 @@ struct Multiply {
 struct Divide : Floating {
   WEFT_PORTABLE auto operator()(auto a, auto b) const { return a / b; }
 };
-struct Maximum {  // NaN wins
+struct Maximum {  // NaN propagates
   WEFT_PORTABLE auto operator()(auto a, auto b) const { return a > b || is_nan(a) ? a : b; }
 };
 struct Minimum {  // likewise
@@ -112,22 +111,13 @@ struct WherePositive : Floating {
   WEFT_PORTABLE auto operator()(auto x, auto gate) const { return gate <= 0 ? 0 : x; }
 };
 
-/// Whether an optimizer can step at this rate.
-WEFT_PORTABLE bool is_rate(auto rate) { return rate >= 0 && std::isfinite(rate); }
-
-struct CountStep : Floating {
-  WEFT_PORTABLE auto operator()(auto steps, auto rate) const {
-    return is_rate(rate) ? steps + 1 : steps;
-  }
-};
-
 using Binary = std::variant<Add, AddRelu, Subtract, Multiply, Divide, Maximum, Minimum, Power, Less,
-                            LessEqual, Equal, NotEqual, WherePositive, CountStep>;
+                            LessEqual, Equal, NotEqual, WherePositive>;
 
 template <class Formula, class T>
 using ResultOf = std::conditional_t<std::is_base_of_v<Predicate, Formula>, bool, T>;
 
-// A reduction folds each element's `term` with `Combine`, in any order, starting from `start`.
+// A reduction combines each element's `term` with `Combine`, in any order, starting from `start`.
 // Backends do so in f64 or i64, which keeps long f32 sums accurate.
 
 struct Sum {

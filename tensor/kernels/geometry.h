@@ -1,12 +1,11 @@
-// The sizes of matrix products and convolutions, for every backend.
+// The sizes of matmuls and convolutions, for every backend.
 #pragma once
 
 #include "tensor/backend.h"
-#include "tensor/kernels/index.h"
 
 namespace weft {
 
-/// A matrix in memory. One of its two steps is 1.
+/// A matrix in memory. One of its two steps (strides) is 1.
 template <class T>
 struct Matrix {
   T* data;
@@ -70,7 +69,7 @@ struct Geometry {
   WEFT_PORTABLE Index taps() const { return y.kernel * x.kernel; }
   WEFT_PORTABLE Index input_pixels() const { return y.input * x.input; }
   WEFT_PORTABLE Index output_pixels() const { return y.output * x.output; }
-  /// All that a library's plan depends on, but for the groups.
+  /// All that a library's plan depends on, except for the groups.
   std::array<Index, 13> key() const {
     return {images,     channels, filters,  y.input,  y.kernel,  y.stride,  y.padding,
             y.dilation, x.input,  x.kernel, x.stride, x.padding, x.dilation};
@@ -84,7 +83,7 @@ struct Geometry {
   Axis x;
 };
 
-/// For an engine that takes no bf16: has the backend solve it in f32.
+/// For an engine without bf16: has the backend compute the convolution in f32.
 inline void convolve_widened(const Convolution& narrow, Convolution::Part unknown) {
   Convolution wide = narrow;
   const std::array parts{&wide.input, &wide.weight, &wide.output};
@@ -99,7 +98,7 @@ inline void convolve_widened(const Convolution& narrow, Convolution::Part unknow
   backend(target.device()).copy(*result, target);
 }
 
-/// For an engine that knows no groups: has the backend solve each as a convolution of its own.
+/// For an engine without groups: has the backend compute each group as a separate convolution.
 inline void convolve_by_groups(const Convolution& whole, Convolution::Part unknown) {
   using Part = Convolution::Part;
   Backend& device = backend(whole.input.device());

@@ -1,4 +1,4 @@
-// One random view of an image, for every backend: what is drawn, and what it does to a pixel.
+// One random view of an image, for every backend: its random parameters, and their effect.
 #pragma once
 
 #include "tensor/kernels/formulas.h"
@@ -16,7 +16,7 @@ struct Interval {
   }
 };
 
-/// The kernel's side of `datasets::Augmentation`, which explains the fields.
+/// `datasets::Augmentation`, which explains the fields, in a form that a kernel can take.
 struct ViewRecipe {
   Interval crop_area;
   Interval crop_aspect;
@@ -41,9 +41,9 @@ struct Box {
 /// A box of random area and aspect inside the image, or `otherwise` if ten draws don't fit.
 WEFT_PORTABLE inline Box draw_box(RandomKey key, Interval area, Interval aspect, double width,
                                   double height, Box otherwise) {
-  for (std::uint64_t place = 2; place < 22; place += 2) {
-    const double pixels = area.at(key.uniform(place)) * width * height;
-    const double ratio = aspect.log_at(key.uniform(place + 1));
+  for (std::uint64_t index = 2; index < 22; index += 2) {
+    const double pixels = area.at(key.uniform(index)) * width * height;
+    const double ratio = aspect.log_at(key.uniform(index + 1));
     const double box_width = sqrt(pixels * ratio);
     const double box_height = sqrt(pixels / ratio);
     if (box_width > width || box_height > height) continue;
@@ -70,9 +70,9 @@ WEFT_PORTABLE inline Box draw_crop(const ViewRecipe& recipe, RandomKey key, Exte
 }
 
 /// What one channel is normalised with.
-struct Levels {
+struct ChannelStats {
   double mean;
-  double deviation;
+  double stddev;
 };
 
 /// A source pixel on the scale from 0 to 255. Those of f32 run from 0 to 1.
@@ -91,15 +91,15 @@ struct Footprint {
     return {start + (T(index) + T(0.5)) * scale - T(0.5), std::fmax(scale, T(1))};
   }
 
-  /// The filtered `value(place)`, of places below `size`.
+  /// The filtered `value(index)`, over the indices below `size`.
   template <class Value>
   WEFT_PORTABLE T mean(int size, const Value& value) const {
     T total = 0;
     T weights = 0;
-    for (int place = int(std::fmax(centre - reach + 1, T(0)));
-         place < size && T(place) < centre + reach; ++place) {
-      const T weight = reach - std::fabs(T(place) - centre);
-      total += weight * value(place);
+    for (int index = int(std::fmax(centre - reach + 1, T(0)));
+         index < size && T(index) < centre + reach; ++index) {
+      const T weight = reach - std::fabs(T(index) - centre);
+      total += weight * value(index);
       weights += weight;
     }
     return total / weights;
@@ -122,7 +122,7 @@ struct Neighbours {
   WEFT_PORTABLE T blend(T a, T b) const { return a + fraction * (b - a); }
 };
 
-/// The draws for one view of one image, whose pixels are worked out in `T`.
+/// The random parameters of one view of one image, whose pixels are computed in `T`.
 template <class T>
 struct ImageView {
   ImageView() = default;
@@ -160,19 +160,18 @@ struct ImageView {
     const Footprint<T> columns = across(x);
     return down(y).mean(image.height, [&](std::int64_t line) {
       return columns.mean(
-          image.width, [&](int place) { return T(level_of(plane[line * image.width + place])); });
+          image.width, [&](int index) { return T(level_of(plane[line * image.width + index])); });
     });
   }
 
-  /// Gamma and brightness, on a level from 0 to 255. The result is in [0, 1] until it is
-  /// brightened.
+  /// Gamma and brightness, on a level from 0 to 255. Only brightness can take the result above 1.
   template <class Level>
   WEFT_PORTABLE Level tone(const Level& level) const {
     constexpr T black = 1e-18F;  // keeps the logarithm finite
     return exp(log(level * (T(1) / 255) + black) * T(gamma)) * T(brightness);
   }
 
-  /// Clamps, erases and normalises a toned pixel.
+  /// Clamps, erases and normalises a pixel that has been through `tone`.
   WEFT_PORTABLE T finish(T value, int x, int y, T mean, T scale) const {
     const float right = float(x) + 0.5F - erased.left;
     const float down = float(y) + 0.5F - erased.top;

@@ -3,7 +3,6 @@
 
 #include <cmath>
 
-#include "tensor/kernels/index.h"
 #include "tensor/kernels/portable.h"
 
 namespace weft::formulas {
@@ -24,13 +23,13 @@ struct Normalizer {
 
   WEFT_PORTABLE T operator()(T x) const { return (x - centre) * scale + shift; }
 
-  /// The gradient at y, from the one behind a fused ReLU. The mask is computed again, not stored.
+  /// The gradient at y, from the one after a fused ReLU. The mask is recomputed, not stored.
   WEFT_PORTABLE T gate(T x, T gradient, bool relu) const {
     return relu && (*this)(x) <= 0 ? 0 : gradient;
   }
 
   /// Where y is x̂: the gradient at x, from g and the means of g and of g·x̂.
-  WEFT_PORTABLE T slope(T x, T g, T plain, T weighted) const {
+  WEFT_PORTABLE T input_gradient(T x, T g, T plain, T weighted) const {
     return scale * (g - plain - (*this)(x)*weighted);
   }
 };
@@ -46,7 +45,7 @@ struct RowNorm {
   }
 };
 
-/// Every channel's numbers, where a kernel can read them. `Normalization` explains them.
+/// `Normalization`, which explains the fields, in a form that a kernel can take.
 template <class T>
 struct Channels {
   Index count;
@@ -56,25 +55,24 @@ struct Channels {
   const T* bias;    ///< may be null
   double eps;
 
-  WEFT_PORTABLE double inverse_deviation(Index c) const { return 1 / std::sqrt(variance[c] + eps); }
+  WEFT_PORTABLE double inverse_stddev(Index c) const { return 1 / std::sqrt(variance[c] + eps); }
 
   WEFT_PORTABLE Normalizer<T> normalizer(Index c) const {
-    return Normalizer<T>::from(mean[c], inverse_deviation(c) * (weight != nullptr ? weight[c] : 1),
+    return Normalizer<T>::from(mean[c], inverse_stddev(c) * (weight != nullptr ? weight[c] : 1),
                                bias != nullptr ? bias[c] : 0);
   }
 
   /// E[g] + x̂ · E[g·x̂], which is one more affine function of x about the mean. The means are
-  /// `sums` [2, channels] over `rows`, and with no rows the line is 0.
+  /// `sums` [2, channels] divided by `rows`, and with no rows the function is 0.
   WEFT_PORTABLE Normalizer<T> line(Index c, const double* sums, double rows) const {
     if (rows == 0) return {};
-    return Normalizer<T>::from(mean[c], sums[count + c] / rows * inverse_deviation(c),
-                               sums[c] / rows);
+    return Normalizer<T>::from(mean[c], sums[count + c] / rows * inverse_stddev(c), sums[c] / rows);
   }
 };
 
 /// Moves running statistics toward those of a batch of `rows` rows.
 struct RunningUpdate {
-  double momentum;  ///< if negative, every batch so far has an equal share
+  double momentum;  ///< if negative, the result is the cumulative average
   double rows;
   /// Whether statistics that are not finite are left out, as their step will be.
   bool skips_overflow;

@@ -1,5 +1,5 @@
 // The counter-based generator: Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
-// A random number is a function of its address, so no rank, thread or device changes it.
+// A random number is a function of its key and index, so no rank, thread or device changes it.
 #pragma once
 
 #include <cmath>
@@ -19,7 +19,7 @@ struct Bits128 {
 WEFT_PORTABLE constexpr Bits128 philox(std::uint64_t key, Bits128 counter) {
   constexpr std::uint64_t word = 0xFFFFFFFF;
 #ifndef __CUDACC__
-#pragma GCC unroll 10  // so that a loop around it is the one to become vectors
+#pragma GCC unroll 10  // so that a loop around it is the one that vectorises
 #endif
   for (std::uint64_t round = 0; round < 10; ++round) {
     const std::uint64_t first = 0xD2511F53 * (counter.low & word);
@@ -44,7 +44,7 @@ enum class Purpose : std::uint8_t {
   stand_ins
 };
 
-/// The address of an endless sequence of random numbers: `RandomKey(seed, purpose)[epoch][sample]`.
+/// The key of an endless sequence of random numbers: `RandomKey(seed, purpose)[epoch][sample]`.
 class RandomKey {
  public:
   WEFT_PORTABLE constexpr RandomKey(std::uint64_t seed, Purpose purpose)
@@ -57,15 +57,15 @@ class RandomKey {
     return child;
   }
 
-  WEFT_PORTABLE constexpr Bits128 bits(std::uint64_t place) const {
-    return philox(key_, {place, 0});
+  WEFT_PORTABLE constexpr Bits128 bits(std::uint64_t index) const {
+    return philox(key_, {index, 0});
   }
   /// In [0, 1).
-  WEFT_PORTABLE constexpr double uniform(std::uint64_t place) const {
-    return fraction(bits(place).low);
+  WEFT_PORTABLE constexpr double uniform(std::uint64_t index) const {
+    return fraction(bits(index).low);
   }
-  /// Of mean 0 and variance 1, by Box and Muller's transform.
-  WEFT_PORTABLE double normal(std::uint64_t place) const { return normal_from(bits(place)); }
+  /// Of mean 0 and variance 1, by the Box-Muller transform.
+  WEFT_PORTABLE double normal(std::uint64_t index) const { return normal_from(bits(index)); }
 
   WEFT_PORTABLE static double normal_from(Bits128 random) {
     return std::sqrt(-2 * series::log(1 - fraction(random.low))) *
@@ -84,7 +84,7 @@ class RandomKey {
 
 enum class Distribution : std::uint8_t { uniform, normal };
 
-/// An element of a random tensor, from the bits at its place: the f64 draw, rounded to `T`.
+/// An element of a random tensor, from the bits at its index: the f64 draw, rounded to `T`.
 template <class T>
 WEFT_PORTABLE T draw(Distribution distribution, Bits128 bits) {
   if (distribution == Distribution::normal) return static_cast<T>(RandomKey::normal_from(bits));

@@ -1,5 +1,5 @@
 // The logarithm and the cosine that normal draws need, as series without a branch. The compiler
-// makes vectors of these, which it does not of the C library's.
+// vectorises these, unlike the C library's.
 #pragma once
 
 #include <cmath>

@@ -196,25 +196,9 @@ struct Round : Floating, PiecewiseConstant {  // halves go to the even neighbour
   WEFT_PORTABLE auto operator()(auto x) const { return std::nearbyint(x); }
 };
 
-/// From a step's number to its rate; `optim::WarmupCosine` explains the fields.
-struct WarmupCosine : Floating {
-  static constexpr auto name = "WarmupCosine";
-  double lr;
-  double steps;
-  double warmup_steps;
-  double final_lr;
-
-  WEFT_PORTABLE double operator()(double step) const {
-    if (step >= steps) return final_lr;
-    if (step < warmup_steps) return lr * (step + 1) / warmup_steps;
-    const double progress = (step - warmup_steps) / (steps - warmup_steps);
-    return final_lr + (lr - final_lr) * (1 + std::cos(std::numbers::pi * progress)) / 2;
-  }
-};
-
 struct Unary : std::variant<Square, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf, Abs,
                             Relu, Sigmoid, Softplus, Silu, Gelu, GeluDerivative, Clamp, Negate,
-                            Sign, Floor, Ceil, Round, WarmupCosine> {
+                            Sign, Floor, Ceil, Round> {
   using variant::variant;
 };
 

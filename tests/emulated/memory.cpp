@@ -9,7 +9,7 @@
 #include <map>
 #include <span>
 
-#include "tensor/poison.h"
+#include "tensor/runtime/poison.h"
 #include "tests/emulated/machine.h"
 
 namespace weft::emulated {

@@ -1,7 +1,7 @@
 // Threads and launchers, under the settings that clusters export.
 #include <sched.h>
 
-#include "tensor/cores.h"
+#include "tensor/runtime/cores.h"
 #include "tests/tools/workspace.h"
 
 namespace weft::test {

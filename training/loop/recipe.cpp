@@ -12,9 +12,9 @@
 #include "io/spelling.h"
 #include "io/text.h"
 #include "nn/splits.h"
-#include "tensor/backend.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
+#include "tensor/runtime/devices.h"
 #include "training/eval/weights_source.h"
 #include "training/loop/encoders.h"
 #include "training/methods/registry.h"
@@ -267,7 +267,7 @@ dist::Share rows_for(const Settings& settings, const dist::Group& group) {
 
 Start start_of(const Settings& settings, const Shape& images, Device device,
                const dist::Group& group) {
-  backend(device).check_supports(settings.dtype);
+  check_supports(device, settings.dtype);
   const SeedScope seed(settings.seed);
   Plan plan(settings, images);
   std::unique_ptr<Method> method = recipe_named(settings.method).build(plan);

@@ -1,0 +1,53 @@
+// Matmuls and convolutions, and the three engines that compute them.
+#pragma once
+
+#include <string>
+
+#include "tensor/cpu/parallel.h"
+#include "tensor/kernels/geometry.h"
+
+namespace weft::cpu {
+
+/// Multiplications that take as long as one element of a simple loop, for `threads_for`.
+constexpr Index multiplications_per_element = 16;
+
+/// Adds the threads' gradients [1, threads, size] up, in order, into the channels-last `weight`.
+inline void sum_weight_gradients(const Array& partials, const Array& weight) {
+  const Array flat = weight.permute(channels_last(4)).reshape({1, weight.size()});
+  backend(Device::cpu()).reduce(formulas::Sum{}, partials, flat);
+}
+
+// Each `multiply` sets the row-major `out` to a · b.
+
+/// Takes every size, in f32 and f64. It is the fallback, and the twin of the other two.
+namespace eigen {
+std::string version();
+template <class T>
+void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add = false);
+void convolve(const Convolution& convolution, Convolution::Part unknown);
+}  // namespace eigen
+
+// These two take f32, and oneDNN also bf16 where `has_bf16`. They return false for a problem that
+// they are slow at.
+
+namespace onednn {
+std::string version();
+/// Whether the CPU has instructions for bf16.
+bool has_bf16();
+/// Whether it has Intel's matrix instructions.
+bool has_amx();
+/// Of whole batches in bf16, as `Backend::matmul` takes them.
+bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
+bool multiply(const Matrix<float>& a, const Matrix<float>& b, const Matrix<float>& out);
+bool convolve(const Convolution& convolution, Convolution::Part unknown);
+}  // namespace onednn
+
+namespace gemm {
+/// Of whole batches, as `Backend::matmul` takes them.
+bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
+bool convolve(const Convolution& convolution, Convolution::Part unknown);
+/// Whether `convolve` takes it even where Winograd's algorithm does not.
+bool can_convolve_directly(const Convolution& convolution);
+}  // namespace gemm
+
+}  // namespace weft::cpu

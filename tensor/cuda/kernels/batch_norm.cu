@@ -1,0 +1,248 @@
+// Batch normalisation on [rows, channels]. A thread keeps to one pack of channels, so that it
+// computes their scale and shift once and holds them in registers.
+#include "tensor/cuda/kernels/column_reduce.cuh"
+
+namespace weft::cuda {
+namespace {
+
+using formulas::Channels;
+using formulas::Normalizer;
+
+/// Two sums for each channel of a pack: in f64, or in f32 for bf16.
+template <class Stored, int Width>
+struct TwoSums {
+  using Sum = std::conditional_t<std::is_same_v<Stored, BFloat16>, float, double>;
+
+  struct Total {
+    Pack<Sum, Width> first;
+    Pack<Sum, Width> second;
+  };
+
+  __device__ static Total start() { return {}; }
+
+  __device__ static Total merge(Total a, const Total& b) {
+    for (int lane = 0; lane < Width; ++lane) {
+      a.first[lane] += b.first[lane];
+      a.second[lane] += b.second[lane];
+    }
+    return a;
+  }
+};
+
+/// Sums are taken about the first row, so that data far from zero does not cancel.
+template <class T, int Width>
+struct Moments : TwoSums<T, Width> {
+  using Total = typename TwoSums<T, Width>::Total;
+  using Sum = typename TwoSums<T, Width>::Sum;
+
+  Index rows;
+  Index channels;
+  const T* x;
+  double* out;
+
+  __device__ auto reader(Index column) const {
+    const T* first = x + column * Width;
+    return [first, origin = load<Width>(first), step = channels](Index row) {
+      const Pack<T, Width> pack = load<Width>(first + row * step);
+      Total total;
+      for (int lane = 0; lane < Width; ++lane) {
+        total.first[lane] = Sum(pack[lane]) - origin[lane];
+        total.second[lane] = total.first[lane] * total.first[lane];
+      }
+      return total;
+    };
+  }
+
+  __device__ void finish(Index column, const Total& total) const {
+    for (int lane = 0; lane < Width; ++lane) {
+      const Index c = column * Width + lane;
+      const double offset = total.first[lane] / double(rows);
+      out[c] = x[c] + offset;
+      out[channels + c] =
+          formulas::positive_part(total.second[lane] / double(rows) - offset * offset);
+    }
+  }
+};
+
+template <int Width, class T>
+__device__ std::array<Normalizer<T>, Width> normalizers_of(const Channels<T>& channels,
+                                                           Index column) {
+  std::array<Normalizer<T>, Width> all;
+#pragma unroll
+  for (int lane = 0; lane < Width; ++lane) all[lane] = channels.normalizer(column * Width + lane);
+  return all;
+}
+
+template <class Stored, int Width>
+struct GradientSums : TwoSums<Stored, Width> {
+  using Total = typename TwoSums<Stored, Width>::Total;
+  using T = Computed<Stored>;
+
+  Channels<T> channels;
+  bool relu;
+  const Stored* x;
+  const Stored* gradient;
+  double* out;
+
+  __device__ auto reader(Index column) const {
+    return [this, column, at = normalizers_of<Width>(channels, column)](Index row) {
+      const Index offset = row * channels.count + column * Width;
+      const auto input = load<Width>(x + offset);
+      const auto upstream = load<Width>(gradient + offset);
+      Total total;
+      for (int lane = 0; lane < Width; ++lane) {
+        const T g = at[lane].gate(input[lane], upstream[lane], relu);
+        total.first[lane] = g;
+        total.second[lane] = g * (input[lane] - at[lane].centre);
+      }
+      return total;
+    };
+  }
+
+  __device__ void finish(Index column, const Total& total) const {
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) {
+      const Index c = column * Width + lane;
+      const double rounding = channels.mean[c] - T(channels.mean[c]);  // of the centre
+      out[c] = total.first[lane];
+      out[channels.count + c] =
+          (total.second[lane] - rounding * total.first[lane]) * channels.inverse_stddev(c);
+    }
+  }
+};
+
+template <class T, int Width>
+WEFT_KERNEL void batch_norm_kernel(Tiling tiling, Channels<Computed<T>> channels, bool relu,
+                                   const T* __restrict__ x, T* __restrict__ out) {
+  tiling.for_each_column([&](Index column, bool exists) {
+    if (!exists) return;
+    const auto at = normalizers_of<Width>(channels, column);
+#pragma unroll 4
+    for (Index row = tiling.first_row(); row < tiling.rows; row += tiling.row_step()) {
+      const Index offset = row * channels.count + column * Width;
+      Pack<T, Width> pack = load<Width>(x + offset);
+      for (int lane = 0; lane < Width; ++lane) {
+        const Computed<T> y = at[lane](pack[lane]);
+        pack[lane] = relu ? formulas::positive_part(y) : y;
+      }
+      store_pack(out, row * tiling.columns + column, pack);
+    }
+  });
+}
+
+template <class T, int Width>
+WEFT_KERNEL void batch_norm_backward_kernel(Tiling tiling, Channels<Computed<T>> channels,
+                                            bool relu, const double* sums, double rows,
+                                            const T* __restrict__ x, const T* __restrict__ gradient,
+                                            T* __restrict__ out) {
+  tiling.for_each_column([&](Index column, bool exists) {
+    if (!exists) return;
+    const auto at = normalizers_of<Width>(channels, column);
+    std::array<Normalizer<Computed<T>>, Width> line;
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane)
+      line[lane] = channels.line(column * Width + lane, sums, rows);
+#pragma unroll 2
+    for (Index row = tiling.first_row(); row < tiling.rows; row += tiling.row_step()) {
+      const Index offset = row * channels.count + column * Width;
+      const Pack<T, Width> input = load<Width>(x + offset);
+      Pack<T, Width> pack = load<Width>(gradient + offset);
+      for (int lane = 0; lane < Width; ++lane) {
+        pack[lane] = at[lane].scale *
+                     (at[lane].gate(input[lane], pack[lane], relu) - line[lane](input[lane]));
+      }
+      store_pack(out, row * tiling.columns + column, pack);
+    }
+  });
+}
+
+/// One block, so that a barrier can separate the reads of the count from its write.
+template <class T>
+WEFT_KERNEL void update_running_stats_kernel(formulas::RunningUpdate formula, Index channels,
+                                             const double* mean, const double* variance,
+                                             T* running_mean, T* running_variance, Index* batches) {
+  const Index count = *batches + 1;
+  for (Index c = first_item(); c < channels; c += item_step())
+    formula(running_mean[c], running_variance[c], mean[c], variance[c], count);
+  __syncthreads();
+  if (threadIdx.x == 0) *batches = count;
+}
+
+/// Calls `body(a pack of the right type and width, the tiling)`.
+template <class Body, class... Others>
+void with_packs(const Body& body, const Array& x, const Others&... others) {
+  with_any_floating_type(x.dtype(), [&]<class T>(T) {
+    constexpr int width = pack_width<T>;
+    const Index rows = x.shape()[0];
+    const Index channels = x.shape()[1];
+    if (channels % width == 0 && start_at_packs(width, x, others...)) {
+      body(Pack<T, width>{}, Tiling::of(rows, channels / width, /*is_along_memory=*/false));
+    } else {
+      body(Pack<T, 1>{}, Tiling::of(rows, channels, /*is_along_memory=*/false));
+    }
+  });
+}
+
+}  // namespace
+
+void CudaBackend::batch_norm_stats(const Array& x, const Array& out) {
+  if (x.size() == 0) return fill(0, out);
+  with_packs(
+      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+        reduce_columns(
+            gpu_, x.device(), tiling,
+            Moments<T, Width>{{}, x.shape()[0], x.shape()[1], x.data<T>(), out.data<double>()});
+      },
+      x);
+}
+
+void CudaBackend::batch_norm(const Normalization& norm, const Array& x, const Array& out) {
+  if (x.size() == 0) return;
+  with_packs(
+      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+        launch(gpu_, batch_norm_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
+               norm.channels<Computed<T>>(), norm.relu, x.data<T>(), out.data<T>());
+      },
+      x, out);
+}
+
+void CudaBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
+                                  const Array& out) {
+  if (x.size() == 0) return fill(0, out);
+  with_packs(
+      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+        reduce_columns(gpu_, x.device(), tiling,
+                       GradientSums<T, Width>{{},
+                                              norm.channels<Computed<T>>(),
+                                              norm.relu,
+                                              x.data<T>(),
+                                              gradient.data<T>(),
+                                              out.data<double>()});
+      },
+      x, gradient);
+}
+
+void CudaBackend::batch_norm_backward(const Normalization& norm, const Array& x,
+                                      const Array& gradient, const Array& sums, std::int64_t rows,
+                                      const Array& out) {
+  if (x.size() == 0) return;
+  with_packs(
+      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+        launch(gpu_, batch_norm_backward_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
+               norm.channels<Computed<T>>(), norm.relu, sums.data<double>(),
+               static_cast<double>(rows), x.data<T>(), gradient.data<T>(), out.data<T>());
+      },
+      x, gradient, out);
+}
+
+void CudaBackend::update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
+                                       const Array& variance, const RunningStatistics& running) {
+  with_floating_type(running.mean.dtype(), [&]<class T>(T) {
+    launch(gpu_, update_running_stats_kernel<T>,
+           grid_for(gpu_, std::min<Index>(mean.size(), block_size)), formula, mean.size(),
+           mean.data<double>(), variance.data<double>(), running.mean.data<T>(),
+           running.variance.data<T>(), running.batches.data<Index>());
+  });
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,96 @@
+// Gather and scatter-add, along the middle of [outer, rows, inner].
+#include "tensor/cuda/kernels/launch.cuh"
+
+namespace weft::cuda {
+namespace {
+
+struct Indices {
+  explicit Indices(const Array& index)
+      : data(index.data<Index>()),
+        rows(index.shape()[1]),
+        inner(index.shape()[2]),
+        strides{index.strides()[0], index.strides()[1], index.strides()[2]} {}
+
+  __device__ Index at(Index block, Index row, Index i) const {
+    return data[block * strides[0] + row * strides[1] + i * strides[2]];
+  }
+
+  const Index* data;
+  Index rows;
+  Index inner;
+  std::array<Index, 3> strides;
+};
+
+/// A gather only moves bytes, so `Unit` is any type of the right size.
+template <class Unit>
+WEFT_KERNEL void gather_kernel(Indices indices, IndexCheck range, Index units, const Unit* x,
+                               Unit* out) {
+  for (Index unit = first_item(); unit < units; unit += item_step()) {
+    const Index row = unit / indices.inner;
+    const Index i = unit - row * indices.inner;
+    const Index block = row / indices.rows;
+    const Index at = indices.at(block, row - block * indices.rows, i);
+    out[unit] = accepts(range, at) ? x[(block * range.size + at) * indices.inner + i] : Unit{};
+  }
+}
+
+template <class Unit>
+void gather_as(const Gpu& gpu, Indices indices, const IndexCheck& range, const Array& x,
+               const Array& out) {
+  constexpr Index bytes = sizeof(Unit);
+  indices.inner = indices.inner * size_of(x.dtype()) / bytes;
+  launch(gpu, gather_kernel<Unit>, grid_for(gpu, out.bytes() / bytes), indices, range,
+         out.bytes() / bytes, x.data<Unit>(), out.data<Unit>());
+}
+
+/// Indices may repeat. So each thread owns a range of `span` elements in one column of `out`, reads
+/// all of that column's indices, and adds, in their order, the values that fall in its range.
+template <class T>
+WEFT_KERNEL void scatter_kernel(Indices indices, IndexCheck range, Index span, Index items,
+                                const T* x, T* out) {
+  const Index size = range.size;
+  const Index ranges = std::max<Index>(divide_up(size, span), 1);
+  for (Index item = first_item(); item < items; item += item_step()) {
+    const Index i = item % indices.inner;
+    const Index begin = item / indices.inner % ranges * span;
+    const Index end = std::min(begin + span, size);
+    const Index block = item / indices.inner / ranges;
+    for (Index row = 0; row < indices.rows; ++row) {
+      const Index at = indices.at(block, row, i);
+      if (begin == 0) accepts(range, at);
+      if (at < begin || at >= end) continue;
+      out[(block * size + at) * indices.inner + i] +=
+          x[(block * indices.rows + row) * indices.inner + i];
+    }
+  }
+}
+
+}  // namespace
+
+void CudaBackend::gather(const char* op, const Array& x, const Array& index, const Array& out) {
+  if (out.size() == 0) return;
+  const Indices indices(index);
+  const IndexCheck range = gpu_.index_check(op, x.shape()[1]);
+  const Index element = size_of(x.dtype());
+  const int width = static_cast<int>(16 / element);
+  if (indices.strides[2] == 0 && indices.inner % width == 0 && start_at_packs(width, x, out)) {
+    return gather_as<Pack<std::uint32_t, 4>>(gpu_, indices, range, x, out);
+  }
+  with_type(x.dtype(), [&]<class T>(T) { gather_as<T>(gpu_, indices, range, x, out); });
+}
+
+void CudaBackend::scatter_add(const char* op, const Array& x, const Array& index,
+                              const Array& out) {
+  if (x.size() == 0) return;
+  const Index size = std::max<Index>(out.shape()[1], 1);  // to check indices even if out is empty
+  const Index columns = x.size() / x.shape()[1];
+  const Index resident_threads = Index{2048} * gpu_.multiprocessors();
+  const Index span = divide_up(size, divide_up(resident_threads, columns));
+  const Index items = columns * divide_up(size, span);
+  with_number_type(x.dtype(), [&]<class T>(T) {
+    launch(gpu_, scatter_kernel<T>, grid_for(gpu_, items), Indices(index),
+           gpu_.index_check(op, out.shape()[1]), span, items, x.data<T>(), out.data<T>());
+  });
+}
+
+}  // namespace weft::cuda
