@@ -6,9 +6,9 @@
 #include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
 #include "dist/transport/gloo_transport.h"
-#include "tensor/backend.h"
-#include "tensor/cores.h"
 #include "tensor/fail.h"
+#include "tensor/runtime/cores.h"
+#include "tensor/runtime/devices.h"
 
 namespace weft::dist {
 namespace {
@@ -95,16 +95,6 @@ Group init(InitOptions options) {
                                        options.bucket_bytes, options.overlap);
   impl->communicator().all_gather_bytes({call, "its start"}, {});
   return GroupImpl::group(impl);
-}
-
-Tensor as_collective(Tensor result, const Group& group) {
-  const std::shared_ptr<GroupImpl>& impl = GroupImpl::of(group);
-  if (impl && result.is_tracked()) {
-    Record& entry = *TensorImpl::of(result).record;
-    entry.group = impl;
-    entry.ticket = impl->calls();
-  }
-  return result;
 }
 
 std::vector<std::int64_t> even_shares(std::int64_t count, int ranks) {

@@ -36,7 +36,7 @@ class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this
   void forget_slots() { slots_.clear(); }
 
   std::unique_ptr<GradReducer> open(const BackwardPlan& plan) override;  // in grad_sync/reducer.cpp
-  std::uint64_t age() const override { return id_; }
+  std::uint64_t id() const override { return id_; }
   int size() const override { return communicator_.size(); }
   std::uint64_t calls() const override { return communicator_.calls(); }
   bool overlaps() const override { return options_.overlap; }
@@ -58,10 +58,6 @@ class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this
 namespace weft::dist {
 
 using detail::GroupImpl;
-
-/// Marks the op that made `result` as the group's latest collective, so that every backward pass
-/// checks that all ranks run its rule or none does.
-Tensor as_collective(Tensor result, const Group& group);
 
 inline std::int64_t bytes_sent_by(const std::shared_ptr<GroupImpl>& group) {
   return group ? group->communicator().bytes_sent() : 0;

@@ -14,7 +14,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// A rank is a process to the viewer, and a track is a thread.
-Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock::time_point start) {
+Json in_chromes_format(const std::vector<Profiler::Event>& events, int rank,
+                       Clock::time_point start) {
   const auto label = [&](const char* what, Track track, const std::string& name) {
     return Json{
         {"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", track}, {"args", {{"name", name}}}};
@@ -23,7 +24,7 @@ Json in_chromes_format(const std::vector<Trace::Event>& events, int rank, Clock:
                           label("thread_name", Track::compute, "compute"),
                           label("thread_name", Track::communication, "communication")});
   using Microseconds = std::chrono::duration<double, std::micro>;
-  for (const Trace::Event& event : events) {
+  for (const Profiler::Event& event : events) {
     const bool counts = event.track == Track::counter;
     Json entry{{"ph", counts ? "C" : "X"},
                {"name", event.name},
@@ -59,10 +60,10 @@ struct Cost {
   std::int64_t peak_in_use = 0;
 };
 
-std::vector<Cost> costs_of(const std::vector<Trace::Event>& events) {
+std::vector<Cost> costs_of(const std::vector<Profiler::Event>& events) {
   std::map<std::string, Cost> by_name;
-  std::vector<const Trace::Event*> outermost;
-  for (const Trace::Event& event : events) {
+  std::vector<const Profiler::Event*> outermost;
+  for (const Profiler::Event& event : events) {
     if (event.track != Track::compute) continue;
     const std::string name = event.name + (event.work == Work::rule    ? ", backward"
                                            : event.work == Work::phase ? ", between ops"
@@ -93,18 +94,18 @@ Timeline::Timeline(Group group, Source where)
 Timeline::Timeline(Group group, TimelineOptions options, Source where) : group_(std::move(group)) {
   barrier(group_, where);  // its end is time 0 on every rank, whatever their clocks say
   start_ = Clock::now();
-  Trace::start(options.wait_for_gpu);
+  Profiler::start(options.wait_for_gpu);
 }
 
 Timeline::~Timeline() {
-  if (!saved_table_) Trace::stop();
+  if (!saved_table_) Profiler::stop();
 }
 
 std::string Timeline::table() const {
   if (saved_table_) return *saved_table_;
   using Milliseconds = std::chrono::duration<double, std::milli>;
   constexpr double mebibyte = 1 << 20;
-  const std::vector<Cost> costs = costs_of(Trace::events());
+  const std::vector<Cost> costs = costs_of(Profiler::events());
   Milliseconds total{};
   for (const Cost& cost : costs) total += cost.time;
   std::string text = fmt::format("{:32} {:>6} {:>9} {:>6} {:>14} {:>11}\n", "Op", "Calls", "ms",
@@ -121,9 +122,9 @@ void Timeline::save(const std::filesystem::path& path, Source where) {
   if (saved_table_) fail("Timeline: it has been saved already; make another");
   std::string own_table = table();
   barrier(group_, where);  // which follows all that is in flight
-  Trace::stop();
+  Profiler::stop();
   saved_table_ = std::move(own_table);
-  Json events = in_chromes_format(Trace::events(), group_.rank(), start_);
+  Json events = in_chromes_format(Profiler::events(), group_.rank(), start_);
   if (group_.size() > 1) {
     std::string own;
     Json::to_cbor(events, own);

@@ -38,8 +38,7 @@ Tape Recorder::finish(Source where) {
   log.tapes.clear();
   for (const dist::Communicator::Bytes& bytes :
        ranks.all_gather_bytes({"finish a tape", to_string(where)}, std::as_bytes(std::span(own)))) {
-    log.tapes.push_back(
-        first_tape_in({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+    log.tapes.push_back(first_tape_in({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   }
   return log.to_tape();
 }
@@ -56,8 +55,8 @@ std::string Tape::html(FoldOptions options) const {
       "{}<style>\n{}</style>\n"
       "<script id=\"recording\" type=\"application/json\" data-depth=\"{}\">{}</script>\n"
       "<script>\n{}{}{}{}</script>\n",
-      page_html, page_css, depth_of(*log_, options), to_json_text(*log_), replay_js,
-      tape_view_js, step_panel_js, page_js);
+      page_html, page_css, depth_of(*log_, options), to_json_text(*log_), replay_js, tape_view_js,
+      step_panel_js, page_js);
 }
 
 void Tape::save(const std::filesystem::path& path, FoldOptions options) const {

@@ -1,9 +1,8 @@
+#include <weft/autograd/ops.h>
 #include <weft/optim/schedules.h>
 
-#include "autograd/engine/tape.h"
-#include "tensor/compute.h"
-#include "tensor/fail.h"
-#include "tensor/kernels/unary.h"
+#include "autograd/engine/primitive.h"
+#include "tensor/fused.h"
 
 namespace weft::optim {
 namespace {
@@ -20,12 +19,25 @@ void check_warmup(const char* schedule, std::int64_t warmup_steps, std::int64_t 
 
 formulas::WarmupCosine formula_of(const WarmupCosine& schedule) {
   check_warmup("WarmupCosine", schedule.warmup_steps, schedule.steps);
-  return {{},
-          schedule.lr,
-          static_cast<double>(schedule.steps),
-          static_cast<double>(schedule.warmup_steps),
-          schedule.final_lr};
+  return {schedule.lr, static_cast<double>(schedule.steps),
+          static_cast<double>(schedule.warmup_steps), schedule.final_lr};
 }
+
+struct Schedule {
+  formulas::WarmupCosine f;
+  Traits traits() const {
+    return {.name = "WarmupCosine", .derivative = Derivative::unknown, .kernel = Fused::schedule};
+  }
+  Array forward(Arrays in) const { return fused_schedule(f, in[0]); }
+  Tensor twin(Inputs in) const {
+    const Tensor& step = in[0];
+    const Tensor warmup = f.lr * (step + 1) / std::max(f.warmup_steps, 1.0);
+    const Tensor progress = (step - f.warmup_steps) / std::max(f.steps - f.warmup_steps, 1.0);
+    const Tensor decay =
+        f.final_lr + (f.lr - f.final_lr) * (1 + cos(std::numbers::pi * progress)) / 2;
+    return where(step >= f.steps, f.final_lr, where(step < f.warmup_steps, warmup, decay));
+  }
+};
 
 }  // namespace
 
@@ -34,8 +46,7 @@ double WarmupCosine::operator()(std::int64_t step) const {
 }
 
 Tensor WarmupCosine::at(const Tensor& step) const {
-  const Array rate = map("WarmupCosine", formula_of(*this), array_of(step).to(DType::f64));
-  return constant(rate);
+  return apply(Schedule{formula_of(*this)}, step.to(DType::f64));
 }
 
 double WarmupLinear::operator()(std::int64_t step) const {

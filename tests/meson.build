@@ -25,6 +25,7 @@ suites = {
   'fuzz': ['parsers'],
 }
 cpu_suites = suites.keys()
+suites += {'core_only': ['twins']}
 if has_cuda
   suites += {'cuda': ['convolutions', 'device', 'kernels', 'train']}
 endif
@@ -88,6 +89,16 @@ if host_machine.cpu_family() == 'x86_64'
   }}
 endif
 
+# A backend with only the required entries, loaded in place of the CUDA one.
+core_only = shared_module('weft-core-only', 'core_only/backend.cpp', include_directories: includes,
+                          implicit_include_directories: false, build_by_default: false)
+configurations += {'core': {
+  'tests': ['core_only', 'autograd/ops', 'autograd/precision', 'autograd/recompute', 'dist/layers', 'nn', 'losses', 'optim', 'datasets'],
+  'except': host_only + ['optim/rounds'],
+  'env': on_gpu + {'CUDA_VISIBLE_DEVICES': '0', 'WEFT_CUDA_LIBRARY': core_only.full_path()},
+  'backends': core_only,
+}}
+
 # What a GPU must pass, real or emulated. tools/gpu-check runs the same.
 gpu_tests = {
   'tests': ['cuda', 'tensor', 'autograd', 'dist', 'nn', 'losses', 'optim', 'datasets', 'training'],
@@ -144,6 +155,7 @@ every_name = executable(
 test('compatibility/every_name', every_name, env: on_cpu, suite: ['compatibility', 'cpu'], depends: kernels_for_here)
 
 test_programs = [
+  core_only,
   victim,
   every_name,
   executable('make-stored-parts', 'compatibility/make_stored.cpp', dependencies: weft_dep, build_by_default: false),

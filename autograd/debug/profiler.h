@@ -1,4 +1,5 @@
-// What this process did and when, for `dist::Timeline`. It costs one load while no trace runs.
+// The profiler: what this process did and when, for `dist::Timeline`. It costs one load while none
+// records.
 #pragma once
 
 #include <weft/tensor/device.h>
@@ -16,7 +17,7 @@ enum class Track : std::uint8_t { compute, communication, counter };
 /// The ops within a phase are events of their own, and those within a rule or a task are not.
 enum class Work : std::uint8_t { phase, op, rule, task, wait };
 
-class Trace {
+class Profiler {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -33,10 +34,10 @@ class Trace {
   };
 
   static bool is_on() { return is_on_.load(std::memory_order_relaxed); }
-  /// Only this thread's ops are events. Throws if a trace is running.
+  /// Only this thread's ops are events. Throws if it is recording already.
   static void start(bool waits_for_gpu);
   static void stop();
-  /// Those of the last trace, in the order of their ends.
+  /// Those of the last recording, in the order of their ends.
   static std::vector<Event> events();
   static void count(const char* name, std::int64_t value);
   /// An op tells of itself only once it has its result, so it is given all the time since the last
@@ -52,7 +53,7 @@ class Span {
  public:
   [[nodiscard]] explicit Span(std::string_view name, Work work = Work::phase,
                               Track track = Track::compute) {
-    if (Trace::is_on() && !name.empty()) begin({track, work, std::string(name), {}});
+    if (Profiler::is_on() && !name.empty()) begin({track, work, std::string(name), {}});
   }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
@@ -61,10 +62,10 @@ class Span {
   }
 
  private:
-  void begin(Trace::Event event);
+  void begin(Profiler::Event event);
   void end();
 
-  std::unique_ptr<Trace::Event> event_;
+  std::unique_ptr<Profiler::Event> event_;
 };
 
 /// `get()`. If that has to wait, it is an event.

@@ -79,8 +79,8 @@ class ProcessGroup {
 
   /// Compares `plan` with those of the other ranks, and throws on all of them if they conflict.
   virtual std::unique_ptr<GradReducer> open(const BackwardPlan& plan) = 0;
-  /// Of two groups, every rank sees the same one as the older.
-  virtual std::uint64_t age() const = 0;
+  /// Grows with each new group. Every rank sees any two groups in the same order.
+  virtual std::uint64_t id() const = 0;
   virtual int size() const = 0;
   /// The number of collectives so far, which is the same on every rank.
   virtual std::uint64_t calls() const = 0;
@@ -107,7 +107,7 @@ class ProcessGroup {
 struct OlderFirst {
   bool operator()(const std::shared_ptr<ProcessGroup>& a,
                   const std::shared_ptr<ProcessGroup>& b) const {
-    return a->age() < b->age();
+    return a->id() < b->id();
   }
 };
 template <class T>

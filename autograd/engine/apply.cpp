@@ -7,7 +7,7 @@
 #include "autograd/engine/graph.h"
 #include "autograd/engine/primitive.h"
 #include "autograd/engine/recomputation.h"
-#include "tensor/backend.h"
+#include "tensor/fused.h"
 
 namespace weft {
 namespace {
@@ -62,11 +62,11 @@ Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs in
     const Scoped done(now.autocasts, false);
     return apply(std::move(primitive), where, cast);
   }
-  if (traits.kernel && !backend(inputs[0].device()).has(*traits.kernel))
+  if (traits.kernel && !has_fused(inputs[0].device(), *traits.kernel))
     return primitive->twin(inputs);
 
   Array value = evaluate(*primitive, inputs, now);
-  if (Trace::is_on()) Trace::op_ended(traits.name, value.device());
+  if (Profiler::is_on()) Profiler::op_ended(traits.name, value.device());
   const bool is_constant = traits.derivative == Derivative::none;
   if (now.checks_anomalies && !is_constant) {
     where = line_in_program(where);

@@ -36,7 +36,7 @@ struct Convolve {
                                   options.stride,     options.padding,     options.dilation,
                                   options.groups};
     if (convolution.input.size() == 0 || convolution.output.size() == 0) {
-      backend(out.device()).fill(0, out);
+      fill_into(0, out);
     } else {
       backend(out.device()).convolve(convolution, unknown);
     }

@@ -35,8 +35,6 @@ struct Function {
       return f.backward_from_input(p.gradient(), p.input(0));
     } else if constexpr (reads_output) {
       return f.backward_from_output(p.gradient(), p.output());
-    } else if constexpr (std::same_as<F, formulas::WarmupCosine>) {
-      return {};
     } else {
       return f.backward(p.gradient());
     }

@@ -1,7 +1,7 @@
 #include <weft/autograd/factories.h>
 
 #include "autograd/ops/rules.h"
-#include "tensor/backend.h"
+#include "tensor/fused.h"
 
 namespace weft {
 namespace {

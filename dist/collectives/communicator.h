@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "dist/transport/transport.h"
-#include "tensor/link.h"
+#include "tensor/runtime/device_transport.h"
 
 namespace weft::dist {
 
@@ -33,12 +33,12 @@ Call call_on(std::string_view kind, const Array& x, bool tracked, Source where,
              bool any_rows = false);
 
 /// Converts counts of rows of `x` to counts of elements.
-Link::Counts elements_in(std::vector<std::int64_t> rows, const Array& x);
+DeviceTransport::Counts elements_in(std::vector<std::int64_t> rows, const Array& x);
 
 /// Runs one group's collectives, one at a time and in the order of the calls. A rank's n-th call
 /// can match only the others' n-th, since every message has a sequence number. Every rank gets
-/// the same bits. Arrays on GPUs travel over a `Link`, after the hosts have compared the call, and
-/// all others over the `Transport`, where sums are taken in the order of the ranks.
+/// the same bits. Arrays on GPUs travel over a `DeviceTransport`, after the hosts have compared the
+/// call, and all others over the `Transport`, where sums are taken in the order of the ranks.
 class Communicator {
  public:
   struct Result {
@@ -50,7 +50,7 @@ class Communicator {
   struct Parted {
     Array part;
     Array whole;
-    Link::Counts counts;  ///< the length of each rank's slice
+    DeviceTransport::Counts counts;  ///< the length of each rank's slice
   };
 
   Communicator(std::unique_ptr<Transport> transport, std::chrono::milliseconds timeout);
@@ -108,8 +108,8 @@ class Communicator {
     std::vector<Bytes> payloads;
   };
 
-  using OverLink =
-      std::function<std::unique_ptr<Transfer>(Link&, const std::string& name, const Parted&)>;
+  using OverLink = std::function<std::unique_ptr<Transfer>(DeviceTransport&,
+                                                           const std::string& name, const Parted&)>;
   using OverHost = std::function<void(const Call&, const std::vector<Parted>&)>;
 
   /// A payload up to this size travels with the comparison, and so costs no second exchange.
@@ -122,8 +122,9 @@ class Communicator {
   void wait_for_queue();
   void work();
 
-  Link* link_for(const Call& call, const Array& x);
-  Result over_link(const Call& call, const std::function<Array(const Link::Counts&)>& collective);
+  DeviceTransport* link_for(const Call& call, const Array& x);
+  Result over_link(const Call& call,
+                   const std::function<Array(const DeviceTransport::Counts&)>& collective);
 
   void exchange(const Transport::Outgoing& out, const Transport::Incoming& in);
   Replies compare(const Call& call, std::span<const std::byte> payload);
@@ -138,7 +139,7 @@ class Communicator {
   std::atomic<std::chrono::milliseconds> timeout_;
   std::uint64_t calls_ = 0;
   std::optional<Device> linked_;  // the GPU for which the ranks have tried to make a link
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<DeviceTransport> link_;
 
   // These belong to whichever thread is running a collective.
   Clock::time_point deadline_;

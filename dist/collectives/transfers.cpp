@@ -40,14 +40,14 @@ void sum_in_order(const std::vector<const void*>& terms, const Array& out) {
 }
 
 /// An array with the dtype and the row shape of `like`, and as many rows as the counts add up to.
-Array empty_rows(const Link::Counts& rows, const Array& like, Device device) {
+Array empty_rows(const DeviceTransport::Counts& rows, const Array& like, Device device) {
   Shape shape = like.shape();
   shape[0] = std::reduce(rows.begin(), rows.end());
   return Array::empty(shape, like.dtype(), device);
 }
 
 /// The consecutive slices of a flat array that have these lengths.
-std::vector<Array> split_flat(const Array& flat, const Link::Counts& counts) {
+std::vector<Array> split_flat(const Array& flat, const DeviceTransport::Counts& counts) {
   std::vector<Array> all;
   all.reserve(counts.size());
   for (std::int64_t begin = 0; const std::int64_t count : counts) {
@@ -74,7 +74,7 @@ void fill_on_host(const Array& out, const std::function<void(const Array&)>& fil
 
 }  // namespace
 
-Link::Counts elements_in(std::vector<std::int64_t> rows, const Array& x) {
+DeviceTransport::Counts elements_in(std::vector<std::int64_t> rows, const Array& x) {
   Shape row = x.shape();
   row[0] = 1;
   for (std::int64_t& count : rows) count *= row.elements();
@@ -112,7 +112,7 @@ std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& 
   const std::int64_t chunk = chunk_bytes * size_ / size_of(x.dtype());
   for (std::int64_t begin = 0; begin < x.size(); begin += chunk) {
     const std::int64_t count = std::min(chunk, x.size() - begin);
-    Link::Counts counts(size_);
+    DeviceTransport::Counts counts(size_);
     for (int rank = 0; rank < size_; ++rank)
       counts[rank] = count * (rank + 1) / size_ - count * rank / size_;
     const auto parts_of = [&](const Array& all) {
@@ -127,8 +127,8 @@ std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& 
 }
 
 Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) {
-  if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts&) {
+  if (DeviceTransport* link = link_for(call, x)) {
+    return over_link(call, [&](const DeviceTransport::Counts&) {
       Array total = Array::empty(x.shape(), x.dtype(), x.device());
       link->all_reduce(call.name(), x.contiguous(), total);
       return total;
@@ -144,11 +144,11 @@ Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) 
 /// Each rank gives `Call::count` rows, or else exactly one.
 Communicator::Result Communicator::gather_rows(const Call& call, const Array& x,
                                                bool is_count_rows) {
-  const auto rows_for = [&](const Link::Counts& counts) {
-    return is_count_rows ? counts : Link::Counts(size_, 1);
+  const auto rows_for = [&](const DeviceTransport::Counts& counts) {
+    return is_count_rows ? counts : DeviceTransport::Counts(size_, 1);
   };
-  if (Link* link = link_for(call, x)) {
-    return over_link(call, [&](const Link::Counts& counts) {
+  if (DeviceTransport* link = link_for(call, x)) {
+    return over_link(call, [&](const DeviceTransport::Counts& counts) {
       Array all = empty_rows(rows_for(counts), x, x.device());
       link->all_gather(call.name(), x.contiguous(), elements_in(rows_for(counts), x), all);
       return all;
@@ -184,7 +184,7 @@ Array Communicator::reduce_scatter(const Call& call, const Array& x,
 
 Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
                                               const std::vector<std::int64_t>& rows) {
-  Link* link = link_for(call, x);
+  DeviceTransport* link = link_for(call, x);
   const Array own = (link != nullptr ? x : x.to(Device::cpu())).contiguous().reshape({x.size()});
   Result result;
   run_after_queue(call, [&] {
@@ -193,8 +193,8 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
                   sizeof(std::int64_t));
     result.value = empty_rows(result.counts, x, x.device());
     const Array all = result.value.reshape({result.value.size()});
-    const Link::Counts sent = elements_in(rows, x);
-    const Link::Counts received = elements_in(result.counts, x);
+    const DeviceTransport::Counts sent = elements_in(rows, x);
+    const DeviceTransport::Counts received = elements_in(result.counts, x);
     if (link != nullptr) {
       link->all_to_all(call.name(), own, sent, received, all);
       return;
@@ -210,7 +210,7 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
 }
 
 std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& x) {
-  const auto on_link = [](Link& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
     return link.all_reduce(name, array.whole, array.whole);
   };
   const auto on_host = [this](const Call& called, const std::vector<Parted>& arrays) {
@@ -223,7 +223,7 @@ std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& 
 }
 
 std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<Parted> arrays) {
-  const auto on_link = [](Link& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
     return link.all_gather(name, array.part, array.counts, array.whole);
   };
   const auto on_host = [this](const Call& called, const std::vector<Parted>& all) {
@@ -241,7 +241,7 @@ std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<P
 }
 
 std::shared_future<void> Communicator::start_reduce_scatter(Call call, std::vector<Parted> arrays) {
-  const auto on_link = [](Link& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
     return link.reduce_scatter(name, array.whole, array.counts, array.part);
   };
   const auto on_host = [this](const Call& called, const std::vector<Parted>& all) {

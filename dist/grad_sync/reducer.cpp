@@ -9,7 +9,7 @@
 #include "autograd/engine/variable.h"
 #include "dist/grad_sync/reducer_plan.h"
 #include "dist/group_impl.h"
-#include "tensor/backend.h"
+#include "tensor/compute.h"
 #include "tensor/fail.h"
 
 namespace weft::dist {
@@ -68,8 +68,7 @@ class BucketReducer final : public GradReducer {
       // This is the only copy of the gradient, which also weights it for the mean over ranks.
       const Array view = bucket_view(entry);
       const Array weight = Array::number(weight_, view.dtype());
-      backend(view.device())
-          .map(formulas::Multiply{}, gradient.to(view.dtype()).to(view.device()),
+      map_into(formulas::Multiply{}, gradient.to(view.dtype()).to(view.device()),
                weight.broadcast_to(view.shape()), view);
     }
     --buckets_[entry.bucket].pending;
@@ -135,7 +134,7 @@ class BucketReducer final : public GradReducer {
     for (const std::int64_t slot : bucket.slots) {
       Entry& entry = entries_.at(slot);
       const Array view = bucket_view(entry);
-      if (!entry.is_reached_here) backend(view.device()).fill(0, view);
+      if (!entry.is_reached_here) fill_into(0, view);
       entry.reduced = view;
       if (!bucket.kind.is_sharded) continue;
       entry.reduced = Array::empty_like(shard_spec_of(*entry.leaf)->part_of(view));
@@ -193,7 +192,7 @@ class BucketReducer final : public GradReducer {
 
   void count_sync_bytes(std::int64_t change) {
     sync_bytes_ += change;
-    Trace::count("sync buffers", sync_bytes_);
+    Profiler::count("sync buffers", sync_bytes_);
   }
 
   GroupImpl& group_;
