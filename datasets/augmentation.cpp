@@ -4,8 +4,8 @@
 
 #include "autograd/engine/tape.h"
 #include "datasets/views.h"
+#include "tensor/backend.h"
 #include "tensor/fail.h"
-#include "tensor/fused.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft::datasets {
@@ -106,13 +106,16 @@ std::optional<formulas::ColorRecipe> color_recipe(
   return recipe;
 }
 
+/// The keys are on the samples' device if that has the augmentation kernels, and else on the CPU.
 ViewKeys view_keys(const char* op, Purpose purpose, const Tensor& samples, const Tensor& epoch,
                    const ViewOptions& options) {
   if (samples.dtype() != DType::i64 || samples.ndim() != 1)
     fail("{}: needs i64 samples of one dimension, got {} {}", op, samples.dtype(), samples.shape());
   if (options.views < 1) fail("{}: needs at least one view, got {}", op, options.views);
-  return {RandomKey(options.seed, purpose), array_of(epoch), array_of(samples).contiguous(),
-          options.first_view};
+  ViewKeys keys{RandomKey(options.seed, purpose), array_of(epoch), array_of(samples).contiguous(),
+                options.first_view};
+  if (has_fused(samples.device(), Fused::augmentation)) return keys;
+  return {keys.key, keys.epoch.to(Device::cpu()), keys.samples.to(Device::cpu()), keys.first_view};
 }
 
 Shape shape_of_views(const Tensor& images, std::int64_t rows, Size2d size) {
@@ -126,20 +129,6 @@ Shape shape_of_views(const Tensor& images, std::int64_t rows, Size2d size) {
   if (from[2] * from[3] == 0 && shape.elements() > 0)
     fail("augment: images of shape {} have no pixel to resize", from);
   return shape;
-}
-
-Tensor rendered(const Tensor& images, const formulas::ViewRecipe& recipe, const Tensor& samples,
-                const Augmentation& augmentation, const Tensor& epoch, DType dtype,
-                ViewOptions options) {
-  check_images("augment", images);
-  const ViewKeys rows =
-      view_keys("augment", Purpose::augmentation, samples.to(images.device()), epoch, options);
-  const Shape shape =
-      shape_of_views(images, Shape{options.views, samples.size()}.elements(), augmentation.size);
-  const ViewSource source{recipe, array_of(images).contiguous(),
-                          channel_stats("augment", augmentation.statistics, images)};
-  const auto color = color_recipe(augmentation, shape, source.stats);
-  return constant(augmented_views(rows, source, color, shape, computed(dtype)).to(dtype));
 }
 
 }  // namespace
@@ -229,15 +218,27 @@ std::vector<Tensor> multi_crop(const Tensor& images, const Tensor& samples,
 }
 
 Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
-                const Tensor& epoch, DType dtype, ViewOptions options) {
-  return rendered(images, view_recipe(augmentation), samples, augmentation, epoch, dtype, options);
-}
-
-Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,
-                      const Tensor& epoch, DType dtype, ViewOptions options) {
+                const Tensor& epoch, DType dtype, ViewOptions options, bool is_cropped) {
   formulas::ViewRecipe recipe = view_recipe(augmentation);
-  recipe.is_cropped = true;
-  return rendered(crops, recipe, samples, augmentation, epoch, dtype, options);
+  recipe.is_cropped = is_cropped;
+  check_images("augment", images);
+  const ViewKeys rows =
+      view_keys("augment", Purpose::augmentation, samples.to(images.device()), epoch, options);
+  const Device device = rows.samples.device();
+  const Shape shape =
+      shape_of_views(images, Shape{options.views, samples.size()}.elements(), augmentation.size);
+  ViewSource source{recipe, array_of(images).contiguous().to(device),
+                    channel_stats("augment", augmentation.statistics, images)};
+  const auto color = color_recipe(augmentation, shape, source.stats);
+  if (color) {  // erasing and normalising come last, so the colour kernel does them
+    source.recipe.erase_probability = 0;
+    std::ranges::fill(source.stats, formulas::ChannelStats{0, 1});
+  }
+
+  const Array out = Array::empty(shape, channels_last(4), computed(dtype), device);
+  backend(device).augment(rows, source, out);
+  if (color) backend(device).augment_color(rows, recipe, *color, out);
+  return constant(out.to(images.device()).to(dtype));
 }
 
 Tensor shuffled_patches(const Tensor& samples, std::int64_t patches, ViewOptions options) {
@@ -249,7 +250,9 @@ Tensor patches_of(const Tensor& samples, std::int64_t patches, const Tensor& epo
   const ViewKeys rows = view_keys("shuffled_patches", Purpose::patches, samples, epoch, options);
   if (patches < 1) fail("shuffled_patches: needs at least one patch, got {}", patches);
   const std::int64_t count = Shape{options.views, samples.size()}.elements();
-  return argsort(constant(uniform_rows(rows, {count, patches})), 1);
+  const Array draws = Array::empty({count, patches}, DType::f64, rows.samples.device());
+  backend(draws.device()).uniform_rows(rows, draws);
+  return argsort(constant(draws.to(samples.device())), 1);
 }
 
 }  // namespace weft::datasets

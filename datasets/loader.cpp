@@ -44,9 +44,10 @@ class Loader::State {
     ViewOptions view{.seed = options_.seed};
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
       view.views = kinds_[kind].count;
-      batch.views.push_back(views_of_crops(constant(done.crops[kind].to(device_)),
-                                           tensor(done.samples), options_.views[kind].augmentation,
-                                           tensor<Index>({batch.epoch}), options_.dtype, view));
+      batch.views.push_back(views_of(constant(done.crops[kind].to(device_)), tensor(done.samples),
+                                     options_.views[kind].augmentation,
+                                     tensor<Index>({batch.epoch}), options_.dtype, view,
+                                     /*is_cropped=*/true));
       view.first_view += view.views;
     }
     for (const std::vector<Unreadable>& skipped : done.skipped)

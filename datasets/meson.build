@@ -31,5 +31,4 @@ light_sources += files(
   'image/jpeg.cpp',
   'images.cpp',
   'loader.cpp',
-  'thread_pool.cpp',
 )

@@ -13,14 +13,11 @@ void check_images(const char* op, const Tensor& images);
 /// Throws unless the ranges are valid.
 formulas::ViewRecipe view_recipe(const Augmentation& augmentation);
 
-/// `augment`. In f64, a view is the same on any device to 13 digits.
+/// `augment`. In f64, a view is the same on any device to 13 digits. With `is_cropped`, there is an
+/// image for each row of the result, already cropped by `draw_crop`.
 WEFT_API Tensor views_of(const Tensor& images, const Tensor& samples,
                          const Augmentation& augmentation, const Tensor& epoch, DType dtype,
-                         ViewOptions options);
-
-/// The same from u8 `crops`, one for each row of the result, already cropped by `draw_crop`.
-Tensor views_of_crops(const Tensor& crops, const Tensor& samples, const Augmentation& augmentation,
-                      const Tensor& epoch, DType dtype, ViewOptions options);
+                         ViewOptions options, bool is_cropped = false);
 
 /// `shuffled_patches`.
 Tensor patches_of(const Tensor& samples, std::int64_t patches, const Tensor& epoch,

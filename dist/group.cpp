@@ -6,9 +6,9 @@
 #include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
 #include "dist/transport/gloo_transport.h"
+#include "tensor/backend.h"
 #include "tensor/fail.h"
 #include "tensor/runtime/cores.h"
-#include "tensor/runtime/devices.h"
 
 namespace weft::dist {
 namespace {

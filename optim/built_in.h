@@ -4,7 +4,7 @@
 #include <weft/autograd/ops.h>
 #include <weft/optim/optimizer.h>
 
-#include "tensor/fused.h"
+#include "tensor/backend.h"
 
 namespace weft::detail {
 

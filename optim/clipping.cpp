@@ -1,4 +1,3 @@
-#include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/optim/clipping.h>
 

@@ -13,7 +13,7 @@ bool try_fused(const auto& formula, const StepScalars& scalars, const Tensor& w,
   if (!has_fused(w.device(), Fused::optimizers)) return false;
   ParameterUpdate step{formula, scalars, mutate(w), array_of(gradient)};
   std::ranges::transform(state, step.state.begin(), mutate);
-  fused_update(step);
+  backend(w.device()).update(step);
   return true;
 }
 

@@ -3,7 +3,6 @@
 #include "autograd/distributed/sharding.h"
 #include "optim/built_in.h"
 #include "tensor/compute.h"
-#include "tensor/fail.h"
 
 namespace weft::optim {
 namespace {

@@ -125,7 +125,7 @@ void Optimizer::count_step(const Pending& pending) {
     const Array run = mutate(steps_).slice(0, pending.slots[begin] - slots_.data(),
                                            pending.slots[end - 1] + 1 - slots_.data());
     if (has_fused(device, Fused::optimizers)) {
-      fused_count_step(lr, run);
+      backend(device).count_step(lr, run);
     } else {
       const Tensor increment = is_valid_lr(constant(lr)).to(DType::f64).to(device);
       map_into(formulas::Add{}, run, array_of(increment), run);

@@ -2,7 +2,7 @@
 #include <weft/optim/schedules.h>
 
 #include "autograd/engine/primitive.h"
-#include "tensor/fused.h"
+#include "tensor/backend.h"
 
 namespace weft::optim {
 namespace {
@@ -28,7 +28,11 @@ struct Schedule {
   Traits traits() const {
     return {.name = "WarmupCosine", .derivative = Derivative::unknown, .kernel = Fused::schedule};
   }
-  Array forward(Arrays in) const { return fused_schedule(f, in[0]); }
+  Array forward(Arrays in) const {
+    Array out = Array::empty(in[0].shape(), DType::f64, in[0].device());
+    backend(out.device()).schedule(f, in[0].contiguous(), out);
+    return out;
+  }
   Tensor twin(Inputs in) const {
     const Tensor& step = in[0];
     const Tensor warmup = f.lr * (step + 1) / std::max(f.warmup_steps, 1.0);

@@ -82,20 +82,20 @@ Array Array::in_memory_of(const Array& owner, std::ptrdiff_t offset) const {
   return array;
 }
 
-Array Array::laid_out(const Dims& order) const {
-  if (is_laid_out(order)) return *this;
-  Array array = empty(shape_, order, dtype_, device_);
+Array Array::copied(const Dims& order, DType dtype) const {
+  Array array = empty(shape_, order, dtype, device_);
   backend(device_).copy(*this, array);
   return array;
+}
+
+Array Array::laid_out(const Dims& order) const {
+  return is_laid_out(order) ? *this : copied(order, dtype_);
 }
 
 Array Array::contiguous() const { return laid_out(row_major(ndim())); }
 
 Array Array::to(DType dtype) const {
-  if (dtype == dtype_) return *this;
-  Array array = empty(shape_, memory_order(), dtype, device_);
-  backend(device_).copy(*this, array);
-  return array;
+  return dtype == dtype_ ? *this : copied(memory_order(), dtype);
 }
 
 Array Array::to(Device device) const {
@@ -110,10 +110,6 @@ Array Array::to(Device device) const {
   return array;
 }
 
-Array Array::clone() const {
-  Array array = empty_like(*this);
-  backend(device_).copy(*this, array);
-  return array;
-}
+Array Array::clone() const { return copied(memory_order(), dtype_); }
 
 }  // namespace weft

@@ -69,7 +69,6 @@ class WEFT_API Array {
   Dims memory_order() const;
   /// Whether the elements fill a block of memory without gaps, with dimensions in this order.
   bool is_laid_out(const Dims& order) const;
-  bool is_contiguous() const;
 
   // Views. Dimensions are counted from the front; `checked_dim` makes them so.
   Array permute(const Dims& order) const;
@@ -100,6 +99,7 @@ class WEFT_API Array {
   struct Storage;
 
   void lay_out(const Shape& shape, const Dims& order);
+  Array copied(const Dims& order, DType dtype) const;
 
   std::shared_ptr<Storage> storage_;
   std::byte* data_ = nullptr;

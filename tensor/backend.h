@@ -1,12 +1,13 @@
-// The interface that a device implements. Only tensor/ and the primitives call it.
+// The interface that a device implements.
 #pragma once
+
+#include <weft/tensor/error.h>
 
 #include "tensor/fused.h"
 #include "tensor/kernels/characteristic_function.h"
 #include "tensor/kernels/normalization.h"
 #include "tensor/kernels/windows.h"
 #include "tensor/runtime/device_transport.h"
-#include "tensor/runtime/devices.h"
 
 namespace weft {
 
@@ -45,6 +46,14 @@ struct RunningStatistics {
   Array mean;      ///< [channels]
   Array variance;  ///< likewise, and of the same dtype
   Array batches;   ///< an i64 scalar
+};
+
+struct SelfTest {
+  enum class Outcome : std::uint8_t { passed, unavailable, failed };
+
+  std::string name;
+  Outcome outcome;
+  std::string detail;  ///< the relative error, or the reason
 };
 
 /// Everything that a device does. Each backend is a shared library, loaded on first use. One that
@@ -129,12 +138,16 @@ class Backend {
   virtual std::function<void(void* host)> start_download(const Array& x) {
     return [this, x](void* host) { download(x, host); };
   }
-  // tensor/runtime/devices.h and device_transport.h explain these four.
+  /// Connects the devices of all ranks, which call this together. If they cannot be connected, the
+  /// result says why, and arrays must travel through the host.
   virtual Connection connect(const ConnectOptions& options) {
     return {nullptr, "the device's backend has no collectives"};
   }
+  /// Throws an `InputError` if the device's matmuls and convolutions cannot take this dtype.
   virtual void check_supports(DType dtype) const {}
+  /// Compares each path through a vendor's library with the CPU's result, in a few seconds.
   virtual void self_test(const std::function<void(const SelfTest&)>& report) {}
+  /// cuDNN's description of the device, from which it can plan on a machine without one.
   virtual std::string serialized_properties() { return {}; }
 
   // ---- Optional fused kernels, each called only if `has` is true for its group ----
@@ -191,9 +204,10 @@ class Backend {
     missing(__func__);
   }
 
-  // Fused::optimizers and Fused::schedule. tensor/fused.h explains these.
+  // Fused::optimizers and Fused::schedule. Their plain twins are in optim/.
 
   virtual void update(const ParameterUpdate& step) { missing(__func__); }
+  /// Adds 1 to each of the contiguous f64 `steps`, if the scalar `lr` is valid.
   virtual void count_step(const Array& lr, const Array& steps) { missing(__func__); }
   /// Both arrays are contiguous f64.
   virtual void schedule(const formulas::WarmupCosine& formula, const Array& x, const Array& out) {
@@ -219,11 +233,15 @@ class Backend {
 #pragma GCC diagnostic pop
 
  private:
-  WEFT_API [[noreturn]] void missing(const char* kernel) const;
+  [[noreturn]] void missing(const std::string& kernel) const {
+    throw Error(kernel + ": the backend '" + describe() + "' does not implement this fused kernel");
+  }
 };
 
 /// Throws if the device cannot be used.
 WEFT_API Backend& backend(Device device);
+/// The GPU for this local rank, by round robin, or the CPU if no GPU can be used.
+Device device_for(int rank);
 
 }  // namespace weft
 

@@ -1,7 +1,6 @@
-// Calls to a backend's optional fused kernels for the optimizers and the augmentations.
+// A backend's optional fused kernels: their groups, and the arguments of those for the optimizers
+// and the augmentations.
 #pragma once
-
-#include <optional>
 
 #include "tensor/array.h"
 #include "tensor/kernels/color_augmentation.h"
@@ -44,13 +43,6 @@ struct ParameterUpdate {
   }
 };
 
-// These three need `has_fused`. Their plain twins are in optim/.
-
-void fused_update(const ParameterUpdate& step);
-/// Adds 1 to each of the contiguous f64 `steps`, if the scalar `lr` is valid.
-void fused_count_step(const Array& lr, const Array& steps);
-Array fused_schedule(const formulas::WarmupCosine& formula, const Array& steps);
-
 /// Row v · samples + s of a batch of views has the key `key[epoch][samples[s]][first_view + v]`.
 struct ViewKeys {
   RandomKey key;
@@ -69,14 +61,5 @@ struct ViewSource {
 inline formulas::Extent extent_of(const Array& images) {
   return {static_cast<int>(images.shape()[3]), static_cast<int>(images.shape()[2])};
 }
-
-// These two work on any device. Without its kernels, they run the CPU's and upload the result.
-
-/// Random views of this shape, channels-last and in f32 or f64.
-Array augmented_views(const ViewKeys& rows, ViewSource source,
-                      const std::optional<formulas::ColorRecipe>& color, const Shape& shape,
-                      DType dtype);
-/// f64 [rows, count]: the first uniform numbers of each row's key.
-Array uniform_rows(const ViewKeys& rows, const Shape& shape);
 
 }  // namespace weft

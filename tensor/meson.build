@@ -11,13 +11,11 @@ public_headers += [
 sources += files(
   'array.cpp',
   'compute.cpp',
-  'dtype.cpp',
-  'fused.cpp',
+  'printing.cpp',
   'runtime/allocator.cpp',
   'runtime/devices.cpp',
   'runtime/threads.cpp',
   'shape.cpp',
-  'version.cpp',
   'views.cpp',
 )
 

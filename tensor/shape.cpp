@@ -1,7 +1,5 @@
 #include <weft/tensor/shape.h>
 
-#include <ostream>
-
 #include "tensor/fail.h"
 
 namespace weft {
@@ -27,13 +25,5 @@ std::int64_t Shape::elements() const {
 void Shape::no_such_dimension(std::int64_t dim) const {
   fail("shape: {} has no dimension {}", *this, dim);
 }
-
-std::string to_string(const Shape& shape) {
-  std::string sizes;
-  for (const std::int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + sizes + "]";
-}
-
-std::ostream& operator<<(std::ostream& out, const Shape& shape) { return out << to_string(shape); }
 
 }  // namespace weft

@@ -89,8 +89,6 @@ bool Array::is_laid_out(const Dims& order) const {
   return true;
 }
 
-bool Array::is_contiguous() const { return is_laid_out(row_major(ndim())); }
-
 void Array::lay_out(const Shape& shape, const Dims& order) {
   shape_ = strides_ = shape;
   std::int64_t stride = 1;

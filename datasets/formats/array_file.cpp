@@ -44,8 +44,7 @@ Tensor channels_first(const Tensor& array) {
   if (shape[0] == shape[1] && !are_first)
     fail<InputError>(
         "its shape {} could be {} images with the image index last, as MATLAB saves them; if so "
-        "save "
-        "x.transpose(3, 2, 0, 1)",
+        "save x.transpose(3, 2, 0, 1)",
         shape, shape[3]);
   fail<InputError>(
       "its channels could come first or last in its shape {}; give larger images, or square ones",

@@ -1,6 +1,8 @@
 // Resized crops of an image, for which only the part that they need is decoded.
 #pragma once
 
+#include <span>
+
 #include "datasets/image/decoder.h"
 
 namespace weft::datasets {

@@ -1,6 +1,5 @@
 #include "datasets/image/decoder.h"
 
-#include <algorithm>
 #include <array>
 
 #include "autograd/engine/tape.h"
@@ -44,8 +43,11 @@ Region upright(Region region, Orientation steps, Extent stored) {
   return region;
 }
 
-const char* unsupported_format(std::string_view bytes) {
-  constexpr std::array<std::tuple<std::size_t, std::string_view, const char*>, 10> signatures{
+std::unique_ptr<Decoder> decoder_for(std::string bytes) {
+  if (is_jpeg(bytes)) return jpeg_decoder(std::move(bytes));
+  if (is_png(bytes)) return png_decoder(bytes);
+  if (bytes.empty()) fail<InputError>("it is empty");
+  constexpr std::array<std::tuple<std::size_t, std::string_view, const char*>, 10> unsupported{
       {{0, "GIF8", "GIF"},
        {0, "BM", "BMP"},
        {0, "II*\0"sv, "TIFF or raw"},
@@ -56,18 +58,10 @@ const char* unsupported_format(std::string_view bytes) {
        {4, "ftypmif", "HEIC"},
        {0, "\xFF\x0A", "JPEG XL"},
        {0, "<", "HTML or SVG"}}};
-  for (const auto& [offset, magic, format] : signatures) {
-    if (bytes.size() > offset && bytes.substr(offset).starts_with(magic)) return format;
+  for (const auto& [offset, magic, format] : unsupported) {
+    if (bytes.size() > offset && std::string_view(bytes).substr(offset).starts_with(magic))
+      fail<InputError>("it is {}, and weft reads JPEG and PNG", format);
   }
-  return nullptr;
-}
-
-std::unique_ptr<Decoder> decoder_for(std::string bytes) {
-  if (is_jpeg(bytes)) return jpeg_decoder(std::move(bytes));
-  if (is_png(bytes)) return png_decoder(bytes);
-  if (bytes.empty()) fail<InputError>("it is empty");
-  if (const char* format = unsupported_format(bytes))
-    fail<InputError>("it is {}, and weft reads JPEG and PNG", format);
   fail<InputError>("it is neither JPEG nor PNG");
 }
 

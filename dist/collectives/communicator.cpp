@@ -8,6 +8,7 @@
 #include "autograd/debug/profiler.h"
 #include "autograd/engine/tape.h"
 #include "dist/rendezvous/rank_env.h"
+#include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -230,7 +231,7 @@ DeviceTransport* Communicator::link_for(const Call& call, const Array& x) {
     wait_for_queue();
     run(call, [&] {
       Connection connection =
-          connect_devices(x.device(), {rank_, size_, link_timeout_, all_gather});
+          backend(x.device()).connect({rank_, size_, link_timeout_, all_gather});
       if (!connection.transport && rank_ == 0) {
         fmt::print(stderr, "weft: {}, so collectives go through the host, which is slow\n",
                    connection.reason);

@@ -37,8 +37,7 @@ void check_placement(const std::string& name, const Variable& state, const dist:
   if (!is_within(state.placement.group, group) || !is_within(state.shard_spec.group, group)) {
     fail(
         "rounds: variable '{}' is shared with other workers, so they would communicate at every "
-        "step; "
-        "replicate or shard it over workers.group()",
+        "step; replicate or shard it over workers.group()",
         name);
   }
   if (state.trainable && group.size() > 1 && !state.placement.group && !state.shard_spec.group) {

@@ -1,11 +1,61 @@
+// Elementwise kernels. They walk arrays of one shape and any strides together, a row at a time.
 #include "tensor/cpu/cpu_backend.h"
 #include "tensor/cpu/simd.h"
-#include "tensor/cpu/strided_loop.h"
 #include "tensor/kernels/dispatch.h"
+#include "tensor/kernels/loops.h"
 #include "tensor/kernels/unary.h"
 
 namespace weft::cpu {
 namespace {
+
+/// The same evenly strided range of up to three arrays.
+struct Row {
+  Index size;
+  std::array<std::byte*, 3> starts;
+  std::array<Index, 3> strides;
+
+  template <class T>
+  T* start(std::size_t operand) const {
+    return reinterpret_cast<T*>(starts[operand]);
+  }
+};
+
+/// Calls `body` on rows that cover the operands once, in the memory order of the first, and on
+/// several threads if there is enough to do. `cost` is that of an element, relative to a copy.
+void for_each_row(std::initializer_list<const Array*> operands, Index cost,
+                  const std::function<void(const Row&)>& body) {
+  const Loops loops(operands);
+  std::array<std::byte*, 3> bases{};
+  Loops::Steps widths{};
+  for (std::size_t i = 0; const Array* operand : operands) {
+    bases[i] = operand->data();
+    widths[i++] = size_of(operand->dtype());
+  }
+
+  parallel_ranges((*operands.begin())->size(), cost, [&](Index begin, Index end) {
+    std::array<Index, 8> position{};
+    Loops::Steps offsets{};
+    const auto move = [&](int loop, Index distance) {
+      position[loop] += distance;
+      for (std::size_t i = 0; i < 3; ++i) offsets[i] += distance * loops.strides[loop][i];
+    };
+    for (Index loop = 0, rest = begin; rest > 0; rest /= loops.sizes[loop++]) {
+      move(static_cast<int>(loop), rest % loops.sizes[loop]);
+    }
+    while (begin < end) {
+      Row row{std::min(loops.sizes[0] - position[0], end - begin), {}, loops.strides[0]};
+      for (std::size_t i = 0; i < 3; ++i) row.starts[i] = bases[i] + offsets[i] * widths[i];
+      body(row);
+      begin += row.size;
+      move(0, -position[0]);
+      for (int loop = 1; loop < loops.depth; ++loop) {
+        move(loop, 1);
+        if (position[loop] < loops.sizes[loop]) break;
+        move(loop, -position[loop]);
+      }
+    }
+  });
+}
 
 // The loops are spelled out for the common strides, since those are the ones that vectorise.
 

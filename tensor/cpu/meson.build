@@ -6,12 +6,10 @@ kernel_sources = files(
   'fused/characteristic_function.cpp',
   'fused/layer_norm.cpp',
   'fused/optimizers.cpp',
-  'gemm/eigen_conv.cpp',
-  'gemm/eigen_matmul.cpp',
+  'gemm/eigen.cpp',
   'indexing.cpp',
   'reduce.cpp',
   'scan_sort.cpp',
-  'strided_loop.cpp',
   'windows.cpp',
 )
 if onednn.found()

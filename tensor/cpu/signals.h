@@ -27,16 +27,4 @@ inline void block_signals_in_worker() {
   has_blocked = true;
 }
 
-/// While one lives, this thread's signals are deferred. Workers that start meanwhile get none.
-class SignalsDeferred {
- public:
-  [[nodiscard]] SignalsDeferred() : before_(block_signals()) {}
-  SignalsDeferred(const SignalsDeferred&) = delete;
-  SignalsDeferred& operator=(const SignalsDeferred&) = delete;
-  ~SignalsDeferred() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
-
 }  // namespace weft::cpu

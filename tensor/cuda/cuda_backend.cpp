@@ -21,6 +21,11 @@ bool chooses_cudnn() {
                    has_cudnn ? "cudnn, " : "");
 }
 
+/// "13.0", from the runtime's 13000.
+std::string version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
 /// From `cudaDriverGetVersion` or `cudaRuntimeGetVersion`.
 int version_from(cudaError_t (*get)(int*)) {
   int version = 0;

@@ -10,10 +10,6 @@ void check(cudaError_t status, const char* call) {
   fail("CUDA: {} failed: {}", call, cudaGetErrorString(status));
 }
 
-std::string version_text(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
 Event::Event(cudaStream_t stream) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");

@@ -17,9 +17,6 @@ namespace weft::cuda {
 /// Throws an `Error` that names the call, unless it succeeded.
 void check(cudaError_t status, const char* call);
 
-/// "13.0", from the runtime's 13000.
-std::string version_text(int version);
-
 /// A point in a stream: all the work that was queued there before this was made.
 class Event {
  public:

@@ -58,8 +58,4 @@ struct Connection {
   std::string reason;  ///< why there is no transport
 };
 
-/// Connects the devices of all ranks, which call this together. If they cannot be connected, the
-/// result says why, and arrays must travel through the host.
-Connection connect_devices(Device device, const ConnectOptions& options);
-
 }  // namespace weft

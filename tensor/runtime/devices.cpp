@@ -1,6 +1,4 @@
 // Finds the devices, and loads each one's backend.
-#include "tensor/runtime/devices.h"
-
 #include <dlfcn.h>
 
 #include <atomic>
@@ -194,11 +192,7 @@ Backend& backend(Device device) { return runtime(device).backend; }
 
 Allocator& allocator(Device device) { return runtime(device).allocator; }
 
-std::string to_string(Device device) {
-  return device.is_cpu() ? "cpu" : "cuda:" + std::to_string(device.index());
-}
-
-std::ostream& operator<<(std::ostream& out, Device device) { return out << to_string(device); }
+bool has_fused(Device device, Fused group) { return backend(device).has(group); }
 
 std::string describe(Device device) { return backend(device).describe(); }
 
@@ -208,16 +202,5 @@ bool tf32() { return allows_tf32; }
 MemoryUse memory_use(Device device) { return allocator(device).use(); }
 void reset_peak_memory(Device device) { allocator(device).reset_peak(); }
 void release_cached_memory(Device device) { allocator(device).release_cached(); }
-
-void check_supports(Device device, DType dtype) { backend(device).check_supports(dtype); }
-std::string serialized_properties(Device device) { return backend(device).serialized_properties(); }
-
-void self_test(Device device, const std::function<void(const SelfTest&)>& report) {
-  backend(device).self_test(report);
-}
-
-Connection connect_devices(Device device, const ConnectOptions& options) {
-  return backend(device).connect(options);
-}
 
 }  // namespace weft

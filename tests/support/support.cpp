@@ -5,7 +5,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "tensor/runtime/devices.h"
+#include "tensor/backend.h"
 
 namespace weft::test {
 namespace {
@@ -83,7 +83,7 @@ Device device() {
 }
 
 bool has_bf16() {
-  return error_of<InputError>([] { check_supports(device(), DType::bf16); }) == "no error";
+  return error_of<InputError>([] { backend(device()).check_supports(DType::bf16); }) == "no error";
 }
 
 bool at_full_size() { return count_from("WEFT_TEST_FULL_SIZE", 0) != 0; }

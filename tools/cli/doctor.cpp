@@ -5,8 +5,8 @@
 
 #include "config.h"
 #include "io/files.h"
+#include "tensor/backend.h"
 #include "tensor/fail.h"
-#include "tensor/runtime/devices.h"
 
 namespace weft::tools {
 namespace {
@@ -27,7 +27,7 @@ bool show_gpu(Device device) {
   if (!show(to_string(device).c_str(), [&] { return describe(device); }))
     return cuda_device_count() == 0;
   bool works = true;
-  self_test(device, [&](const SelfTest& test) {
+  backend(device).self_test([&](const SelfTest& test) {
     constexpr std::array outcomes{"passed", "unavailable", "FAILED"};
     fmt::print("  {:<16}{}: {}\n", test.name, outcomes[static_cast<int>(test.outcome)],
                test.detail);
@@ -56,7 +56,7 @@ int doctor(const std::string& cudnn_properties) {
                        data.test.labels.size());
   });
   if (!cudnn_properties.empty())
-    io::write_atomically(cudnn_properties, serialized_properties(Device::cuda()));
+    io::write_atomically(cudnn_properties, backend(Device::cuda()).serialized_properties());
   return works ? 0 : 1;
 }
 

@@ -4,9 +4,9 @@
 
 #include "autograd/random/seed_scope.h"
 #include "io/text.h"
+#include "tensor/backend.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
-#include "tensor/runtime/devices.h"
 #include "training/model/encoders.h"
 
 namespace weft::training {
@@ -71,7 +71,7 @@ bool is_sharded(const Settings& settings) {
 
 BuiltModel build_model(const Settings& settings, const Shape& images, Device device,
                        const dist::Group& group) {
-  check_supports(device, settings.dtype);
+  backend(device).check_supports(settings.dtype);
   const SeedScope seed(settings.seed);
   Plan plan(settings, images);
   std::unique_ptr<Method> method = recipe_named(settings.method).build(plan);

@@ -23,6 +23,7 @@ constexpr bool has_tuned_gemm = false;
 
 /// oneDNN divides its work among the threads that it asks for, and gives a wrong result or hangs if
 /// OpenMP grants fewer. While one of these lives, it asks for a number that it will get.
+/// This thread's signals are deferred meanwhile, and workers that start get none; see signals.h.
 class ExactTeam {
  public:
   [[nodiscard]] ExactTeam() {
@@ -33,10 +34,11 @@ class ExactTeam {
   ~ExactTeam() {
     omp_set_dynamic(was_dynamic_);
     omp_set_num_threads(outer_threads_);
+    pthread_sigmask(SIG_SETMASK, &outer_signals_, nullptr);
   }
 
  private:
-  SignalsDeferred signals_;
+  sigset_t outer_signals_ = block_signals();
   int was_dynamic_ = omp_get_dynamic();
   int outer_threads_ = omp_get_max_threads();
 };

@@ -169,13 +169,16 @@ WEFT_KERNEL void update_running_stats_kernel(formulas::RunningUpdate formula, In
 }
 
 /// Calls `body(a pack of the right type and width, the tiling)`.
-template <class Body, class... Others>
-void with_packs(const Body& body, const Array& x, const Others&... others) {
+template <class Body>
+void with_packs(std::initializer_list<const Array*> arrays, const Body& body) {
+  const Array& x = **arrays.begin();
   with_any_floating_type(x.dtype(), [&]<class T>(T) {
     constexpr int width = pack_width<T>;
     const Index rows = x.shape()[0];
     const Index channels = x.shape()[1];
-    if (channels % width == 0 && start_at_packs(width, x, others...)) {
+    bool in_packs = channels % width == 0;
+    for (const Array* array : arrays) in_packs &= start_at_packs(width, *array);
+    if (in_packs) {
       body(Pack<T, width>{}, Tiling::of(rows, channels / width, /*is_along_memory=*/false));
     } else {
       body(Pack<T, 1>{}, Tiling::of(rows, channels, /*is_along_memory=*/false));
@@ -187,52 +190,44 @@ void with_packs(const Body& body, const Array& x, const Others&... others) {
 
 void CudaBackend::batch_norm_stats(const Array& x, const Array& out) {
   if (x.size() == 0) return fill(0, out);
-  with_packs(
-      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-        reduce_columns(
-            gpu_, x.device(), tiling,
-            Moments<T, Width>{{}, x.shape()[0], x.shape()[1], x.data<T>(), out.data<double>()});
-      },
-      x);
+  with_packs({&x}, [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+    reduce_columns(
+        gpu_, tiling,
+        Moments<T, Width>{{}, x.shape()[0], x.shape()[1], x.data<T>(), out.data<double>()});
+  });
 }
 
 void CudaBackend::batch_norm(const Normalization& norm, const Array& x, const Array& out) {
   if (x.size() == 0) return;
-  with_packs(
-      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-        launch(gpu_, batch_norm_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
-               norm.channels<Computed<T>>(), norm.relu, x.data<T>(), out.data<T>());
-      },
-      x, out);
+  with_packs({&x, &out}, [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+    launch(gpu_, batch_norm_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
+           norm.channels<Computed<T>>(), norm.relu, x.data<T>(), out.data<T>());
+  });
 }
 
 void CudaBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
                                   const Array& out) {
   if (x.size() == 0) return fill(0, out);
-  with_packs(
-      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-        reduce_columns(gpu_, x.device(), tiling,
-                       GradientSums<T, Width>{{},
-                                              norm.channels<Computed<T>>(),
-                                              norm.relu,
-                                              x.data<T>(),
-                                              gradient.data<T>(),
-                                              out.data<double>()});
-      },
-      x, gradient);
+  with_packs({&x, &gradient}, [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+    reduce_columns(gpu_, tiling,
+                   GradientSums<T, Width>{{},
+                                          norm.channels<Computed<T>>(),
+                                          norm.relu,
+                                          x.data<T>(),
+                                          gradient.data<T>(),
+                                          out.data<double>()});
+  });
 }
 
 void CudaBackend::batch_norm_backward(const Normalization& norm, const Array& x,
                                       const Array& gradient, const Array& sums, std::int64_t rows,
                                       const Array& out) {
   if (x.size() == 0) return;
-  with_packs(
-      [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-        launch(gpu_, batch_norm_backward_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
-               norm.channels<Computed<T>>(), norm.relu, sums.data<double>(),
-               static_cast<double>(rows), x.data<T>(), gradient.data<T>(), out.data<T>());
-      },
-      x, gradient, out);
+  with_packs({&x, &gradient, &out}, [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+    launch(gpu_, batch_norm_backward_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
+           norm.channels<Computed<T>>(), norm.relu, sums.data<double>(), static_cast<double>(rows),
+           x.data<T>(), gradient.data<T>(), out.data<T>());
+  });
 }
 
 void CudaBackend::update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,

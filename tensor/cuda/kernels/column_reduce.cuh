@@ -128,7 +128,7 @@ struct OfPartials : Reducer {
 };
 
 template <class Reducer>
-void reduce_columns(const Gpu& gpu, Device device, const Tiling& tiling, const Reducer& reducer) {
+void reduce_columns(const Gpu& gpu, const Tiling& tiling, const Reducer& reducer) {
   using Total = typename Reducer::Total;
   Total* const none = nullptr;
   const Grid grid = tiling.grid(gpu, 4);
@@ -136,7 +136,7 @@ void reduce_columns(const Gpu& gpu, Device device, const Tiling& tiling, const R
     return launch(gpu, reduce_columns_kernel<Reducer>, grid, tiling, reducer, none);
 
   const Array partials =
-      Array::empty({grid.blocks.y, tiling.columns, sizeof(Total)}, DType::u8, device);
+      Array::empty({grid.blocks.y, tiling.columns, sizeof(Total)}, DType::u8, gpu.device());
   launch(gpu, reduce_columns_kernel<Reducer>, grid, tiling, reducer, partials.data<Total>());
   // There are few parts, so more threads on each column matter more than coalesced loads.
   const Tiling parts = Tiling::of(grid.blocks.y, tiling.columns, /*is_along_memory=*/true);

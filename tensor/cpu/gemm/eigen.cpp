@@ -1,4 +1,7 @@
-// Convolution by im2col: copy the patch under each output pixel into a row, and multiply.
+// Matmuls through Eigen, and convolution by im2col: copy the patch under each output pixel into a
+// row, and multiply.
+#include <Eigen/Core>
+
 #include "tensor/cpu/gemm/engines.h"
 #include "tensor/kernels/dispatch.h"
 
@@ -6,6 +9,29 @@ namespace weft::cpu::eigen {
 namespace {
 
 using Part = Convolution::Part;
+
+template <int Order, class T>
+auto mapped(const Matrix<T>& m) {
+  using Plain = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>;
+  const Eigen::OuterStride<> stride(Order == Eigen::RowMajor ? m.row_step : m.column_step);
+  return Eigen::Map<Plain, Eigen::Unaligned, Eigen::OuterStride<>>(m.data, m.rows, m.columns,
+                                                                   stride);
+}
+
+template <class T>
+void with_map(const Matrix<T>& m, const auto& body) {
+  m.is_row_major() ? body(mapped<Eigen::RowMajor>(m)) : body(mapped<Eigen::ColMajor>(m));
+}
+
+template <class T>
+void multiply_on_this_thread(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out,
+                             bool add) {
+  auto result = mapped<Eigen::RowMajor>(out);
+  if (!add) result.setZero();
+  with_map(a, [&](const auto& left) {
+    with_map(b, [&](const auto& right) { result.noalias() += left * right; });
+  });
+}
 
 /// Calls `body(index in the patches, index in the images)` for each tap's run of channels. The
 /// second is -1 in the padding.
@@ -57,6 +83,28 @@ void convolve_images(const Convolution& c, Part unknown, Index first, Index coun
 }
 
 }  // namespace
+
+std::string version() {
+#ifdef EIGEN_VERSION_STRING
+  return EIGEN_VERSION_STRING;
+#else
+  return std::to_string(EIGEN_WORLD_VERSION) + "." + std::to_string(EIGEN_MAJOR_VERSION) + "." +
+         std::to_string(EIGEN_MINOR_VERSION);
+#endif
+}
+
+template <class T>
+void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add) {
+  const Index work = a.columns * std::min(out.rows, out.columns) / multiplications_per_element;
+  parallel_ranges(std::max(out.rows, out.columns), work, [&](Index begin, Index end) {
+    if (out.rows >= out.columns)
+      return multiply_on_this_thread(a.row_range(begin, end), b, out.row_range(begin, end), add);
+    multiply_on_this_thread(a, b.column_range(begin, end), out.column_range(begin, end), add);
+  });
+}
+
+template void multiply(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&, bool);
+template void multiply(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&, bool);
 
 void convolve(const Convolution& convolution, Part unknown) {
   const Geometry g(convolution);
