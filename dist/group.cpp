@@ -1,7 +1,6 @@
 #include <weft/dist/group.h>
 
 #include <atomic>
-#include <numeric>
 
 #include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
@@ -25,18 +24,13 @@ int Group::size() const { return state_ ? state_->size() : 1; }
 
 Device Group::device() const { return device_for(local_rank_); }
 
-Share Group::share(std::int64_t count) const {
-  if (count < 0) fail("share: the count must not be negative, got {}", count);
-  if (!state_) return {0, count};
-  const auto [begin, end] = state_->own_share(count);
-  return {begin, end};
-}
+Share Group::share(std::int64_t count) const { return even_share(count, size(), rank()); }
 
 Group Group::split(std::int64_t colour, Source where) const {
   if (!state_) return *this;
   using Request = std::array<std::int64_t, 2>;
   Communicator& communicator = state_->communicator();
-  const std::vector<std::string> requests = communicator.all_gather_text(
+  const std::vector<std::string> requests = communicator.all_gather_bytes(
       {"split", to_string(where)}, packed(Request{colour, next_group_id}));
   std::vector<int> members;
   std::int64_t id = 0;
@@ -46,12 +40,9 @@ Group Group::split(std::int64_t colour, Source where) const {
     id = std::max(id, their_id);
   }
   next_group_id = id + 1;
-  Group part = GroupImpl::alone(local_rank_);
-  if (members.size() > 1) {
-    part.state_ = std::make_shared<GroupImpl>(split_gloo(communicator.transport(), members, id),
-                                              state_->options(), id, local_rank_);
-  }
-  return part;
+  if (members.size() == 1) return GroupImpl::group(nullptr, local_rank_);
+  return GroupImpl::group(std::make_shared<GroupImpl>(
+      split_gloo(communicator.transport(), members, id), state_->options(), id, local_rank_));
 }
 
 void Group::leave(Source where) const {
@@ -70,7 +61,7 @@ Group init(InitOptions options) {
     fail("dist::init: bucket_bytes must be positive, got {}", options.bucket_bytes);
 
   const RankEnv job = RankEnv::from_environment();
-  if (job.size == 1) return GroupImpl::alone(job.local_rank);
+  if (job.size == 1) return GroupImpl::group(nullptr, job.local_rank);
   if (job.is_on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   static std::atomic<std::uint64_t> rendezvous_count = 0;
   std::shared_ptr<GroupImpl> impl;
@@ -97,6 +88,14 @@ Group init(InitOptions options) {
   return GroupImpl::group(impl);
 }
 
+Share even_share(std::int64_t count, int ranks, int rank) {
+  if (count < 0) fail("share: the count must not be negative, got {}", count);
+  const auto begin_of = [&](std::int64_t r) {
+    return count / ranks * r + std::min(r, count % ranks);
+  };
+  return {begin_of(rank), begin_of(rank + 1)};
+}
+
 std::vector<std::int64_t> even_shares(std::int64_t count, int ranks) {
   std::vector<std::int64_t> shares(ranks, count / ranks);
   std::fill_n(shares.begin(), count % ranks, count / ranks + 1);
@@ -112,16 +111,10 @@ Communicator::Parted parted(const Array& part, const Array& whole, int ranks) {
 
 namespace weft::detail {
 
-dist::Group GroupImpl::group(const std::shared_ptr<ProcessGroup>& state) {
+dist::Group GroupImpl::group(const std::shared_ptr<ProcessGroup>& state, int local_rank) {
   dist::Group group;
   group.state_ = std::dynamic_pointer_cast<GroupImpl>(state);
-  if (group.state_) group.local_rank_ = group.state_->local_rank_;
-  return group;
-}
-
-dist::Group GroupImpl::alone(int local_rank) {
-  dist::Group group;
-  group.local_rank_ = local_rank;
+  group.local_rank_ = group.state_ ? group.state_->local_rank_ : local_rank;
   return group;
 }
 
@@ -131,9 +124,8 @@ void GroupImpl::add(const std::shared_ptr<Record>& leaf) {
 }
 
 std::pair<std::int64_t, std::int64_t> GroupImpl::own_share(std::int64_t count) const {
-  const std::vector<std::int64_t> shares = dist::even_shares(count, size());
-  const std::int64_t begin = std::reduce(shares.begin(), shares.begin() + communicator_.rank());
-  return {begin, begin + shares[communicator_.rank()]};
+  const auto [begin, end] = dist::even_share(count, size(), communicator_.rank());
+  return {begin, end};
 }
 
 std::shared_future<void> GroupImpl::start_all_gather(const std::string& what,

@@ -18,9 +18,8 @@ class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this
         id_(id),
         local_rank_(local_rank) {}
 
-  /// The group with this state, which for null is a group of one.
-  static dist::Group group(const std::shared_ptr<ProcessGroup>& state);
-  static dist::Group alone(int local_rank);
+  /// The group with this state, which for null is a group of one with that local rank.
+  static dist::Group group(const std::shared_ptr<ProcessGroup>& state, int local_rank = 0);
   /// Null for a group of one.
   static const std::shared_ptr<GroupImpl>& of(const dist::Group& group) { return group.state_; }
 
@@ -63,7 +62,8 @@ inline std::int64_t bytes_sent_by(const std::shared_ptr<GroupImpl>& group) {
   return group ? group->communicator().bytes_sent() : 0;
 }
 
-/// The size of each rank's `Group::share` of `count` items.
+/// One rank's `Group::share` of `count` items, and the sizes of all ranks' shares.
+Share even_share(std::int64_t count, int ranks, int rank);
 std::vector<std::int64_t> even_shares(std::int64_t count, int ranks);
 
 /// Flat views of an array and of this rank's rows of it, as the communicator takes them.

@@ -32,7 +32,6 @@ light_sources += files(
   'launch/launch.cpp',
   'launch/log_forwarder.cpp',
   'launch/rank_process.cpp',
-  'launch/stop_signals.cpp',
   'placements.cpp',
   'rendezvous/rank_env.cpp',
   'rendezvous/rendezvous.cpp',

@@ -57,17 +57,14 @@ void place(const char* op, const std::vector<Tensor>& variables, const Group& gr
 
   impl->communicator().all_gather_bytes(
       {fmt::format("{}({} variables)", op, variables.size()), to_string(where)}, {});
-  std::map<const GroupImpl*, Group> replica_groups;
+  std::map<const GroupImpl*, Group> replica_groups{{nullptr, group}};  // by the partitioners
   for (const Tensor& variable : variables) {
     const GroupImpl* partitioners = partitioners_of(variable);
     const std::shared_ptr<ProcessGroup>& owner = leaf_of(op, variable)->variable->placement.group;
-    if (partitioners == nullptr || owner) {
-      broadcast_and_register(owner ? GroupImpl::group(owner) : group, op, variable, where);
-      continue;
-    }
-    if (!replica_groups.contains(partitioners))
+    if (!owner && !replica_groups.contains(partitioners))
       replica_groups[partitioners] = replica_group(group, *partitioners, op, where);
-    broadcast_and_register(replica_groups[partitioners], op, variable, where);
+    broadcast_and_register(owner ? GroupImpl::group(owner) : replica_groups[partitioners], op,
+                           variable, where);
   }
 }
 

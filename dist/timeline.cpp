@@ -14,8 +14,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// A rank is a process to the viewer, and a track is a thread.
-Json in_chromes_format(const std::vector<Profiler::Event>& events, int rank,
-                       Clock::time_point start) {
+Json chrome_trace_events(const std::vector<Profiler::Event>& events, int rank,
+                         Clock::time_point start) {
   const auto label = [&](const char* what, Track track, const std::string& name) {
     return Json{
         {"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", track}, {"args", {{"name", name}}}};
@@ -124,11 +124,11 @@ void Timeline::save(const std::filesystem::path& path, Source where) {
   barrier(group_, where);  // which follows all that is in flight
   Profiler::stop();
   saved_table_ = std::move(own_table);
-  Json events = in_chromes_format(Profiler::events(), group_.rank(), start_);
+  Json events = chrome_trace_events(Profiler::events(), group_.rank(), start_);
   if (group_.size() > 1) {
     std::string own;
     Json::to_cbor(events, own);
-    const auto all = GroupImpl::of(group_)->communicator().all_gather_text(
+    const auto all = GroupImpl::of(group_)->communicator().all_gather_bytes(
         {"save a timeline", to_string(where)}, own);
     if (group_.rank() > 0) return;
     for (const std::string& theirs : std::span(all).subspan(1)) {

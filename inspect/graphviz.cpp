@@ -2,7 +2,7 @@
 #include <map>
 #include <set>
 
-#include "inspect/text.h"
+#include "inspect/tape_log.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 

@@ -9,13 +9,10 @@ light_sources += custom_target(
 )
 
 light_sources += files(
-  'buffer_tracker.cpp',
   'explain/explain.cpp',
   'explain/expression.cpp',
-  'explain/lexer.cpp',
   'explain/objective.cpp',
   'graphviz.cpp',
-  'json.cpp',
   'observe_backward.cpp',
   'observe_forward.cpp',
   'recorder.cpp',

@@ -1,3 +1,4 @@
+#include <nlohmann/json.hpp>
 #include <ostream>
 
 #include "dist/group_impl.h"
@@ -8,6 +9,19 @@
 namespace weft::inspect {
 
 #include "inspect/viewer.h"  // the files of viewer/, as strings
+
+using Json = nlohmann::json;
+
+// A recording is JSON for other ranks and for the page. It is never read from a file.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Value, text, buffer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Input, node, constant)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Node, op, name, shape, value, line, note, rule, inputs, saved,
+                                   call, pass, collective_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Call, name, type, line, parent, is_barrier)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contribution, to, value, sum, before, awaited)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, kind, pass, node, gradient, contributions, bytes,
+                                   collective_id, freed, restored, saved_bytes, gradient_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTape, rank, nodes, calls, steps, buffer_bytes)
 
 Recorder::Recorder(dist::Group group) : group_(std::move(group)) {
   if (context().active.observer != nullptr)
@@ -34,12 +48,11 @@ Tape Recorder::finish(Source where) {
   dist::Communicator& ranks = dist::GroupImpl::of(group_)->communicator();
   log.tapes.front().rank = ranks.job_ranks()[group_.rank()];
   log.is_on_rank_zero = group_.rank() == 0;
-  const std::string own = to_json_text(log);
+  const std::string own =
+      Json(log.tapes.front()).dump(-1, ' ', false, Json::error_handler_t::replace);
   log.tapes.clear();
-  for (const dist::Communicator::Bytes& bytes :
-       ranks.all_gather_bytes({"finish a tape", to_string(where)}, std::as_bytes(std::span(own)))) {
-    log.tapes.push_back(first_tape_in({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
-  }
+  for (const std::string& theirs : ranks.all_gather_bytes({"finish a tape", to_string(where)}, own))
+    log.tapes.push_back(Json::parse(theirs).get<RankTape>());
   return log.to_tape();
 }
 
@@ -51,11 +64,16 @@ Tape tape_of(const Tensor& output) {
 }
 
 std::string Tape::html(FoldOptions options) const {
+  const Json recording{
+      {"title", log_->title}, {"shows_lines", log_->shows_lines}, {"tapes", log_->tapes}};
+  std::string escaped;  // with no literal '<', it is safe inside a script element
+  for (const char c : recording.dump(-1, ' ', false, Json::error_handler_t::replace))
+    c == '<' ? escaped += "\\u003c" : escaped += c;
   return fmt::format(
       "{}<style>\n{}</style>\n"
       "<script id=\"recording\" type=\"application/json\" data-depth=\"{}\">{}</script>\n"
       "<script>\n{}{}{}{}</script>\n",
-      page_html, page_css, depth_of(*log_, options), to_json_text(*log_), replay_js, tape_view_js,
+      page_html, page_css, depth_of(*log_, options), escaped, replay_js, tape_view_js,
       step_panel_js, page_js);
 }
 

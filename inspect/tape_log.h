@@ -91,10 +91,6 @@ struct RankTape {
 
 using detail::TapeLog;
 
-/// The JSON has no literal '<', so it is safe inside a script element.
-std::string to_json_text(const TapeLog& tape_log);
-RankTape first_tape_in(std::string_view json);
-
 /// A row of the table or a box of the graph: one node, or all the nodes of a folded call.
 struct Row {
   int call = -1;
@@ -108,6 +104,15 @@ int depth_of(const TapeLog& tape_log, const FoldOptions& options);
 std::string bytes_text(std::int64_t bytes);
 /// Formats the elements, or their norm if there are more than `most`.
 std::string value_text(const Tensor& x, std::int64_t most = 12, int digits = 6);
+/// Formats a call, as in "layer1: Sequential".
+std::string call_text(const Call& call);
+
+/// Aligns the cells in columns. A column that is empty below its heading is left out.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
+
+/// Like `Tape::table`. With a `pass`, it shows only that pass's records; 0 is the forward pass.
+std::string table_text(const TapeLog& tape_log, int depth, std::optional<int> pass = {});
+std::string steps_text(const TapeLog& tape_log, std::optional<int> pass = {});
 
 }  // namespace weft::inspect
 

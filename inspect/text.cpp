@@ -1,8 +1,7 @@
 // A tape and its backward passes as plain text.
-#include "inspect/text.h"
-
 #include <functional>
 
+#include "inspect/tape_log.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 

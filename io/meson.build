@@ -15,7 +15,6 @@ light_sources += files(
   'events.cpp',
   'files.cpp',
   'npy.cpp',
-  'outputs.cpp',
   'safetensors.cpp',
   'text.cpp',
 )

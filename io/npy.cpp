@@ -37,7 +37,29 @@ const ElementType& type_named(std::string_view description) {
        description.substr(0, 20));
 }
 
-Tensor read(InputFile file) {
+}  // namespace
+
+void save_npy(const std::filesystem::path& path, const Tensor& x) {
+  const ElementType& type = element_type(computed(x.dtype()));
+  std::string header = fmt::format(
+      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", type.bytes == 1 ? '|' : '<',
+      type.npy_name, fmt::join(x.shape().begin(), x.shape().end(), ", "), x.ndim() == 1 ? "," : "");
+  // The elements start at a multiple of 64 bytes.
+  constexpr std::size_t before_header = npy_magic.size() + 4;
+  header.append(63 - (before_header + header.size()) % 64, ' ').push_back('\n');
+  const Array elements = stored_elements(path.string(), array_of(x), type);
+
+  AtomicFile file(path);
+  file.write(npy_magic);
+  file.write(std::string{1, 0, static_cast<char>(header.size() % 256),
+                         static_cast<char>(header.size() / 256)});
+  file.write(header);
+  file.write({elements.data<char>(), static_cast<std::size_t>(elements.bytes())});
+  file.commit();
+}
+
+Tensor load_npy(const std::filesystem::path& path) try {
+  InputFile file(path);
   if (file.remaining() < npy_magic.size() || file.read(npy_magic.size()) != npy_magic)
     fail("it is not a .npy file");
   const int version = static_cast<unsigned char>(file.read(2)[0]);
@@ -61,31 +83,6 @@ Tensor read(InputFile file) {
     for (int i = 0; i < order.size(); ++i) order[i] = order.size() - 1 - i;
   }
   return constant(elements.view_as(shape, order));
-}
-
-}  // namespace
-
-void save_npy(const std::filesystem::path& path, const Tensor& x) {
-  const ElementType& type = element_type(computed(x.dtype()));
-  std::string header = fmt::format(
-      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", type.bytes == 1 ? '|' : '<',
-      type.npy_name, fmt::join(x.shape().begin(), x.shape().end(), ", "), x.ndim() == 1 ? "," : "");
-  // The elements start at a multiple of 64 bytes.
-  constexpr std::size_t before_header = npy_magic.size() + 4;
-  header.append(63 - (before_header + header.size()) % 64, ' ').push_back('\n');
-  const Array elements = stored_elements(path.string(), array_of(x), type);
-
-  AtomicFile file(path);
-  file.write(npy_magic);
-  file.write(std::string{1, 0, static_cast<char>(header.size() % 256),
-                         static_cast<char>(header.size() / 256)});
-  file.write(header);
-  file.write({elements.data<char>(), static_cast<std::size_t>(elements.bytes())});
-  file.commit();
-}
-
-Tensor load_npy(const std::filesystem::path& path) try {
-  return read(InputFile(path));
 } catch (const nlohmann::json::exception&) {
   fail<InputError>("cannot read {}: its header is not that of a .npy file", path.string());
 } catch (const std::exception& error) {

@@ -39,65 +39,64 @@ Entry entry_from(const std::string& name, const Json& fields) {
   return {name, &*known, shape, offsets[0], offsets[1]};
 }
 
-/// A file whose header has been checked against its size, so that nothing it says can cause an
-/// out-of-bounds read or a huge allocation.
-struct Reader {
-  explicit Reader(const std::filesystem::path& path) : file(path) {
-    std::uint64_t length = 0;
-    file.read(&length, sizeof length);
-    if ((length & 0xFFFFFFFF) == 0x04034B50 || (length & 0xFFFFFF) == 0x8A0280) {
-      fail(
-          "it was written by torch.save; write it again with "
-          "safetensors.torch.save_file(state_dict, "
-          "'weights.safetensors')");
-    }
-    const std::string start = first_bytes(path, 4096);
-    if (start.starts_with("version https://git-lfs"))
-      fail("it is a Git LFS pointer, and not the weights; fetch those with `git lfs pull`");
-    if (start.starts_with('{') && length > max_header_bytes) {
-      fail("it is JSON text{}",
-           start.find("weight_map") == std::string::npos
-               ? ", and not the weights"
-               : ", the index of a sharded model; save the shards as one file");
-    }
-    if (length > max_header_bytes || length > file.remaining()) {
-      fail("it claims a header of {} bytes in a file of {}, so it is cut off or not safetensors",
-           length, file.remaining() + sizeof length);
-    }
-    const Json header = parse_json<Json>(file.read(length));
-    if (!header.is_object()) fail("its header is not a JSON object");
-
-    for (const auto& [name, fields] : header.items()) {
-      if (name != metadata_key) entries.push_back(entry_from(name, fields));
-    }
-    if (const Json given = header.value(metadata_key, Json()); !given.is_null())
-      given.get_to(metadata);
-    std::ranges::stable_sort(entries, {}, [](const Entry& x) { return std::pair(x.begin, x.end); });
-    std::int64_t end = 0;
-    for (const Entry& entry : entries) {
-      if (entry.begin != end) fail("tensor '{}' overlaps another, or follows a gap", entry.name);
-      end = entry.end;
-    }
-    if (std::cmp_not_equal(file.remaining(), end))
-      fail("its tensors take {} bytes but it holds {}, so it is cut off or damaged", end,
-           file.remaining());
-  }
-
-  InputFile file;
-  std::vector<Entry> entries;
+struct Contents {
   Metadata metadata;
+  NamedTensors tensors;
 };
 
-auto with_reader(const std::filesystem::path& path, const auto& body) {
-  try {
-    Reader reader(path);
-    return body(reader);
-  } catch (const Json::exception& error) {
-    fail<InputError>("cannot read {}: its header is not that of a safetensors file ({})",
-                     path.string(), error.what());
-  } catch (const std::exception& error) {
-    fail<InputError>("cannot read {}: {}", path.string(), error.what());
+/// The header is checked against the file's size first, so that nothing it says can cause an
+/// out-of-bounds read or a huge allocation.
+Contents read(const std::filesystem::path& path, bool with_tensors) try {
+  InputFile file(path);
+  std::uint64_t length = 0;
+  file.read(&length, sizeof length);
+  if ((length & 0xFFFFFFFF) == 0x04034B50 || (length & 0xFFFFFF) == 0x8A0280) {
+    fail(
+        "it was written by torch.save; write it again with safetensors.torch.save_file("
+        "state_dict, 'weights.safetensors')");
   }
+  const std::string start = first_bytes(path, 4096);
+  if (start.starts_with("version https://git-lfs"))
+    fail("it is a Git LFS pointer, and not the weights; fetch those with `git lfs pull`");
+  if (start.starts_with('{') && length > max_header_bytes) {
+    fail("it is JSON text{}", start.find("weight_map") == std::string::npos
+                                  ? ", and not the weights"
+                                  : ", the index of a sharded model; save the shards as one file");
+  }
+  if (length > max_header_bytes || length > file.remaining()) {
+    fail("it claims a header of {} bytes in a file of {}, so it is cut off or not safetensors",
+         length, file.remaining() + sizeof length);
+  }
+  const Json header = parse_json<Json>(file.read(length));
+  if (!header.is_object()) fail("its header is not a JSON object");
+
+  std::vector<Entry> entries;
+  for (const auto& [name, fields] : header.items()) {
+    if (name != metadata_key) entries.push_back(entry_from(name, fields));
+  }
+  Contents contents;
+  if (const Json given = header.value(metadata_key, Json()); !given.is_null())
+    given.get_to(contents.metadata);
+  std::ranges::stable_sort(entries, {}, [](const Entry& x) { return std::pair(x.begin, x.end); });
+  std::int64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != end) fail("tensor '{}' overlaps another, or follows a gap", entry.name);
+    end = entry.end;
+  }
+  if (std::cmp_not_equal(file.remaining(), end))
+    fail("its tensors take {} bytes but it holds {}, so it is cut off or damaged", end,
+         file.remaining());
+
+  for (const Entry& entry : entries) {
+    if (with_tensors)
+      contents.tensors.add(entry.name, constant(entry.type->read(file, entry.shape)));
+  }
+  return contents;
+} catch (const Json::exception& error) {
+  fail<InputError>("cannot read {}: its header is not that of a safetensors file ({})",
+                   path.string(), error.what());
+} catch (const std::exception& error) {
+  fail<InputError>("cannot read {}: {}", path.string(), error.what());
 }
 
 }  // namespace
@@ -142,16 +141,11 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) {
-  return with_reader(path, [](Reader& reader) {
-    NamedTensors tensors;
-    for (const Entry& entry : reader.entries)
-      tensors.add(entry.name, constant(entry.type->read(reader.file, entry.shape)));
-    return tensors;
-  });
+  return read(path, /*with_tensors=*/true).tensors;
 }
 
 Metadata load_safetensors_metadata(const std::filesystem::path& path) {
-  return with_reader(path, [](Reader& reader) { return reader.metadata; });
+  return read(path, /*with_tensors=*/false).metadata;
 }
 
 }  // namespace weft::io

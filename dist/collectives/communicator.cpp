@@ -54,14 +54,11 @@ Communicator::Communicator(std::unique_ptr<Transport> transport, std::chrono::mi
 Communicator::~Communicator() {
   // A rank that is failing must not wait for the others. Nor must one that drops a subgroup, since
   // they may keep it while they wait for this rank in another group.
-  if (std::uncaught_exceptions() == 0 && !transport_->needs_final_barrier()) {
-    wait_for_queue();
-  } else if (std::uncaught_exceptions() == 0) {
-    try {
-      leave("the end of its last use");
-    } catch (const std::exception& error) {
-      std::fprintf(stderr, "weft: %s\n", error.what());
-    }
+  try {
+    if (std::uncaught_exceptions() == 0)
+      transport_->needs_final_barrier() ? leave("the end of its last use") : wait_for_queue();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "weft: %s\n", error.what());
   }
   {
     const std::lock_guard lock(mutex_);
@@ -200,7 +197,7 @@ Communicator::Replies Communicator::compare(const Call& call, std::span<const st
          job_ranks()[rank], headers[rank].what.data(), headers[rank].where.data());
   }
 
-  Replies replies{{}, std::vector<Bytes>(size_)};
+  Replies replies{{}, std::vector<std::string>(size_)};
   Transport::Incoming remaining(size_);
   for (int rank = 0; rank < size_; ++rank) {
     replies.counts.push_back(headers[rank].count);
@@ -229,8 +226,7 @@ DeviceTransport* Communicator::link_for(const Call& call, const Array& x) {
     };
     wait_for_queue();
     run(call, [&] {
-      Connection connection =
-          connect_devices(x.device(), {rank_, size_, link_timeout_, all_gather});
+      auto connection = connect_devices(x.device(), {rank_, size_, link_timeout_, all_gather});
       if (!connection.transport && rank_ == 0) {
         fmt::print(stderr, "weft: {}, so collectives go through the host, which is slow\n",
                    connection.reason);

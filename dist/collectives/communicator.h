@@ -45,7 +45,6 @@ class Communicator {
     Array value;
     std::vector<std::int64_t> counts;  ///< each rank's `Call::count`
   };
-  using Bytes = std::string;
   /// A flat array, and this rank's slice of it in memory of its own.
   struct Parted {
     Array part;
@@ -83,10 +82,7 @@ class Communicator {
   /// Sends the next `rows[r]` rows to rank r. The counts are the rows that came from each.
   Result all_to_all(const Call& call, const Array& x, const std::vector<std::int64_t>& rows);
   /// Every rank's bytes, of any length.
-  std::vector<Bytes> all_gather_bytes(const Call& call, std::span<const std::byte> bytes);
-  std::vector<Bytes> all_gather_text(const Call& call, std::string_view text) {
-    return all_gather_bytes(call, std::as_bytes(std::span(text)));
-  }
+  std::vector<std::string> all_gather_bytes(const Call& call, std::string_view bytes);
 
   // These run on another thread or stream, and later calls wait for them.
 
@@ -105,7 +101,7 @@ class Communicator {
   /// What each rank sent with its call.
   struct Replies {
     std::vector<std::int64_t> counts;
-    std::vector<Bytes> payloads;
+    std::vector<std::string> payloads;
   };
 
   using OverLink = std::function<std::unique_ptr<Transfer>(DeviceTransport&,

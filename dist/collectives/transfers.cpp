@@ -11,8 +11,7 @@
 namespace weft::dist {
 namespace {
 
-/// A large all-reduce goes in chunks with this much for each rank, which stay in the cache
-/// meanwhile.
+/// A large all-reduce goes in chunks with this much for each rank, so that they stay in the cache.
 constexpr std::int64_t chunk_bytes = 4 << 20;
 
 std::span<std::byte> bytes_of(const Array& x) {
@@ -85,15 +84,13 @@ DeviceTransport::Counts elements_in(std::vector<std::int64_t> rows, const Array&
 void Communicator::reduce_own_part(const std::vector<Array>& parts, const Array& total) {
   const Array& own = parts[rank_];
   const Array received = Array::empty({size_, own.size()}, own.dtype(), Device::cpu());
-  Transport::Outgoing out;
   Transport::Incoming in;
   std::vector<const void*> terms;
   for (int rank = 0; rank < size_; ++rank) {
-    out.emplace_back(bytes_of(parts[rank]));
     in.push_back(bytes_of(received.slice(0, rank, rank + 1)));
     terms.push_back(rank == rank_ ? own.data() : in.back().data());
   }
-  exchange(out, in);
+  exchange(spans_of<const std::byte>(parts), in);
   sum_in_order(terms, total);
 }
 
@@ -101,9 +98,8 @@ std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& 
                                                  const Array& total) {
   if (bytes_of(x).size() <= inline_bytes) {
     const Replies replies = compare(call, bytes_of(x));
-    std::vector<const void*> terms;
-    terms.reserve(size_);
-    for (const Bytes& payload : replies.payloads) terms.push_back(payload.data());
+    std::vector<const void*> terms(size_);
+    std::ranges::transform(replies.payloads, terms.begin(), std::ranges::data);
     sum_in_order(terms, total);
     return replies.counts;
   }
@@ -159,7 +155,7 @@ Communicator::Result Communicator::gather_rows(const Call& call, const Array& x,
   run_after_queue(call, [&] { replies = compare(call, bytes_of(own)); });
   const Array all = empty_rows(rows_for(replies.counts), x, Device::cpu());
   char* next = all.data<char>();
-  for (const Bytes& payload : replies.payloads) next = std::ranges::copy(payload, next).out;
+  for (const std::string& payload : replies.payloads) next = std::ranges::copy(payload, next).out;
   return {all.to(x.device()), replies.counts};
 }
 
@@ -188,7 +184,7 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
   const Array own = (link != nullptr ? x : x.to(Device::cpu())).contiguous().reshape({x.size()});
   Result result;
   run_after_queue(call, [&] {
-    for (const Bytes& theirs : compare(call, std::as_bytes(std::span(rows))).payloads)
+    for (const std::string& theirs : compare(call, std::as_bytes(std::span(rows))).payloads)
       std::memcpy(&result.counts.emplace_back(), &theirs[rank_ * sizeof(std::int64_t)],
                   sizeof(std::int64_t));
     result.value = empty_rows(result.counts, x, x.device());
@@ -255,10 +251,9 @@ std::shared_future<void> Communicator::start_reduce_scatter(Call call, std::vect
   return start(std::move(call), std::move(arrays), on_link, on_host);
 }
 
-std::vector<Communicator::Bytes> Communicator::all_gather_bytes(const Call& call,
-                                                                std::span<const std::byte> bytes) {
+std::vector<std::string> Communicator::all_gather_bytes(const Call& call, std::string_view bytes) {
   Replies replies;
-  run_after_queue(call, [&] { replies = compare(call, bytes); });
+  run_after_queue(call, [&] { replies = compare(call, std::as_bytes(std::span(bytes))); });
   return std::move(replies.payloads);
 }
 

@@ -53,13 +53,11 @@ CoordinatorServer::CoordinatorServer(ElasticJob job, Clock::duration worker_time
 
 std::vector<WorkerConnections> CoordinatorServer::poll() {
   loop_.poll();
-  const auto handle = [this](Connection& client, const std::string& hello) {
-    try {
-      greet(std::move(client), Message::of(hello).fields);
-    } catch (const Json::exception&) {  // the client is not a worker
-    }
-  };
-  listener_.accept(handle, worker_timeout_);
+  listener_.accept(
+      [this](Connection& client, const std::string& hello) {
+        greet(std::move(client), Message::of(hello).fields);
+      },
+      worker_timeout_);
 
   std::vector<WorkerConnections> complete;
   for (auto& [session, worker] : incomplete_) {
@@ -71,7 +69,7 @@ std::vector<WorkerConnections> CoordinatorServer::poll() {
   return complete;
 }
 
-void CoordinatorServer::greet(Connection connection, const Json& hello) {
+void CoordinatorServer::greet(Connection connection, const Json& hello) try {
   const auto refuse = [&](const std::string& reason) {
     connection.send(Message{"refuse", Json::object(), reason}.frame());
   };
@@ -100,6 +98,7 @@ void CoordinatorServer::greet(Connection connection, const Json& hello) {
   worker.name = name;
   worker.ranks.resize(job_.worker_ranks);
   worker.ranks[rank] = {std::move(connection), listener};
+} catch (const Json::exception&) {  // the client is not a worker
 }
 
 }  // namespace weft::dist

@@ -1,8 +1,6 @@
 #include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 
-#include <numeric>
-
 #include "dist/elastic/elastic_membership.h"
 #include "dist/group_impl.h"
 
@@ -56,7 +54,7 @@ class FixedMembership final : public Membership {
   static std::vector<std::string> all_gather(const std::shared_ptr<GroupImpl>& ranks,
                                              const std::string& what, const std::string& own) {
     if (!ranks) return {own};
-    return ranks->communicator().all_gather_text({what, "a synchronisation of the workers"}, own);
+    return ranks->communicator().all_gather_bytes({what, "a synchronisation of the workers"}, own);
   }
 
   std::shared_ptr<GroupImpl> outer_group_;
@@ -91,11 +89,9 @@ int Workers::count() const { return membership_->position.count; }
 int Workers::place() const { return membership_->position.index; }
 
 Share Workers::share(std::int64_t items) const {
-  if (items < 0) fail("share: the count must not be negative, got {}", items);
-  const std::vector<std::int64_t> shares = even_shares(items, count());
-  const std::int64_t first = std::reduce(shares.begin(), shares.begin() + place());
-  const Share own = group().share(shares[place()]);
-  return {first + own.begin, first + own.end};
+  const Share worker = even_share(items, count(), place());
+  const Share own = group().share(worker.size());
+  return {worker.begin + own.begin, worker.begin + own.end};
 }
 
 }  // namespace weft::dist

@@ -19,11 +19,13 @@ struct EncodedPlan {
     for (const BackwardPlan::Gradient& gradient : plan.gradients)
       words.insert(words.end(), {gradient.slot, gradient.after});
   }
-  explicit EncodedPlan(const Communicator::Bytes& bytes)
-      : words(bytes.size() / sizeof(std::int64_t)) {
+  explicit EncodedPlan(const std::string& bytes) : words(bytes.size() / sizeof(std::int64_t)) {
     std::memcpy(words.data(), bytes.data(), bytes.size());
   }
 
+  std::string_view bytes() const {
+    return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(std::int64_t)};
+  }
   double weight() const { return std::bit_cast<double>(words[0]); }
   bool is_mixed() const { return words[1] != 0; }
   std::span<const std::int64_t> tickets() const { return std::span(words).subspan(3, words[2]); }
@@ -51,7 +53,7 @@ void compare_collectives(Communicator& communicator, const BackwardPlan& plan,
     text = fmt::format("{} reaches {} at {}", text, collective.op, to_string(collective.where));
   }
   const auto texts =
-      communicator.all_gather_text({"explain a disagreement", to_string(plan.where)}, text);
+      communicator.all_gather_bytes({"explain a disagreement", to_string(plan.where)}, text);
   communicator.abandon(fmt::format(
       "ranks disagree in backward: on rank {}, the pass at {}, but on rank {}, the "
       "pass at {} does not; a collective's result must go into the loss on every rank or on none",
@@ -62,12 +64,9 @@ void compare_collectives(Communicator& communicator, const BackwardPlan& plan,
 }  // namespace
 
 ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan) {
-  const EncodedPlan mine(plan);
-  std::vector<EncodedPlan> plans;
-  for (const auto& bytes : communicator.all_gather_bytes({plan.action, to_string(plan.where)},
-                                                         std::as_bytes(std::span(mine.words)))) {
-    plans.emplace_back(bytes);
-  }
+  const std::vector<std::string> all = communicator.all_gather_bytes(
+      {plan.action, to_string(plan.where)}, EncodedPlan(plan).bytes());
+  const std::vector<EncodedPlan> plans(all.begin(), all.end());
 
   ReducerPlan agreed;
   double total_weight = 0;

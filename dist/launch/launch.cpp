@@ -1,8 +1,5 @@
 #include "dist/launch/launch.h"
 
-#include <fmt/ranges.h>
-#include <unistd.h>
-
 #include <cstring>
 
 #include "dist/launch/rank_process.h"

@@ -1,6 +1,5 @@
 #include "dist/rendezvous/rank_env.h"
 
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <array>
@@ -181,10 +180,9 @@ bool is_launched() {
   return !env_text(rank_variable).empty() || RankEnv::from_environment().size > 1;
 }
 
-std::string job_name_for(const std::vector<std::string>& command) {
-  std::vector<std::string> words = command;
-  if (!words.empty()) words[0].erase(0, words[0].rfind('/') + 1);
-  return fmt::format("{:x}", fingerprint(fmt::format("{}", fmt::join(words, " "))));
+std::string job_name_for(std::vector<std::string> command) {
+  if (!command.empty()) command[0].erase(0, command[0].rfind('/') + 1);
+  return fmt::format("{:x}", fingerprint(fmt::format("{}", fmt::join(command, " "))));
 }
 
 std::uint64_t fingerprint(std::string_view text) {  // FNV-1a

@@ -82,7 +82,7 @@ std::optional<T> env_number(const char* name, T low, T high) {
 }
 
 /// A name for a job that was given none, from its program's name and its arguments.
-std::string job_name_for(const std::vector<std::string>& command);
+std::string job_name_for(std::vector<std::string> command);
 
 /// A hash that is the same on every machine and with every compiler.
 WEFT_API std::uint64_t fingerprint(std::string_view text);

@@ -48,9 +48,7 @@ class ElasticTransport final : public Transport {
     });
   }
 
-  void close() override {
-    for (Connection& connection : connections_) connection.close();
-  }
+  void close() override { connections_.clear(); }
 
  private:
   void add(std::int64_t peer, Connection connection) {

@@ -1,4 +1,4 @@
-// How a process group's bytes travel between hosts. tensor/link.h is the counterpart for GPUs.
+// How a process group's bytes travel between hosts. `DeviceTransport` is the counterpart for GPUs.
 #pragma once
 
 #include <weft/tensor/error.h>

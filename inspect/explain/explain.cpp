@@ -9,9 +9,8 @@
 #include <cmath>
 
 #include "inspect/explain/objective.h"
-#include "inspect/text.h"
+#include "inspect/tape_log.h"
 #include "io/files.h"
-#include "io/outputs.h"
 #include "tensor/fail.h"
 
 namespace weft::inspect {

@@ -163,12 +163,12 @@ Tensor leaf(const Term& term, const Bindings& values) {
 Tensor read_value(Lexer& lexer, int depth) {
   const std::size_t start = lexer.offset();
   if (!lexer.take("[")) {
-    const double symbol = lexer.take("-") ? -1 : 1;
+    const double sign = lexer.take("-") ? -1 : 1;
     const std::optional<double> number = lexer.take_number();
     if (!number && depth > 0 && lexer.is_at_end())
       lexer.fail(start, "the value ends early; write it without spaces, or in quotes");
     if (!number) lexer.expected("a number or a [");
-    return tensor<double>({symbol * number.value_or(0)}, {});
+    return tensor<double>({sign * number.value_or(0)}, {});
   }
   if (depth == 4) lexer.fail(start, "a value may have up to 4 dimensions");
   Tensors items;
@@ -218,7 +218,7 @@ Tensors Expression::evaluate(const std::vector<Bindings>& ranks, const dist::Gro
       }
     } catch (const Error& error) {
       if (group.size() > 1) throw;  // the expression was checked, so another rank failed
-      fail_at(text_, term.offset, error.what());
+      Lexer(text_).fail(term.offset, error.what());
     }
     stack.erase(first, stack.end());
     stack.push_back(std::move(results));

@@ -17,7 +17,7 @@ Objective::Objective(const std::string& expression, const std::vector<std::strin
   for (const std::string& text : values) {
     const Assignment given(text, ranks);
     if (std::ranges::count(parameters_, given.name, &Parameter::name) > 0)
-      fail_at(text, 0, fmt::format("{} has a value already", given.name));
+      Lexer(text).fail(0, fmt::format("{} has a value already", given.name));
     for (int rank = 0; const Tensor& value : given.values) {
       const bool is_shared = given.values.size() == 1;
       parameters_.push_back({given.name, value, is_shared ? std::nullopt : std::optional(rank++)});
@@ -26,9 +26,9 @@ Objective::Objective(const std::string& expression, const std::vector<std::strin
   total({});
   for (const std::string& text : values) {
     if (const std::string name = Assignment(text, ranks).name; !expression_.uses(name))
-      fail_at(text, 0, fmt::format("the expression has no variable {}", name));
+      Lexer(text).fail(0, fmt::format("the expression has no variable {}", name));
   }
-  if (parameters_.empty()) fail_at(expression, 0, "there is no variable to differentiate for");
+  if (parameters_.empty()) Lexer(expression).fail(0, "there is no variable to differentiate for");
 }
 
 std::string Objective::Parameter::label() const {

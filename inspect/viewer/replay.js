@@ -1,11 +1,11 @@
 "use strict";
-// Reads the recording that recording.h describes. The page computes no gradient itself.
+// Reads the recording that tape_log.h describes. The page computes no gradient itself.
 
 const source = document.getElementById("recording");
 const recording = JSON.parse(source.textContent);
 const tapes = recording.tapes;
 
-/** Creates an element. Strings ranksText the children become text, never markup. */
+/** Creates an element. Strings among the children become text, never markup. */
 function html(tag, className, ...children) {
   const element = document.createElement(tag);
   element.className = className;

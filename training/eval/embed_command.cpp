@@ -8,7 +8,6 @@
 #include <regex>
 
 #include "io/files.h"
-#include "io/outputs.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 #include "tensor/runtime/devices.h"

@@ -3,8 +3,8 @@
 #include <weft/io/safetensors.h>
 
 #include "autograd/engine/tape.h"
+#include "io/files.h"
 #include "io/json.h"
-#include "io/outputs.h"
 #include "io/text.h"
 #include "optim/diloco/outer_model.h"
 #include "training/model/encoders.h"

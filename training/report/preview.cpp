@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "datasets/formats/readers.h"
-#include "io/outputs.h"
+#include "io/files.h"
 #include "training/report/report.h"
 #include "training/run/prepared_run.h"
 

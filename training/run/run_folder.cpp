@@ -7,7 +7,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "io/outputs.h"
+#include "io/files.h"
 #include "tensor/fail.h"
 #include "training/model/weights_source.h"
 #include "training/run/metrics.h"
