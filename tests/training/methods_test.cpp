@@ -216,6 +216,10 @@ TEST_CASE("invalid options and names are refused, with the remedy") {
   CHECK(refused(brief("mae", {{"patch", 3}})) == has("side 3", "8 by 8"));
   CHECK(refused({.method = "mae", .batch = 8}) == has("ViT", "vit_mini"));
   CHECK(refused({.method = "other", .batch = 8}) == has("'other'", "vicreg"));
+  CHECK(refused({.batch = 8, .optimizer = "adam"}) == has("--optimizer 'adam'", "lars"));
+  CHECK(refused({.batch = 8, .dtype = DType::i64}) == has("--dtype 'i64'", "f32"));
+  CHECK(refused({.steps = 0, .batch = 8}) == has("--steps is 0", "from 1"));
+  CHECK(refused({.batch = 8, .parallel = "diloco", .sync_every = -1}) == has("--sync-every is -1"));
   CHECK(refused({.batch = 8, .shares = {3}}) == has("[3]", "batch of 8"));
   CHECK(error_of([] { training::add_method(training::recipe_for<Careless>({})); }) ==
         has("'barlow'", "taken"));

@@ -10,6 +10,7 @@
 #include "training/model/encoders.h"
 #include "training/model/weights_source.h"
 #include "training/run/run_data.h"
+#include "training/run/settings_table.h"
 
 namespace weft::training {
 namespace {
@@ -21,42 +22,15 @@ void check_range(const char* flag, T value, std::type_identity_t<T> low,
     fail<InputError>("--{} is {}; give from {} to {}{}", flag, value, low, high, why);
 }
 
-void check_choice(const char* flag, const std::string& value,
-                  const std::vector<std::string>& choices) {
-  if (std::ranges::count(choices, value) == 0)
-    fail<InputError>("--{} '{}' is unknown; use {} or {}", flag, value,
-                     fmt::join(choices.begin(), choices.end() - 1, ", "), choices.back());
-}
-
-constexpr std::int64_t most_steps = 1'000'000'000;
-
 void check_diloco_settings(const Settings& settings) {
-  check_range("sync-every", settings.sync_every, 1, most_steps);
   check_range("fragments", settings.fragments, 1, settings.sync_every, ", which is --sync-every");
   check_range("sync-delay", settings.sync_delay, 0, settings.sync_every / settings.fragments,
               ", the steps from one round to the next");
   check_range("blend", settings.blend.value_or(0), 0, 1);
   check_range("outer-lr", settings.outer_lr, 1e-6, 1000);
   check_range("outer-momentum", settings.outer_momentum, 0, 0.999);
-  check_choice("worker-parallel", settings.worker_parallel, {"replicate", "shard"});
   if (!settings.shares.empty())
     fail<InputError>("DiLoCo's workers split a batch evenly; give no shares");
-}
-
-void check_split_settings(const Settings& settings) {
-  check_choice("parallel", settings.parallel, {"replicate", "shard", "diloco"});
-  if (settings.parallel == "diloco") check_diloco_settings(settings);
-  check_choice("norm", settings.norm, {"batch", "group"});
-  check_choice("batch-norm", settings.batch_norm, {"global", "per-chunk"});
-  if (!settings.micro_batch) return;
-  if (*settings.micro_batch < 1)
-    fail<InputError>("--micro-batch is {}; give 1 or more", *settings.micro_batch);
-  if (settings.norm == "batch" && settings.batch_norm == "global" &&
-      !settings.model.starts_with("vit")) {
-    fail<InputError>(
-        "--micro-batch cannot be exact with batch norm, which needs the whole batch at once; give "
-        "--norm group, or --batch-norm per-chunk to accept each micro-batch's statistics");
-  }
 }
 
 void check_optimizer_settings(const Settings& settings) {
@@ -71,10 +45,14 @@ void check_optimizer_settings(const Settings& settings) {
 }
 
 void check_settings(const Settings& settings, std::int64_t count) {
-  check_choice("views", settings.views, {"plain", "photo"});
-  check_split_settings(settings);
-  if (!is_floating(settings.dtype))
-    fail<InputError>("--dtype {} cannot train; use f32, f64 or bf16", settings.dtype);
+  check_against_table({.settings = settings});
+  if (settings.parallel == "diloco") check_diloco_settings(settings);
+  if (settings.micro_batch && settings.norm == "batch" && settings.batch_norm == "global" &&
+      !settings.model.starts_with("vit")) {
+    fail<InputError>(
+        "--micro-batch cannot be exact with batch norm, which needs the whole batch at once; give "
+        "--norm group, or --batch-norm per-chunk to accept each micro-batch's statistics");
+  }
   check_optimizer_settings(settings);
   if (settings.batch < 2) {
     fail<InputError>("--batch is {}, but the losses compare images; give 2 or more",
@@ -84,8 +62,6 @@ void check_settings(const Settings& settings, std::int64_t count) {
     fail<InputError>("--batch {} is larger than the data's {} training images; {}", settings.batch,
                      count, count < 2 ? "give more data" : fmt::format("give {} or less", count));
   }
-  check_range(settings.steps ? "steps" : "epochs", settings.steps.value_or(settings.epochs), 1,
-              most_steps);
 }
 
 /// The median shorter side of a few images, up to 224, rounded down to a multiple of a ViT's patch.

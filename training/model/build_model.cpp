@@ -25,8 +25,6 @@ std::unique_ptr<optim::Optimizer> optimizer_for(Plan& plan, const std::vector<Te
   if (settings.optimizer == "sgd")
     return std::make_unique<optim::SGD>(
         parameters, optim::SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = decay});
-  if (settings.optimizer != "lars")
-    fail<InputError>("--optimizer '{}' is unknown; use adamw, sgd or lars", settings.optimizer);
   return std::make_unique<optim::LARS>(
       parameters,
       optim::LARSOptions{.lr = lr, .weight_decay = decay, .trust = plan.positive("trust", 1e-3)});

@@ -8,6 +8,7 @@
 #include "training/model/weights_source.h"
 #include "training/run/resumption.h"
 #include "training/run/run_folder.h"
+#include "training/run/settings_table.h"
 
 namespace weft::training {
 namespace {
@@ -30,12 +31,9 @@ datasets::RangeChoice range_for(const RunOptions& options, const std::optional<S
 }
 
 RunData data_for(const RunOptions& options, const std::optional<Summary>& run) {
-  if (options.knn_every < 0)
-    fail<InputError>("--knn-every is {}; give 1 or more", options.knn_every);
-  if (options.checkpoint_every < 0)
-    fail<InputError>("--checkpoint-every is {}; give 1 or more", options.checkpoint_every);
-  if (options.keep_checkpoints < 1)
-    fail<InputError>("--keep-checkpoints is {}; give 1 or more", options.keep_checkpoints);
+  check_against_table({.knn_every = options.knn_every,
+                       .checkpoint_every = options.checkpoint_every,
+                       .keep_checkpoints = options.keep_checkpoints});
   const bool needs_labels = options.evaluate || options.knn_every > 0;
   RunData data(options, needs_labels, range_for(options, run), run.value_or(Summary()).held_out);
   if (needs_labels && !data.has_labels())

@@ -7,6 +7,23 @@
 #include "training/model/encoders.h"
 
 namespace weft::training {
+namespace {
+
+template <class T>
+void check_value(const Setting& row, const T& value) {
+  const auto& [name, low, high, choices] = row.argument;
+  if constexpr (requires { value.has_value(); }) {
+    if (value) check_value(row, *value);
+  } else if constexpr (std::signed_integral<T>) {
+    if (std::cmp_less(value, low) || std::cmp_greater(value, high))
+      fail<InputError>("{} is {}; give from {} to {}", row.flag, value, low, high);
+  } else if constexpr (std::same_as<T, std::string> || std::same_as<T, DType>) {
+    if (!choices.empty() && std::ranges::count(choices, fmt::format("{}", value)) == 0)
+      fail<InputError>("{} '{}' is unknown; use {}", row.flag, value, fmt::join(choices, ", "));
+  }
+}
+
+}  // namespace
 
 SettingsTable settings_table(RunOptions& options) {
   using enum OnResume;
@@ -109,6 +126,20 @@ std::vector<Setting> stored_settings(RunOptions& options) {
     std::ranges::replace(row.key, '-', '_');
   }
   return rows;
+}
+
+void check_against_table(RunOptions options) {
+  if (options.settings.steps) options.settings.epochs = 1;  // it is then unused
+  // A default is valid even if its flag cannot give it, as with the 0 of --knn-every.
+  RunOptions defaults{.settings = {.parallel = "diloco"}};
+  const std::vector<Setting> default_rows = stored_settings(defaults);
+  for (std::size_t i = 0; const Setting& row : stored_settings(options)) {
+    const auto check = [&]<class T>(T* field) {
+      if (*field != *std::get<T*>(default_rows[i].field)) check_value(row, *field);
+    };
+    std::visit(check, row.field);
+    ++i;
+  }
 }
 
 Argument one_of(const std::vector<std::string>& choices, const std::string& name) {

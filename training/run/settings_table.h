@@ -1,6 +1,7 @@
 // The table of settings. The flags and help of `weft train`, the keys of a config file, the
-// "settings" of summary.json and the resume check all follow from it. To add a setting, add its
-// field to `Settings` or `RunOptions`, and its row to settings_table.cpp.
+// "settings" of summary.json, the resume check and the checks of choices and whole numbers all
+// follow from it. To add a setting, add its field to `Settings` or `RunOptions`, and its row to
+// settings_table.cpp.
 #pragma once
 
 #include <weft/training/run.h>
@@ -54,6 +55,8 @@ struct SettingsTable {
 WEFT_API SettingsTable settings_table(RunOptions& options);
 /// The rows that a run with these options stores, each with its `key`.
 std::vector<Setting> stored_settings(RunOptions& options);
+/// Throws an `InputError` for a choice or a whole number that its flag would refuse.
+void check_against_table(RunOptions options);
 
 /// Throws unless the name is that of a floating-point dtype.
 WEFT_API DType dtype_named(const std::string& name);

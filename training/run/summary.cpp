@@ -11,14 +11,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// The order of the settings in summary.json. Any that are not listed come after these.
-constexpr std::string_view key_order =
-    " method data labels label_column split_column test_split model init epochs steps batch size"
-    " views mean deviation value_range lr optimizer weight_decay warmup clip options hold_out seed"
-    " norm batch_norm micro_batch parallel evaluate baselines report knn_every checkpoint_every"
-    " keep_checkpoints sync_every fragments sync_delay blend sync_bf16 anchor_on_host outer_lr"
-    " outer_momentum worker_ranks worker_parallel dtype ";
-
 Json json_of(const auto& value) { return value; }
 Json json_of(DType dtype) { return to_string(dtype); }
 template <class T>
@@ -41,11 +33,8 @@ void read(const Json& json, const std::string& key, T& value) {
 
 Json settings_of(const Summary& summary) {
   RunOptions options = summary.options;
-  std::vector<Setting> rows = stored_settings(options);
-  std::ranges::stable_sort(rows, {},
-                           [](const Setting& row) { return key_order.find(" " + row.key + " "); });
   Json json;
-  for (const Setting& row : rows)
+  for (const Setting& row : stored_settings(options))
     json[row.key] = std::visit([](const auto* field) { return json_of(*field); }, row.field);
   if (options.settings.steps) json["epochs"] = nullptr;
   json["ranks"] = summary.ranks;
