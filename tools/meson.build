@@ -1,6 +1,5 @@
 weft_command = executable(
-  'weft', 'cli/commands.cpp', 'cli/config_file.cpp', 'cli/doctor.cpp', 'cli/flags.cpp', 'cli/main.cpp',
-  'cli/parser.cpp',
+  'weft', 'cli/commands.cpp', 'cli/config_file.cpp', 'cli/flags.cpp', 'cli/main.cpp', 'cli/parser.cpp',
   dependencies: [weft_dep, cli11, fmt, toml],
   override_options: ['optimization=1'],  # it does no arithmetic, and CLI11 is slow to optimise
   build_rpath: meson.project_build_root(),  # $ORIGIN needs /proc, which a chroot may lack

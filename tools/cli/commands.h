@@ -21,4 +21,8 @@ struct Command {
 /// Their rows point into `flags`.
 std::vector<Command> commands(Flags& flags);
 
+/// Sets the fields of the flags in `words`, which starts with the command, or prints the help that
+/// they ask for. Wrong usage is an `InputError` whose message starts with `origin`.
+void parse(Flags& flags, std::vector<std::string> words, const std::string& origin = "");
+
 }  // namespace weft::tools

@@ -8,8 +8,7 @@
 #include "tensor/fail.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/config_file.h"
-#include "tools/cli/parser.h"
-#include "training/model/weights_source.h"
+#include "training/model/weights.h"
 #include "training/run/run_folder.h"
 
 namespace weft::tools {

@@ -1,10 +1,12 @@
 // The `weft` command: it runs the chosen subcommand, and turns errors into exit statuses.
-#include <fmt/format.h>
 #include <weft/weft.h>
 
 #include <csignal>
 
-#include "tools/cli/doctor.h"
+#include "config.h"
+#include "io/files.h"
+#include "tensor/fail.h"
+#include "tensor/runtime/devices.h"
 #include "tools/cli/flags.h"
 #include "training/elastic/elastic.h"
 #include "training/run/run_folder.h"
@@ -147,6 +149,55 @@ int train(Flags flags, const std::vector<std::string>& words) {
   return 0;
 }
 
+/// Prints what `find` returns, or why it failed.
+bool show(const char* name, const auto& find) {
+  try {
+    fmt::print("{:<15}{}\n", name, find());
+    return true;
+  } catch (const Error& error) {
+    fmt::print("{:<15}unavailable: {}\n", name, error.what());
+    return false;
+  }
+}
+
+/// Returns false if the GPU exists but does not start, or fails a self-test.
+bool show_gpu(Device device) {
+  if (!show(to_string(device).c_str(), [&] { return describe(device); }))
+    return cuda_device_count() == 0;
+  bool works = true;
+  self_test(device, [&](const SelfTest& test) {
+    constexpr std::array outcomes{"passed", "unavailable", "FAILED"};
+    fmt::print("  {:<16}{}: {}\n", test.name, outcomes[static_cast<int>(test.outcome)],
+               test.detail);
+    std::fflush(stdout);  // the next test may hang or crash
+    works &= test.outcome != SelfTest::Outcome::failed;
+  });
+  return works;
+}
+
+/// Prints what weft was built with and finds, and tests each GPU. Returns the exit status.
+/// Unless `cudnn_properties` is empty, it names a new file for cuDNN's description of GPU 0.
+int doctor(const std::string& cudnn_properties) {
+  if (std::error_code error; std::filesystem::exists(cudnn_properties, error))
+    fail<InputError>("--cudnn-properties {} exists; give a new file", cudnn_properties);
+  show("weft", version);
+  show("build", [] { return WEFT_BUILD; });
+  show("libraries", [] { return WEFT_LIBRARIES; });
+  bool works = show("cpu", [] { return describe(Device::cpu()); });
+  show("threads",
+       [] { return fmt::format("{}, on {} available cores", threads(), available_cores()); });
+  for (int index = 0; index < std::max(1, cuda_device_count()); ++index)
+    works &= show_gpu(Device::cuda(index));
+  show("fashion-mnist", [] {
+    const datasets::Dataset data = datasets::load("fashion-mnist");
+    return fmt::format("{} training and {} test images", data.train.labels.size(),
+                       data.test.labels.size());
+  });
+  if (!cudnn_properties.empty())
+    io::write_atomically(cudnn_properties, serialized_properties(Device::cuda()));
+  return works ? 0 : 1;
+}
+
 int run_command(const std::vector<std::string>& words) {
   const Flags flags = tools::parse_flags(words);
   if (flags.command == "run") return launch(flags);
@@ -160,7 +211,7 @@ int run_command(const std::vector<std::string>& words) {
   const int status = flags.command == "eval"      ? evaluate(flags, words)
                      : flags.command == "check"   ? check(flags, words)
                      : flags.command == "explain" ? explain(flags, words)
-                     : flags.command == "doctor"  ? tools::doctor(flags.cudnn_properties)
+                     : flags.command == "doctor"  ? doctor(flags.cudnn_properties)
                                                   : 0;
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     throw Error("cannot write the result to standard output");

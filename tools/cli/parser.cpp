@@ -1,5 +1,4 @@
-#include "tools/cli/parser.h"
-
+// Parses a command line with CLI11, by the list in commands.cpp.
 #include <weft/tensor/version.h>
 
 #include <CLI/CLI.hpp>

@@ -16,7 +16,7 @@
 #include "training/loop/resolve_settings.h"
 #include "training/loop/stopwatch.h"
 #include "training/model/encoders.h"
-#include "training/model/weights_source.h"
+#include "training/model/weights.h"
 #include "training/run/progress.h"
 #include "training/run/run_data.h"
 #include "training/run/unreadable.h"

@@ -12,7 +12,7 @@
 #include "training/eval/inference.h"
 #include "training/model/build_model.h"
 #include "training/model/encoders.h"
-#include "training/model/weights_source.h"
+#include "training/model/weights.h"
 #include "training/run/progress.h"
 
 namespace weft::training {

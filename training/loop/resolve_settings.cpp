@@ -8,7 +8,7 @@
 #include "io/text.h"
 #include "tensor/fail.h"
 #include "training/model/encoders.h"
-#include "training/model/weights_source.h"
+#include "training/model/weights.h"
 #include "training/run/run_data.h"
 #include "training/run/settings_table.h"
 

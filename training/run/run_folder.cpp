@@ -9,7 +9,7 @@
 
 #include "io/outputs.h"
 #include "tensor/fail.h"
-#include "training/model/weights_source.h"
+#include "training/model/weights.h"
 #include "training/run/metrics.h"
 
 namespace weft::training {
