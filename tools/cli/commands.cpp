@@ -138,10 +138,10 @@ std::vector<Command> commands(Flags& flags) {
       {.name = "explain",
        .help = "Show an expression's tape and its backward pass",
        .flags = {
-           {"--order", &flags.question.order, {"N", 1, 2}, "2 for second derivatives too"},
+           {"--order", &flags.explain.order, {"N", 1, 2}, "2 for second derivatives too"},
            {"--ranks", &flags.ranks, {"N", 1, 8},
             "Processes, each with its own values (default {})"},
-           {"--html", &flags.question.html, {"FILE"}, "Write a page that steps through backward"}},
+           {"--html", &flags.explain.html, {"FILE"}, "Write a page that steps through backward"}},
        .footer = fmt::format("Give an expression, and a value for each of its variables:\n"
                              "  weft explain 'x*x*x + x*y' x=2 y=3\n"
                              "  weft explain 'sum(tanh(A @ v))' A=[[1,2],[3,4]] v=[0.5,-1]\n"

@@ -107,6 +107,8 @@ Flags parse_flags(const Words& words) {
     if (!is_mode_on && flags.given.contains(row.flag))
       fail<InputError>("{} has no effect without {}", row.flag, command.mode);
   }
+  flags.launch.ranks = flags.ranks;
+  flags.launch.threads = flags.threads;
   flags.launch.labels = flags.rank_labels == "auto"  ? dist::Labels::automatic
                         : flags.rank_labels == "all" ? dist::Labels::all
                                                      : dist::Labels::none;

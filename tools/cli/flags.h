@@ -21,7 +21,7 @@ struct Flags {
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
-  inspect::ExplainOptions question;
+  inspect::ExplainOptions explain;
   dist::LaunchOptions launch;
   bool elastic = false;
   std::string rank_labels = "auto";

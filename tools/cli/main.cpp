@@ -24,7 +24,7 @@ std::optional<Device> device_from(const Flags& flags) {
     if (flags.device == "cuda" && cuda_device_count() > 0) return std::nullopt;
     describe(flags.device == "cuda" ? Device::cuda() : Device::cpu());
   } catch (const InputError& error) {
-    throw InputError(fmt::format("--device {}: {}", flags.device, error.what()));
+    fail<InputError>("--device {}: {}", flags.device, error.what());
   }
   return Device::cpu();
 }
@@ -55,31 +55,28 @@ int check(const Flags& flags, const std::vector<std::string>& words) {
 
 dist::Group join_ranks(const Flags& flags) {
   dist::Group world = dist::init();
-  if (flags.ranks > 1 && flags.ranks != world.size()) {
-    throw InputError(fmt::format("--ranks is {}, but the launcher started {}; leave it out",
-                                 flags.ranks, world.size()));
-  }
+  if (flags.ranks > 1 && flags.ranks != world.size())
+    fail<InputError>("--ranks is {}, but the launcher started {}; leave it out", flags.ranks,
+                     world.size());
   return world;
 }
 
-int evaluate(const Flags& flags, const std::vector<std::string>& words) {
-  const std::optional<Device> device = device_from(flags);
+int evaluate(Flags flags, const std::vector<std::string>& words) {
+  flags.evaluation.device = device_from(flags);
   if (flags.ranks > 1 && !is_a_rank()) {
     training::trained_run(flags.folder);  // so that an error is printed only once
     return as_ranks(words, flags.ranks, flags.threads);
   }
-  training::EvaluationOptions options = flags.evaluation;
-  options.device = device;
-  training::evaluate(flags.folder, options, join_ranks(flags));
+  training::evaluate(flags.folder, flags.evaluation, join_ranks(flags));
   return 0;
 }
 
 int explain(const Flags& flags, const std::vector<std::string>& words) {
   if (flags.ranks > 1 && !is_a_rank()) {
-    inspect::check_explain_options(flags.question, flags.ranks);  // so that its error comes once
+    inspect::check_explain_options(flags.explain, flags.ranks);  // so that its error comes once
     return as_ranks(words, flags.ranks, 1);
   }
-  return inspect::explain(flags.question, join_ranks(flags)) ? 0 : 1;
+  return inspect::explain(flags.explain, join_ranks(flags)) ? 0 : 1;
 }
 
 int embed(Flags flags) {
@@ -88,11 +85,9 @@ int embed(Flags flags) {
   return 0;
 }
 
-int launch(Flags flags) {
+int launch(const Flags& flags) {
   if (flags.launch.command.empty())
     throw InputError("there is no program to start; use `weft run -n N PROGRAM [ARGS]`");
-  flags.launch.ranks = flags.ranks;
-  flags.launch.threads = flags.threads;
   return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
 }
 
@@ -101,8 +96,6 @@ int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
   dist::LaunchOptions job = flags.launch;
   job.command = {own_program(words), "train", "--parallel", "diloco", "--device", flags.device};
   if (flags.tf32) job.command.emplace_back("--tf32");
-  job.ranks = flags.ranks;
-  job.threads = flags.threads;
   job.labels = dist::Labels::none;
   if (job.job.empty() && dist::env_text(dist::job_variable).empty()) job.job = "weft train";
   if (job.elastic.join.empty()) {
@@ -218,20 +211,12 @@ int run_command(const std::vector<std::string>& words) {
   return status;
 }
 
-int report(const std::exception& error, int status) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "weft: %s\n", error.what());
-  return status;
-}
-
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    return run_command({argv, argv + argc});
-  } catch (const InputError& error) {
-    return report(error, 2);
-  } catch (const std::exception& error) {
-    return report(error, 1);
-  }
+int main(int argc, char** argv) try {
+  return run_command({argv, argv + argc});
+} catch (const std::exception& error) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "weft: %s\n", error.what());
+  return dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
 }

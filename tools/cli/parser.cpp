@@ -111,8 +111,8 @@ void take_expression(std::vector<std::string>& words, Flags& flags) {
   }
   words = std::move(kept);
   if (taken.empty()) return;
-  flags.question.expression = taken.front();
-  flags.question.values = {taken.begin() + 1, taken.end()};
+  flags.explain.expression = taken.front();
+  flags.explain.values = {taken.begin() + 1, taken.end()};
 }
 
 }  // namespace

@@ -22,19 +22,20 @@ Trainer idle_trainer(const RunData& data, Settings settings, Device device) {
 class Launcher final : public dist::CoordinatorCallbacks {
  public:
   /// Options that cannot be used are refused before the run's folder is made.
-  Launcher(Run& run, Summary initial, const dist::LaunchOptions& job, const dist::ElasticJob& venue)
+  Launcher(Run& run, Summary initial, const dist::LaunchOptions& job,
+           const dist::ElasticJob& elastic)
       : run_(run),
         initial_(std::move(initial)),
         steps_(total_steps(run.settings, run.data.train.images.size())) {
     initial_.threads = dist::threads_per_rank(job);
     check_batch_for(run.settings,
-                    std::max(job.ranks / venue.worker_ranks, job.elastic.min_workers));
+                    std::max(job.ranks / elastic.worker_ranks, job.elastic.min_workers));
     dist::CoordinatorOptions rules = dist::coordinator_options_of(job);
     rules.max_workers =
         static_cast<int>(std::min<std::int64_t>(run.settings.batch / 2, dist::most_ranks));
     rules.has_checkpoints = true;
-    supervisor_.emplace(job, venue);
-    coordinator_.emplace(venue, rules, supervisor_->names(), *this, to_json(initial_));
+    supervisor_.emplace(job, elastic);
+    coordinator_.emplace(elastic, rules, supervisor_->names(), *this, to_json(initial_));
     run.open(initial_, [&](const io::Checkpoint& last) { saved_step_ = last.step; });
   }
 
@@ -171,10 +172,10 @@ void train_elastic(const RunOptions& options, const dist::LaunchOptions& job) {
   const std::optional<PreparedRun> prepared = prepare_run(options, 0, job.ranks);
   if (!prepared) return;
 
-  const dist::ElasticJob venue = dist::elastic_job_of(job);
+  const dist::ElasticJob elastic = dist::elastic_job_of(job);
   Settings settings = idle_trainer(prepared->data, prepared->settings, Device::cpu()).settings();
   Run run{prepared->options, prepared->data, settings, dist::Group(), clock};
-  Launcher launcher(run, prepared->summary(settings, run.device(), job.ranks), job, venue);
+  Launcher launcher(run, prepared->summary(settings, run.device(), job.ranks), job, elastic);
   run.recording_errors([&] {
     std::optional<io::Checkpoint> last = launcher.supervise();
     settings.init.clear();  // that file may be gone by now

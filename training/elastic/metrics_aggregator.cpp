@@ -65,11 +65,11 @@ optim::Round merged(const std::map<int, optim::Round>& each) {
 }  // namespace
 
 dist::Message step_message(const StepRecord& record) {
-  dist::Json facts{{"step", record.step}, {"seconds", record.seconds}, {"rounds", record.rounds}};
-  if (record.knn) facts["knn"] = *record.knn;
-  if (record.report) facts["report"] = *record.report;
-  if (record.report && record.report->embeddings) facts["embeddings"] = *record.report->embeddings;
-  return {"step", std::move(facts)};
+  dist::Json fields{{"step", record.step}, {"seconds", record.seconds}, {"rounds", record.rounds}};
+  if (record.knn) fields["knn"] = *record.knn;
+  if (record.report) fields["report"] = *record.report;
+  if (record.report && record.report->embeddings) fields["embeddings"] = *record.report->embeddings;
+  return {"step", std::move(fields)};
 }
 
 dist::Message state_message(std::int64_t step, const NamedTensors& state) {
@@ -77,8 +77,8 @@ dist::Message state_message(std::int64_t step, const NamedTensors& state) {
 }
 
 void MetricsAggregator::add(int worker, const dist::Message& message) {
-  const dist::Json& facts = message.fields;
-  const std::int64_t step = facts.at("step");
+  const dist::Json& fields = message.fields;
+  const std::int64_t step = fields.at("step");
   furthest_ = std::max(furthest_, step);
   last_complete_[worker] = message.kind == "state" ? step : step - 1;
   Entry& entry = entries_[step][worker];
@@ -86,12 +86,12 @@ void MetricsAggregator::add(int worker, const dist::Message& message) {
     entry.state = message.body;
     return;
   }
-  facts.at("seconds").get_to(entry.seconds);
-  facts.at("rounds").get_to(entry.rounds);
-  if (facts.contains("knn")) entry.knn = facts["knn"].get<double>();
-  if (facts.contains("report")) entry.report = facts["report"].get<StepReport>();
-  if (facts.contains("embeddings"))
-    entry.report.value().embeddings = facts["embeddings"].get<EmbeddingHealth>();
+  fields.at("seconds").get_to(entry.seconds);
+  fields.at("rounds").get_to(entry.rounds);
+  if (fields.contains("knn")) entry.knn = fields["knn"].get<double>();
+  if (fields.contains("report")) entry.report = fields["report"].get<StepReport>();
+  if (fields.contains("embeddings"))
+    entry.report.value().embeddings = fields["embeddings"].get<EmbeddingHealth>();
 }
 
 std::int64_t MetricsAggregator::last_complete(const std::vector<int>& members) const {

@@ -87,9 +87,8 @@ class Neighbours {
     std::vector<Neighbour> all;
     for (; !nearest_.empty(); nearest_.pop()) all.push_back(nearest_.top());
     std::map<std::int64_t, double> votes;
-    for (const auto& [similarity, label] : all) {
+    for (const auto& [similarity, label] : all)
       votes[label] += std::exp((similarity - all.back().first) / temperature);  // cannot overflow
-    }
     const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
     return std::max_element(votes.begin(), votes.end(), fewer)->first;
   }

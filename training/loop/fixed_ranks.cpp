@@ -6,8 +6,9 @@
 namespace weft::training {
 namespace {
 
-/// Replicas (DDP) or shards (FSDP): all ranks take every step together.
-class FixedRanks : public Strategy {
+/// Replicas (DDP) and shards (FSDP) take every step together. DiLoCo's workers take steps
+/// independently between rounds, and the log has the first one's.
+class FixedRanks final : public Strategy {
  public:
   FixedRanks(Run& run, const Trainer& trainer) : run_(run), trainer_(trainer) {}
 
@@ -21,6 +22,11 @@ class FixedRanks : public Strategy {
   }
 
   Decision agree(Decision own) override {
+    // Only a round or a checkpoint may make one worker wait for another.
+    if (run_.settings.parallel == "diloco" && !own.saves) {
+      const std::int64_t since_round = trainer_.steps_done() % run_.settings.sync_every;
+      if (since_round != 0) return {.stride = run_.settings.sync_every - since_round};
+    }
     const bool saves = own.saves || own.signal != 0 || run_.is_checkpoint_due();
     const std::vector<std::int64_t> all = run_.max_over_ranks(
         {saves ? 1 : 0, own.signal, own.stride, run_.unreadable.has_unshared() ? 1 : 0});
@@ -36,23 +42,9 @@ class FixedRanks : public Strategy {
     if (any != 0) run_.stop(any, trainer_.steps_done());
   }
 
- protected:
+ private:
   Run& run_;
   const Trainer& trainer_;
-};
-
-/// DiLoCo: groups of ranks take steps independently between rounds. The log has the first one's.
-class FixedWorkers final : public FixedRanks {
- public:
-  using FixedRanks::FixedRanks;
-
-  /// Only a round or a checkpoint may make one worker wait for another.
-  Decision agree(Decision own) override {
-    const std::int64_t every = run_.settings.sync_every;
-    const std::int64_t since_round = trainer_.steps_done() % every;
-    if (own.saves || since_round == 0) return FixedRanks::agree(own);
-    return {.stride = every - since_round};
-  }
 };
 
 }  // namespace
@@ -74,11 +66,9 @@ void train(const RunOptions& options, const dist::Group& group) {
            [&](const io::Checkpoint& last) { trainer.resume(last); });
   timeout.reset();
 
-  const std::unique_ptr<FixedRanks> strategy = workers
-                                                   ? std::make_unique<FixedWorkers>(run, trainer)
-                                                   : std::make_unique<FixedRanks>(run, trainer);
+  FixedRanks strategy(run, trainer);
   run.recording_errors([&] {
-    run.take_steps(trainer, workers ? workers->group() : group, *strategy);
+    run.take_steps(trainer, workers ? workers->group() : group, strategy);
     run.finish(trainer);
   });
 }

@@ -2,7 +2,7 @@
 //
 //   --parallel         strategy         file                  stages that the process runs
 //   replicate, shard   FixedRanks       fixed_ranks.cpp       open, take_steps, finish
-//   diloco, fixed      FixedWorkers     fixed_ranks.cpp       open, take_steps, finish
+//   diloco, fixed      FixedRanks       fixed_ranks.cpp       open, take_steps, finish
 //   diloco, elastic    ElasticWorker    elastic/worker.cpp    take_steps
 //     their launcher                    elastic/launcher.cpp  open, finish
 #pragma once

@@ -109,14 +109,13 @@ std::vector<datasets::Views> Plan::views(const datasets::Views& usual) {
   const datasets::Augmentation first = with_options(*this, usual.augmentation);
   if (usual.count < 2) return {{first, usual.count}};
 
-  std::vector<datasets::Views> kinds{{first, usual.count}};
   datasets::Augmentation second = first;
   second.blur.probability = fraction("second_blur", first.blur.probability);
   second.solarize_probability = fraction("second_solarize", first.solarize_probability);
   if (second.blur.probability != first.blur.probability ||
       second.solarize_probability != first.solarize_probability)
-    kinds = {{first, 1}, {second, usual.count - 1}};
-  return kinds;
+    return {{first, 1}, {second, usual.count - 1}};
+  return {{first, usual.count}};
 }
 
 std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {

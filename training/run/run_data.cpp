@@ -84,7 +84,7 @@ std::vector<bool> every_fifth(const Tensor& labels) {
   return mask;
 }
 
-/// "The training images are in 2 classes (cat 30, dog 28), and 300 have no label."
+/// "The training images are in 2 classes (cat: 30, dog: 28), and 300 have no label."
 std::string describe_classes(const Part& part, const std::vector<std::string>& classes) {
   constexpr std::size_t most_shown = 12;
   std::map<std::int64_t, std::int64_t> counts;

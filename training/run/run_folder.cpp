@@ -30,9 +30,8 @@ fs::path next_free_folder(const fs::path& parent) {
   int last = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
     const std::string name = entry.path().filename();
-    if (name.size() < 7 && name.find_first_not_of("0123456789") == std::string::npos) {
+    if (name.size() < 7 && name.find_first_not_of("0123456789") == std::string::npos)
       last = std::max(last, std::stoi(name));
-    }
   }
   while (true) {  // another run may take a number first
     fs::path folder = parent / fmt::format("{:03}", ++last);
@@ -102,22 +101,15 @@ void remove_partial_files(const fs::path& folder) {
   }
 }
 
-[[noreturn]] void refuse_to_write(const fs::filesystem_error& error) {
-  fail<InputError>("cannot write to {}: {}; give another --out", error.path1().string(),
-                   error.code().message());
-}
-
 [[noreturn]] void refuse_as_in_use(const fs::path& folder) {
   fail<InputError>("--out {} is in use by a run that is still going; give another folder",
                    folder.string());
 }
 
-fs::path create_folder(const RunOptions& options) try {
+fs::path create_folder(const RunOptions& options) {
   RunFolder::check(options);
   fs::create_directories(options.out.empty() ? "runs" : options.out);
   return options.out.empty() ? next_free_folder("runs") : options.out;
-} catch (const fs::filesystem_error& error) {
-  refuse_to_write(error);
 }
 
 std::vector<fs::path> inputs_of(const RunOptions& options) {
@@ -217,7 +209,8 @@ RunFolder::RunFolder(const RunOptions& options) try : path_(create_folder(option
   if (options.overwrite) set_aside(path_);
   remove_partial_files(path_);
 } catch (const fs::filesystem_error& error) {
-  refuse_to_write(error);
+  fail<InputError>("cannot write to {}: {}; give another --out", error.path1().string(),
+                   error.code().message());
 }
 
 void RunFolder::save(const Summary& summary) const {
