@@ -3,7 +3,9 @@
 #include <weft/autograd/image_ops.h>
 #include <weft/autograd/ops.h>
 #include <weft/io/safetensors.h>
+
 #include <cmath>
+
 #include "autograd/engine/tape.h"
 #include "autograd/name_mismatch.h"
 #include "io/json.h"
