@@ -8,8 +8,7 @@
 #include "tensor/fail.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/config_file.h"
-#include "tools/cli/parser.h"
-#include "training/model/weights_source.h"
+#include "training/model/weights.h"
 #include "training/run/run_folder.h"
 
 namespace weft::tools {
@@ -108,6 +107,8 @@ Flags parse_flags(const Words& words) {
     if (!is_mode_on && flags.given.contains(row.flag))
       fail<InputError>("{} has no effect without {}", row.flag, command.mode);
   }
+  flags.launch.ranks = flags.ranks;
+  flags.launch.threads = flags.threads;
   flags.launch.labels = flags.rank_labels == "auto"  ? dist::Labels::automatic
                         : flags.rank_labels == "all" ? dist::Labels::all
                                                      : dist::Labels::none;

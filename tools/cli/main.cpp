@@ -1,10 +1,12 @@
 // The `weft` command: it runs the chosen subcommand, and turns errors into exit statuses.
-#include <fmt/format.h>
 #include <weft/weft.h>
 
 #include <csignal>
 
-#include "tools/cli/doctor.h"
+#include "config.h"
+#include "io/files.h"
+#include "tensor/fail.h"
+#include "tensor/backend.h"
 #include "tools/cli/flags.h"
 #include "training/elastic/elastic.h"
 #include "training/run/run_folder.h"
@@ -22,7 +24,7 @@ std::optional<Device> device_from(const Flags& flags) {
     if (flags.device == "cuda" && cuda_device_count() > 0) return std::nullopt;
     describe(flags.device == "cuda" ? Device::cuda() : Device::cpu());
   } catch (const InputError& error) {
-    throw InputError(fmt::format("--device {}: {}", flags.device, error.what()));
+    fail<InputError>("--device {}: {}", flags.device, error.what());
   }
   return Device::cpu();
 }
@@ -53,31 +55,28 @@ int check(const Flags& flags, const std::vector<std::string>& words) {
 
 dist::Group join_ranks(const Flags& flags) {
   dist::Group world = dist::init();
-  if (flags.ranks > 1 && flags.ranks != world.size()) {
-    throw InputError(fmt::format("--ranks is {}, but the launcher started {}; leave it out",
-                                 flags.ranks, world.size()));
-  }
+  if (flags.ranks > 1 && flags.ranks != world.size())
+    fail<InputError>("--ranks is {}, but the launcher started {}; leave it out", flags.ranks,
+                     world.size());
   return world;
 }
 
-int evaluate(const Flags& flags, const std::vector<std::string>& words) {
-  const std::optional<Device> device = device_from(flags);
+int evaluate(Flags flags, const std::vector<std::string>& words) {
+  flags.evaluation.device = device_from(flags);
   if (flags.ranks > 1 && !is_a_rank()) {
     training::trained_run(flags.folder);  // so that an error is printed only once
     return as_ranks(words, flags.ranks, flags.threads);
   }
-  training::EvaluationOptions options = flags.evaluation;
-  options.device = device;
-  training::evaluate(flags.folder, options, join_ranks(flags));
+  training::evaluate(flags.folder, flags.evaluation, join_ranks(flags));
   return 0;
 }
 
 int explain(const Flags& flags, const std::vector<std::string>& words) {
   if (flags.ranks > 1 && !is_a_rank()) {
-    inspect::check_explain_options(flags.question, flags.ranks);  // so that its error comes once
+    inspect::check_explain_options(flags.explain, flags.ranks);  // so that its error comes once
     return as_ranks(words, flags.ranks, 1);
   }
-  return inspect::explain(flags.question, join_ranks(flags)) ? 0 : 1;
+  return inspect::explain(flags.explain, join_ranks(flags)) ? 0 : 1;
 }
 
 int embed(Flags flags) {
@@ -86,11 +85,9 @@ int embed(Flags flags) {
   return 0;
 }
 
-int launch(Flags flags) {
+int launch(const Flags& flags) {
   if (flags.launch.command.empty())
     throw InputError("there is no program to start; use `weft run -n N PROGRAM [ARGS]`");
-  flags.launch.ranks = flags.ranks;
-  flags.launch.threads = flags.threads;
   return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
 }
 
@@ -99,8 +96,6 @@ int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
   dist::LaunchOptions job = flags.launch;
   job.command = {own_program(words), "train", "--parallel", "diloco", "--device", flags.device};
   if (flags.tf32) job.command.emplace_back("--tf32");
-  job.ranks = flags.ranks;
-  job.threads = flags.threads;
   job.labels = dist::Labels::none;
   if (job.job.empty() && dist::env_text(dist::job_variable).empty()) job.job = "weft train";
   if (job.elastic.join.empty()) {
@@ -147,6 +142,55 @@ int train(Flags flags, const std::vector<std::string>& words) {
   return 0;
 }
 
+/// Prints what `find` returns, or why it failed.
+bool show(const char* name, const auto& find) {
+  try {
+    fmt::print("{:<15}{}\n", name, find());
+    return true;
+  } catch (const Error& error) {
+    fmt::print("{:<15}unavailable: {}\n", name, error.what());
+    return false;
+  }
+}
+
+/// Returns false if the GPU exists but does not start, or fails a self-test.
+bool show_gpu(Device device) {
+  if (!show(to_string(device).c_str(), [&] { return describe(device); }))
+    return cuda_device_count() == 0;
+  bool works = true;
+  backend(device).self_test([&](const SelfTest& test) {
+    constexpr std::array outcomes{"passed", "unavailable", "FAILED"};
+    fmt::print("  {:<16}{}: {}\n", test.name, outcomes[static_cast<int>(test.outcome)],
+               test.detail);
+    std::fflush(stdout);  // the next test may hang or crash
+    works &= test.outcome != SelfTest::Outcome::failed;
+  });
+  return works;
+}
+
+/// Prints what weft was built with and finds, and tests each GPU. Returns the exit status.
+/// Unless `cudnn_properties` is empty, it names a new file for cuDNN's description of GPU 0.
+int doctor(const std::string& cudnn_properties) {
+  if (std::error_code error; std::filesystem::exists(cudnn_properties, error))
+    fail<InputError>("--cudnn-properties {} exists; give a new file", cudnn_properties);
+  show("weft", version);
+  show("build", [] { return WEFT_BUILD; });
+  show("libraries", [] { return WEFT_LIBRARIES; });
+  bool works = show("cpu", [] { return describe(Device::cpu()); });
+  show("threads",
+       [] { return fmt::format("{}, on {} available cores", threads(), available_cores()); });
+  for (int index = 0; index < std::max(1, cuda_device_count()); ++index)
+    works &= show_gpu(Device::cuda(index));
+  show("fashion-mnist", [] {
+    const datasets::Dataset data = datasets::load("fashion-mnist");
+    return fmt::format("{} training and {} test images", data.train.labels.size(),
+                       data.test.labels.size());
+  });
+  if (!cudnn_properties.empty())
+    io::write_atomically(cudnn_properties, backend(Device::cuda()).serialized_properties());
+  return works ? 0 : 1;
+}
+
 int run_command(const std::vector<std::string>& words) {
   const Flags flags = tools::parse_flags(words);
   if (flags.command == "run") return launch(flags);
@@ -160,27 +204,19 @@ int run_command(const std::vector<std::string>& words) {
   const int status = flags.command == "eval"      ? evaluate(flags, words)
                      : flags.command == "check"   ? check(flags, words)
                      : flags.command == "explain" ? explain(flags, words)
-                     : flags.command == "doctor"  ? tools::doctor(flags.cudnn_properties)
+                     : flags.command == "doctor"  ? doctor(flags.cudnn_properties)
                                                   : 0;
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     throw Error("cannot write the result to standard output");
   return status;
 }
 
-int report(const std::exception& error, int status) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "weft: %s\n", error.what());
-  return status;
-}
-
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    return run_command({argv, argv + argc});
-  } catch (const InputError& error) {
-    return report(error, 2);
-  } catch (const std::exception& error) {
-    return report(error, 1);
-  }
+int main(int argc, char** argv) try {
+  return run_command({argv, argv + argc});
+} catch (const std::exception& error) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "weft: %s\n", error.what());
+  return dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
 }
