@@ -2,9 +2,9 @@
 
 import argparse
 import statistics
-import sys
+from contextlib import closing
 
-from contenders import BENCH, BUILD, TUNED, Contender, parse
+from contenders import TUNED, Contender, parse
 
 # Each workload's name in the table, and how often weft must read or write an array of the size.
 WORKLOADS = {
@@ -25,15 +25,12 @@ def main() -> None:
     arguments = parse(parser, rounds=7, steps=50)
     images, steps = str(arguments.images), arguments.steps
     gigabytes = arguments.images * 64 * 32 * 32 * 4 / 1e9
-    weft = Contender(
-        "weft", [str(BUILD / "bench/kernels"), images, arguments.device], arguments.settings
-    )
-    command = [sys.executable, str(BENCH / "peer_kernels.py"), images, arguments.peer_device]
-    peer = Contender("PyTorch", command, TUNED)
+    weft = Contender("weft", ["kernels", images, arguments.device], arguments.settings)
+    peer = Contender("PyTorch", ["peer_kernels.py", images, arguments.peer_device], TUNED)
 
     print("| | ms | GB/s | Share of a copy's GB/s | Speed against PyTorch eager |")
     print("|---|--:|--:|--:|--:|")
-    try:
+    with closing(weft), closing(peer):
         for name, (label, passes) in WORKLOADS.items():
             rounds = [
                 (weft.run(name, steps), peer.run(name, steps), peer.run("copy", steps))
@@ -47,9 +44,6 @@ def main() -> None:
                 f"| {share:.0%} | {speed:.2f} |",
                 flush=True,
             )
-    finally:
-        weft.close()
-        peer.close()
 
 
 if __name__ == "__main__":

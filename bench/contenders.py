@@ -18,6 +18,8 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 BUILD = BENCH.parent / "build"
+WEFT = BUILD / "tools/weft"
+Settings = dict[str, str]  # environment variables
 # PyTorch's best settings: an allocator that keeps its pages, and threads that spin.
 TUNED = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
@@ -30,7 +32,7 @@ class FailedError(Exception):
     """A contender has exited or timed out."""
 
 
-def ranks_of(count: int) -> list[dict[str, str]]:
+def ranks_of(count: int) -> list[Settings]:
     """The environment variables for ranks on loopback, with one core each."""
     if count == 1:
         return [{}]
@@ -42,15 +44,16 @@ def ranks_of(count: int) -> list[dict[str, str]]:
 
 
 class Contender:
-    def __init__(
-        self, name: str, command: list[str], settings: dict[str, str], ranks: int = 1
-    ) -> None:
+    def __init__(self, name: str, words: list[str], settings: Settings, ranks: int = 1) -> None:
+        """The first word is a script in bench/, or a program in build/bench/."""
+        is_script = words[0].endswith(".py")
+        program = [sys.executable, BENCH / words[0]] if is_script else [BUILD / "bench" / words[0]]
         self.name = name
         self.seconds: list[float] = []  # per iteration, in each round
         self.result = 0.0
         self.processes = [
             subprocess.Popen(
-                command,
+                [*map(str, program), *words[1:]],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -110,10 +113,8 @@ def parse(parser: argparse.ArgumentParser, rounds: int, steps: int) -> argparse.
     settings = os.environ | arguments.settings
     if arguments.device == "cpu":  # or it would test the GPUs
         settings["CUDA_VISIBLE_DEVICES"] = ""
-    command = [str(BUILD / "tools/weft"), "doctor"]
-    arguments.doctor = subprocess.run(
-        command, env=settings, stdout=subprocess.PIPE, text=True
-    ).stdout
+    doctor = subprocess.run([WEFT, "doctor"], env=settings, stdout=subprocess.PIPE, text=True)
+    arguments.doctor = doctor.stdout
     peer = f"PyTorch {version('torch')}" if find_spec("torch") else "none"
     print(f"{arguments.doctor}{'peer':<15}{peer} on {arguments.peer_device}\n", flush=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # so that no contender is left

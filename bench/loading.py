@@ -8,22 +8,21 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from contenders import BENCH, BUILD, TUNED, Contender, parse
+from contenders import TUNED, WEFT, Contender, parse
 from photos import COUNT, write_photos
+
+STYLES = ["pillow", "tensors", "batched"]
 
 
 def compare_loaders(folder: Path, rounds: int, epochs: int) -> None:
     settings = {"BENCH_PHOTOS": str(folder)}
     tuned = settings | TUNED | {"OMP_WAIT_POLICY": "passive"}
-    contenders = [Contender("weft", [str(BUILD / "bench/loader")], settings)] + [
-        Contender(style, [sys.executable, str(BENCH / "peer_loader.py"), style], tuned)
-        for style in ["pillow", "tensors", "batched"]
-    ]
+    weft = Contender("weft", ["loader"], settings)
+    contenders = [weft] + [Contender(style, ["peer_loader.py", style], tuned) for style in STYLES]
     try:
         for workload in ["crop", "photo"]:
             for contender in contenders:
@@ -33,9 +32,7 @@ def compare_loaders(folder: Path, rounds: int, epochs: int) -> None:
                 for contender in contenders:
                     contender.seconds.append(contender.run(workload, epochs))
             for contender in contenders:
-                ratios = [
-                    a / b for a, b in zip(contender.seconds, contenders[0].seconds, strict=True)
-                ]
+                ratios = [a / b for a, b in zip(contender.seconds, weft.seconds, strict=True)]
                 print(
                     f"{workload:<7}{contender.name:<9}"
                     f"{COUNT / statistics.median(contender.seconds):6.0f} images/s, "
@@ -53,7 +50,7 @@ def time_start(folder: Path, photos: list[Path], count: int) -> None:
     for number in range(count):
         os.link(photos[number % COUNT], folder / f"IMG_{number:06}.jpg")
     run = folder.with_suffix(".run")
-    command = [str(BUILD / "tools/weft"), "train", "--data", str(folder), "--out", str(run)]
+    command = [str(WEFT), "train", "--data", str(folder), "--out", str(run)]
     start = time.time()
     subprocess.run([*command, "--steps", "10", "--batch", "32"], check=True, capture_output=True)
     steps = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]

@@ -83,7 +83,7 @@ Workload training_steps(const std::shared_ptr<nn::Module>& model, const Tensor& 
           ? lars_for(model->parameters())
           : std::make_shared<optim::AdamW>(model->parameters(), optim::AdamWOptions{.lr = 1e-5});
   const auto step = [=] {
-    const MixedPrecision precision(in.bf16);
+    const MixedPrecision precision(in.dtype == DType::bf16);
     Tensor loss = losses::cross_entropy((*model)(images), labels);
     optimizer->step(backward(loss));
     return loss;
@@ -105,8 +105,8 @@ Workload inference(const std::shared_ptr<nn::Module>& model,
   model->eval();
   served->eval();
   served->to(in.device);
-  served->to(in.bf16 ? DType::bf16 : DType::f32);
-  const auto step = [served, inputs = images.to(in.bf16 ? DType::bf16 : DType::f32)] {
+  served->to(in.dtype);
+  const auto step = [served, inputs = images.to(in.dtype)] {
     const NoGrad no_grad;
     return (*served)(inputs);
   };
@@ -125,9 +125,7 @@ Workload inference(const std::shared_ptr<nn::Module>& model,
 Workload quick_start(const Setting& in) {
   const auto trainer = std::make_shared<training::Trainer>(
       datasets::load("fashion-mnist", {.images_only = true}).train.images,
-      training::Settings{
-          .steps = 500'000, .dtype = in.bf16 ? DType::bf16 : DType::f32, .device = in.device},
-      in.world);
+      training::Settings{.steps = 500'000, .dtype = in.dtype, .device = in.device}, in.world);
   const auto check = [in] {
     nn::Sequential model = nn::small_encoder(1, {28, 28});
     add_projector(model, 256, 512, 256);
@@ -136,10 +134,9 @@ Workload quick_start(const Setting& in) {
     NamedTensors inputs = model.named_parameters();
     inputs.add("views", randn({2, 128, 1, 28, 28}, {.device = in.device}));
     const auto [begin, end] = in.world.share(128);
-    const Tensor z = model(reshape(slice(inputs.at("views"), 1, begin, end), {-1, 1, 28, 28}));
-    const std::int64_t n = end - begin;
-    return with_gradients(inputs, losses::barlow_twins(slice(z, 0, 0, n), slice(z, 0, n, 2 * n),
-                                                       in.world, {.lambda = 0.025}));
+    const Tensor views = reshape(slice(inputs.at("views"), 1, begin, end), {-1, 1, 28, 28});
+    const std::vector<Tensor> z = split(model(views), end - begin);
+    return with_gradients(inputs, losses::barlow_twins(z[0], z[1], in.world, {.lambda = 0.025}));
   };
   return {steps_of(trainer), check};
 }
@@ -164,7 +161,7 @@ Workload simclr(std::int64_t batch, const Setting& in) {
                          .model = "resnet50",
                          .steps = 500'000,
                          .batch = batch,
-                         .dtype = in.bf16 ? DType::bf16 : DType::f32,
+                         .dtype = in.dtype,
                          .device = in.device,
                          .options = {{"hidden", 2048}},
                          .size = 224});
@@ -174,9 +171,8 @@ Workload simclr(std::int64_t batch, const Setting& in) {
     model.to(in.device);
     NamedTensors inputs = model.named_parameters();
     inputs.add("views", randn({2 * n, 3, 224, 224}, {.device = in.device}));
-    const Tensor z = model(inputs.at("views"));
-    return with_gradients(inputs, losses::nt_xent(slice(z, 0, 0, n), slice(z, 0, n, 2 * n), {},
-                                                  {.temperature = 0.1}));
+    const std::vector<Tensor> z = split(model(inputs.at("views")), n);
+    return with_gradients(inputs, losses::nt_xent(z[0], z[1], {}, {.temperature = 0.1}));
   };
   return {steps_of(trainer), check};
 }

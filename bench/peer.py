@@ -8,10 +8,92 @@ import os
 import sys
 import time
 
+import peer_models
 import peer_step
-import peer_workloads
 import torch
-from peer_workload import Setting, Workload
+from peer_workload import Setting, Tensors, Workload, forward_and_backward
+from torch import Tensor, distributed, nn
+
+CHAIN_IN_LIBTORCH = """
+#include <ATen/ATen.h>
+#include <torch/library.h>
+at::Tensor chain(at::Tensor y, const at::Tensor& c) {
+  for (int i = 0; i < 5000; ++i) y = y * c + c;
+  return y;
+}
+TORCH_LIBRARY(peer, library) { library.def("chain", &chain); }
+"""
+
+
+def chain(setting: Setting) -> Workload:
+    x = torch.ones(1, device=setting.device, requires_grad=True)
+    c = torch.full_like(x, 1.0001)
+    if setting.mode == "libtorch":
+        from torch.utils.cpp_extension import load_inline
+
+        options = {"extra_cflags": ["-O3"], "is_python_module": False, "no_implicit_headers": True}
+        load_inline("chain", CHAIN_IN_LIBTORCH, **options)
+        return forward_and_backward({"x": x}, lambda: torch.ops.peer.chain(x, c), setting)
+
+    def in_python() -> Tensor:
+        y = x
+        for _ in range(5000):
+            y = y * c + c
+        return y
+
+    return forward_and_backward({"x": x}, in_python, setting)
+
+
+def clip_and_adamw(setting: Setting) -> Workload:
+    """The fused step applies the clipping factor, which saves a pass over memory."""
+    weights = [torch.zeros(500, 500, device=setting.device, requires_grad=True) for _ in range(100)]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight) / 1000
+    gradients = [weight.grad for weight in weights]
+    optimizer = torch.optim.AdamW(weights, eps=1e-4, fused=True)
+
+    def step() -> Tensor:
+        optimizer.grad_scale = nn.utils.get_total_norm(gradients, foreach=True).clamp(min=1)
+        optimizer.step()
+        return weights[-1]
+
+    def check(given: Tensors) -> Tensors:
+        for gradient in gradients:
+            gradient.copy_(given["gradient"])
+        return {"weight": step()}
+
+    return Workload(step, check)
+
+
+def all_reduce(size: int, setting: Setting) -> Workload:
+    """In place, where weft makes a new tensor."""
+    x = torch.zeros(size // 4, device=setting.device)
+
+    def step() -> Tensor:
+        distributed.all_reduce(x)
+        return x
+
+    def check(_: Tensors) -> Tensors:
+        x.fill_(setting.rank + 1)
+        result = step().clone()
+        x.zero_()
+        return {"sum": result}
+
+    return Workload(step, check)
+
+
+def limit(kind: str, setting: Setting) -> Workload:
+    """A GPU's peak, as `bench/peak.cpp` gives a CPU's. On zeros it would clock higher."""
+    side = 8192
+    dtype = torch.bfloat16 if kind == "bf16" else torch.float32
+    x = torch.randn(side, side, device=setting.device, dtype=dtype)
+    work = torch.tensor(2.0 * (x.nbytes if kind == "bytes" else side**3), device=setting.device)
+
+    def step() -> Tensor:
+        x.neg_() if kind == "bytes" else x @ x
+        return work
+
+    return Workload(step, lambda _: {})
 
 
 def workload_named(name: str, setting: Setting) -> Workload:
@@ -23,21 +105,16 @@ def workload_named(name: str, setting: Setting) -> Workload:
             return peer_lightly.quick_start(setting)
         if kind == "sigreg":
             return peer_lightly.sigreg(setting)
-        return peer_lightly.of_two_views(name, setting)
-    if kind == "simclr" or ":" in size:
-        import peer_models
-
-        task, _, batch = size.rpartition(":")
-        if kind == "simclr":
-            return peer_models.simclr(int(batch), setting)
-        return peer_models.classifier(kind, task, int(batch), setting)
+        return peer_lightly.of_two_views(kind, int(size or 0), setting)
+    task, _, batch = size.rpartition(":")
     return {
         "quick_start": lambda: peer_step.quick_start(setting),
-        "chain": lambda: peer_workloads.chain(setting),
-        "adamw": lambda: peer_workloads.clip_and_adamw(setting),
-        "all_reduce": lambda: peer_workloads.all_reduce(int(size), setting),
-        "limit": lambda: peer_workloads.limit(size, setting),
-    }[kind]()
+        "simclr": lambda: peer_models.simclr(int(size), setting),
+        "chain": lambda: chain(setting),
+        "adamw": lambda: clip_and_adamw(setting),
+        "all_reduce": lambda: all_reduce(int(size), setting),
+        "limit": lambda: limit(size, setting),
+    }.get(kind, lambda: peer_models.classifier(kind, task, int(batch), setting))()
 
 
 def allow_speed(allowed: bool) -> None:
@@ -56,9 +133,8 @@ def gap_from_weft(workload: Workload, device: str) -> float:
     allow_speed(True)
     names = [name.removeprefix("expected.") for name in given if name.startswith("expected.")]
     gaps = []
-    for some in filter(
-        None, ([n for n in names if n == "loss"], [n for n in names if n != "loss"])
-    ):
+    for is_loss in {name == "loss" for name in names}:
+        some = [name for name in names if (name == "loss") == is_loss]
         ours = torch.cat([results[name].detach().flatten() for name in some]).double()
         wefts = torch.cat([given[f"expected.{name}"].flatten() for name in some]).double()
         gaps.append((ours - wefts).norm() / ours.norm())
@@ -78,20 +154,19 @@ def main() -> None:
     if setting.ranks > 1:
         if setting.device == "cuda":
             torch.cuda.set_device(setting.rank)
-        torch.distributed.init_process_group("gloo" if setting.device == "cpu" else "nccl")
+        distributed.init_process_group("gloo" if setting.device == "cpu" else "nccl")
 
     workload = workload_named(arguments.workload, setting)
     for line in sys.stdin:
         request, count = line.split()
         start = time.perf_counter()
-        last = torch.zeros(1)
-        for _ in range(int(count) if request == "step" else 0):
-            last = workload.step()
-        result = (
-            gap_from_weft(workload, setting.device)
-            if request == "check"
-            else last.flatten()[0].item()
-        )
+        if request == "check":
+            result = gap_from_weft(workload, setting.device)
+        else:
+            last = torch.zeros(1)
+            for _ in range(int(count)):
+                last = workload.step()
+            result = last.flatten()[0].item()
         print(time.perf_counter() - start, result, flush=True)
 
 

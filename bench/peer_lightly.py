@@ -9,17 +9,15 @@ from lightly import loss as lightly
 from lightly.loss.lejepa_loss import SIGReg
 from lightly.transforms.multi_view_transform import MultiViewTransform
 from peer_step import BATCH, SIDE, comparison, make_model, make_optimizer, training_images
-from peer_workload import Setting, Tensors, Workload, with_gradients
-from peer_workloads import forward_and_backward
+from peer_workload import Setting, Tensors, Workload, forward_and_backward, step_of, with_gradients
 from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
 
-def of_two_views(name: str, setting: Setting) -> Workload:
-    kind, _, width = name.partition(":")
+def of_two_views(kind: str, width: int, setting: Setting) -> Workload:
     criterion, shape = {
-        "barlow": (lightly.BarlowTwinsLoss(), (256, int(width or 0))),
+        "barlow": (lightly.BarlowTwinsLoss(), (256, width)),
         "vicreg": (lightly.VICRegLoss(), (256, 2048)),
         "nt_xent": (lightly.NTXentLoss(), (4096, 128)),
     }[kind]
@@ -34,16 +32,13 @@ def sigreg(setting: Setting) -> Workload:
     def check(given: Tensors) -> Tensors:
         fixed = SIGReg().to(setting.device)
         fixed._generate_unit_vectors = lambda *_, **__: given["directions"].T
-        return with_gradients({"z": z}, given, lambda: fixed(z[None]))
+        return with_gradients({"z": z}, lambda: fixed(z[None]), given)
 
-    return Workload(forward_and_backward({"z": z}, lambda: criterion(z[None]), setting).step, check)
+    return Workload(step_of({"z": z}, lambda: criterion(z[None]), setting), check)
 
 
 def with_gamma(image: Image.Image) -> Image.Image:
-    changed: Image.Image = transforms.functional.adjust_gamma(
-        image, math.exp(random.uniform(-0.7, 0.7))
-    )
-    return changed
+    return transforms.functional.adjust_gamma(image, math.exp(random.uniform(-0.7, 0.7)))
 
 
 class Views(torch.utils.data.Dataset):
@@ -83,11 +78,8 @@ def quick_start(setting: Setting) -> Workload:
     def objective(views: Tensor) -> Tensor:
         return criterion(*model(views).chunk(2))
 
-    def step() -> Tensor:
-        optimizer.zero_grad()
-        loss = objective(torch.cat(next(batches)).to(setting.device))
-        loss.backward()
-        optimizer.step()
-        return loss
+    def loss_of() -> Tensor:
+        return objective(torch.cat(next(batches)).to(setting.device))
 
+    step = step_of(dict(model.named_parameters()), loss_of, setting, optimizer.step)
     return Workload(step, comparison(model, objective, setting))

@@ -9,7 +9,6 @@ import random
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image, ImageFilter
@@ -43,7 +42,7 @@ class Photos(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(FILES)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
         image = Image.open(FILES[index]).convert("RGB")
         source = v2.functional.pil_to_tensor(image) if self.style == "tensors" else image
         return self.view(source), self.view(source)

@@ -5,8 +5,7 @@ import itertools
 import os
 
 import torch
-from peer_workload import Setting, Tensors, Workload, with_gradients
-from peer_workloads import forward_and_backward
+from peer_workload import Setting, Tensors, Workload, step_of, with_gradients
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -51,34 +50,24 @@ def model_named(name: str) -> tuple[nn.Module, int, int]:
     return model, 32, 10
 
 
-def training(
-    model: nn.Module, images: Tensor, labels: Tensor, task: str, setting: Setting
-) -> Workload:
+def training(model: nn.Module, x: Tensor, labels: Tensor, task: str, setting: Setting) -> Workload:
     parameters = dict(model.named_parameters())
     optimizer = (
         Lars(model) if task == "lars" else torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     )
-    passes = forward_and_backward(
-        parameters, lambda: functional.cross_entropy(model(images), labels), setting
-    )
 
-    def step() -> Tensor:
-        loss = passes.step()
-        optimizer.step()
-        return loss
+    def loss_of(images: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(model(images), labels)
 
     def check(given: Tensors) -> Tensors:
-        results = with_gradients(
-            parameters,
-            given,
-            lambda: functional.cross_entropy(model(given["images"]), given["labels"]),
-        )
+        inputs = given["images"], given["labels"]
+        results = with_gradients(parameters, lambda: loss_of(*inputs), given)
         if task != "lars":
             return results
         optimizer.step()
-        return results | {name: x.detach() - given[name] for name, x in parameters.items()}
+        return results | {name: w.detach() - given[name] for name, w in parameters.items()}
 
-    return Workload(step, check)
+    return Workload(step_of(parameters, lambda: loss_of(x, labels), setting, optimizer.step), check)
 
 
 def inference(model: nn.Module, images: Tensor, setting: Setting) -> Workload:
@@ -140,15 +129,13 @@ def simclr(batch: int, setting: Setting) -> Workload:
     views = torch.empty(2 * batch, 224, 224, 3, device=setting.device).permute(0, 3, 1, 2)
     mean, std = (255 * torch.tensor(x, device=setting.device).view(3, 1, 1) for x in (MEAN, STD))
     parameters = dict(model.named_parameters())
-    passes = forward_and_backward(parameters, lambda: objective(views), setting)
+    train = step_of(parameters, lambda: objective(views), setting, optimizer.step)
 
     def step() -> Tensor:
         for half, pixels in zip(views.chunk(2), next(batches), strict=True):
             half.copy_(pixels.to(setting.device, non_blocking=True)).sub_(mean).div_(std)
-        loss = passes.step()
-        optimizer.step()
-        return loss
+        return train()
 
     return Workload(
-        step, lambda given: with_gradients(parameters, given, lambda: objective(given["views"]))
+        step, lambda given: with_gradients(parameters, lambda: objective(given["views"]), given)
     )

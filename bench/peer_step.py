@@ -8,12 +8,12 @@ only the last loss of a block.
 import gzip
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from peer_ranks import Gathered, replicated
-from peer_workload import Setting, Tensors, Workload, with_gradients
+from peer_workload import Check, Function, Setting, Tensors, Workload, with_gradients
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -47,15 +47,13 @@ def augment(images: Tensor) -> Tensor:
     """One view of each of the u8 images [n, 1, 28, 28]."""
     n, device = len(images), images.device
 
-    def uniform(low: float, high: float) -> Tensor:
-        return torch.empty(n, device=device).uniform_(low, high)
+    def uniform(low: float, high: float, *draws: int) -> Tensor:
+        return torch.empty(n, *draws, device=device).uniform_(low, high)
 
     def box(areas: tuple[float, float], widest: float) -> tuple[Tensor, Tensor]:
         """The first of ten draws that fits in the image, or else the whole image."""
-        area = torch.empty(n, 10, device=device).uniform_(*areas)
-        aspect = (
-            torch.empty(n, 10, device=device).uniform_(-math.log(widest), math.log(widest)).exp()
-        )
+        area = uniform(*areas, 10)
+        aspect = uniform(-math.log(widest), math.log(widest), 10).exp()
         sides = torch.stack([area * aspect, area / aspect]).sqrt()
         found, first = (sides <= 1).all(0).max(1)
         width, height = torch.where(found, sides[:, torch.arange(n, device=device), first], 1)
@@ -90,7 +88,7 @@ def barlow_twins(a: Tensor, b: Tensor, weight: float = 0.025) -> Tensor:
     return (diagonal - 1).square().sum() + weight * (c.square().sum() - diagonal.square().sum())
 
 
-def captured(take_step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def captured(take_step: Function) -> Function:
     """The whole step as one CUDA graph."""
     fixed = torch.arange(BATCH, device="cuda")
     side = torch.cuda.Stream()
@@ -126,26 +124,22 @@ def make_optimizer(model: nn.Module, device: str, captures: bool) -> torch.optim
     return torch.optim.AdamW(groups, lr=rate, fused=True, capturable=captures)
 
 
-def losses(
-    objective: Callable[[Tensor], Tensor], model: nn.Module, setting: Setting
-) -> Iterator[Tensor]:
+def losses(objective: Function, model: nn.Module, setting: Setting) -> Iterator[Tensor]:
     """Trains forever, and yields each step's loss."""
     device = setting.device
     images = training_images().to(device)
-    captures, compiles = setting.mode == "captured", setting.mode == "compiled"
+    captures = setting.mode == "captured"
     optimizer = make_optimizer(model, device, captures)
 
     # On a GPU the augmentation is compiled too, so that it joins the model's CUDA graph.
-    forward = torch.compile(objective) if compiles and device == "cpu" else objective
+    forward = setting.prepared(objective) if device == "cpu" else objective
 
     def loss_of(rows: Tensor) -> Tensor:
         views = augment(images[rows.repeat(2)])
         with setting.precision():
             return forward(views)
 
-    whole = (
-        torch.compile(loss_of, mode="reduce-overhead") if compiles and device != "cpu" else loss_of
-    )
+    whole = loss_of if device == "cpu" else setting.prepared(loss_of)
 
     def take_step(rows: Tensor) -> Tensor:
         optimizer.zero_grad()
@@ -166,16 +160,14 @@ def losses(
             step += 1
 
 
-def comparison(
-    model: nn.Module, objective: Callable[[Tensor], Tensor], setting: Setting
-) -> Callable[[Tensors], Tensors]:
+def comparison(model: nn.Module, objective: Function, setting: Setting) -> Check:
     """weft flattens an activation channel by channel, so one matrix has its columns reordered."""
 
     def check(given: Tensors) -> Tensors:
         for name in ("10.weight", "expected.10.weight"):
             given[name] = given[name].view(256, 128, 16).transpose(1, 2).flatten(1)
         views = given["views"].chunk(setting.ranks, 1)[setting.rank].flatten(0, 1)
-        return with_gradients(dict(model.named_parameters()), given, lambda: objective(views))
+        return with_gradients(dict(model.named_parameters()), lambda: objective(views), given)
 
     return check
 

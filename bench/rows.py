@@ -9,7 +9,6 @@ class Row:
     key: str  # for --rows
     title: str
     workload: str
-    goal: float
     peer: str = "PyTorch"
     modes: tuple[str, ...] = ("eager", "compiled")  # of the peer, whose fastest counts
     flops: float = 0  # of the matmuls and convolutions, by the algorithms that weft uses
@@ -61,7 +60,6 @@ def full_size_rows(on_cpu: bool, batch: int, bf16: bool) -> list[Row]:
             key + "-bf16" * bf16,
             f"{title}, {'bf16' if bf16 else 'f32'}",
             workload,
-            1.5 if on_cpu else 1.3,
             flops=flops,
             bf16=bf16,
             tolerance=1e-3 if key.startswith("vits") or key.endswith("infer") else 2e-2,
@@ -73,28 +71,18 @@ def full_size_rows(on_cpu: bool, batch: int, bf16: bool) -> list[Row]:
 
 def small_image_rows(on_cpu: bool) -> list[Row]:
     batch = 64 if on_cpu else 256
-    quick = partial(step, workload="quick_start", goal=2, flops=quick_start_flops())
-    resnet = partial(step, workload=f"resnet18:adamw:{batch}", goal=1.5, needs="torchvision")
+    quick = partial(step, workload="quick_start", flops=quick_start_flops())
+    resnet = partial(step, workload=f"resnet18:adamw:{batch}", needs="torchvision")
+    in_f32, in_bf16 = (6 * batch * resnet_multiplications(18, winograd=w) for w in (on_cpu, False))
+    vit = 6 * batch * vit_multiplications(192, 32, 4)
     return [
         quick("quick", "The quick start's step"),
-        quick("lightly", "The same", goal=6, peer="lightly", modes=("lightly",), needs="lightly"),
-        resnet("resnet", "ResNet-18's step", flops=6 * batch * resnet_multiplications(18, on_cpu)),
-        step(
-            "vit",
-            "ViT-tiny's step",
-            f"vit_tiny:adamw:{batch}",
-            1.3,
-            flops=6 * batch * vit_multiplications(192, 32, 4),
-            needs="timm",
-        ),
+        quick("lightly", "The same", peer="lightly", modes=("lightly",), needs="lightly"),
+        resnet("resnet", "ResNet-18's step", flops=in_f32),
+        step("vit", "ViT-tiny's step", f"vit_tiny:adamw:{batch}", flops=vit, needs="timm"),
         quick("ranks", "The quick start on 2 ranks", peer="DDP", modes=EAGER, ranks=2),
         quick("quick16", "The quick start's step in bf16", bf16=True),
-        resnet(
-            "resnet16",
-            "ResNet-18's step in bf16",
-            flops=6 * batch * resnet_multiplications(18, winograd=False),
-            bf16=True,
-        ),
+        resnet("resnet16", "ResNet-18's step in bf16", flops=in_bf16, bf16=True),
     ]
 
 
@@ -105,17 +93,17 @@ def component_rows() -> list[Row]:
     loss = partial(Row, peer="lightly", needs="lightly")
     reduce = partial(Row, modes=EAGER, ranks=2)
     return [
-        Row("chain", "A chain of 10,000 small ops", "chain", 10, modes=EAGER),
-        Row("libtorch", "The same", "chain", 5, "LibTorch", ("libtorch",)),
-        loss("barlow", "Barlow Twins, 256 by 2,048", "barlow:2048", 6, flops=grams(2048)),
-        loss("barlow8", "The same, by 8,192", "barlow:8192", 40, flops=grams(8192)),
-        loss("vicreg", "VICReg, 256 by 2,048", "vicreg", 8, flops=grams(2048)),
-        loss("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", 6, flops=4 * 8192**2 * 128),
-        loss("sigreg", "SIGReg, 256 by 512", "sigreg", 3, flops=4 * 256 * 512 * 1024),
-        Row("adamw", "Clipping and AdamW, 25 million", "adamw", 1.3, modes=EAGER, traffic=800e6),
-        reduce("reduce4K", "All-reduce of 4 KiB", f"all_reduce:{4 << 10}", 1),
-        reduce("reduce1M", "All-reduce of 1 MiB", f"all_reduce:{1 << 20}", 1.2),
-        reduce("reduce32M", "All-reduce of 32 MiB", f"all_reduce:{32 << 20}", 1.2),
+        Row("chain", "A chain of 10,000 small ops", "chain", modes=EAGER),
+        Row("libtorch", "The same", "chain", "LibTorch", ("libtorch",)),
+        loss("barlow", "Barlow Twins, 256 by 2,048", "barlow:2048", flops=grams(2048)),
+        loss("barlow8", "The same, by 8,192", "barlow:8192", flops=grams(8192)),
+        loss("vicreg", "VICReg, 256 by 2,048", "vicreg", flops=grams(2048)),
+        loss("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", flops=4 * 8192**2 * 128),
+        loss("sigreg", "SIGReg, 256 by 512", "sigreg", flops=4 * 256 * 512 * 1024),
+        Row("adamw", "Clipping and AdamW, 25 million", "adamw", modes=EAGER, traffic=800e6),
+        reduce("reduce4K", "All-reduce of 4 KiB", f"all_reduce:{4 << 10}"),
+        reduce("reduce1M", "All-reduce of 1 MiB", f"all_reduce:{1 << 20}"),
+        reduce("reduce32M", "All-reduce of 32 MiB", f"all_reduce:{32 << 20}"),
     ]
 
 

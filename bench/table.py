@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from contenders import BENCH, BUILD, TUNED, Contender, FailedError, parse
+from contenders import TUNED, Contender, FailedError, Settings, parse
 from rows import Row, rows_for
 
 BLOCK_SECONDS = 0.5
@@ -42,14 +42,14 @@ class Table:
         self.peaks: dict[str, float] = {}  # the highest that were seen
 
     def weft(self, row: Row) -> Contender:
-        command = [str(BUILD / "bench/workloads"), row.workload, self.arguments.device, "tf32"]
-        return Contender("weft", command + ["bf16"] * row.bf16, self.arguments.settings, row.ranks)
+        words = ["workloads", row.workload, self.arguments.device, "tf32"] + ["bf16"] * row.bf16
+        return Contender("weft", words, self.arguments.settings, row.ranks)
 
-    def peer(self, row: Row, mode: str, settings: dict[str, str]) -> Contender:
-        command = [sys.executable, str(BENCH / "peer.py"), row.workload, self.arguments.peer_device]
+    def peer(self, row: Row, mode: str, settings: Settings) -> Contender:
+        words = ["peer.py", row.workload, self.arguments.peer_device, mode] + ["--bf16"] * row.bf16
         if mode == "lightly" or has_loader(row):  # spinning threads would take the loader's cores
             settings = settings | {"OMP_WAIT_POLICY": "passive"}
-        return Contender(mode, command + [mode] + ["--bf16"] * row.bf16, settings, row.ranks)
+        return Contender(mode, words, settings, row.ranks)
 
     def modes_of(self, row: Row) -> tuple[str, ...]:
         if self.arguments.eager_only:
@@ -62,11 +62,12 @@ class Table:
         if not (row.flops or row.traffic) or self.arguments.peer_device != self.arguments.device:
             return None
         if self.on_cpu:  # unbound, two threads that wake together may share a core for a while
-            command = [str(BUILD / "bench/peak"), kind]
-            return None if row.bf16 else Contender(kind, command, {"OMP_PROC_BIND": "spread"})
+            return (
+                None if row.bf16 else Contender(kind, ["peak", kind], {"OMP_PROC_BIND": "spread"})
+            )
         if kind in self.peaks or not find_spec("torch"):
             return None
-        return self.peer(Row("", "", f"limit:{kind}", 0), "eager", {})
+        return self.peer(Row("", "", f"limit:{kind}"), "eager", {})
 
     def add_peers(self, race: Race, row: Row, stack: ExitStack) -> None:
         if missing := [name for name in (row.needs, "safetensors") if not find_spec(name)]:
@@ -131,14 +132,14 @@ class Table:
         work, unit = (row.traffic, "bytes/s") if row.traffic else (row.flops, "FLOP/s")
         share = f"{work / ours / race.peak:.0%} of {unit}" if work and race.peak else ""
         error = "" if race.error is None else f"{race.error:.0e}"
-        return [name, f"{ours * 1e3:.4g}", theirs, speed, f"{row.goal:g}", share, error]
+        return [name, f"{ours * 1e3:.4g}", theirs, speed, share, error]
 
     def print_speed(self, row: Row) -> None:
         try:
             cells = self.cells_of(row, self.race(row))
         except FailedError as error:
             self.failed.append(row.key)
-            cells = [row.peer, "", "", f"FAILED: {error}", "", "", ""]
+            cells = [row.peer, "", "", f"FAILED: {error}", "", ""]
         print(f"| {' | '.join([row.title, *cells])} |", flush=True)
 
     def from_cold(self, row: Row, is_weft: bool) -> tuple[float, float]:
@@ -222,8 +223,8 @@ def main() -> None:
 
             write_photos(Path(folder) / "photos")
         print(f"At 224 by 224 the batch is {batch}{'' if on_cpu else ', and half that in f32'}.\n")
-        print("| Workload | Peer | weft, ms | Peer, ms | Speed-up | Goal | Share of peak | Error |")
-        print("|---|---|--:|--:|--:|--:|--:|--:|", flush=True)
+        print("| Workload | Peer | weft, ms | Peer, ms | Speed-up | Share of peak | Error |")
+        print("|---|---|--:|--:|--:|--:|--:|", flush=True)
         for row in rows:
             table.print_speed(row) if has_time() else skipped.append(row)
         cold = [row for row in rows if row.key in COLD and find_spec(row.needs)]

@@ -7,7 +7,7 @@ namespace weft::bench {
 
 struct Setting {
   Device device;
-  bool bf16;
+  DType dtype;
   dist::Group world;
 };
 

@@ -39,12 +39,10 @@ Workload of_two_views(const Shape& shape, const Setting& in, const auto& loss) {
 
 Workload sigreg(const Setting& in) {
   const Tensor z = variable(1.5 * randn({256, 512}, {.device = in.device}));
-  const auto loss = [z](std::int64_t step) {
-    return losses::sigreg({z}, losses::random_directions(z, step), {});
-  };
-  return forward_and_backward({{"z", z}, {"directions", losses::random_directions(z, 0)}}, [loss] {
-    return loss(0);
-  });  // which draws them anew, as lightly does
+  const auto directions = [z] { return losses::random_directions(z, 0); };
+  // Each step draws the directions anew, as lightly does.
+  return forward_and_backward({{"z", z}, {"directions", directions()}},
+                              [=] { return losses::sigreg({z}, directions(), {}); });
 }
 
 /// 100 matrices, whose gradients have a norm of about 5.
@@ -100,12 +98,12 @@ Workload workload_named(const std::string& name, const Setting& in) {
 
 int main(int argc, char** argv) {
   const std::set<std::string> words(argv + 1, argv + argc);
+  const DType dtype = words.contains("bf16") ? DType::bf16 : DType::f32;
   return bench::serve(argc, argv, [&](Device device) -> bench::Block {
     const dist::Group world = dist::init();
     manual_seed(0);
-    const Workload workload =
-        workload_named(argc > 1 ? argv[1] : "",
-                       {device.is_cpu() ? device : world.device(), words.contains("bf16"), world});
+    const Setting setting{device.is_cpu() ? device : world.device(), dtype, world};
+    const Workload workload = workload_named(argc > 1 ? argv[1] : "", setting);
     return [workload, world](const std::string& request, int count) {
       if (request == "step") return workload.steps(count);
       if (request == "profile") {
