@@ -30,7 +30,6 @@ if get_option('onednn').enabled() and not onednn.found()
 endif
 
 # A folder includes only from those before it; tools/check-layers holds it to that.
-public_headers = ['weft.h']
 sources = []
 light_sources = []  # these loop over no pixels or weights
 subdir('tensor')
@@ -44,7 +43,11 @@ subdir('inspect')
 subdir('datasets')
 subdir('training')
 
-# Public headers are included as <weft/folder/name.h>, and internal ones as "folder/name.h".
+# The public headers are those that weft.h includes, as <weft/folder/name.h>, and one that needs Eigen.
+public_headers = ['weft.h', 'autograd/eigen.h']
+foreach line : import('fs').read('weft.h').split('\n')
+  public_headers += line.startswith('#include <weft/') ? line.substring(15, -1) : []
+endforeach
 run_command('tools/mirror-headers', meson.current_source_dir(), meson.current_build_dir() / 'weft',
             public_headers, check: true)
 install_headers(public_headers, subdir: 'weft', preserve_path: true)

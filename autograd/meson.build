@@ -1,20 +1,3 @@
-public_headers += [
-  'autograd/backward.h',
-  'autograd/check.h',
-  'autograd/custom_op.h',
-  'autograd/eigen.h',
-  'autograd/factories.h',
-  'autograd/gradients.h',
-  'autograd/image_ops.h',
-  'autograd/layer_ops.h',
-  'autograd/named_tensors.h',
-  'autograd/ops.h',
-  'autograd/readback.h',
-  'autograd/recompute.h',
-  'autograd/scopes.h',
-  'autograd/tensor.h',
-]
-
 sources += files(
   'debug/anomaly.cpp',
   'debug/check.cpp',
@@ -42,6 +25,7 @@ sources += files(
   'ops/convolution.cpp',
   'ops/custom_op.cpp',
   'ops/dropout.cpp',
+  'ops/factories.cpp',
   'ops/functions.cpp',
   'ops/indexing.cpp',
   'ops/masks.cpp',
@@ -52,6 +36,5 @@ sources += files(
   'ops/resampling.cpp',
   'ops/shapes.cpp',
   'ops/views.cpp',
-  'random/dropout_key.cpp',
-  'random/factories.cpp',
+  'random/draws.cpp',
 )

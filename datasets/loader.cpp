@@ -122,7 +122,7 @@ class Loader::State {
       } catch (const InputError& error) {
         batch.skipped[row].push_back({batch.used[row], error.what()});
       }
-      const Bits128 random = key_of(Purpose::stand_ins, batch, row).bits(attempt);
+      const Bits128 random = key_of(Purpose::substitutes, batch, row).bits(attempt);
       batch.used[row] = attempt < draws ? static_cast<Index>(random.low % count) : attempt - draws;
     }
     fail<InputError>("cannot read {}, nor any image that was tried in its place: {}",

@@ -1,12 +1,3 @@
-public_headers += [
-  'datasets/augmentation.h',
-  'datasets/collection.h',
-  'datasets/dataset.h',
-  'datasets/idx.h',
-  'datasets/images.h',
-  'datasets/loader.h',
-]
-
 sources += files(
   'augmentation.cpp',
   'image/colour.cpp',

@@ -44,7 +44,7 @@ WEFT_API Tensor scatter(const Operand& x, const Group& group, int root = 0,
 WEFT_API Tensor all_to_all(const Operand& x, const Group& group,
                            std::vector<std::int64_t> rows = {});
 /// Sends `x` to rank (rank + `places`) mod size, and returns what arrives.
-WEFT_API Tensor ring_shift(const Operand& x, const Group& group, int places = 1);
+WEFT_API Tensor ring_shift(const Operand& x, const Group& group, int shift = 1);
 
 /// The mean along dimension 0 of the whole batch: the sum of all ranks' rows, divided by their
 /// number. Unlike a mean of the ranks' means, it is right when their shares differ.

@@ -102,7 +102,7 @@ std::vector<std::int64_t> even_shares(std::int64_t count, int ranks) {
   return shares;
 }
 
-Communicator::Parted parted(const Array& part, const Array& whole, int ranks) {
+Communicator::ShardedArray sharded_array(const Array& part, const Array& whole, int ranks) {
   const auto flat = [](const Array& x) { return x.permute(x.memory_order()).reshape({x.size()}); };
   return {flat(part), flat(whole), elements_in(even_shares(whole.shape()[0], ranks), whole)};
 }
@@ -132,11 +132,11 @@ std::shared_future<void> GroupImpl::start_all_gather(const std::string& what,
                                                      const std::string& where,
                                                      std::vector<ShardAndWhole> gathers) {
   dist::Call call{what, where};
-  std::vector<dist::Communicator::Parted> all;
+  std::vector<dist::Communicator::ShardedArray> all;
   all.reserve(gathers.size());
   for (const auto& [part, whole] : gathers) {
     call.what += dist::call_on(" ", whole, false, {}).what;
-    all.push_back(dist::parted(part, whole, size()));
+    all.push_back(dist::sharded_array(part, whole, size()));
   }
   return communicator_.start_all_gather(std::move(call), std::move(all));
 }

@@ -67,6 +67,6 @@ Share even_share(std::int64_t count, int ranks, int rank);
 std::vector<std::int64_t> even_shares(std::int64_t count, int ranks);
 
 /// Flat views of an array and of this rank's rows of it, as the communicator takes them.
-Communicator::Parted parted(const Array& part, const Array& whole, int ranks);
+Communicator::ShardedArray sharded_array(const Array& part, const Array& whole, int ranks);
 
 }  // namespace weft::dist

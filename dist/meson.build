@@ -5,14 +5,6 @@ if run_command(cpp.cmd_array(), get_option('cpp_args'), '-E', '-x', 'c++', '-inc
   error('standalone Asio was not found; install it (libasio-dev on Debian), or give its folder in CXXFLAGS')
 endif
 
-public_headers += [
-  'dist/collectives.h',
-  'dist/group.h',
-  'dist/placements.h',
-  'dist/timeline.h',
-  'dist/workers.h',
-]
-
 light_sources += files(
   'collectives/collectives.cpp',
   'collectives/communicator.cpp',

@@ -1,5 +1,3 @@
-public_headers += ['inspect/tape.h']
-
 generate = find_program('generate')
 light_sources += custom_target('rules.h', output: 'rules.h', input: [sources, light_sources, '../tensor/kernels/unary.h'], capture: true,
                                command: [generate, 'rules', '@INPUT@'])

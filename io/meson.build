@@ -1,10 +1,3 @@
-public_headers += [
-  'io/checkpoint.h',
-  'io/events.h',
-  'io/npy.h',
-  'io/safetensors.h',
-]
-
 sources += files(
   'element_types.cpp',
 )

@@ -1,8 +1,6 @@
 #include <weft/autograd/factories.h>
 #include <weft/losses/clustering.h>
 
-#include <cmath>
-
 #include "losses/embeddings.h"
 
 namespace weft::losses {

@@ -1,14 +1,3 @@
-public_headers += [
-  'losses/barlow_twins.h',
-  'losses/clustering.h',
-  'losses/contrastive.h',
-  'losses/cross_entropy.h',
-  'losses/regression.h',
-  'losses/sigreg.h',
-  'losses/similarity.h',
-  'losses/vicreg.h',
-]
-
 light_sources += files(
   'barlow_twins.cpp',
   'characteristic_function.cpp',

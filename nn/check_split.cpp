@@ -6,8 +6,8 @@
 #include <ostream>
 
 #include "autograd/distributed/sharding.h"
+#include "autograd/engine/context.h"
 #include "autograd/engine/gradient_table.h"
-#include "autograd/random/seed_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
 

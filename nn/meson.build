@@ -1,19 +1,3 @@
-public_headers += [
-  'nn/batch_norm.h',
-  'nn/check_split.h',
-  'nn/layers.h',
-  'nn/micro_batches.h',
-  'nn/models.h',
-  'nn/module.h',
-  'nn/norms.h',
-  'nn/resnet.h',
-  'nn/sequential.h',
-  'nn/tensor_parallel.h',
-  'nn/transformer.h',
-  'nn/vit.h',
-  'nn/weight_norm.h',
-]
-
 light_sources += files(
   'check_split.cpp',
   'micro_batches.cpp',

@@ -4,8 +4,7 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/micro_batches.h>
 
-#include "autograd/engine/context.h"
-#include "autograd/random/dropout_key.h"
+#include "autograd/random/draws.h"
 #include "dist/group_impl.h"
 #include "tensor/fail.h"
 

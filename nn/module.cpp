@@ -8,10 +8,10 @@
 #include "autograd/debug/observer.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/distributed/unshard.h"
+#include "autograd/engine/context.h"
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
 #include "autograd/name_mismatch.h"
-#include "autograd/random/seed_scope.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 

@@ -1,12 +1,3 @@
-public_headers += [
-  'optim/clipping.h',
-  'optim/layerwise.h',
-  'optim/local_sgd.h',
-  'optim/moving_average.h',
-  'optim/optimizer.h',
-  'optim/schedules.h',
-]
-
 light_sources += files(
   'clipping.cpp',
   'diloco/outer_model.cpp',

@@ -1,13 +1,3 @@
-public_headers += [
-  'tensor/api.h',
-  'tensor/device.h',
-  'tensor/dtype.h',
-  'tensor/error.h',
-  'tensor/shape.h',
-  'tensor/threads.h',
-  'tensor/version.h',
-]
-
 sources += files(
   'array.cpp',
   'compute.cpp',

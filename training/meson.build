@@ -1,12 +1,3 @@
-public_headers += [
-  'training/evaluation.h',
-  'training/method.h',
-  'training/plan.h',
-  'training/run.h',
-  'training/settings.h',
-  'training/trainer.h',
-]
-
 sources += files(
   'eval/evaluation.cpp',
   'report/geometry.cpp',

@@ -33,8 +33,4 @@ SampleScope::SampleScope(Samples samples) {
 }
 SampleScope::~SampleScope() { context().dropout = outer_; }
 
-SeedScope::SeedScope(std::uint64_t seed)
-    : outer_(std::exchange(context().random, RandomSequence{seed, 0})) {}
-SeedScope::~SeedScope() { context().random = outer_; }
-
 }  // namespace weft

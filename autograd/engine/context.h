@@ -8,9 +8,6 @@
 #include <optional>
 #include <utility>
 
-#include "autograd/random/dropout_key.h"
-#include "autograd/random/seed_scope.h"
-
 namespace weft {
 namespace nn {
 class Module;
@@ -19,6 +16,13 @@ class Observer;
 class Recomputation;
 class Tracer;
 class UnshardScope;
+using detail::DropoutKey;
+
+/// The state behind `rand` and `randn`.
+struct RandomSequence {
+  std::uint64_t seed = 0;
+  std::uint64_t drawn = 0;
+};
 
 struct Context {
   bool is_recording = true;
@@ -66,6 +70,13 @@ class Scoped {
 struct Recording : Scoped<bool> {
   [[nodiscard]] explicit Recording(bool on) : Scoped(context().is_recording, on) {}
   static bool is_on() { return context().is_recording; }
+};
+
+/// Gives this thread a random sequence of its own. The program's, which other threads may be
+/// drawing from, is left alone.
+struct SeedScope : Scoped<std::optional<RandomSequence>> {
+  [[nodiscard]] explicit SeedScope(std::uint64_t seed)
+      : Scoped(context().random, RandomSequence{seed}) {}
 };
 
 }  // namespace weft

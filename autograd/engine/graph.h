@@ -2,7 +2,6 @@
 // ops that nothing tracks.
 #pragma once
 
-#include <functional>
 #include <map>
 
 #include "autograd/engine/primitive.h"

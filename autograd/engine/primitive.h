@@ -19,6 +19,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 
 #include "autograd/engine/tape.h"

@@ -1,5 +1,5 @@
 #include "autograd/ops/rules.h"
-#include "autograd/random/dropout_key.h"
+#include "autograd/random/draws.h"
 
 namespace weft {
 namespace {

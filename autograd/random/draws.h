@@ -1,9 +1,10 @@
+// Where random numbers come from: the program's sequence, or a `SampleScope`.
 #pragma once
 
 #include <weft/autograd/factories.h>
 
 #include "autograd/engine/primitive.h"
-#include "tensor/backend.h"
+#include "tensor/kernels/philox.h"
 
 namespace weft {
 
@@ -18,17 +19,17 @@ struct Draws {
 
   Traits traits() const { return {distribution == Distribution::normal ? "randn" : "rand"}; }
   std::string attributes() const { return fmt::format("shape={}, dtype={}", shape, options.dtype); }
-  Array forward(Arrays /*none*/) const {
-    Array out = Array::empty(shape, options.dtype, options.device);
-    const Array flat = out.reshape({out.size()});
-    const std::int64_t block = out.size() / std::ssize(keys);
-    for (std::int64_t i = 0; i < std::ssize(keys); ++i)
-      backend(out.device())
-          .random(distribution, keys[i], first, flat.slice(0, i * block, (i + 1) * block));
-    return out;
-  }
+  Array forward(Arrays none) const;
 };
-
 inline Tensor draw(Draws draws) { return apply(std::move(draws), Source::current(), {}); }
+
+RandomSequence random_sequence();
+/// Returns the one before.
+RandomSequence replace_sequence(RandomSequence next);
+
+/// Runs `pass` in a scope that starts at `key`. The outer scope goes on after the layers of `pass`.
+Tensor with_dropout_key(const DropoutKey& key, const std::function<Tensor()>& pass);
+/// Uniform f32 draws for the next random layer: by sample in a `SampleScope`, and else as `rand`.
+Tensor next_layer_draws(const char* op, const Shape& shape, Device device);
 
 }  // namespace weft

@@ -101,15 +101,16 @@ void Communicator::run_after_queue(const Call& call, const std::function<void()>
   run(call, collective);
 }
 
-std::shared_future<void> Communicator::start(Call call, std::vector<Parted> arrays,
+std::shared_future<void> Communicator::start(Call call, std::vector<ShardedArray> arrays,
                                              const OverLink& on_link, OverHost on_host) {
   const Array first = arrays.front().whole.meta();
-  for (const Parted& array : arrays) check_device(call.name(), first, array.whole);
+  for (const ShardedArray& array : arrays) check_device(call.name(), first, array.whole);
   if (DeviceTransport* link = link_for(call, first)) {
     std::vector<std::unique_ptr<Transfer>> transfers;
     transfers.reserve(arrays.size());
     over_link(call, [&](const DeviceTransport::Counts&) {
-      for (const Parted& array : arrays) transfers.push_back(on_link(*link, call.name(), array));
+      for (const ShardedArray& array : arrays)
+        transfers.push_back(on_link(*link, call.name(), array));
       return Array();
     });
     // The streams synchronise when the result is first asked for, or when the future is destroyed.
@@ -120,7 +121,7 @@ std::shared_future<void> Communicator::start(Call call, std::vector<Parted> arra
   std::packaged_task<void()> task([this, call = std::move(call), arrays = std::move(arrays),
                                    on_host = std::move(on_host)]() mutable {
     // The future keeps this function alive, but must not keep the memory.
-    const std::vector<Parted> held = std::move(arrays);
+    const std::vector<ShardedArray> held = std::move(arrays);
     run(call, [&] { on_host(call, held); });
   });
   std::shared_future<void> done = task.get_future();
@@ -227,8 +228,7 @@ DeviceTransport* Communicator::link_for(const Call& call, const Array& x) {
     };
     wait_for_queue();
     run(call, [&] {
-      auto connection =
-          backend(x.device()).connect({rank_, size_, link_timeout_, all_gather});
+      auto connection = backend(x.device()).connect({rank_, size_, link_timeout_, all_gather});
       if (!connection.transport && rank_ == 0) {
         fmt::print(stderr, "weft: {}, so collectives go through the host, which is slow\n",
                    connection.reason);

@@ -46,7 +46,7 @@ class Communicator {
     std::vector<std::int64_t> counts;  ///< each rank's `Call::count`
   };
   /// A flat array, and this rank's slice of it in memory of its own.
-  struct Parted {
+  struct ShardedArray {
     Array part;
     Array whole;
     DeviceTransport::Counts counts;  ///< the length of each rank's slice
@@ -89,9 +89,9 @@ class Communicator {
   /// Sums a contiguous array in place.
   std::shared_future<void> start_all_reduce(Call call, const Array& x);
   /// Fills each whole with the ranks' parts.
-  std::shared_future<void> start_all_gather(Call call, std::vector<Parted> arrays);
+  std::shared_future<void> start_all_gather(Call call, std::vector<ShardedArray> arrays);
   /// Fills each part with its slice of the sum of the ranks' wholes.
-  std::shared_future<void> start_reduce_scatter(Call call, std::vector<Parted> arrays);
+  std::shared_future<void> start_reduce_scatter(Call call, std::vector<ShardedArray> arrays);
 
   /// Makes this and every later call throw `message`. All ranks must do so together.
   [[noreturn]] void abandon(const std::string& message);
@@ -104,15 +104,15 @@ class Communicator {
     std::vector<std::string> payloads;
   };
 
-  using OverLink = std::function<std::unique_ptr<Transfer>(DeviceTransport&,
-                                                           const std::string& name, const Parted&)>;
-  using OverHost = std::function<void(const Call&, const std::vector<Parted>&)>;
+  using OverLink = std::function<std::unique_ptr<Transfer>(
+      DeviceTransport&, const std::string& name, const ShardedArray&)>;
+  using OverHost = std::function<void(const Call&, const std::vector<ShardedArray>&)>;
 
   /// A payload up to this size travels with the comparison, and so costs no second exchange.
   static constexpr std::size_t inline_bytes = 32 << 10;
 
-  std::shared_future<void> start(Call call, std::vector<Parted> arrays, const OverLink& on_link,
-                                 OverHost on_host);
+  std::shared_future<void> start(Call call, std::vector<ShardedArray> arrays,
+                                 const OverLink& on_link, OverHost on_host);
   void run(const Call& call, const std::function<void()>& collective);
   void run_after_queue(const Call& call, const std::function<void()>& collective);
   void wait_for_queue();

@@ -206,10 +206,11 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
 }
 
 std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& x) {
-  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name,
+                          const ShardedArray& array) {
     return link.all_reduce(name, array.whole, array.whole);
   };
-  const auto on_host = [this](const Call& called, const std::vector<Parted>& arrays) {
+  const auto on_host = [this](const Call& called, const std::vector<ShardedArray>& arrays) {
     const Array& whole = arrays.front().whole;
     const Array host = whole.to(Device::cpu());
     sum_into(called, host, host);
@@ -218,13 +219,15 @@ std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& 
   return start(std::move(call), {{{}, x, {}}}, on_link, on_host);
 }
 
-std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<Parted> arrays) {
-  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
+std::shared_future<void> Communicator::start_all_gather(Call call,
+                                                        std::vector<ShardedArray> arrays) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name,
+                          const ShardedArray& array) {
     return link.all_gather(name, array.part, array.counts, array.whole);
   };
-  const auto on_host = [this](const Call& called, const std::vector<Parted>& all) {
+  const auto on_host = [this](const Call& called, const std::vector<ShardedArray>& all) {
     compare(called, {});
-    for (const Parted& array : all) {
+    for (const ShardedArray& array : all) {
       fill_on_host(array.whole, [&](const Array& host) {
         const auto in = spans_of<std::byte>(split_flat(host, array.counts));
         const Array own = array.part.to(Device::cpu());
@@ -236,13 +239,15 @@ std::shared_future<void> Communicator::start_all_gather(Call call, std::vector<P
   return start(std::move(call), std::move(arrays), on_link, on_host);
 }
 
-std::shared_future<void> Communicator::start_reduce_scatter(Call call, std::vector<Parted> arrays) {
-  const auto on_link = [](DeviceTransport& link, const std::string& name, const Parted& array) {
+std::shared_future<void> Communicator::start_reduce_scatter(Call call,
+                                                            std::vector<ShardedArray> arrays) {
+  const auto on_link = [](DeviceTransport& link, const std::string& name,
+                          const ShardedArray& array) {
     return link.reduce_scatter(name, array.whole, array.counts, array.part);
   };
-  const auto on_host = [this](const Call& called, const std::vector<Parted>& all) {
+  const auto on_host = [this](const Call& called, const std::vector<ShardedArray>& all) {
     compare(called, {});
-    for (const Parted& array : all) {
+    for (const ShardedArray& array : all) {
       fill_on_host(array.part, [&](const Array& host) {
         reduce_own_part(split_flat(array.whole.to(Device::cpu()), array.counts), host);
       });

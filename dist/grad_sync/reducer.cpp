@@ -130,7 +130,7 @@ class BucketReducer final : public GradReducer {
   }
 
   void start(Bucket& bucket) {
-    std::vector<Communicator::Parted> sharded;
+    std::vector<Communicator::ShardedArray> sharded;
     for (const std::int64_t slot : bucket.slots) {
       Entry& entry = entries_.at(slot);
       const Array view = bucket_view(entry);
@@ -138,7 +138,7 @@ class BucketReducer final : public GradReducer {
       entry.reduced = view;
       if (!bucket.kind.is_sharded) continue;
       entry.reduced = Array::empty_like(shard_spec_of(*entry.leaf)->part_of(view));
-      sharded.push_back(parted(entry.reduced, view, group_.size()));
+      sharded.push_back(sharded_array(entry.reduced, view, group_.size()));
     }
     if (Observer* observer = context().active.observer) {
       std::vector<std::shared_ptr<Record>> leaves(bucket.slots.size());

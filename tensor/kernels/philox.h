@@ -41,7 +41,7 @@ enum class Purpose : std::uint8_t {
   layers,
   patches,
   directions,
-  stand_ins
+  substitutes
 };
 
 /// The key of an endless sequence of random numbers: `RandomKey(seed, purpose)[epoch][sample]`.

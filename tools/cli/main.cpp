@@ -5,8 +5,8 @@
 
 #include "config.h"
 #include "io/files.h"
-#include "tensor/fail.h"
 #include "tensor/backend.h"
+#include "tensor/fail.h"
 #include "tools/cli/flags.h"
 #include "training/elastic/elastic.h"
 #include "training/run/run_folder.h"

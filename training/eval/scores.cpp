@@ -5,7 +5,7 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/layers.h>
 
-#include "autograd/random/seed_scope.h"
+#include "autograd/engine/context.h"
 #include "dist/collectives/long_timeout.h"
 #include "io/text.h"
 #include "tensor/fail.h"

@@ -10,7 +10,7 @@
 
 #include "autograd/debug/profiler.h"
 #include "autograd/name_mismatch.h"
-#include "autograd/random/seed_scope.h"
+#include "autograd/random/draws.h"
 #include "dist/elastic/membership.h"
 #include "dist/group_impl.h"
 #include "nn/splits.h"

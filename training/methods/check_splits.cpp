@@ -6,7 +6,7 @@
 
 #include <set>
 
-#include "autograd/random/seed_scope.h"
+#include "autograd/engine/context.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
 #include "training/model/build_model.h"

@@ -2,7 +2,7 @@
 
 #include <weft/optim/layerwise.h>
 
-#include "autograd/random/seed_scope.h"
+#include "autograd/engine/context.h"
 #include "io/text.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"

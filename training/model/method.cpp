@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "autograd/engine/context.h"
+#include "autograd/random/draws.h"
 #include "datasets/views.h"
 #include "tensor/fail.h"
 #include "training/model/encoders.h"

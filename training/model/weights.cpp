@@ -8,8 +8,8 @@
 
 #include "autograd/engine/tape.h"
 #include "autograd/name_mismatch.h"
-#include "io/json.h"
 #include "io/files.h"
+#include "io/json.h"
 #include "io/text.h"
 #include "optim/diloco/outer_model.h"
 #include "tensor/fail.h"

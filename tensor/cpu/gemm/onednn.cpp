@@ -1,6 +1,5 @@
 // Convolutions and large matmuls through oneDNN 2.6 or 3.x.
 #include <array>
-#include <cstring>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <optional>

@@ -1,13 +1,11 @@
-#include <weft/autograd/factories.h>
+#include "autograd/random/draws.h"
+
 #include <weft/autograd/ops.h>
 
 #include <mutex>
-#include <numeric>
 
 #include "autograd/engine/recomputation.h"
-#include "autograd/random/draws.h"
-#include "tensor/compute.h"
-#include "tensor/fail.h"
+#include "tensor/backend.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft {
@@ -39,49 +37,14 @@ Tensor random(const char* op, Distribution distribution, const Shape& shape,
 
 }  // namespace
 
-Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype) {
-  if (std::ssize(bytes) != shape.elements() * size_of(dtype)) {
-    fail("tensor: shape {} needs {} values of {}, got {}", shape, shape.elements(), dtype,
-         static_cast<double>(bytes.size()) / static_cast<double>(size_of(dtype)));
-  }
-  // Any byte but 0 is true, and a bool in memory must be 0 or 1.
-  const DType stored = dtype == DType::boolean ? DType::u8 : dtype;
-  return constant(Array::from_host(bytes.data(), shape, stored, Device::cpu()).to(dtype));
-}
-
-Tensor full(const Shape& shape, detail::Number value, TensorOptions options) {
-  if (options.dtype == DType::i64 && value.integer && std::abs(value.value) >= 0x1p53)
-    return zeros(shape, options) + value;
-  return constant(Array::full(shape, value.value, options.dtype, options.device));
-}
-
-Tensor zeros(const Shape& shape, TensorOptions options) { return full(shape, 0, options); }
-
-Tensor ones(const Shape& shape, TensorOptions options) { return full(shape, 1, options); }
-
-Tensor eye(std::int64_t size, TensorOptions options) {
-  if (size < 0) fail("eye: the size must not be negative, got {}", size);
-  // In rows that are one element longer, the diagonal is the first column.
-  const Array longer = Array::full({size, size + 1}, 0, options.dtype, options.device);
-  copy_into(Array::full({}, 1, options.dtype, options.device), longer.slice(1, 0, 1));
-  return constant(longer.reshape({longer.size()}).slice(0, 0, size * size).reshape({size, size}));
-}
-
-Tensor arange(std::int64_t count, Device device) {
-  const Array out = Array::empty({count}, DType::i64, Device::cpu());
-  std::iota(out.data<std::int64_t>(), out.data<std::int64_t>() + count, std::int64_t{0});
-  return constant(out.to(device));
-}
-
-Tensor linspace(double first, double last, std::int64_t count, TensorOptions options) {
-  if (count < 0) fail("linspace: the count must not be negative, got {}", count);
-  const Array out = Array::empty({count}, DType::f64, Device::cpu());
-  for (std::int64_t i = 0; i < count; ++i) {
-    out.data<double>()[i] = std::lerp(
-        first, last,
-        static_cast<double>(i) / static_cast<double>(std::max<std::int64_t>(count - 1, 1)));
-  }
-  return constant(out.to(options.dtype).to(options.device));
+Array Draws::forward(Arrays /*none*/) const {
+  Array out = Array::empty(shape, options.dtype, options.device);
+  const Array flat = out.reshape({out.size()});
+  const std::int64_t block = out.size() / std::ssize(keys);
+  for (std::int64_t i = 0; i < std::ssize(keys); ++i)
+    backend(out.device())
+        .random(distribution, keys[i], first, flat.slice(0, i * block, (i + 1) * block));
+  return out;
 }
 
 RandomSequence random_sequence() {
@@ -121,6 +84,36 @@ Tensor bernoulli(const Shape& shape, double probability, Device device) {
   if (!(probability >= 0 && probability <= 1))
     fail("bernoulli: the probability must be from 0 to 1, got {}", probability);
   return rand(shape, {DType::f32, device}) < probability;
+}
+
+Tensor with_dropout_key(const DropoutKey& key, const std::function<Tensor()>& pass) {
+  std::optional<DropoutKey>& current = context().dropout;
+  Tensor result;
+  std::int64_t next_layer = 0;
+  {
+    const Scoped inner(current, key);
+    result = pass();
+    next_layer = current->layer;
+  }
+  if (current) current->layer = next_layer;
+  return result;
+}
+
+Tensor next_layer_draws(const char* op, const Shape& shape, Device device) {
+  if (!context().dropout) return rand(shape, {.device = device});
+  auto& [samples, next_layer] = *context().dropout;
+  const std::int64_t rows = samples.end - samples.begin;
+  if (shape.empty() || shape[0] != Shape{samples.views, rows}.elements()) {
+    fail("{}: the sample scope has {} rows for each of {} views along dimension 0, got shape {}",
+         op, rows, samples.views, shape);
+  }
+  const RandomKey key = RandomKey(samples.seed, Purpose::layers)[samples.step][next_layer++];
+  if (rows == 0) return zeros(shape, {.device = device});
+  Draws draws{Distribution::uniform, {}, shape, {.device = device}};
+  draws.first = Shape{samples.begin, shape.elements() / shape[0]}.elements();
+  for (std::int64_t view = 0; view < samples.views; ++view)
+    draws.keys.push_back(key[samples.first_view + view]);
+  return draw(std::move(draws));
 }
 
 }  // namespace weft
