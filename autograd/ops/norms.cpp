@@ -25,7 +25,9 @@ struct StandardizeRows {
     return constant(dx);
   }
   Tensor twin(Inputs in) const {
-    const Tensor centred = norm.centres ? in[0] - mean(in[0], 1, {.keepdims = true}) : in[0];
+    // Far from zero the mean is rounded coarsely, and the second subtraction makes up for that.
+    const auto centre = [](const Tensor& x) { return x - mean(x, 1, {.keepdims = true}); };
+    const Tensor centred = norm.centres ? centre(centre(in[0])) : in[0];
     return centred * rsqrt(mean(square(centred), 1, {.keepdims = true}) + norm.eps);
   }
 };

@@ -109,7 +109,7 @@ TEST_CASE("a function that behaves differently when it is recomputed is an error
   nn::Dropout layer(0.5);
   const Tensor trained = recompute(layer, w);
   layer.eval();
-  CHECK(error_of([&] { backward(sum(trained)); }) == has("recompute", "recorded 0 ops, and not 2"));
+  CHECK(error_of([&] { backward(sum(trained)); }) == has("recompute", "recorded 0 ops where the first had 2"));
 }
 
 TEST_CASE("a long chain of recomputations is dropped without recursion" * cpu_only()) {

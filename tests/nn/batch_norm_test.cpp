@@ -1,5 +1,6 @@
 #include "autograd/engine/tape.h"
 #include "nn/modules/batch_norm_op.h"
+#include "tensor/backend.h"
 #include "tests/support/support.h"
 
 namespace weft::test {
@@ -34,6 +35,7 @@ TEST_CASE("activations stay channels-last, and a ReLU after a batch norm is part
   model.to(device());
   const Tensor y = model(randn({2, 3, 5, 5}));
   CHECK(array_of(y).is_laid_out(channels_last(4)));
+  if (!backend(device()).has(Fused::batch_norm)) return;
   const Record& last = *TensorImpl::of(y).record;
   CHECK(std::string(last.op) == "batch_norm");
   CHECK(std::string(last.edges[0].source->op) == "add");  // no change of layout between them

@@ -73,16 +73,16 @@ dist::Message step_message(const StepRecord& record) {
 }
 
 dist::Message state_message(std::int64_t step, const NamedTensors& state) {
-  return {"state", {{"step", step}}, dist::pack(state)};
+  return {"checkpoint", {{"step", step}}, dist::pack(state)};
 }
 
 void MetricsAggregator::add(int worker, const dist::Message& message) {
   const dist::Json& fields = message.fields;
   const std::int64_t step = fields.at("step");
   furthest_ = std::max(furthest_, step);
-  last_complete_[worker] = message.kind == "state" ? step : step - 1;
+  last_complete_[worker] = message.kind == "checkpoint" ? step : step - 1;
   Entry& entry = entries_[step][worker];
-  if (message.kind == "state") {
+  if (message.kind == "checkpoint") {
     entry.state = message.body;
     return;
   }
