@@ -13,14 +13,15 @@ namespace weft::detail {
 struct FsdpUnit;
 struct ModuleCall;
 
-/// Visits the tensors in a result: one tensor, or any optional, tuple or container of some.
+/// Visits the tensors in a result: one tensor, or any optional, tuple or container of some. A
+/// tuple of references is passed over, since it may refer to members.
 template <class T>
 void for_each_tensor([[maybe_unused]] T& result, const auto& visit) {
   if constexpr (std::convertible_to<T&, Tensor&>) {
     visit(result);
   } else if constexpr (requires { result.value_or(*result); }) {
     if (result) for_each_tensor(*result, visit);
-  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+  } else if constexpr (requires { std::tuple_size<T>::value, T(); }) {
     std::apply([&](auto&... parts) { (for_each_tensor(parts, visit), ...); }, result);
   } else if constexpr (requires { result.get_allocator(), result.begin(); }) {
     for (auto&& part : result) for_each_tensor(part, visit);
@@ -96,10 +97,11 @@ class WEFT_API Module {
   /// What the module computes from one tensor. A module with other arguments need not override it.
   virtual Tensor forward(const Tensor& x);
 
-  /// Runs `body` as a call of this module, and returns its result, of any type. A call gathers
-  /// sharded parameters, checks that replicated ones still are, and shows in the tape's viewer and
-  /// in the profiler. A method with other arguments than `forward`'s wraps its work in one: `return
-  /// call([&] { return head(left(a) + right(b)); });`
+  /// Runs `body` as a call of this module, and returns its result. A call gathers sharded
+  /// parameters, checks the replicated ones, and shows in the tape's viewer and in the profiler. A
+  /// method with other arguments than `forward`'s wraps its work in one:
+  ///
+  ///     return call([&] { return head(left(a) + right(b)); });
   template <std::invocable Body>
   auto call(const Body& body, Source where = Source::current()) {
     using Result = std::decay_t<std::invoke_result_t<const Body&>>;

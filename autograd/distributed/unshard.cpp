@@ -1,3 +1,4 @@
+// FSDP's all-gather; unshard.h explains it.
 #include "autograd/distributed/unshard.h"
 
 #include <atomic>

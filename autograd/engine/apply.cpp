@@ -12,11 +12,17 @@
 namespace weft {
 namespace {
 
-/// The ops that a `forward` may use are its own affair, and are neither recorded nor traced.
+/// The ops that a `forward` may use are neither recorded nor traced.
 Array evaluate(const Primitive& primitive, Inputs inputs, Context& now) {
   const Scoped recording(now.is_recording, false);
   const Scoped tracing(now.active.tracer, nullptr);
   return primitive.forward({inputs});
+}
+
+bool saves_input(Save save, std::size_t index, bool another_is_tracked) {
+  if (save == Save::factors) return another_is_tracked;
+  if (save == Save::quotient) return another_is_tracked || index == 1;
+  return save == Save::inputs || save == Save::everything;
 }
 
 /// Puts the primitive on the tape, with an edge to each input and the values that its rule reads.
@@ -43,9 +49,8 @@ std::shared_ptr<Record> record(std::shared_ptr<const Primitive> primitive, Sourc
     if (!input.defined()) continue;
     if (input.is_tracked()) edge.source = TensorImpl::of(input).record;
     const Array& array = array_of(input);
-    const bool another_is_tracked = tracked > (edge.source ? 1 : 0);
-    const bool saved = save == Save::inputs || save == Save::everything ||
-                       (save == Save::factors && another_is_tracked) || !is_floating(array.dtype());
+    const bool saved = !is_floating(array.dtype()) ||
+                       saves_input(save, entry->edges.size() - 1, tracked > (edge.source ? 1 : 0));
     edge.value = saved ? array : array.meta();
     if (saved && entry->unshard) edge.shard_ref = UnshardScope::replace_by_ref(edge.value);
   }

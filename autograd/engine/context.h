@@ -35,7 +35,7 @@ struct Context {
   Source last_line_in_program = {};           ///< for the errors of `AnomalyCheck`
   std::uint64_t recorded_reads = 0;           ///< how often the host has read a recorded tensor
 
-  /// The calls that are in progress. Unlike the values above, these do not outlast their scopes.
+  /// The calls in progress. These point into the stack, so a recomputation does not restore them.
   struct Active {
     UnshardScope* unshard = nullptr;
     Recomputation* recomputation = nullptr;

@@ -17,14 +17,16 @@ struct WEFT_API Graph {
     Tensor constant = {};  ///< what the function did not compute, such as a weight
   };
 
-  /// Branches are fixed as they are taken now, and so are shapes and random draws.
+  /// Branches and random draws are fixed as they are now. A collective, or a batch norm in
+  /// training, is an error.
   static Graph trace(const std::function<Tensor(Inputs)>& function,
                      const std::vector<Tensor>& arguments);
-  /// Applies the primitives again, to other arguments and to the variables' present values.
+  /// Applies the primitives again, to the variables' present values and to other arguments of the
+  /// same shapes, dtypes and devices.
   Tensor replay(const std::vector<Tensor>& arguments) const;
 
   std::vector<Node> nodes;
-  std::size_t argument_count = 0;
+  std::vector<Array> signature;  ///< the metadata of each argument
   std::size_t output = 0;
 };
 

@@ -10,12 +10,14 @@
 //   };
 //   Tensor y = apply(Permute{order}, x);
 //
-// `forward` checks and evaluates. `backward` is the rule: it returns a contribution for each input,
-// or only the first input's. It is made of ordinary ops, so higher orders follow.
+// The public function checks the shapes. `forward` checks the dtypes, which autocast may have
+// changed, and evaluates. `backward` is the rule: it returns a contribution for each input, or only
+// the first input's. It is made of ordinary ops, so higher orders follow.
 //
 // A fused primitive also has `Tensor twin(Inputs)`, the same function from plain ops. The twin
-// stands in for whatever is missing: a `forward`, a backend's kernel, or a `backward`. In place of
-// the last it may have a `fused_backward`, which calls kernels and so serves only the first order.
+// stands in for a missing `forward`, for a kernel that the backend lacks, and, with `Save::inputs`,
+// for a missing `backward`. A rule that calls kernels is named `fused_backward`. It serves the
+// first order, and the twin the higher ones.
 #pragma once
 
 #include <array>
@@ -48,7 +50,8 @@ enum class Save : std::uint8_t {
   nothing,
   output,
   inputs,
-  factors,  ///< of a product: an input is kept only if another one is tracked
+  factors,   ///< of a product: an input is kept only if another one is tracked
+  quotient,  ///< the divisor, and the dividend only if the divisor is tracked
   everything,
 };
 
@@ -77,7 +80,7 @@ struct Traits {
   std::optional<Fused> kernel = {};
   /// The ranks that must run the rule together, if it communicates.
   std::shared_ptr<ProcessGroup> group = {};
-  /// Which collective it is, where `name` is that of the loss or the like that calls it.
+  /// For a collective, its kind. Its `name` may be that of the op that calls it, such as a loss.
   const char* collective = nullptr;
 };
 
@@ -131,7 +134,12 @@ WEFT_API Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, 
 template <class Op>
   requires requires(Op op) { op.traits(); }
 Tensor apply(Op op, Source where, Inputs inputs) {
-  return weft::apply(std::make_shared<PrimitiveOf<Op>>(std::move(op)), where, inputs);
+  if constexpr (std::is_empty_v<Op>) {  // one serves all calls, and nothing owns it
+    static const Primitive* const only = new PrimitiveOf<Op>(op);
+    return weft::apply({std::shared_ptr<void>(), only}, where, inputs);
+  } else {
+    return weft::apply(std::make_shared<PrimitiveOf<Op>>(std::move(op)), where, inputs);
+  }
 }
 
 /// The same, at the line that passed the first input.

@@ -57,11 +57,10 @@ void Recomputation::run_again() {
   context_.active = context().active;
   const Scoped as_at_first(context(), context_);
   std::ignore = run();
-  const bool draws_fewer = next_result_ != results_.size();
-  if (recorded_.size() != originals_.size() || draws_fewer) {
-    refuse(fmt::format("recorded {} ops where the first had {}{}", recorded_.size(), originals_.size(),
-                       draws_fewer ? ", with fewer random draws or batch statistics" : ""));
-  }
+  if (next_result_ != results_.size())
+    refuse("drew no random number or took no batch's statistics where the first did");
+  if (recorded_.size() != originals_.size())
+    refuse(fmt::format("recorded {} ops, and not {}", recorded_.size(), originals_.size()));
   for (std::size_t i = 0; i < originals_.size(); ++i) {
     const std::shared_ptr<Record> original = originals_[i].lock();
     if (original && !original->is_freed()) hand_over(*recorded_[i], *original);

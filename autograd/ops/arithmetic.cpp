@@ -37,8 +37,7 @@ struct Multiply {
 
 // Rule of divide: da = g/b, db = -(g/b)·(a/b)
 struct Divide {
-  bool tracks_divisor;
-  Traits traits() const { return {"divide", tracks_divisor ? Save::inputs : Save::factors}; }
+  Traits traits() const { return {"divide", Save::quotient}; }
   Array forward(Arrays in) const { return map("divide", formulas::Divide{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     const Tensor quotient = p.gradient() / p.input(1);
@@ -126,7 +125,7 @@ Operand number(const char* op, detail::Number given, const Operand& x) {
 Tensor operator+(const Operand& a, const Operand& b) { return apply(Add{}, a, b); }
 Tensor operator-(const Operand& a, const Operand& b) { return apply(Subtract{}, a, b); }
 Tensor operator*(const Operand& a, const Operand& b) { return apply(Multiply{}, a, b); }
-Tensor operator/(const Operand& a, const Operand& b) { return apply(Divide{b.is_tracked()}, a, b); }
+Tensor operator/(const Operand& a, const Operand& b) { return apply(Divide{}, a, b); }
 Tensor operator-(const Operand& x) { return detail::unary("negate", x); }
 Tensor maximum(const Operand& a, const Operand& b) { return apply(Extreme{true}, a, b); }
 Tensor minimum(const Operand& a, const Operand& b) { return apply(Extreme{false}, a, b); }

@@ -48,7 +48,7 @@ struct NotDifferentiable {
 
 struct Custom {
   const char* op;
-  std::function<Tensor(const std::vector<Tensor>&)> function;
+  std::shared_ptr<std::function<Tensor(const std::vector<Tensor>&)>> function;
   CustomRule rule;
   Source where;
   bool is_recording = Recording::is_on();
@@ -61,12 +61,11 @@ struct Custom {
     std::vector<Tensor> detached(in.inputs.begin(), in.inputs.end());
     for (Tensor& input : detached) input = input.defined() ? detach(input) : input;
     const Recording recording(is_recording);
-    const Tensor output = function(detached);
+    const Tensor output = (*function)(detached);
     if (is_recorded(output)) {
       fail(
           "{}: its forward uses a tracked tensor that is not among its inputs, whose gradient "
-          "would "
-          "be lost; pass it as one, or detach() it",
+          "would be lost; pass it as one, or detach() it",
           op);
     }
     return array_of(output);
@@ -94,7 +93,11 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const std::function<Tensor(const std::vector<Tensor>&)>& forward, CustomRule rule,
                  Source where) {
   if (!forward) fail("{}: needs a forward function", name);
-  return apply(Custom{lasting(name), forward, std::move(rule), where}, where, inputs);
+  const auto function = std::make_shared<std::decay_t<decltype(forward)>>(forward);
+  Tensor output = apply(Custom{lasting(name), function, std::move(rule), where}, where, inputs);
+  if (context().active.tracer == nullptr)
+    *function = nullptr;  // or the tape would keep its captures
+  return output;
 }
 
 }  // namespace weft

@@ -25,8 +25,7 @@ struct Function {
     return {F::name, reads_input ? Save::inputs : reads_output ? Save::output : Save::nothing};
   }
   std::string attributes() const {
-    if constexpr (std::same_as<F, formulas::Clamp>)
-      return fmt::format("low={}, high={}", f.low, f.high);
+    if constexpr (requires { f.attributes(); }) return fmt::format("{}", f.attributes());
     return "";
   }
   Array forward(Arrays in) const { return map(F::name, f, in[0]); }
@@ -63,7 +62,6 @@ struct AddRelu {
   Contributions backward(const Pullback& p) const {
     return {2, where_positive(p.gradient(), p.output())};
   }
-  Tensor twin(Inputs in) const { return relu(in[0] + in[1]); }
 };
 
 }  // namespace

@@ -107,7 +107,8 @@ Tensor next_layer_draws(const char* op, const Shape& shape, Device device) {
     fail("{}: the sample scope has {} rows for each of {} views along dimension 0, got shape {}",
          op, rows, samples.views, shape);
   }
-  const RandomKey key = RandomKey(samples.seed, Purpose::layers)[samples.step][next_layer++];
+  const RandomKey own = RandomKey(samples.seed, Purpose::layers)[samples.step][next_layer++];
+  const RandomKey key = Recomputation::once([&] { return own; });  // which notices a changed mode
   if (rows == 0) return zeros(shape, {.device = device});
   Draws draws{Distribution::uniform, {}, shape, {.device = device}};
   draws.first = Shape{samples.begin, shape.elements() / shape[0]}.elements();

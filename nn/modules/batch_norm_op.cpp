@@ -161,6 +161,8 @@ struct Normalize {  // of x, the weight, the bias, the mean and the variance
 
 Statistics batch_statistics(const char* op, const Operand& x, const dist::Group& group) {
   dist::check_whole_batch(op);
+  if (context().active.tracer != nullptr)
+    fail("trace: {} uses the batch's statistics; call eval() first", op);
   return Recomputation::once([&] { return measure(op, x, group); });
 }
 
@@ -189,8 +191,8 @@ Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias
   const Tensor variance = statistics.of_input ? dist::batch_mean(square(centred), group)
                                               : statistics.variance.to(x.dtype());
   Tensor y = centred / sqrt(variance + eps);
-  if (weight.defined()) y = y * weight;
-  if (bias.defined()) y = y + bias;
+  if (weight.defined()) y = y * weight.to(x.dtype());
+  if (bias.defined()) y = y + bias.to(x.dtype());
   if (relu) y = weft::relu(y);
   return permute(reshape(y, moved.shape()), inverse(channels_last(x.ndim())));
 }

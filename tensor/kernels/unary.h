@@ -4,6 +4,9 @@
 // Every backend compiles `operator()` into a kernel. A rule is a template that only autograd/
 // instantiates, with tensors: the gradient g at the output, and the input x or the output y. Its
 // name says which of those the tape must save.
+//
+// A formula that calls the C++ library derives from `Floating`, as `Sin` does. `Transcendental` is
+// for those made of exp, log, tanh and erf, which the CPU computes on whole vectors.
 #pragma once
 
 #include <numbers>
@@ -159,6 +162,7 @@ struct Clamp {  // NaN stays NaN
   static constexpr auto name = "clamp";
   double low = 0;
   double high = 0;
+  auto attributes() const { return std::pair{low, high}; }
 
   template <class T>
   WEFT_PORTABLE T operator()(T x) const {

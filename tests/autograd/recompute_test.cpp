@@ -109,7 +109,21 @@ TEST_CASE("a function that behaves differently when it is recomputed is an error
   nn::Dropout layer(0.5);
   const Tensor trained = recompute(layer, w);
   layer.eval();
-  CHECK(error_of([&] { backward(sum(trained)); }) == has("recompute", "recorded 0 ops where the first had 2"));
+  CHECK(error_of([&] { backward(sum(trained)); }) == has("recompute", "no random number"));
+
+  bool is_first = true;
+  const Tensor changed = recompute([&] { return std::exchange(is_first, false) ? sin(w * 2) : w; });
+  CHECK(error_of([&] { backward(sum(changed)); }) == has("recompute", "recorded 0 ops, and not 2"));
+
+  // Dropout of an untracked input leaves no record, so only its draw shows the change.
+  for (const bool trains : {true, false}) {
+    nn::Sequential model = placed(nn::Sequential{nn::Dropout(0.5), nn::Linear(4, 2)});
+    model.train(trains);
+    const SampleScope scope({.end = 8});
+    const Tensor y = recompute(model, ones({8, 4}));
+    model.train(!trains);
+    CHECK(error_of([&] { backward(sum(y)); }) == has("recompute", "random number"));
+  }
 }
 
 TEST_CASE("a long chain of recomputations is dropped without recursion" * cpu_only()) {

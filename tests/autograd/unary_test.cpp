@@ -11,6 +11,7 @@ namespace {
 
 struct Row {
   std::string name;
+  Tensor (*function)(const Operand&);
   double (*expected)(double);
   double low = -3;  // of its domain
   double high = 3;
@@ -20,30 +21,30 @@ double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 
 const std::vector<Row> rows{
-    {"square", [](double x) { return x * x; }},
-    {"sqrt", [](double x) { return std::sqrt(x); }, 0.1},
-    {"rsqrt", [](double x) { return std::pow(x, -0.5); }, 0.1},
-    {"exp", [](double x) { return std::exp(x); }},
-    {"expm1", [](double x) { return std::exp(x) - 1; }},
-    {"log", [](double x) { return std::log(x); }, 0.1},
-    {"log1p", [](double x) { return std::log(1 + x); }, -0.9},
-    {"sin", [](double x) { return std::sin(x); }},
-    {"cos", [](double x) { return std::cos(x); }},
-    {"tanh", [](double x) { return std::tanh(x); }},
-    {"erf", [](double x) { return std::erf(x); }},
-    {"abs", [](double x) { return std::abs(x); }},
-    {"relu", [](double x) { return std::max(x, 0.0); }},
-    {"sigmoid", logistic},
-    {"softplus", [](double x) { return std::log(1 + std::exp(x)); }},
-    {"silu", [](double x) { return x * logistic(x); }},
-    {"gelu", [](double x) { return x * cdf(x); }},
-    {"gelu_derivative",
+    {"square", weft::square, [](double x) { return x * x; }},
+    {"sqrt", weft::sqrt, [](double x) { return std::sqrt(x); }, 0.1},
+    {"rsqrt", weft::rsqrt, [](double x) { return std::pow(x, -0.5); }, 0.1},
+    {"exp", weft::exp, [](double x) { return std::exp(x); }},
+    {"expm1", weft::expm1, [](double x) { return std::exp(x) - 1; }},
+    {"log", weft::log, [](double x) { return std::log(x); }, 0.1},
+    {"log1p", weft::log1p, [](double x) { return std::log(1 + x); }, -0.9},
+    {"sin", weft::sin, [](double x) { return std::sin(x); }},
+    {"cos", weft::cos, [](double x) { return std::cos(x); }},
+    {"tanh", weft::tanh, [](double x) { return std::tanh(x); }},
+    {"erf", weft::erf, [](double x) { return std::erf(x); }},
+    {"abs", weft::abs, [](double x) { return std::abs(x); }},
+    {"relu", weft::relu, [](double x) { return std::max(x, 0.0); }},
+    {"sigmoid", weft::sigmoid, logistic},
+    {"softplus", weft::softplus, [](double x) { return std::log(1 + std::exp(x)); }},
+    {"silu", weft::silu, [](double x) { return x * logistic(x); }},
+    {"gelu", [](const Operand& x) { return gelu(x); }, [](double x) { return x * cdf(x); }},
+    {"gelu_derivative", [](const Operand& x) { return detail::unary("gelu_derivative", x); },
      [](double x) { return cdf(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi); }},
-    {"negate", [](double x) { return -x; }},
-    {"sign", [](double x) { return std::copysign(1, x); }},
-    {"floor", [](double x) { return std::floor(x); }},
-    {"ceil", [](double x) { return std::ceil(x); }},
-    {"round", [](double x) { return std::round(x); }},
+    {"negate", [](const Operand& x) { return -x; }, [](double x) { return -x; }},
+    {"sign", weft::sign, [](double x) { return std::copysign(1, x); }},
+    {"floor", weft::floor, [](double x) { return std::floor(x); }},
+    {"ceil", weft::ceil, [](double x) { return std::ceil(x); }},
+    {"round", weft::round, [](double x) { return std::round(x); }},
 };
 
 /// Evenly spaced, and on no whole number or half, where some have a kink.
@@ -71,7 +72,7 @@ TEST_CASE("every function of one element has the right values, in each dtype and
            {matrix, slice(transpose(matrix, 0, 1), 0, 1, 5), slice(matrix, 0, 0, 0)}) {
         Values expected = values(x);
         std::ranges::transform(expected, expected.begin(), row.expected);
-        CHECK(gap(values(detail::unary(row.name, x)), expected) < tolerance);
+        CHECK(gap(values(row.function(x)), expected) < tolerance);
       }
     }
   }
@@ -80,9 +81,7 @@ TEST_CASE("every function of one element has the right values, in each dtype and
 TEST_CASE("every function of one element agrees with finite differences, to the second order") {
   for (const Row& row : rows) {
     INFO(row.name);
-    const auto function = [&](const std::vector<Tensor>& x) {
-      return detail::unary(row.name, x[0]);
-    };
+    const auto function = [&](const std::vector<Tensor>& x) { return row.function(x[0]); };
     const auto derivative = [&](const std::vector<Tensor>& x) {
       return vjp(function(x), x[0], {.differentiable = true})[x[0]];
     };

@@ -153,7 +153,8 @@ TEST_CASE("the scan of a header finds what a program can use, and nothing else")
 }
 
 TEST_CASE("the program of every name mentions all that the public headers declare") {
-  std::string program;
+  std::string program =
+      read_file(root / "tests/autograd/unary_test.cpp");  // calls each that it lists
   for (const auto& file : fs::directory_iterator(root / "tests/compatibility")) {
     const std::string name = file.path().filename();
     if (name.starts_with("use_") || name == "every_name.cpp") program += read_file(file.path());

@@ -78,6 +78,14 @@ TEST_CASE("a trace follows masks and indices, and its replay has the function's 
   const Tensor y = graph.replay({x});
   CHECK(y.item<double>() == 25 + 5.5);
   CHECK(values(backward(y)[x]) == Values{6, 1, 0});
+  const Graph reciprocal = Graph::trace([](Inputs in) { return 1 / in[0]; }, {detach(x)});
+  CHECK(values(backward(sum(reciprocal.replay({x})))[x]) == Values{-0.2 * 0.2, -4, -1});
+  CHECK(error_of([&] { graph.replay({ones({2}, f64)}); }) ==
+        has("traced for f64 [3]", "got f64 [2]"));
+  nn::BatchNorm norm = placed(nn::BatchNorm(1));
+  CHECK(error_of([&] {
+          Graph::trace([&](Inputs in) { return norm(in[0]); }, {ones({2, 1})});
+        }) == has("eval()"));
   CHECK(error_of([&] { graph.replay({x, x}); }) == has("takes 1 arguments, got 2"));
   CHECK(error_of([&] { Graph::trace(function, {x, x}); }) == has("two arguments"));
 }

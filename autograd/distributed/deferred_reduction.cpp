@@ -1,4 +1,5 @@
-// Finishing the reduction of gradients that a backward pass left local.
+// Finishing the reduction of gradients that a backward pass left local. The reducer itself is in
+// dist/grad_sync/.
 #include "autograd/engine/gradient_table.h"
 #include "tensor/fail.h"
 
