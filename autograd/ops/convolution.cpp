@@ -101,9 +101,10 @@ Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options
 
 Tensor conv2d_with_bias(const Operand& x, const Tensor& weight, const Tensor& bias,
                         ConvolutionOptions options) {
-  const Operand y(conv2d(x, weight, options), x.where());
+  Tensor y = conv2d(x, weight, options);
   if (!bias.defined()) return y;
-  return y + reshape(autocast(Autocast::bf16, {&bias, 1}, x.where())[0], {-1, 1, 1});
+  return Operand(y, x.where()) +
+         reshape(autocast(Autocast::bf16, {&bias, 1}, x.where())[0], {-1, 1, 1});
 }
 
 }  // namespace weft

@@ -109,7 +109,7 @@ struct Connection::State : std::enable_shared_from_this<State> {
         heartbeat_timer(loop.context_->io) {}
 
   /// A completion handler that keeps the state alive, and does nothing once it is closed.
-  auto handler(std::function<void(const asio::error_code&)> body) {
+  auto handler(auto body) {
     return [self = shared_from_this(), body = std::move(body)](const asio::error_code& error,
                                                                std::size_t /*bytes*/ = 0) {
       if (self->is_open && error != asio::error::operation_aborted) body(error);
