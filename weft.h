@@ -21,6 +21,7 @@
 #include <weft/datasets/images.h>
 #include <weft/datasets/loader.h>
 #include <weft/dist/collectives.h>
+#include <weft/dist/global.h>
 #include <weft/dist/group.h>
 #include <weft/dist/placements.h>
 #include <weft/dist/timeline.h>

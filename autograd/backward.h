@@ -15,7 +15,10 @@ struct BackwardOptions {
 
 /// The gradient of a loss of one element, for every variable that it depends on.
 ///
-/// Across ranks, the objective is the mean of the ranks' losses, and every rank must call this.
+/// Across ranks there is one loss too, and every rank must call this. So the loss is the same on
+/// all ranks, or else a plain `mean` of their own rows, a sum of such, or a multiple. Any other is
+/// an error.
+///
 /// Calling it again, whatever the options, returns the same gradients and computes nothing, until
 /// one of the variables is written; after that it is an error.
 WEFT_API Gradients backward(const Operand& loss, BackwardOptions options = {});
@@ -33,7 +36,8 @@ struct VjpOptions {
 };
 
 /// The vector-Jacobian product: the gradient of sum(output · seed), with `seed` held fixed.
-/// Unlike `backward`, it remembers nothing.
+/// Unlike `backward`, it remembers nothing. An output that all ranks share counts once. A rank's
+/// own rows may be differentiated for its own inputs, but not for a replicated or sharded variable.
 WEFT_API Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options = {});
 
 }  // namespace weft

@@ -46,10 +46,8 @@ inline TensorOptions like(const Tensor& x) { return {x.dtype(), x.device()}; }
 WEFT_API Tensor full(const Shape& shape, detail::Number value, TensorOptions options = {});
 WEFT_API Tensor zeros(const Shape& shape, TensorOptions options = {});
 WEFT_API Tensor ones(const Shape& shape, TensorOptions options = {});
-/// With the shape, dtype and device of `x`.
-inline Tensor full_like(const Tensor& x, detail::Number value) {
-  return full(x.shape(), value, like(x));
-}
+/// With the shape, dtype and device of `x`, and global if that is.
+WEFT_API Tensor full_like(const Tensor& x, detail::Number value);
 inline Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 inline Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 /// `count` evenly spaced numbers, of which the first and the last are exactly those given.
@@ -68,6 +66,10 @@ WEFT_API void manual_seed(std::uint64_t seed);
 WEFT_API Tensor rand(const Shape& shape, TensorOptions options = {});
 /// Normal, of mean 0 and variance 1.
 WEFT_API Tensor randn(const Shape& shape, TensorOptions options = {});
+/// `rand(x.shape(), like(x))`. For a global tensor, each rank draws only its own part of that.
+WEFT_API Tensor rand_like(const Tensor& x);
+/// The same for `randn`.
+WEFT_API Tensor randn_like(const Tensor& x);
 /// i64, uniform from `low` up to but not including `high`. They may be at most 2^32 apart.
 WEFT_API Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                         Device device = {});

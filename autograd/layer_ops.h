@@ -18,7 +18,7 @@ WEFT_API Tensor group_norm(const Operand& x, std::int64_t groups, const Tensor& 
                            const Tensor& bias = {}, double eps = 1e-5);
 
 /// Zeroes each element with that probability, and scales the others up to keep the mean. Outside a
-/// `SampleScope` it draws as `rand` does, so a sample's mask depends on the split.
+/// `SampleScope` it draws as `rand` does. So across ranks it needs one, or a global tensor.
 WEFT_API Tensor dropout(const Operand& x, double probability);
 /// `dropout` of whole samples, along dimension 0.
 WEFT_API Tensor stochastic_depth(const Operand& x, double probability);

@@ -11,7 +11,8 @@ namespace weft {
 ///
 /// The second run sees the variables, the random draws and the other ranks' data of the first, and
 /// its writes to variables are undone, so the gradient is the same. All that `f` refers to must
-/// last until then, unchanged. Inside another `recompute`, this only calls `f`.
+/// last until then, and a captured tensor or number that has changed is an error. Inside another
+/// `recompute`, this only calls `f`.
 WEFT_API Tensor recompute(std::function<Tensor()> f);
 
 /// `f(first, rest...)` in the same way, as in `x = recompute(block, x)`. It keeps the inputs, and a

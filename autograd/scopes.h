@@ -45,7 +45,8 @@ class WEFT_API AnomalyCheck {
 
 /// The samples that lie along dimension 0: rows `begin` up to `end` of a step's global batch.
 struct Samples {
-  std::uint64_t seed = 0;
+  /// By default, the one that `manual_seed` was given.
+  std::optional<std::uint64_t> seed = {};
   std::int64_t step = 0;
   std::int64_t begin = 0;
   std::int64_t end = 0;
@@ -64,7 +65,7 @@ struct DropoutKey {
 
 /// Gives each sample the same dropout however the batch is split. A mask then depends only on the
 /// seed, the step, the view, the global row, and the number of random layers that have run in the
-/// scope. So open one for each forward pass.
+/// scope. So open one for each forward pass. Global tensors need none.
 class WEFT_API SampleScope {
  public:
   [[nodiscard]] explicit SampleScope(Samples samples);

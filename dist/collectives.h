@@ -1,13 +1,14 @@
 // Differentiable collectives, which are recorded on the tape like any other op.
 //
-// The objective is the mean over ranks of each rank's loss. A collective's rule is its exact
-// adjoint, so a bare variable receives the gradient of the sum of the ranks' losses; its placement
-// supplies the division by the number of ranks.
+// They are the layer beneath global tensors (dist/global.h), and take only plain ones. A
+// collective's rule is its exact adjoint. The ranks have one loss, and each starts backward from
+// 1/N, so every variable gets the gradient of that loss.
 //
 // Every rank calls a collective, with a tensor that needs a gradient on all or on none, and uses
 // the result in its loss if any does. That holds too where it gives or gets no rows, or only zeros.
 #pragma once
 
+#include <weft/dist/global.h>
 #include <weft/dist/group.h>
 #include <weft/dist/placements.h>
 
@@ -47,7 +48,8 @@ WEFT_API Tensor all_to_all(const Operand& x, const Group& group,
 WEFT_API Tensor ring_shift(const Operand& x, const Group& group, int shift = 1);
 
 /// The mean along dimension 0 of the whole batch: the sum of all ranks' rows, divided by their
-/// number. Unlike a mean of the ranks' means, it is right when their shares differ.
+/// number. Unlike a mean of the ranks' means, it is right when their shares differ. Of a
+/// global tensor, it is `mean(items, 0)`.
 WEFT_API Tensor batch_mean(const Operand& items, const Group& group);
 
 /// Returns when every rank has called it. It does not wait for a GPU.

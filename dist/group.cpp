@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "autograd/distributed/invariants.h"
 #include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
 #include "dist/transport/gloo_transport.h"
@@ -121,6 +122,16 @@ dist::Group GroupImpl::group(const std::shared_ptr<ProcessGroup>& state, int loc
 void GroupImpl::add(const std::shared_ptr<Record>& leaf) {
   leaf->variable->placement = {shared_from_this(), std::ssize(slots_)};
   slots_.push_back(leaf);
+  restart_checks();
+}
+
+std::vector<std::pair<std::int64_t, std::shared_ptr<Record>>> GroupImpl::variables() const {
+  std::vector<std::pair<std::int64_t, std::shared_ptr<Record>>> living;
+  for (std::int64_t slot = 0; slot < std::ssize(slots_); ++slot) {
+    if (std::shared_ptr<Record> leaf = slots_[slot].lock())
+      living.emplace_back(slot, std::move(leaf));
+  }
+  return living;
 }
 
 std::pair<std::int64_t, std::int64_t> GroupImpl::own_share(std::int64_t count) const {
@@ -143,6 +154,11 @@ std::shared_future<void> GroupImpl::start_all_gather(const std::string& what,
 
 Array GroupImpl::sum(const char* what, Source where, const Array& x) {
   return communicator_.all_reduce(dist::call_on(what, x, false, where), x).value;
+}
+
+std::vector<std::string> GroupImpl::all_gather_bytes(const char* what, Source where,
+                                                     std::string_view bytes) {
+  return communicator_.all_gather_bytes({what, to_string(where)}, bytes);
 }
 
 }  // namespace weft::detail

@@ -8,7 +8,7 @@
 
 namespace weft::detail {
 
-class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this<GroupImpl> {
+class GroupImpl final : public ProcessGroup {
  public:
   /// The options' timeout must be set. A later group has a higher `id`.
   GroupImpl(std::unique_ptr<dist::Transport> transport, const dist::InitOptions& options,
@@ -37,12 +37,24 @@ class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this
   std::unique_ptr<GradReducer> open(const BackwardPlan& plan) override;  // in grad_sync/reducer.cpp
   std::uint64_t id() const override { return id_; }
   int size() const override { return communicator_.size(); }
+  int rank() const override { return communicator_.rank(); }
+  const std::vector<int>& job_ranks() const override { return communicator_.job_ranks(); }
+  std::vector<std::pair<std::int64_t, std::shared_ptr<Record>>> variables() const override;
   std::uint64_t calls() const override { return communicator_.calls(); }
   bool overlaps() const override { return options_.overlap; }
   std::pair<std::int64_t, std::int64_t> own_share(std::int64_t count) const override;
   std::shared_future<void> start_all_gather(const std::string& what, const std::string& where,
                                             std::vector<ShardAndWhole> gathers) override;
   Array sum(const char* what, Source where, const Array& x) override;
+  std::vector<std::string> all_gather_bytes(const char* what, Source where,
+                                            std::string_view bytes) override;
+
+  // In collectives/collectives.cpp.
+  std::pair<Tensor, std::int64_t> all_reduce(const char* op, const Operand& x,
+                                             std::int64_t count) override;
+  Tensor all_gather(const char* op, const Operand& x) override;
+  Tensor all_to_all(const char* op, const Operand& x,
+                    const std::vector<std::int64_t>& rows) override;
 
  private:
   dist::Communicator communicator_;

@@ -18,6 +18,7 @@ light_sources += files(
   'elastic/message.cpp',
   'elastic/worker_supervisor.cpp',
   'elastic/workers.cpp',
+  'global.cpp',
   'grad_sync/reducer.cpp',
   'grad_sync/reducer_plan.cpp',
   'group.cpp',

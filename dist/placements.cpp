@@ -86,13 +86,14 @@ void shard(const std::vector<Tensor>& variables, const Group& group, Source wher
 Tensor partition(const Tensor& whole, std::int64_t dim, const Group& group) {
   const int along = checked_dim("partition", dim, whole.shape());
   if (group.size() == 1) return variable(whole);
+  GroupImpl::of(group)->is_tensor_parallel = true;
   const ShardSpec shard_spec{GroupImpl::of(group), along, whole.shape()[along]};
   return part_variable(shard_spec.part_of(array_of(whole)), shard_spec, {});
 }
 
-Tensor local_part(const Tensor& variable) {
-  leaf_of("local_part", variable);
-  return detach(stored_part(variable));
+void keep_local(const std::vector<Tensor>& variables) {
+  for (const Tensor& variable : variables)
+    leaf_of("keep_local", variable)->variable->is_rank_local = true;
 }
 
 Tensor whole_gradient(const Gradients& gradients, const Tensor& variable) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <weft/autograd/gradients.h>
-#include <weft/dist/group.h>
+#include <weft/dist/global.h>
 
 namespace weft::dist {
 
@@ -28,8 +28,10 @@ WEFT_API void shard(const std::vector<Tensor>& variables, const Group& group,
 /// Every rank's loss must reach its part if any does, if only through zero rows.
 WEFT_API Tensor partition(const Tensor& whole, std::int64_t dim, const Group& group);
 
-/// The elements of a variable that this rank stores.
-WEFT_API Tensor local_part(const Tensor& variable);
+/// Marks variables that are meant to differ between the ranks, such as a rank's own expert. An
+/// optimizer otherwise refuses a parameter that the ranks of a pass do not keep equal. A module's
+/// `replicate` and `shard` pass over these.
+WEFT_API void keep_local(const std::vector<Tensor>& variables);
 
 /// `gradients[variable]`. For a sharded or partitioned variable this is a collective, which gathers
 /// the ranks' parts.

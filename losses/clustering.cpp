@@ -38,18 +38,21 @@ Tensor sinkhorn(const Operand& scores, const dist::Group& group, SinkhornOptions
   if (options.iterations < 1)
     fail("sinkhorn: needs at least one iteration, got {}", options.iterations);
   const NoGrad no_grad;
-  Tensor q = checked_views("sinkhorn", {scores}, scores.where())[0] / options.epsilon;
+  const OwnViews rows("sinkhorn", {scores}, group, scores.where());
+  Tensor q = rows.views[0] / options.epsilon;
+  Tensor use;
   for (std::int64_t i = 0; i < options.iterations; ++i) {
     const Tensor own = q.shape()[0] == 0 ? q : logsumexp(q, 0, {.keepdims = true});
-    const Tensor use = logsumexp(dist::all_gather({own, scores.where()}, group), 0);
+    use = logsumexp(dist::all_gather({own, scores.where()}, rows.ranks), 0);
     q = log_softmax(q - use, 1);
   }
-  return exp(q);
+  return rows.as_given(rows.of_all_rows(exp(q), use));
 }
 
 Tensor swav(const std::vector<Tensor>& views, const dist::Group& group, const SwavOptions& options,
             Source where) {
-  const std::vector<Operand> scores = checked_views("swav", views, where);
+  const OwnViews own("swav", views, group, where);
+  const std::vector<Operand>& scores = own.views;
   const std::int64_t count = options.global_views;
   if (count < 1 || count > std::ssize(views))
     fail("swav: needs from 1 to {} global views, got {}", views.size(), count);
@@ -60,14 +63,14 @@ Tensor swav(const std::vector<Tensor>& views, const dist::Group& group, const Sw
   for (std::int64_t v = 0; v < count; ++v) {
     Tensor rows = detach(scores[v]);
     if (!options.queues.empty()) {  // each rank takes a share, so that a row counts once
-      const Tensor queue = detach(checked_views("swav", {options.queues[v]}, where)[0]);
-      const dist::Share share = group.share(queue.shape()[0]);
+      const Tensor queue = detach(checked_views("swav", {own.whole(options.queues[v])}, where)[0]);
+      const dist::Share share = own.ranks.share(queue.shape()[0]);
       rows = cat({rows, slice(queue, 0, share.begin, share.end)}, 0, where);
     }
     assignments[v] =
-        slice(sinkhorn({rows, where}, group, options.sinkhorn), 0, 0, views[v].shape()[0]);
+        slice(sinkhorn({rows, where}, own.ranks, options.sinkhorn), 0, 0, scores[v].shape()[0]);
   }
-  return across_views("swav", assignments, scores, options.temperature, group);
+  return across_views("swav", assignments, scores, options.temperature, own.ranks);
 }
 
 Tensor dino(const std::vector<Tensor>& teacher, const std::vector<Tensor>& student,

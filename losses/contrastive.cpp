@@ -14,13 +14,12 @@ struct Contrast {
   Tensor partition;  ///< the logarithm of the denominator, as the mean over its two views
 };
 
-Contrast contrast(const char* op, const Operand& a, const Tensor& b, const dist::Group& group,
-                  double temperature, bool with_positive) {
+Contrast contrast(const char* op, const OwnViews& views, double temperature, bool with_positive) {
   check_positive(op, "the temperature", temperature);
-  const auto [x, y] = checked_pair(op, a, b);
+  const auto [x, y] = views.pair();
   const std::int64_t n = x.shape()[0];
-  const Operand z(unit_rows({cat({x, y}), a.where()}), a.where());
-  const auto [all, own] = dist::all_gather_placed(op, z, group);
+  const Operand z(unit_rows({cat({x, y}), x.where()}), x.where());
+  const auto [all, own] = dist::all_gather_placed(op, z, views.ranks);
   if (const int least = with_positive ? 1 : 2; all.shape()[0] < 2 * least)
     fail("{}: needs {} or more rows in the global batch, got {}", op, least, all.shape()[0] / 2);
 
@@ -28,36 +27,43 @@ Contrast contrast(const char* op, const Operand& a, const Tensor& b, const dist:
   const Tensor left_out =
       with_positive ? self : cat({self, cat({slice(self, 0, n, 2 * n), slice(self, 0, 0, n)})}, 1);
   const bool is_mutual =
-      group.size() == 1 && with_positive && temperature >= least_mutual_temperature;
+      views.ranks.size() == 1 && with_positive && temperature >= least_mutual_temperature;
   const Tensor partition = is_mutual ? mutual_log_partition(z, temperature)
-                                     : log_partition({z / temperature, a.where()}, all, left_out);
+                                     : log_partition({z / temperature, x.where()}, all, left_out);
   return {sum(slice(z, 0, 0, n) * slice(z, 0, n, 2 * n), 1), mean(reshape(partition, {2, n}), 0)};
+}
+
+Tensor mean_loss(const OwnViews& views, const Tensor& terms) {
+  return views.of_all_rows(dist::batch_mean({terms, views.views[0].where()}, views.ranks));
 }
 
 }  // namespace
 
 Tensor nt_xent(const Operand& a, const Tensor& b, const dist::Group& group, NtXentOptions options) {
+  const OwnViews views("nt_xent", {a, b}, group, a.where());
   const auto [cosine, partition] =
-      contrast("nt_xent", a, b, group, options.temperature, /*with_positive=*/true);
-  return dist::batch_mean({partition - cosine / options.temperature, a.where()}, group);
+      contrast("nt_xent", views, options.temperature, /*with_positive=*/true);
+  return mean_loss(views, partition - cosine / options.temperature);
 }
 
 Tensor dcl(const Operand& a, const Tensor& b, const dist::Group& group, DclOptions options) {
+  const OwnViews views("dcl", {a, b}, group, a.where());
   const auto [cosine, partition] =
-      contrast("dcl", a, b, group, options.temperature, /*with_positive=*/false);
-  return dist::batch_mean({partition - cosine / options.temperature, a.where()}, group);
+      contrast("dcl", views, options.temperature, /*with_positive=*/false);
+  return mean_loss(views, partition - cosine / options.temperature);
 }
 
 Tensor weighted_dcl(const Operand& a, const Tensor& b, const dist::Group& group,
                     WeightedDclOptions options) {
   check_positive("weighted_dcl", "sigma", options.sigma);
+  const OwnViews views("weighted_dcl", {a, b}, group, a.where());
   const auto [cosine, partition] =
-      contrast("weighted_dcl", a, b, group, options.temperature, /*with_positive=*/false);
+      contrast("weighted_dcl", views, options.temperature, /*with_positive=*/false);
   const auto [all, own] =
-      dist::all_gather_placed("weighted_dcl", {detach(cosine), a.where()}, group);
+      dist::all_gather_placed("weighted_dcl", {detach(cosine), a.where()}, views.ranks);
   const Tensor shares = slice(softmax(all / options.sigma, 0), 0, own.begin, own.end);
   const Tensor weights = 2 - static_cast<double>(all.size()) * shares;
-  return dist::batch_mean({partition - weights * cosine / options.temperature, a.where()}, group);
+  return mean_loss(views, partition - weights * cosine / options.temperature);
 }
 
 Tensor info_nce(const Operand& queries, const Tensor& keys, const Tensor& negatives,
@@ -76,9 +82,12 @@ Tensor enqueued(const Tensor& queue, const Operand& rows, const dist::Group& gro
   if (queue.ndim() != 2 || rows.ndim() != 2 || queue.shape()[1] != rows.shape()[1])
     fail("enqueued: needs a queue and rows of one width, got {} and {}", queue.shape(),
          rows.shape());
-  const Tensor arrived = dist::all_gather({detach(rows), rows.where()}, group).to(queue.dtype());
+  const Operand own(detach(rows), rows.where());
+  const Tensor arrived =
+      dist::all_gather({gathered(own), rows.where()}, dist::group_left_for("enqueued", own, group))
+          .to(queue.dtype());
   const std::int64_t count = arrived.shape()[0];
-  return slice(cat({detach(queue), arrived}), 0, count, count + queue.shape()[0]);
+  return slice(cat({gathered(detach(queue)), arrived}), 0, count, count + queue.shape()[0]);
 }
 
 }  // namespace weft::losses

@@ -3,6 +3,7 @@
 #include <weft/losses/cross_entropy.h>
 
 #include "autograd/ops/rules.h"
+#include "dist/collectives/counted.h"
 
 namespace weft::losses {
 namespace {
@@ -12,7 +13,7 @@ Tensor likelihoods(const Operand& logs, const Tensor& labels) {
   if (labels.ndim() == 1)
     return flatten(gather_as("cross_entropy", logs, 1, reshape(labels, {labels.size(), 1})));
   const Operand soft = widened({labels, logs.where()});
-  check_alike("cross_entropy", array_of(logs), array_of(soft));
+  check_alike("cross_entropy", meta_of(logs), meta_of(soft));
   return sum(soft * where(equal(soft, 0) & equal(logs, -INFINITY), 0, logs), 1);
 }
 
@@ -31,7 +32,7 @@ Tensor cross_entropy(const Operand& logits, const Tensor& labels, const dist::Gr
         "labels are floating-point, and shaped like the logits",
         logits.shape(), labels.shape());
   }
-  check_floating("cross_entropy", array_of(logits));
+  check_floating("cross_entropy", meta_of(logits));
   const double smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing <= 1))
     fail("cross_entropy: label_smoothing must be from 0 to 1, got {}", smoothing);
@@ -50,10 +51,11 @@ Tensor cross_entropy(const Operand& logits, const Tensor& labels, const dist::Gr
   if (!options.ignore_index) return -dist::batch_mean(terms(labels), group);
 
   // Only the devices know how many rows count, so the count is summed beside the terms.
-  const Tensor own =
-      stack({sum(where(counts, terms(where(counts, labels, 0)), 0)), sum(counts).to(logs.dtype())});
-  const Tensor all = dist::all_reduce({own, line}, group);
-  return Operand(-select(all, 0, 0), line) / detach(select(all, 0, 1));
+  const Operand rows(
+      stack({where(counts, terms(where(counts, labels, 0)), 0), counts.to(logs.dtype())}, 1), line);
+  const Tensor all =
+      dist::all_reduce({sum(rows, 0), line}, dist::group_left_for("cross_entropy", rows, group));
+  return mean_from({-select(all, 0, 0), line}, detach(select(all, 0, 1)));
 }
 
 }  // namespace weft::losses

@@ -12,8 +12,9 @@ struct CrossEntropyOptions {
 };
 
 /// The mean of -log softmax(logits)[label] over the global batch, for `logits` [batch, classes] and
-/// i64 `labels` [batch]. Soft labels are probabilities, shaped like the logits. Across ranks, pass
-/// the group: a mean of the ranks' own means is wrong when their shares differ.
+/// i64 `labels` [batch]. Soft labels are probabilities, shaped like the logits. On a rank's own
+/// rows without the group, the value is that rank's, though backward still weighs the ranks
+/// exactly.
 WEFT_API Tensor cross_entropy(const Operand& logits, const Tensor& labels,
                               const dist::Group& group = {});
 WEFT_API Tensor cross_entropy(const Operand& logits, const Tensor& labels, const dist::Group& group,

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "autograd/distributed/invariants.h"
+#include "dist/group_impl.h"
 #include "tensor/compute.h"
 
 namespace weft::losses {
@@ -19,7 +21,8 @@ struct Gram {
 
 /// This rank's rows of the global batch's x·xᵀ.
 Tensor gram(const Operand& x, const dist::Group& group) {
-  return group.size() > 1 ? linear(x, dist::all_gather(x, group)) : apply(Gram{}, x);
+  return group.size() > 1 ? linear(x, dist::all_gather_placed("all_gather", x, group).all)
+                          : apply(Gram{}, x);
 }
 
 }  // namespace
@@ -34,8 +37,8 @@ std::vector<Operand> checked_views(const char* op, const std::vector<Tensor>& vi
            view.shape());
     }
     wide.push_back(widened({view, where}));
-    check_floating(op, array_of(view));
-    check_alike(op, array_of(wide.front()), array_of(wide.back()));
+    check_floating(op, meta_of(view));
+    check_alike(op, meta_of(wide.front()), meta_of(wide.back()));
   }
   return wide;
 }
@@ -43,6 +46,28 @@ std::vector<Operand> checked_views(const char* op, const std::vector<Tensor>& vi
 std::pair<Operand, Operand> checked_pair(const char* op, const Operand& a, const Tensor& b) {
   const std::vector<Operand> views = checked_views(op, {a, b}, a.where());
   return {views[0], views[1]};
+}
+
+OwnViews::OwnViews(const char* op, const std::vector<Tensor>& given, dist::Group group,
+                   Source where)
+    : views(checked_views(op, given, where)), ranks(std::move(group)), op_(op), where_(where) {
+  dist::check_whole_batch(op);
+  const Tensor* lead = leading_input(op, given, where);
+  if (lead == nullptr) return;
+  dist::group_left_for(op, {*lead, where}, ranks);
+  layout_ = layout_of(*lead);
+  if (layout_->dim != 0) layout_ = SplitLayout::even(layout_->group, 0, lead->shape()[0]);
+  ranks = dist::GroupImpl::group(layout_->group);
+  scope_.emplace(layout_->group);
+  for (Operand& view : views) view = {to_layout(view, *layout_), where};
+}
+
+Tensor OwnViews::whole(const Tensor& x) const {
+  return layout_ ? whole_of({x, where_}, layout_->group) : gathered({x, where_});
+}
+
+Tensor OwnViews::of_all_rows(const Tensor& result, const Tensor& summary) const {
+  return of_whole_batch(result, op_, {summary, where_});
 }
 
 void check_positive(const char* op, const char* name, double value) {

@@ -89,6 +89,10 @@ struct LogPartition {
     for_each_tile(p.input(0), p.input(1), p.input(2), add_tile);
     return {cat(to_queries), to_keys};
   }
+  Tensor split(const Split& s) const {
+    if (!is_global(s.input(0)) || layout_of(s.input(0)).dim != 0) return {};
+    return s.led_by(0).global(s.led_by(0).local({0, {}, 0}), 0);
+  }
   Tensor twin(Inputs in) const { return plain_log_partition(in[0], in[1], in[2]); }
 };
 

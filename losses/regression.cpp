@@ -15,8 +15,8 @@ Tensor mean_of(const char* op, const Operand& first, const Tensor& second, const
   // Left to broadcast, [n, 1] against [n] would silently compare every pair.
   if (a.shape() != b.shape())
     fail("{}: shapes must agree, got {} and {}", op, a.shape(), b.shape());
-  check_floating(op, array_of(a));
-  check_alike(op, array_of(a), array_of(b));
+  check_floating(op, meta_of(a));
+  check_alike(op, meta_of(a), meta_of(b));
   return dist::batch_mean({flatten(terms(a, b)), a.where()}, group);
 }
 

@@ -1,5 +1,6 @@
-// Losses that compare two tensors of one shape [batch, ...]. Each is a mean over the global batch,
-// so across ranks, pass the group. They compute in f32 what they are given in bf16.
+// Losses that compare two tensors of one shape [batch, ...]. Each is a mean over the global batch.
+// On a rank's own rows without the group, the value is that rank's, though backward still weighs
+// the ranks exactly. They compute in f32 what they are given in bf16.
 #pragma once
 
 #include <weft/dist/group.h>

@@ -10,15 +10,15 @@ namespace weft::losses {
 namespace {
 
 /// [views, batch, features].
-Operand stacked(const char* op, const std::vector<Tensor>& views, Source where) {
-  const std::vector<Operand> wide = checked_views(op, views, where);
-  return {stack({wide.begin(), wide.end()}, 0, where), where};
+Operand stacked(const OwnViews& own) {
+  const Source where = own.views[0].where();
+  return {stack({own.views.begin(), own.views.end()}, 0, where), where};
 }
 
 // n · ∫ |φ̂(t) - φ(t)|² · φ(t) dt, where φ(t) = exp(-t²/2) is the normal distribution's
 // characteristic function and φ̂ is the batch's. The integrand is even, so twice the right half will
 // do.
-Tensor epps_pulley(const Operand& z, const Tensor& directions, const dist::Group& group,
+Tensor epps_pulley(const Operand& z, const Tensor& directions, const OwnViews& own,
                    SigregOptions options) {
   check_positive("sigreg", "t_max", options.t_max);
   const std::int64_t knots = options.knots;
@@ -27,9 +27,10 @@ Tensor epps_pulley(const Operand& z, const Tensor& directions, const dist::Group
     fail("sigreg: needs some directions [any, {}], got {}", z.shape()[2], directions.shape());
   const MixedPrecision in_full(false);
   const double dt = options.t_max / static_cast<double>(knots - 1);
-  const Operand sums(characteristic_sums({linear(z, widened(directions)), z.where()}, {knots, dt}),
-                     z.where());
-  const auto [totals, batch] = dist::all_reduce_counted("sigreg", sums, z.shape()[1], group);
+  const Operand sums(
+      characteristic_sums({linear(z, widened(own.whole(directions))), z.where()}, {knots, dt}),
+      z.where());
+  const auto [totals, batch] = dist::all_reduce_counted("sigreg", sums, z.shape()[1], own.ranks);
 
   const auto n = static_cast<double>(batch);
   const Tensor k = unsqueeze(arange(knots, z.device()), 1).to(z.dtype());
@@ -38,7 +39,7 @@ Tensor epps_pulley(const Operand& z, const Tensor& directions, const dist::Group
   const Tensor weights = (1 + is_inner.to(z.dtype())) * dt * normal;
   const Tensor errors = square(slice(totals, 1, 0, knots) / n - normal) +
                         square(slice(totals, 1, knots, 2 * knots) / n);
-  return Operand(mean(sum(errors * weights, 1)), z.where()) * n;
+  return own.of_all_rows(Operand(mean(sum(errors * weights, 1)), z.where()) * n);
 }
 
 }  // namespace
@@ -58,19 +59,21 @@ Tensor random_directions(const Tensor& z, std::int64_t step, DirectionOptions op
 
 Tensor sigreg(const std::vector<Tensor>& views, const Tensor& directions, const dist::Group& group,
               SigregOptions options, Source where) {
-  return epps_pulley(stacked("sigreg", views, where), directions, group, options);
+  const OwnViews own("sigreg", views, group, where);
+  return epps_pulley(stacked(own), directions, own, options);
 }
 
 Tensor lejepa(const std::vector<Tensor>& views, const Tensor& directions, const dist::Group& group,
               LejepaOptions options, Source where) {
-  const Operand z = stacked("lejepa", views, where);
+  const OwnViews own("lejepa", views, group, where);
+  const Operand z = stacked(own);
   if (options.global_views < 1 || options.global_views > z.shape()[0])
     fail("lejepa: needs from 1 to {} global views, got {}", z.shape()[0], options.global_views);
   if (!(options.lambda >= 0 && options.lambda <= 1))
     fail("lejepa: lambda must be from 0 to 1, got {}", options.lambda);
   const Tensor centres = mean(slice(z, 0, 0, options.global_views), 0);
-  const Tensor invariance = dist::batch_mean({mean(square(z - centres), {0, 2}), where}, group);
-  return Operand(options.lambda * epps_pulley(z, directions, group, options.sigreg), where) +
+  const Tensor invariance = dist::batch_mean({mean(square(z - centres), {0, 2}), where}, own.ranks);
+  return Operand(options.lambda * epps_pulley(z, directions, own, options.sigreg), where) +
          (1 - options.lambda) * invariance;
 }
 

@@ -18,9 +18,10 @@ Tensor negative_cosine(const Operand& a, const Tensor& b, const dist::Group& gro
 }
 
 Tensor koleo(const Operand& x, const dist::Group& group, KoleoOptions options) {
-  const Operand z(unit_rows(checked_views("koleo", {x}, x.where())[0], options.eps), x.where());
+  const OwnViews rows("koleo", {x}, group, x.where());
+  const Operand z(unit_rows(rows.views[0], options.eps), x.where());
   const MixedPrecision in_full(false);
-  const auto [all, own] = dist::all_gather_placed("koleo", z, group);
+  const auto [all, own] = dist::all_gather_placed("koleo", z, rows.ranks);
   if (all.shape()[0] < 2)
     fail("koleo: a neighbour needs two rows in the global batch, got {}", all.shape()[0]);
 
@@ -29,7 +30,7 @@ Tensor koleo(const Operand& x, const dist::Group& group, KoleoOptions options) {
             unsqueeze(arange(own.size(), z.device()), 1) + static_cast<double>(own.begin));
   const Tensor nearest = argmax(masked_fill(linear(detach(z), detach(all)), is_self, -2), 1);
   const Tensor distances = norm(z - index_select(all, 0, nearest) + options.eps, 1);
-  return dist::batch_mean({-log(distances + options.eps), x.where()}, group);
+  return rows.of_all_rows(dist::batch_mean({-log(distances + options.eps), x.where()}, rows.ranks));
 }
 
 }  // namespace weft::losses

@@ -16,8 +16,9 @@ struct BatchNormOptions {
 };
 
 /// Normalises each channel of [batch, channels, ...]: in training by the statistics of the global
-/// batch, and in evaluation by their running averages. Once replicated it is a SyncBatchNorm, and a
-/// collective in training, so every rank must call it, if only with zero rows.
+/// batch, and in evaluation by their running averages. On a global tensor, or once replicated, it
+/// is a SyncBatchNorm: a collective in training, which every rank must call, if only with zero
+/// rows.
 class WEFT_API BatchNorm : public Cloneable<BatchNorm> {
  public:
   explicit BatchNorm(std::int64_t channels, BatchNormOptions options = {});
@@ -39,6 +40,7 @@ class WEFT_API BatchNorm : public Cloneable<BatchNorm> {
  private:
   friend void recompute_statistics(Module& model, const std::function<void()>& passes);
   Tensor compute(const Operand& x, bool relu);
+  Tensor compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu);
 
   BatchNormOptions options_;
 };

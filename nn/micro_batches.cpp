@@ -4,7 +4,9 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/micro_batches.h>
 
+#include "autograd/distributed/global.h"
 #include "autograd/random/draws.h"
+#include "dist/collectives/counted.h"
 #include "dist/group_impl.h"
 #include "tensor/fail.h"
 
@@ -19,6 +21,29 @@ Tensor in_scope(const std::optional<DropoutKey>& whole, std::int64_t begin, std:
   chunk.samples.end = chunk.samples.begin + end;
   chunk.samples.begin += begin;
   return with_dropout_key(chunk, pass);
+}
+
+using Function = std::function<Tensor(const std::vector<Tensor>&)>;
+
+/// Each rank takes its own rows in chunks. Those must be one range, and the same in every view.
+Tensor on_global_rows(const Function& f, const std::vector<Tensor>& inputs, const Tensor& lead,
+                      MicroBatchOptions options, Source where) {
+  const std::optional<DropoutKey> key = context().dropout;
+  const std::int64_t views = key ? key->samples.views : 1;
+  const std::int64_t samples = lead.shape()[0] / views;
+  SplitLayout view = layout_of(lead).sliced(0, samples);
+  if (view.dim != 0 || !std::ranges::is_sorted(view.runs, {}, &SplitLayout::Run::rank))
+    view = SplitLayout::even(view.group, 0, samples);
+  const SplitLayout layout = view.repeated(views);
+  const SharedScope scope(layout.group);
+  std::vector<Tensor> parts;
+  parts.reserve(inputs.size());
+  for (const Tensor& x : inputs) parts.push_back(to_layout({x, where}, layout));
+  const IndexRange own = view.own_count() > 0 ? view.own_ranges()[0] : IndexRange{0, 0};
+  const Tensor y = in_scope(key, own.begin, own.end, [&] {
+    return in_micro_batches(f, parts, dist::GroupImpl::group(layout.group), options, where);
+  });
+  return make_global(y, layout);
 }
 
 }  // namespace
@@ -44,7 +69,8 @@ Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>&
            inputs[0].shape(), x.shape());
   }
   const Shape& shape = inputs[0].shape();
-  const Scoped exact(context().refuses_batch_statistics, !options.per_chunk_statistics);
+  const Scoped exact(context().chunks,
+                     options.per_chunk_statistics ? Chunks::with_own_statistics : Chunks::exact);
   const std::optional<DropoutKey> key = context().dropout;
   const std::int64_t views = key ? key->samples.views : 1;
   const std::int64_t samples = key ? key->samples.end - key->samples.begin : shape[0];
@@ -53,6 +79,10 @@ Tensor in_micro_batches(const std::function<Tensor(const std::vector<Tensor>&)>&
         "in_micro_batches: the sample scope has {} rows for each of {} views along dimension 0, "
         "got shape {}",
         samples, views, shape);
+  }
+  if (const Tensor* lead = leading_input("in_micro_batches", inputs, where)) {
+    dist::group_left_for("in_micro_batches", {*lead, where}, group);
+    return on_global_rows(f, inputs, *lead, options, where);
   }
   const Tensor needed = tensor<std::int64_t>({(samples - 1) / options.size + 1}, {});
   const int chunks =

@@ -12,6 +12,7 @@
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
 #include "autograd/name_mismatch.h"
+#include "dist/group_impl.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 
@@ -31,6 +32,7 @@ std::vector<Tensor> each_once(const std::vector<Tensor>& variables) {
 /// is computed from others has their placements.
 void check_placed(const std::string& name, const Tensor& member, Source where) {
   if (!member.is_variable() || !is_recorded(member)) return;
+  if (TensorImpl::of(member).record->variable->is_rank_local) return;
   if (shard_spec_of(member) != nullptr || placement_of(*TensorImpl::of(member).record) != nullptr)
     return;
   fail(
@@ -126,16 +128,39 @@ void Module::run_call(const std::function<void()>& body, Source where) {
     mark_if_undeclared(*active.outermost_module);
   const bool checks = group_.size() > 1 && !active.has_checked_placements;
   const Scoped checked(active.has_checked_placements, checks || active.has_checked_placements);
-  if (checks) {
-    for (const Members::Entry& entry : declared().entries_)
-      check_placed(entry.name, *entry.variable, where);
-  }
+  if (checks) check_replica(where);
   const Span span(is_outermost ? "forward" : barrier_ != 0 ? "block" : "");
   if (active.observer != nullptr) active.observer->entered(described(where));
   const OnExit leave([&] {
     if (active.observer != nullptr) active.observer->left();
   });
   unit_ ? UnshardScope::during(*unit_, where, body) : body();
+}
+
+/// The next backward pass compares the modes in which the ranks last called this module.
+void Module::check_replica(Source where) const {
+  const Members all = declared();
+  std::int64_t first_slot = -1;
+  for (const Members::Entry& entry : all.entries_) {
+    check_placed(entry.name, *entry.variable, where);
+    if (first_slot < 0 && entry.variable->is_variable())
+      first_slot = TensorImpl::of(*entry.variable).record->variable->placement.slot;
+  }
+  std::string modes;
+  for (const Module* module : all.modules_) modes += module->is_training_ ? 't' : 'e';
+  const std::uint64_t key = key_of("modes", first_slot, modes.size(), Recording::is_on());
+  GroupChecks& checks = *dist::GroupImpl::of(group_)->checks;
+  const std::lock_guard lock(checks.mutex);
+  checks.modes[key] = {.what = "the mode of the module called at " + to_string(where),
+                       .remedy = "call train() or eval() on every rank",
+                       .key = key,
+                       .exact = key_of(modes)};
+}
+
+dist::Group Module::batch_group() const {
+  const std::shared_ptr<dist::GroupImpl> original = original_group_.lock();
+  return original && !original->communicator().has_left() ? dist::GroupImpl::group(original)
+                                                          : group_;
 }
 
 /// With a record of its own, a call's all-gather is on the tape of every rank that uses the result.
@@ -210,6 +235,7 @@ LoadReport Module::load_state_dict(const NamedTensors& state, const LoadOptions&
     std::swap(report.unexpected, differences.unexpected);
   }
   differences.refuse("load_state_dict");
+  if (group_.size() > 1) restart_checks();  // the ranks may have read different files
   for (const Members::Entry& entry : all.entries_) {
     if (given.contains(entry.name))
       assign(*entry.variable, as_loaded(*entry.variable, given.at(entry.name)));
@@ -289,6 +315,7 @@ std::unique_ptr<Module> Module::copy_of(const Module& original) {
   }
   for (std::size_t i = 0; i < from.modules_.size(); ++i) {
     to.modules_[i]->is_training_ = from.modules_[i]->is_training_;
+    to.modules_[i]->original_group_ = dist::GroupImpl::of(from.modules_[i]->batch_group());
     to.modules_[i]->barrier_ = from.modules_[i]->barrier_;
   }
   return copy;

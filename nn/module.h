@@ -171,6 +171,8 @@ class WEFT_API Module {
 
   /// The group that this module was replicated or sharded over, or a group of one.
   const dist::Group& group() const { return group_; }
+  /// The ranks that the batch is split over: `group`, or for a clone that of its original.
+  dist::Group batch_group() const;
   /// The line that called the innermost running module, for the errors of its collectives.
   static Source caller();
 
@@ -187,6 +189,7 @@ class WEFT_API Module {
   Members declared() const;
   Members members() const;  // the same, checked to be variables
   void mark_if_undeclared(Module& outermost);
+  void check_replica(Source where) const;
   void run_call(const std::function<void()>& body, Source where);
   static void mark_output(Tensor& output);
   weft::detail::ModuleCall described(Source where) const;
@@ -195,6 +198,7 @@ class WEFT_API Module {
   bool is_training_ = true;
   bool was_looked_up_ = false;  // among the members of a module that called it
   dist::Group group_;
+  std::weak_ptr<weft::detail::GroupImpl> original_group_;  // of a clone, until it is placed
   std::uint64_t barrier_ = 0;
   std::shared_ptr<weft::detail::FsdpUnit> unit_;  // what a call gathers
 };
@@ -217,8 +221,9 @@ WEFT_API std::ostream& operator<<(std::ostream& out, const Module& module);
 template <class Self>
 class Cloneable : public Module {
  public:
-  /// A module with variables of its own, which hold the same values and have the same ties. It
-  /// belongs to this process alone until it is replicated.
+  /// A module with variables of its own, which hold the same values and have the same ties. They
+  /// are not replicated, but its batch norms cover the ranks that the original's do, as a teacher's
+  /// must. After `replicate({})`, it belongs to this process alone.
   Self clone() const { return std::move(static_cast<Self&>(*copy_of(*this))); }
 
  private:

@@ -47,7 +47,10 @@ void Module::replicate(const dist::Group& group, Source where) {
   const Members all = members();
   dist::replicate(all.variables(), group, where);
   mark_barriers(all);
-  for (Module* module : all.modules_) module->group_ = group;
+  for (Module* module : all.modules_) {
+    module->group_ = group;
+    module->original_group_ = {};
+  }
 }
 
 void Module::shard(const dist::Group& group, Source where) {
@@ -58,6 +61,7 @@ void Module::shard(const dist::Group& group, Source where) {
   dist::replicate(buffers, group, where);
   for (Module* module : all.modules_) {
     module->group_ = group;
+    module->original_group_ = {};
     module->unit_ = nullptr;
   }
 

@@ -8,6 +8,7 @@ light_sources += files(
   'layerwise.cpp',
   'moving_average.cpp',
   'optimizer.cpp',
+  'replicas.cpp',
   'schedules.cpp',
   'state.cpp',
 )

@@ -79,8 +79,13 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, GroupOptions op
   const double weight_decay = options.weight_decay.value_or(weight_decay_);
   check_setting("lr_scale", options.lr_scale);
   check_setting("weight_decay", weight_decay);
-  for (const Tensor& parameter : parameters)
+  for (const Tensor& parameter : parameters) {
+    if (is_global(parameter))
+      fail(
+          "optimizer: a parameter cannot be a global tensor; replicate or shard a whole variable, "
+          "and distribute that");
     leaf_of("optimizer", parameter)->variable->has_optimizer = true;
+  }
 
   std::unordered_map<const TensorImpl*, std::size_t> indices;
   for (const Slot& slot : slots_) indices.emplace(&TensorImpl::of(slot.parameter), indices.size());
@@ -263,6 +268,8 @@ void Optimizer::step(const Gradients& gradients, Source where) {
         "or give this one the new parameters with add_group()",
         orphan->parameter.shape());
   }
+
+  if (ProcessGroup::any_exists()) check_replicas(pending, where);
 
   const NoGrad no_grad;
   const MixedPrecision in_full(false);

@@ -27,8 +27,9 @@ class WEFT_API Optimizer {
  public:
   virtual ~Optimizer() = default;
 
-  /// Updates the parameters that have a gradient. It first finishes any reduction across ranks, so
-  /// it is a collective if a gradient is still local; if that fails, nothing has changed.
+  /// Updates the parameters that have a gradient. Across ranks it is a collective: it finishes any
+  /// reduction, and compares the ranks' optimizers. It refuses a parameter that the ranks would not
+  /// keep equal; see `dist::keep_local`. After an error, nothing has changed.
   ///
   /// If bf16 went into the gradients and one of them is not finite, every rank skips the step. An
   /// overflow in a rank-local gradient skips only that rank's local variables.
@@ -89,6 +90,7 @@ class WEFT_API Optimizer {
 
   bool is_built_in() const { return !kind_.empty(); }
 
+  void check_replicas(const Pending& pending, Source where);
   void step_unless_overflowed(const Gradients& reduced, const Pending& pending, Source where);
   void step_if(const Tensor& are_finite, const Pending& pending);
   void step_all(const Pending& pending);
@@ -104,6 +106,7 @@ class WEFT_API Optimizer {
   Tensor clip_factor_;  // which `update` has yet to apply to the current gradient
   double weight_decay_;
   std::size_t state_size_;
+  std::uint64_t compared_steps_ = 0;  // since it was made or loaded
 };
 
 struct SGDOptions {

@@ -72,6 +72,7 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
       assign(slots_[i].state[part], as_loaded(slots_[i].state[part], state.at(name_of(i, part))));
   }
   set_lr(lr);
+  compared_steps_ = 0;
   steps_ = variable(tensor(steps).to(DType::f64), {.trainable = false});
   skipped_ = variable(detach(state.at("skipped_steps")).to(Device::cpu()).to(DType::i64),
                       {.trainable = false});

@@ -1,5 +1,8 @@
 // Finishing the reduction of gradients that a backward pass left local. The reducer itself is in
 // dist/grad_sync/.
+#include <weft/autograd/factories.h>
+#include <weft/autograd/ops.h>
+
 #include "autograd/engine/gradient_table.h"
 #include "tensor/fail.h"
 
@@ -32,6 +35,13 @@ ByGroup<Entries> unfinished(const GradientTable& table, const std::vector<Tensor
   return local;
 }
 
+/// The items behind this rank's gradients. One pass on its own has those of its loss's mean.
+double weight_of(const GradientTable& table) {
+  if (table.count || table.passes.empty()) return table.count.value_or(0);
+  const std::vector<Denominator>& means = table.checks.denominators;
+  return table.spans_ranks || means.empty() ? 1 : host_value(means.front().count);
+}
+
 }  // namespace
 
 Gradients reduce_for(const char* action, const Gradients& gradients,
@@ -44,8 +54,12 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
   if (!table.spans_ranks) reduced.count.reset();  // it was this rank's alone
   reduced.spans_ranks = true;
   reduced.shared_counts.clear();
+  const double weight = weight_of(table);
+  if (!table.spans_ranks) reduced.checks.count_as(weight);
+  const std::vector<Invariant> invariants = std::exchange(reduced.checks.invariants, {});
+  double own_factor = 1;
   for (const auto& [group, entries] : local) {
-    BackwardPlan plan{where, action, {}, {}, table.count.value_or(table.passes.empty() ? 0 : 1)};
+    BackwardPlan plan{where, action, {}, {}, weight};
     plan.is_mixed = table.is_mixed;
     if (!table.shared_counts.empty()) {
       plan.action += fmt::format(
@@ -61,12 +75,21 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
       }
       plan.gradients.push_back({placement_of(*entry->target)->slot, 0});
     }
+    OpeningChecks checks(*group, where, /*reduces=*/true);
+    checks.ride_with(plan, invariants);
     const std::unique_ptr<GradReducer> reducer = group->open(plan);
+    own_factor = reducer->factor;
     for (const GradientEntry* entry : entries) {
       reducer->offer(placement_of(*entry->target)->slot, array_of(entry->value));
     }
     reduced.is_mixed |= reducer->is_mixed;
     for (GradientEntry& entry : reducer->finish()) reduced.put(std::move(entry));
+  }
+  count_pass();
+  // A rank's own variables get the gradient of the same weighted loss.
+  for (auto& [number, entry] : reduced.entries) {
+    if (own_factor == 1 || placement_of(*entry.target) != nullptr) continue;
+    entry.value = own_factor == 0 ? zeros_like(entry.value) : entry.wait() * own_factor;
   }
   return GradientTable::make(std::move(reduced));
 }

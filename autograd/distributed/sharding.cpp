@@ -36,6 +36,20 @@ const ShardSpec* shard_spec_of(const Tensor& variable) {
   return shard_spec_of(*leaf_of("shard_spec_of", variable));
 }
 
+std::vector<std::shared_ptr<ProcessGroup>> replica_groups_of(const Record& leaf) {
+  if (!leaf.variable || !leaf.variable->placement.group) return {};
+  return {leaf.variable->placement.group};
+}
+std::vector<std::shared_ptr<ProcessGroup>> groups_of(const Record& leaf) {
+  auto all = replica_groups_of(leaf);
+  if (const ShardSpec* spec = shard_spec_of(leaf)) all.push_back(spec->group);
+  return all;
+}
+
+std::vector<std::shared_ptr<ProcessGroup>> holders_of_same_part(const Record& leaf) {
+  if (is_sharded(leaf)) return {};
+  return replica_groups_of(leaf);
+}
 bool is_sharded(const Record& target) { return target.variable && target.variable->part.defined(); }
 
 bool is_sharded(const Tensor& variable) {

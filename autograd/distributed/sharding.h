@@ -25,6 +25,9 @@ struct ShardSpec {
 const ShardSpec* shard_spec_of(const Record& target);
 const ShardSpec* shard_spec_of(const Tensor& variable);
 
+std::vector<std::shared_ptr<ProcessGroup>> groups_of(const Record& leaf);
+std::vector<std::shared_ptr<ProcessGroup>> replica_groups_of(const Record& leaf);
+std::vector<std::shared_ptr<ProcessGroup>> holders_of_same_part(const Record& leaf);
 bool is_sharded(const Record& target);
 bool is_sharded(const Tensor& variable);
 

@@ -2,6 +2,8 @@
 #include "autograd/debug/anomaly.h"
 #include "autograd/debug/observer.h"
 #include "autograd/debug/profiler.h"
+#include "autograd/distributed/global.h"
+#include "autograd/distributed/invariants.h"
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/autocast.h"
 #include "autograd/engine/graph.h"
@@ -25,6 +27,19 @@ bool saves_input(Save save, std::size_t index, bool another_is_tracked) {
   return save == Save::inputs || save == Save::everything;
 }
 
+void keep_scalars(Record& entry, const Array& value, Inputs inputs) {
+  const Linearity linearity = entry.primitive->traits.linearity;
+  Record::Scalars kept;
+  if (value.size() == 1) kept.output = value;
+  if (linearity >= Linearity::product) {
+    const bool is_first = linearity == Linearity::product && inputs[1].is_tracked();
+    const Tensor& factor = inputs[is_first ? 0 : 1];
+    if (!factor.is_tracked() && factor.size() == 1) kept.constant = array_of(factor);
+  }
+  if (kept.output.defined() || kept.constant.defined())
+    entry.scalars = std::make_unique<Record::Scalars>(std::move(kept));
+}
+
 /// Puts the primitive on the tape, with an edge to each input and the values that its rule reads.
 std::shared_ptr<Record> record(std::shared_ptr<const Primitive> primitive, Source where,
                                const Array& value, Inputs inputs) {
@@ -41,6 +56,8 @@ std::shared_ptr<Record> record(std::shared_ptr<const Primitive> primitive, Sourc
   entry->primitive = std::move(primitive);
   if (UnshardScope* unshard = context().active.unshard)
     entry->unshard = unshard->shared_from_this();
+  if (ProcessGroup* sharers = context().shared_by) entry->shared_by = sharers->shared_from_this();
+  if (ProcessGroup::any_exists()) keep_scalars(*entry, value, inputs);
 
   const auto tracked = std::ranges::count_if(inputs, &Tensor::is_tracked);
   entry->edges.reserve(inputs.size());
@@ -67,9 +84,13 @@ Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs in
     const Scoped done(now.autocasts, false);
     return apply(std::move(primitive), where, cast);
   }
+  const bool has_ranks = ProcessGroup::any_exists();
+  if (has_ranks && std::ranges::any_of(inputs, is_global))
+    return apply_to_global(primitive, where, inputs);
   if (traits.kernel && !has_fused(inputs[0].device(), *traits.kernel))
     return primitive->twin(inputs);
 
+  if (now.active.recomputation != nullptr) now.active.recomputation->note_constants(inputs);
   Array value = evaluate(*primitive, inputs, now);
   if (Profiler::is_on()) Profiler::op_ended(traits.name, value.device());
   const bool is_constant = traits.derivative == Derivative::none;
@@ -85,6 +106,7 @@ Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs in
     if (now.active.observer != nullptr) now.active.observer->recorded(entry, value, inputs);
   }
   Tensor result = TensorImpl::make(std::move(value), std::move(entry));
+  if (has_ranks) pass_on(traits, where, inputs, result);
   if (now.active.tracer != nullptr)
     now.active.tracer->add(std::move(primitive), where, inputs, result);
   return result;

@@ -10,6 +10,7 @@
 
 #include "autograd/debug/anomaly.h"
 #include "autograd/debug/observer.h"
+#include "autograd/distributed/objective.h"
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/primitive.h"
@@ -25,11 +26,11 @@ std::atomic<std::uint64_t> next_pass = 0;
 
 class Pass {
  public:
-  Pass(const Operand& output, const VjpOptions& options)
+  Pass(const Operand& output, const VjpOptions& options, bool is_loss)
       : options_(options), observer_(TensorImpl::of(output).record, options.differentiable) {
     find_records(TensorImpl::of(output).record);
     keep_what_leads_to_a_target();
-    agree_with_ranks(output.where());
+    if (ProcessGroup::any_exists()) agree_with_ranks(output, is_loss);
     result_.passes = {next_pass++};
   }
 
@@ -38,7 +39,9 @@ class Pass {
     const Recording recording(options_.differentiable);
     const MixedPrecision precision(false);
     const AnomalyCheck anomalies(false);
-    if (!order_.empty()) deliver(*order_.front(), seed, nullptr);
+    const Scoped inside(context().is_in_backward, true);
+    if (!order_.empty())
+      deliver(*order_.front(), objective_ ? objective_->own_seed(seed) : seed, nullptr);
     for (Node* node : order_) {
       if (node->has_rule_to_run) replay(*node);
       node->gradient = {};
@@ -48,6 +51,7 @@ class Pass {
       result_.is_mixed |= reducer->is_mixed;
       for (GradientEntry& entry : reducer->finish()) result_.put(std::move(entry));
     }
+    if (objective_) objective_->finish(result_);
     if (observer_) observer_->finished(result_);
     return GradientTable::make(std::move(result_));
   }
@@ -120,24 +124,23 @@ class Pass {
 
   /// Tells the other ranks which collectives this pass will run, and when among them each shared
   /// variable's gradient will be complete.
-  void agree_with_ranks(Source where) {
+  void agree_with_ranks(const Operand& output, bool is_loss) {
+    std::vector<const Record*> records;
+    std::vector<const Record*> targets;
     ByGroup<BackwardPlan> plans;
     std::unordered_map<const Node*, std::int64_t> arrived;
     const auto arrive = [&](const Node* node) {
       const Placement* placement = node != nullptr ? reduced_placement(*node) : nullptr;
       if (placement == nullptr || ++arrived[node] < node->awaited) return;
-      if (options_.differentiable) {
-        fail(
-            "vjp: a differentiable gradient of a replicated variable cannot be reduced, nor a "
-            "sharded one's; name only other tensors in with_respect_to");
-      }
       BackwardPlan& plan = plans[placement->group];
       plan.gradients.push_back({placement->slot, std::ssize(plan.collectives)});
     };
     if (!order_.empty()) arrive(order_.front());
     for (Node* node : order_) {
-      if (!node->has_rule_to_run) continue;
       const Record& record = *node->record;
+      records.push_back(&record);
+      if (node->is_target) targets.push_back(&record);
+      if (!node->has_rule_to_run) continue;
       node->unshards = unshards_.size();
       for (UnshardScope::find_due(record, unshards_); node->unshards < unshards_.size();
            ++node->unshards)
@@ -149,19 +152,14 @@ class Pass {
       }
       for (const Edge& edge : record.edges) arrive(node_behind(edge));
     }
-    for (auto& [group, plan] : plans) {
-      plan.where = where;
-      plan.is_mixed = result_.is_mixed;
-      plan.has_other_groups = plans.size() > 1;
-      plan.action = options_.reduce ? "backward" : "backward without reducing";
-      result_.spans_ranks |= options_.reduce;
-      reducers_[group] = group->open(plan);
-    }
+    objective_.emplace(output, options_, is_loss, std::move(records), std::move(targets));
+    reducers_ = objective_->open(std::move(plans), result_);
   }
 
-  /// The placement that must reduce this node's gradient in this pass, if any.
+  /// The placement whose buckets must reduce this node's gradient in this pass, if any.
   const Placement* reduced_placement(const Node& node) const {
-    return node.is_target && options_.reduce ? placement_of(*node.record) : nullptr;
+    const bool by_buckets = node.is_target && options_.reduce && !options_.differentiable;
+    return by_buckets ? placement_of(*node.record) : nullptr;
   }
 
   /// Gathers the weights of the next sharded module again, and prefetches those of the one after.
@@ -183,8 +181,12 @@ class Pass {
     if (observer_) observer_->rule_begins(record, node.gradient);
     wanted_.clear();
     for (const Edge& edge : record.edges) wanted_.push_back(node_behind(edge) != nullptr);
+    const Scoped sharers(context().shared_by, record.shared_by.get());  // for what the rule records
+    const Array* divisor = objective_ ? objective_->divisor_of(record) : nullptr;
     const Contributions contributions =
-        record.primitive->backward({node.record, std::move(node.gradient), wanted_});
+        divisor != nullptr
+            ? Contributions{node.gradient / constant(*divisor)}  // a mean, over all ranks' rows
+            : record.primitive->backward({node.record, std::move(node.gradient), wanted_});
     if (record.group) reducers_.at(record.group)->passed_collective();
 
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
@@ -206,10 +208,6 @@ class Pass {
     --node.awaited;
     if (observer_) observer_->delivered({*node.record, contribution, node.gradient, node.awaited});
     if (node.awaited > 0 || !node.is_target) return;
-    // From the gradient of the sum of the ranks' losses, to that of their mean.
-    const ShardSpec* spec = shard_spec_of(*node.record);
-    if (spec != nullptr && !is_sharded(*node.record))
-      node.gradient = node.gradient / spec->group->size();
     if (const Placement* placement = reduced_placement(node)) {
       reducers_.at(placement->group)->offer(placement->slot, array_of(node.gradient));
       node.gradient = {};
@@ -228,6 +226,7 @@ class Pass {
   std::size_t regathered_ = 0;
   std::vector<bool> wanted_;  // of the inputs of the rule that runs
   ByGroup<std::unique_ptr<GradReducer>> reducers_;
+  std::optional<Objective> objective_;  // in a process that has a group
   GradientTable result_;
 };
 
@@ -239,17 +238,22 @@ void check_tracked(std::string_view op, const Tensor& output) {
       op, output.dtype(), output.shape());
 }
 
+Gradients run_pass(const Operand& output, const Tensor& seed, const VjpOptions& options,
+                   bool is_loss) {
+  const Recording recording(options.differentiable);
+  const Span span("backward");
+  return Pass(output, options, is_loss).run(reshape(seed, seed.shape()));  // never a variable
+}
+
 }  // namespace
 
 Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options) {
   check_tracked("vjp", output);
-  check_alike("vjp", array_of(output), array_of(seed));
+  check_alike("vjp", meta_of(output), meta_of(seed));
   if (seed.shape() != output.shape()) {
     fail("vjp: the seed must have the output's shape, got {} for {}", seed.shape(), output.shape());
   }
-  const Recording recording(options.differentiable);
-  const Span span("backward");
-  return Pass(output, options).run(reshape(seed, seed.shape()));  // a value, even of a variable
+  return run_pass(output, seed, options, /*is_loss=*/false);
 }
 
 Gradients backward(const Operand& loss, BackwardOptions options) {
@@ -261,8 +265,8 @@ Gradients backward(const Operand& loss, BackwardOptions options) {
   std::shared_ptr<BackwardCache>& cache = TensorImpl::of(loss).cache;
   if (!cache) {
     const Tensor one = constant(Array::full(loss.shape(), 1, loss.dtype(), loss.device()));
-    Gradients gradients =
-        vjp(loss, one, {.keep_tape = options.keep_tape, .reduce = options.reduce});
+    Gradients gradients = run_pass(
+        loss, one, {.keep_tape = options.keep_tape, .reduce = options.reduce}, /*is_loss=*/true);
     cache = std::make_shared<BackwardCache>(BackwardCache{gradients});
     for (const auto& [number, entry] : GradientTable::of(gradients).entries) {
       forget_on_write(*entry.target, cache);

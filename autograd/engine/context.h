@@ -13,6 +13,7 @@ namespace nn {
 class Module;
 }
 class Observer;
+class ProcessGroup;
 class Recomputation;
 class Tracer;
 class UnshardScope;
@@ -22,17 +23,23 @@ using detail::DropoutKey;
 struct RandomSequence {
   std::uint64_t seed = 0;
   std::uint64_t drawn = 0;
+
+  bool operator==(const RandomSequence&) const = default;
 };
+
+/// Whether a pass is one chunk of `in_micro_batches`, and what that means for batch statistics.
+enum class Chunks : std::uint8_t { none, exact, with_own_statistics };
 
 struct Context {
   bool is_recording = true;
   bool autocasts = false;
   bool checks_anomalies = false;
-  /// In a micro-batch whose gradient must be exact, so that batch statistics are an error.
-  bool refuses_batch_statistics = false;
+  bool is_in_backward = false;
+  Chunks chunks = Chunks::none;
+  ProcessGroup* shared_by = nullptr;          ///< see `SharedScope`
   std::optional<DropoutKey> dropout = {};     ///< for the next random layer of a `SampleScope`
   std::optional<RandomSequence> random = {};  ///< in place of the program's; see `SeedScope`
-  Source last_line_in_program = {};           ///< for the errors of `AnomalyCheck`
+  Source last_line_in_program = {};           ///< for the errors of ops inside weft
   std::uint64_t recorded_reads = 0;           ///< how often the host has read a recorded tensor
 
   /// The calls in progress. These point into the stack, so a recomputation does not restore them.

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "autograd/distributed/process_group.h"
+#include "autograd/distributed/replicas.h"
 
 namespace weft {
 
@@ -28,6 +28,7 @@ struct detail::GradientTable {
   bool is_mixed = false;
   /// The counts that spanned ranks when they were accumulated, until the ranks have compared them.
   std::vector<double> shared_counts;
+  PendingChecks checks = {};
 
   void put(GradientEntry entry) {
     const std::uint64_t number = entry.target->number;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "autograd/distributed/global.h"
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
 #include "tensor/fail.h"
@@ -105,7 +106,7 @@ Tensor Gradients::operator[](const Tensor& variable) const {
         "every rank first",
         variable.shape());
   }
-  return entry->wait();
+  return is_global(variable) ? make_global(entry->wait(), layout_of(variable)) : entry->wait();
 }
 
 void Gradients::accumulate(const Gradients& other, double count) {
@@ -145,7 +146,9 @@ void Gradients::accumulate(const Gradients& other, double count) {
                       total_count,
                       offered.spans_ranks,
                       held.is_mixed || offered.is_mixed,
-                      held.shared_counts};
+                      held.shared_counts,
+                      held.checks};
+  total.checks.accumulate(offered.checks, count, held.passes.size());
   total.passes.insert(offered.passes.begin(), offered.passes.end());
   total.left_out.insert(offered.left_out.begin(), offered.left_out.end());
   const double share = count == 0 ? 0 : count / total_count;

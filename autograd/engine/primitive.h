@@ -18,6 +18,10 @@
 // stands in for a missing `forward`, for a kernel that the backend lacks, and, with `Save::inputs`,
 // for a missing `backward`. A rule that calls kernels is named `fused_backward`. It serves the
 // first order, and the twin the higher ones.
+//
+// `Tensor split(const Split&)` runs a primitive on the parts of global tensors; see
+// distributed/global.h. Without it they go through the twin, or else are gathered. So it is needed
+// only for speed, and an elementwise primitive has it from its traits.
 #pragma once
 
 #include <array>
@@ -29,6 +33,7 @@
 
 namespace weft {
 
+class Split;
 enum class Fused : std::uint8_t;
 
 using Inputs = std::span<const Tensor>;
@@ -70,6 +75,16 @@ enum class Derivative : std::uint8_t {
   unknown,  ///< it is an error
 };
 
+/// How the output depends on the inputs, for the terms of a loss; see distributed/loss_terms.h.
+enum class Linearity : std::uint8_t {
+  none,
+  sum,         ///< linear in all inputs together
+  product,     ///< linear in one input, if the other is a constant
+  quotient,    ///< linear in the first input, if the second is a constant
+  mean,        ///< the quotient of a sum and its number of terms
+  batch_mean,  ///< the same, of a sum along dimension 0
+};
+
 /// What `apply` needs to know of a primitive.
 struct Traits {
   const char* name;
@@ -82,7 +97,17 @@ struct Traits {
   std::shared_ptr<ProcessGroup> group = {};
   /// For a collective, its kind. Its `name` may be that of the op that calls it, such as a loss.
   const char* collective = nullptr;
+  /// Whether the inputs broadcast, and each element of the output depends on one of each.
+  bool is_elementwise = false;
+  Linearity linearity = Linearity::none;
+  /// Whether it goes between a global tensor and a rank's own rows.
+  bool marks_own_rows = false;
 };
+
+inline Traits elementwise(const char* name, Save save = Save::nothing,
+                          Linearity linearity = Linearity::none) {
+  return {.name = name, .save = save, .is_elementwise = true, .linearity = linearity};
+}
 
 /// Any primitive, as the tape and a trace hold it.
 class Primitive {
@@ -94,6 +119,7 @@ class Primitive {
   virtual Array forward(Arrays inputs) const = 0;
   virtual Contributions backward(const Pullback& p) const = 0;
   virtual Tensor twin(Inputs inputs) const = 0;
+  virtual Tensor split(const Split& split, Inputs inputs) const = 0;
 
   const Traits traits;
 };
@@ -122,6 +148,12 @@ class PrimitiveOf final : public Primitive {
   Tensor twin([[maybe_unused]] Inputs inputs) const override {
     if constexpr (requires { &Op::twin; }) return op_.twin(inputs);
     fail("{}: has no plain twin to take the place of its kernel or its rule", traits.name);
+  }
+  Tensor split([[maybe_unused]] const Split& split, [[maybe_unused]] Inputs inputs) const override {
+    Tensor result;
+    if constexpr (requires { &Op::split; }) result = op_.split(split);
+    if constexpr (requires { &Op::twin; }) return result.defined() ? result : op_.twin(inputs);
+    return result;
   }
 
  private:

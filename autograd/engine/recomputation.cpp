@@ -2,12 +2,32 @@
 
 #include <weft/autograd/recompute.h>
 
+#include <atomic>
+
+#include "autograd/distributed/loss_terms.h"
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/variable.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 
 namespace weft {
+namespace {
+
+std::atomic<std::uint64_t> recomputations_made = 0;
+
+bool is_same_view(const Array& a, const Array& b) {
+  return a.data() == b.data() && a.shape() == b.shape() && a.strides() == b.strides();
+}
+
+bool have_same_bytes(const Array& a, const Array& b) {
+  if (a.shape() != b.shape() || a.dtype() != b.dtype()) return false;
+  std::array<std::string, 2> bytes{std::string(a.bytes(), 0), std::string(b.bytes(), 0)};
+  a.to_host(bytes[0].data());
+  b.to_host(bytes[1].data());
+  return bytes[0] == bytes[1];
+}
+
+}  // namespace
 
 Tensor recompute(std::function<Tensor()> f) {
   if (!f) fail("recompute: needs a function");
@@ -18,6 +38,7 @@ Tensor Recomputation::run() {
   const Scoped entered(running(), this);
   recorded_.clear();
   next_result_ = 0;
+  numbers_.at(is_second_ ? 1 : 0).clear();
   return function_();
 }
 
@@ -25,6 +46,7 @@ Tensor Recomputation::run_first(std::function<Tensor()> function) {
   if (running() != nullptr || !Recording::is_on()) return function();
   const auto self = std::make_shared<Recomputation>();
   self->function_ = std::move(function);
+  self->number_ = ++recomputations_made;
   self->context_ = context();
   self->first_number_ = Record::next_number();
   Tensor output = self->run();
@@ -65,7 +87,11 @@ void Recomputation::run_again() {
     const std::shared_ptr<Record> original = originals_[i].lock();
     if (original && !original->is_freed()) hand_over(*recorded_[i], *original);
   }
+  const auto are_same = [](double a, double b) { return a == b || (a != a && b != b); };
+  if (!std::ranges::equal(numbers_[0], numbers_[1], are_same))
+    refuse("used a number that has changed since the first");
   function_ = nullptr;
+  captured_.clear();
   variables_.clear();
   unshards_.clear();
   results_.clear();
@@ -90,8 +116,8 @@ void Recomputation::hand_over(const Record& second, Record& original) const {
 
 void Recomputation::refuse(const std::string& difference) {
   fail(
-      "recompute: the function's second run {}; pass its tensors as arguments, and keep its "
-      "modules in one mode until backward",
+      "recompute: the function's second run {}; pass its tensors as arguments, capture numbers by "
+      "value, and keep its modules in one mode until backward",
       difference);
 }
 
@@ -112,6 +138,23 @@ void Recomputation::note_variable(const std::shared_ptr<TensorImpl>& impl) {
     return;  // else it is new, or was not yet gathered
   then.value = impl->value;
   then.shard_ref = UnshardScope::replace_by_ref(then.value);
+}
+
+void Recomputation::note_constants(std::span<const Tensor> inputs) {
+  const bool records = std::ranges::any_of(inputs, is_recorded);
+  for (const Tensor& input : inputs) {
+    const TensorImpl* impl = TensorImpl::peek(input);
+    if (impl == nullptr || impl->record) continue;
+    const Array& value = impl->value;
+    if (records && value.is_number()) numbers_.at(is_second_ ? 1 : 0).push_back(host_value(value));
+    const auto is_view = [&](const Array& then) { return is_same_view(then, value); };
+    if (impl->made_in == number_ || std::ranges::any_of(captured_, is_view)) continue;
+    const auto is_equal = [&](const Array& then) { return have_same_bytes(then, value); };
+    if (is_second_ && std::ranges::none_of(captured_, is_equal))
+      refuse(
+          fmt::format("used a tensor of shape {} that has changed since the first", value.shape()));
+    captured_.push_back(value);
+  }
 }
 
 void Recomputation::note_unshard(const std::shared_ptr<UnshardScope>& unshard) {

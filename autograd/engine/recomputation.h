@@ -4,6 +4,7 @@
 #pragma once
 
 #include <any>
+#include <array>
 #include <functional>
 
 #include "autograd/engine/tape.h"
@@ -20,7 +21,11 @@ class Recomputation {
   static void note(const std::shared_ptr<Record>& record);
   static void note_variable(const std::shared_ptr<TensorImpl>& impl);
   static void note_unshard(const std::shared_ptr<UnshardScope>& unshard);
+  /// Throws in the second run if a tensor that the function captured has changed since the first.
+  void note_constants(std::span<const Tensor> inputs);
 
+  /// 0 outside any.
+  static std::uint64_t running_number() { return running() != nullptr ? running()->number_ : 0; }
   static bool is_running_again();
   /// The first run's calls of sharded modules, which must be gathered again before the second.
   const std::vector<std::shared_ptr<UnshardScope>>& unshards() const { return unshards_; }
@@ -54,7 +59,11 @@ class Recomputation {
 
   std::function<Tensor()> function_;
   Context context_;  // at the start of the first run
+  std::uint64_t number_ = 0;
   bool is_second_ = false;
+  std::vector<Array> captured_;  // the constants that the first run used, and did not make
+  // The numbers that recorded ops took, in each run.
+  std::array<std::vector<double>, 2> numbers_;
   std::vector<Snapshot> variables_;
   std::vector<std::shared_ptr<UnshardScope>> unshards_;
   std::vector<std::any> results_;

@@ -35,6 +35,8 @@ void Record::free() {
     recomputation = nullptr;
     unshard = nullptr;
     group = nullptr;
+    shared_by = nullptr;
+    scalars = nullptr;
     if (output.defined()) output = output.meta();
   };
   if (outermost != nullptr) return hand_over();

@@ -18,6 +18,8 @@ namespace weft {
 class Primitive;
 class ProcessGroup;
 struct BackwardCache;
+struct Carried;
+struct GlobalValue;
 struct Record;
 struct Variable;
 using detail::TensorImpl;
@@ -75,16 +77,34 @@ struct Record {
   std::shared_ptr<ProcessGroup> group;
   std::uint64_t ticket = 0;
   const char* collective = nullptr;  ///< see `Traits`
+  /// The ranks that share its plain inputs; see `SharedScope`.
+  std::shared_ptr<ProcessGroup> shared_by;
+
+  /// Its output and its constant factor, where those are scalars. Ranks compare the terms of their
+  /// losses by these, so they are kept only in a process that has a group.
+  struct Scalars {
+    Array output;
+    Array constant;
+  };
+  std::unique_ptr<Scalars> scalars;
 };
 
 /// What a `Tensor` points to.
 struct WEFT_API detail::TensorImpl {
-  Array value;                     ///< only its metadata, while a sharded variable is not gathered
+  Array value;  ///< only its metadata, if it is global, or sharded and not gathered
   std::shared_ptr<Record> record;  ///< null for a constant
   bool is_variable = false;
-  std::shared_ptr<BackwardCache> cache;  ///< what `backward` remembers for this loss
+  std::shared_ptr<BackwardCache> cache;         ///< what `backward` remembers for this loss
+  std::shared_ptr<GlobalValue> global = {};     ///< see distributed/global.h
+  std::shared_ptr<const Carried> carried = {};  ///< see distributed/invariants.h
+  /// For a random tensor, and what follows from it element by element: 1 + the next record's number
+  /// when it was drawn.
+  std::uint64_t drawn_at = 0;
+  std::uint64_t made_in = 0;  ///< the number of the recomputation that made it, if one did
 
   static TensorImpl& of(const Tensor& x);
+  /// Null for an undefined tensor. A recomputation does not count this as a use.
+  static const TensorImpl* peek(const Tensor& x) { return x.impl_.get(); }
   /// Whether there is no other copy of this tensor.
   static bool is_only_copy(const Tensor& x) { return x.impl_.use_count() == 1; }
   static Tensor make(Array value, std::shared_ptr<Record> record, bool is_variable = false);
@@ -92,9 +112,15 @@ struct WEFT_API detail::TensorImpl {
 
 /// A collective. The variable stays whole until it is next written, or its module is called.
 WEFT_API const Array& gather_for_op(const Tensor& sharded);
+/// A collective. The array lasts until the tensor is next read.
+WEFT_API const Array& gather_global(const Tensor& x);
 
+inline bool is_global(const Tensor& x) { return x.defined() && TensorImpl::peek(x)->global; }
+/// The shape, dtype and device, for which nothing need be gathered.
+inline const Array& meta_of(const Tensor& x) { return TensorImpl::of(x).value; }
 inline const Array& array_of(const Tensor& x) {
   const TensorImpl& impl = TensorImpl::of(x);
+  if (impl.global) return gather_global(x);
   return impl.is_variable && !impl.value.defined() ? gather_for_op(x) : impl.value;
 }
 inline Tensor constant(Array value) { return TensorImpl::make(std::move(value), nullptr); }

@@ -16,6 +16,9 @@ Tensor TensorImpl::make(Array value, std::shared_ptr<Record> record, bool is_var
   Tensor x;
   x.impl_ = std::make_shared<TensorImpl>(
       TensorImpl{std::move(value), std::move(record), is_variable, nullptr});
+  x.impl_->made_in = Recomputation::running_number();
+  if (is_variable && x.impl_->record->variable->tensor.expired())
+    x.impl_->record->variable->tensor = x.impl_;
   return x;
 }
 

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "autograd/distributed/global.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -13,6 +14,12 @@ std::mutex caches_mutex;  // threads with tapes of their own may share a variabl
 }  // namespace
 
 Tensor variable(const Tensor& value, VariableOptions options) {
+  if (is_global(value)) {
+    const Tensor part = variable(part_of(value), options);
+    TensorImpl::of(part).record->variable->split_over = layout_of(value).group;
+    TensorImpl::of(part).carried = TensorImpl::of(part_of(value)).carried;
+    return make_global(part, layout_of(value));
+  }
   const Array& given = array_of(value);
   if (options.trainable) check_floating("variable", given);
   Array dense = given.laid_out(given.memory_order());
@@ -76,6 +83,12 @@ void assign(const Tensor& variable, const Tensor& value) {
   leaf_of("assign", variable);
   if (value.shape() != variable.shape()) {
     fail("assign: shapes must agree, got {} for a variable of {}", value.shape(), variable.shape());
+  }
+  if (is_global(variable)) {
+    const NoGrad no_grad;
+    const SharedScope scope(layout_of(variable).group);
+    leading_input("assign", std::array{variable, value}, Source::current());
+    return assign(part_of(variable), to_layout(value, layout_of(variable)));
   }
   const Array source = array_of(value);  // held first, in case it is the variable's own memory
   copy_into(is_sharded(variable) ? shard_spec_of(variable)->part_of(source) : source,

@@ -30,6 +30,9 @@ struct Variable {
   ShardSpec shard_spec;  ///< if it is sharded or partitioned
   Tensor part;           ///< the rows that this rank stores, if it is sharded
   std::uint64_t writes = 0;
+  std::weak_ptr<TensorImpl> tensor;          ///< which holds its value
+  std::shared_ptr<ProcessGroup> split_over;  ///< if it is a global tensor
+  bool is_rank_local = false;                ///< see `dist::keep_local`
   std::vector<std::weak_ptr<BackwardCache>> caches;
 };
 

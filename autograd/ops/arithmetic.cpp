@@ -7,7 +7,7 @@ namespace {
 
 // Rule of add: da = g, db = g
 struct Add {
-  Traits traits() const { return {"add"}; }
+  Traits traits() const { return elementwise("add", Save::nothing, Linearity::sum); }
   Array forward(Arrays in) const { return map("add", formulas::Add{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
@@ -17,7 +17,7 @@ struct Add {
 
 // Rule of subtract: da = g, db = -g
 struct Subtract {
-  Traits traits() const { return {"subtract"}; }
+  Traits traits() const { return elementwise("subtract", Save::nothing, Linearity::sum); }
   Array forward(Arrays in) const { return map("subtract", formulas::Subtract{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
@@ -27,7 +27,7 @@ struct Subtract {
 
 // Rule of multiply: da = g·b, db = g·a
 struct Multiply {
-  Traits traits() const { return {"multiply", Save::factors}; }
+  Traits traits() const { return elementwise("multiply", Save::factors, Linearity::product); }
   Array forward(Arrays in) const { return map("multiply", formulas::Multiply{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     return p.each([&] { return sum_to(p.gradient() * p.input(1), p.shape(0)); },
@@ -37,7 +37,8 @@ struct Multiply {
 
 // Rule of divide: da = g/b, db = -(g/b)·(a/b)
 struct Divide {
-  Traits traits() const { return {"divide", Save::quotient}; }
+  Linearity linearity = Linearity::quotient;
+  Traits traits() const { return elementwise("divide", Save::quotient, linearity); }
   Array forward(Arrays in) const { return map("divide", formulas::Divide{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     const Tensor quotient = p.gradient() / p.input(1);
@@ -50,7 +51,7 @@ struct Divide {
 // Rule of minimum: the smaller gets g
 struct Extreme {
   bool is_maximum;
-  Traits traits() const { return {is_maximum ? "maximum" : "minimum", Save::inputs}; }
+  Traits traits() const { return elementwise(is_maximum ? "maximum" : "minimum", Save::inputs); }
   Array forward(Arrays in) const {
     return is_maximum ? map("maximum", formulas::Maximum{}, in[0], in[1])
                       : map("minimum", formulas::Minimum{}, in[0], in[1]);
@@ -71,7 +72,7 @@ struct Extreme {
 // Where those are 0 times infinity, a base of 1 stands in and gives 0.
 struct Power {
   std::optional<double> exponent = {};  // if it is a number
-  Traits traits() const { return {"pow", Save::inputs}; }
+  Traits traits() const { return elementwise("pow", Save::inputs); }
   Array forward(Arrays in) const { return map("pow", formulas::Power{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     const Tensor& g = p.gradient();
@@ -92,7 +93,7 @@ struct Power {
 
 // Rule of add_all: every term gets g
 struct AddAll {
-  Traits traits() const { return {"add_all"}; }
+  Traits traits() const { return elementwise("add_all", Save::nothing, Linearity::sum); }
   Array forward(Arrays in) const {
     Array total = in[0];
     for (std::size_t i = 1; i < in.size(); ++i) {
@@ -132,12 +133,20 @@ Tensor minimum(const Operand& a, const Operand& b) { return apply(Extreme{false}
 Tensor pow(const Operand& base, const Operand& exponent) { return apply(Power{}, base, exponent); }
 
 Tensor pow(const Operand& base, double exponent) {
-  check_floating("pow", array_of(base));
+  check_floating("pow", meta_of(base));
   return apply(Power{exponent}, base, number("pow", exponent, base));
 }
 
 Tensor pow(double base, const Operand& exponent) {
   return pow({full({}, base, like(exponent)), exponent.where()}, exponent);
+}
+
+Tensor mean_from(const Operand& total, const Tensor& count, bool over_batch) {
+  return apply(Divide{over_batch ? Linearity::batch_mean : Linearity::mean}, total, count);
+}
+
+Tensor mean_from(const Operand& total, double count, bool over_batch) {
+  return mean_from(total, number("mean", count, total), over_batch);
 }
 
 Tensor add_all(const std::vector<Tensor>& terms, Source where) {

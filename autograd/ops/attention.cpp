@@ -36,6 +36,9 @@ struct AttentionBlock {
   std::string attributes() const {
     return fmt::format("scale={}, causal={}, first={}, end={}", scale, causal, first, end);
   }
+  Tensor split(const Split& s) const {
+    return s.dim() < s.lead().ndim() - 2 ? s.elementwise() : Tensor();
+  }
   // The slices are taken inside, so that the tape adds each block's gradients up as they come.
   Tensor twin(Inputs in) const {
     const std::int64_t keys = std::min(causal ? end : INT64_MAX, in[1].shape()[-2]);
@@ -50,9 +53,9 @@ struct AttentionBlock {
 };
 
 void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
-  check_floating("attention", array_of(q));
-  check_alike("attention", array_of(q), array_of(k));
-  check_alike("attention", array_of(q), array_of(v));
+  check_floating("attention", meta_of(q));
+  check_alike("attention", meta_of(q), meta_of(k));
+  check_alike("attention", meta_of(q), meta_of(v));
   if (std::min({q.ndim(), k.ndim(), v.ndim()}) < 2 || q.shape()[-1] != k.shape()[-1] ||
       k.shape()[-2] != v.shape()[-2]) {
     fail(
@@ -66,8 +69,8 @@ void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
   Shape scores = broadcast_shapes("attention", batch_of(q),
                                   broadcast_shapes("attention", batch_of(k), batch_of(v)));
   if (!mask.defined()) return;
-  (mask.dtype() == DType::boolean ? check_device : check_alike)("attention", array_of(q),
-                                                                array_of(mask));
+  (mask.dtype() == DType::boolean ? check_device : check_alike)("attention", meta_of(q),
+                                                                meta_of(mask));
   scores.push_back(q.shape()[-2]);
   scores.push_back(k.shape()[-2]);
   if (broadcast_shapes("attention", scores, mask.shape()) != scores)

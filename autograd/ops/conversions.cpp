@@ -9,7 +9,7 @@ template <class Target>
 struct Convert {
   Target target;
   const char* op = "to";
-  Traits traits() const { return {op}; }
+  Traits traits() const { return elementwise(op, Save::nothing, Linearity::sum); }
   std::string attributes() const { return to_string(target); }
   Array forward(Arrays in) const { return in[0].to(target); }
   Tensor backward(const Pullback& p) const {
@@ -20,13 +20,15 @@ struct Convert {
 
 // Rule of channels_last: dx = g, since only the order in memory changes
 struct ChannelsLast {
-  Traits traits() const { return {"channels_last"}; }
+  Traits traits() const { return elementwise("channels_last"); }
   Array forward(Arrays in) const { return in[0].laid_out(channels_last(in[0].ndim())); }
   Tensor backward(const Pullback& p) const { return p.gradient(); }
 };
 
 struct Detach {
-  Traits traits() const { return {.name = "detach", .derivative = Derivative::none}; }
+  Traits traits() const {
+    return {.name = "detach", .derivative = Derivative::none, .is_elementwise = true};
+  }
   Array forward(Arrays in) const { return in[0]; }
 };
 
@@ -42,7 +44,7 @@ Tensor Tensor::to(Device device, Source where) const {
 }
 
 Operand with_channels_last(const Operand& x) {
-  if (array_of(x).is_laid_out(channels_last(x.ndim()))) return x;
+  if (!is_global(x) && array_of(x).is_laid_out(channels_last(x.ndim()))) return x;
   return {apply(ChannelsLast{}, x), x.where()};
 }
 

@@ -53,6 +53,13 @@ struct Convolve {
     return p.each([&] { return solve(Part::input); }, [&] { return solve(Part::weight); },
                   [&] { return solve(Part::output); });
   }
+  Tensor split(const Split& given) const {
+    if (!is_global(given.input(0)) || layout_of(given.input(0)).dim != 0) return {};
+    const Split s = given.led_by(0);
+    const Operand images = s.part(0, 0);
+    const Convolve own{unknown, s.layout().own_shape(shape), options, where};
+    return s.global(apply(own, images, s.part(1, {}), Tensor()), 0);
+  }
 };
 
 }  // namespace

@@ -6,11 +6,11 @@ namespace {
 
 /// The mask has `shape`, which broadcasts to that of `x`.
 Tensor drop(const char* op, const Operand& x, double probability, const Shape& shape) {
-  check_floating(op, array_of(x));
+  check_floating(op, meta_of(x));
   if (!(probability >= 0 && probability <= 1))
     fail("{}: the probability must be from 0 to 1, got {}", op, probability);
   if (probability == 0) return reshape(x, x.shape());
-  const Tensor draws = next_layer_draws(op, shape, x.device());
+  const Tensor draws = next_layer_draws(op, x, shape);
   return Operand(x * (draws >= probability).to(x.dtype()), x.where()) *
          (probability == 1 ? 0 : 1 / (1 - probability));
 }

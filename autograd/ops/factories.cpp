@@ -22,6 +22,10 @@ Tensor full(const Shape& shape, detail::Number value, TensorOptions options) {
   return constant(Array::full(shape, value.value, options.dtype, options.device));
 }
 
+Tensor full_like(const Tensor& x, detail::Number value) {
+  return on_part(x, [&](const Operand& own) { return full(own.shape(), value, like(own)); });
+}
+
 Tensor zeros(const Shape& shape, TensorOptions options) { return full(shape, 0, options); }
 
 Tensor ones(const Shape& shape, TensorOptions options) { return full(shape, 1, options); }

@@ -22,7 +22,11 @@ struct Function {
   static constexpr bool reads_output = requires(Tensor t) { F{}.backward_from_output(t, t); };
 
   Traits traits() const {
-    return {F::name, reads_input ? Save::inputs : reads_output ? Save::output : Save::nothing};
+    return elementwise(F::name,
+                       reads_input    ? Save::inputs
+                       : reads_output ? Save::output
+                                      : Save::nothing,
+                       std::same_as<F, formulas::Negate> ? Linearity::sum : Linearity::none);
   }
   std::string attributes() const {
     if constexpr (requires { f.attributes(); }) return fmt::format("{}", f.attributes());
@@ -50,14 +54,14 @@ auto by_name(const std::variant<F...>* /*list*/) {
 // The rule of relu, in one pass. It is linear in a, and its own adjoint.
 // Rule of where_positive: da = g where b > 0
 struct WherePositive {
-  Traits traits() const { return {"where_positive", Save::factors}; }
+  Traits traits() const { return elementwise("where_positive", Save::factors); }
   Array forward(Arrays in) const { return map("relu", formulas::WherePositive{}, in[0], in[1]); }
   Tensor backward(const Pullback& p) const { return apply(*this, p.gradient(), p.input(1)); }
 };
 
 // Rule of add_relu: da = db = g where y > 0
 struct AddRelu {
-  Traits traits() const { return {"add_relu", Save::output}; }
+  Traits traits() const { return elementwise("add_relu", Save::output); }
   Array forward(Arrays in) const { return map("add", formulas::AddRelu{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     return {2, where_positive(p.gradient(), p.output())};
@@ -83,12 +87,12 @@ Tensor add_relu(const Operand& a, const Operand& b) {
 }
 
 Tensor leaky_relu(const Operand& x, double slope) {
-  check_floating("leaky_relu", array_of(x));
+  check_floating("leaky_relu", meta_of(x));
   return where({x > 0, x.where()}, x, x * slope);
 }
 
 Tensor gelu(const Operand& x, GeluOptions options) {
-  check_floating("gelu", array_of(x));
+  check_floating("gelu", meta_of(x));
   if (!options.approximate) return detail::unary("gelu", x);
   // (1 + tanh(u))/2 is sigmoid(2u).
   return x * sigmoid((x + 0.044715 * x * square(x)) * (4 * formulas::normal_peak));

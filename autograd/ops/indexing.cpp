@@ -19,6 +19,9 @@ struct ScatterAdd {
     return scatter_add(op, in[0], dim, in[1].broadcast_to(in[0].shape()), size);
   }
   Tensor backward(const Pullback& p) const { return gather_as(op, p.gradient(), dim, p.input(1)); }
+  Tensor split(const Split& s) const {
+    return s.dim() == dim ? s.summed(s.local({dim, dim})) : s.elementwise();
+  }
 };
 
 // Rule of gather, index_select, sort, topk, Embedding: da = g added into zeros at the indices
@@ -35,6 +38,11 @@ struct Gather {
   }
   Tensor backward(const Pullback& p) const {
     return apply(ScatterAdd{op, dim, p.shape(0)[dim]}, p.gradient(), p.input(1));
+  }
+  // As in an embedding, a rank can look its own indices up in the whole of `x`.
+  Tensor split(const Split& s) const {
+    if (!is_global(s.input(1)) || layout_of(s.input(1)).dim != dim) return s.outside(dim);
+    return s.led_by(1).global(s.led_by(1).local({{}, dim}), dim);
   }
 };
 
@@ -83,7 +91,7 @@ Tensor scatter_add(const Operand& x, std::int64_t dim, const Tensor& indices,
       autocast(Autocast::promote, std::array<Tensor, 2>{x, values}, x.where());
   const int axis = checked_dim("scatter_add", dim, x.shape());
   check_indices("scatter_add", x, indices);
-  check_alike("scatter_add", array_of(in[0]), array_of(in[1]));
+  check_alike("scatter_add", meta_of(in[0]), meta_of(in[1]));
   if (x.dtype() == DType::boolean)
     fail("scatter_add: needs numbers, got bool; convert it with to()");
   Shape shape = x.shape();

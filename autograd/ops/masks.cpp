@@ -11,7 +11,9 @@ namespace {
 struct Compare {
   const char* op;
   formulas::Binary formula;
-  Traits traits() const { return {.name = op, .derivative = Derivative::none}; }
+  Traits traits() const {
+    return {.name = op, .derivative = Derivative::none, .is_elementwise = true};
+  }
   Array forward(Arrays in) const {
     check_alike(op, in[0], in[1]);
     // A number beside bf16 is rounded here, so that a tensor equals the one that it was filled
@@ -38,7 +40,7 @@ Tensor combine(const char* op, const formulas::Binary& formula, const Operand& a
 // Rule of where, masked_fill, tril, triu: da = g where the mask is true, db = g where it is false
 struct Where {
   const char* op;
-  Traits traits() const { return {op}; }
+  Traits traits() const { return elementwise(op); }
   Array forward(Arrays in) const { return choose(op, in[2], in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     const Tensor mask = p.input(2);

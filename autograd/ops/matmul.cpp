@@ -32,6 +32,18 @@ struct Matmul {
         [&] { return sum_to(matmul_like(p.meta(1), transposed(p.input(0)), g), p.shape(1)); },
         [&] { return sum_to(g, p.shape(2)); });
   }
+  Tensor split(const Split& given) const {
+    const bool by_left = is_global(given.input(0));
+    if (!by_left && !is_global(given.input(1))) return {};
+    const Split s = given.led_by(by_left ? 0 : 1);
+    const int dim = s.dim() - s.input(by_left ? 0 : 1).ndim();
+    if (dim < -2) return s.elementwise();
+    if (by_left && dim == -2) return s.global(s.local({-2, {}, {}}), -2);
+    if (!by_left && dim == -1) return s.global(s.local({{}, -1, 0}), -1);
+    const Operand a = s.part(0, -1);
+    const Operand sum(s.summed(apply(*this, a, s.part(1, -2), Tensor())), s.where());
+    return s.input(2).defined() ? sum + s.part(2, {}) : Tensor(sum);
+  }
 };
 
 Tensor matmul_of_matrices(const Operand& a, const Tensor& b) {

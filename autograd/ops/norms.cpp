@@ -24,6 +24,7 @@ struct StandardizeRows {
       backend(g.device()).layer_norm_backward(norm, array_of(p.input(0)).contiguous(), g, dx);
     return constant(dx);
   }
+  Tensor split(const Split& s) const { return s.outside(1); }
   Tensor twin(Inputs in) const {
     // Far from zero the mean is rounded coarsely, and the second subtraction makes up for that.
     const auto centre = [](const Tensor& x) { return x - mean(x, 1, {.keepdims = true}); };
@@ -41,7 +42,7 @@ struct Layout {
 
 Tensor normalized(const char* op, const Operand& x, const Tensor& weight, const Tensor& bias,
                   const Layout& layout, formulas::RowNorm norm) {
-  check_floating(op, array_of(x));
+  check_floating(op, meta_of(x));
   if (!(norm.eps >= 0)) fail("{}: eps must not be negative, got {}", op, norm.eps);
   const Source where = x.where();
   const Operand input = widened(x);
@@ -50,7 +51,7 @@ Tensor normalized(const char* op, const Operand& x, const Tensor& weight, const 
       fail("{}: needs a weight and a bias of shape {} for an input of shape {}, got {}", op,
            layout.parameters, x.shape(), parameter.shape());
     const Operand wide = widened({parameter, where});
-    check_alike(op, array_of(input), array_of(wide));
+    check_alike(op, meta_of(input), meta_of(wide));
     return reshape(wide, layout.broadcast);
   };
   const Tensor rows = apply(StandardizeRows{op, norm}, {reshape(input, layout.rows), where});

@@ -14,6 +14,7 @@ struct Cumsum {
     return running_sum(is_floating(in[0].dtype()) ? in[0] : in[0].to(DType::i64), dim, backwards);
   }
   Tensor backward(const Pullback& p) const { return apply(Cumsum{dim, !backwards}, p.gradient()); }
+  Tensor split(const Split& s) const { return s.outside(dim); }
 };
 
 /// The indices of the first `count` elements in sorted order.
@@ -29,6 +30,7 @@ struct Argsort {
     const Array all = argsort(as_numbers(in[0]), dim, {descending});
     return count == all.shape()[dim] ? all : all.slice(dim, 0, count).clone();  // to free the rest
   }
+  Tensor split(const Split& s) const { return s.outside(dim); }
 };
 
 Tensor indices_in_order(const char* op, const Operand& x, std::int64_t dim, bool descending) {

@@ -29,6 +29,18 @@ double count_of(const char* op, const Tensor& x, const Dims& dims) {
   return count;
 }
 
+/// The split rule of a reduction. `across` finishes one that reduces the split dimension.
+Tensor split_reduction(const Split& s, const Dims& dims, bool keepdims, const auto& across) {
+  int before = 0;
+  bool is_across = false;
+  for (const std::int64_t named : dims) {
+    const std::int64_t dim = named < 0 ? named + s.input(0).ndim() : named;
+    before += dim < s.dim() && !keepdims ? 1 : 0;
+    is_across |= dim == s.dim();
+  }
+  return is_across ? across() : s.global(s.local({s.dim()}), s.dim() - before);
+}
+
 /// True where `x` is the `extreme` that it was reduced to.
 Tensor attains(const Tensor& x, const Tensor& extreme) { return equal(x, extreme) | is_nan(x); }
 
@@ -36,7 +48,9 @@ Tensor attains(const Tensor& x, const Tensor& extreme) { return equal(x, extreme
 struct Sum {
   Dims dims;
   bool keepdims;
-  Traits traits() const { return {"sum", Save::nothing, Autocast::f32}; }
+  Traits traits() const {
+    return {.name = "sum", .autocast = Autocast::f32, .linearity = Linearity::sum};
+  }
   std::string attributes() const { return fmt::format("dims={}, keepdims={}", dims, keepdims); }
   Array forward(Arrays in) const {
     const DType dtype = is_floating(in[0].dtype()) ? in[0].dtype() : DType::i64;
@@ -46,6 +60,19 @@ struct Sum {
   Tensor backward(const Pullback& p) const {
     return broadcast_to(reshape(p.gradient(), with_ones(p.shape(0), dims)), p.shape(0));
   }
+  Tensor split(const Split& s) const {
+    return split_reduction(s, dims, keepdims, [&] { return s.summed(s.local({s.dim()})); });
+  }
+};
+
+// x - detach(x), which is 0 also where x is infinite.
+// Rule of straight_through: dx = g
+struct StraightThrough {
+  Traits traits() const { return {"straight_through"}; }
+  Array forward(Arrays in) const {
+    return Array::full(in[0].shape(), 0, in[0].dtype(), in[0].device());
+  }
+  Tensor backward(const Pullback& p) const { return p.gradient(); }
 };
 
 // Rule of max, min: dx = g, shared evenly among the elements that attain the extreme
@@ -67,6 +94,24 @@ struct ReduceToExtreme {
     const Tensor count = sum(chosen, dims, {.keepdims = true}).to(p.meta(0).dtype());
     return where(chosen, reshape(p.gradient(), kept) / count, 0);
   }
+  Tensor split(const Split& s) const {
+    return split_reduction(s, dims, keepdims, [&] { return across_ranks(s); });
+  }
+  /// The extreme of the ranks' extremes. Ties share the gradient by elements, and not by ranks.
+  Tensor across_ranks(const Split& s) const {
+    const Operand x = s.part(0, s.dim());
+    const Tensor own = apply(ReduceToExtreme{op, formula, dims, true}, {detach(x), s.where()});
+    const Tensor rows = slice(unsqueeze(own, 0), 0, 0, x.shape()[s.dim()] > 0 ? 1 : 0);
+    const Tensor all = s.layout().group->all_gather("all_gather", {rows, s.where()});
+    Tensor most = apply(ReduceToExtreme{op, formula, 0, false}, {all, s.where()});
+    if (is_recorded(x)) {  // adds 0, with the derivative of the mean of the extreme elements
+      const Tensor chosen = attains(detach(x), most);
+      const Tensor zero = where(chosen, apply(StraightThrough{}, x), 0);
+      const Tensor count = s.summed(sum(chosen, dims, {.keepdims = true})).to(x.dtype());
+      most = most + s.summed(sum(zero, dims, {.keepdims = true})).to(x.dtype()) / count;
+    }
+    return keepdims ? most : reshape(most, without(most.shape(), dims));
+  }
 };
 
 // Rule of softmax: dx = y·(g - Σ g·y), where y is the output
@@ -86,6 +131,7 @@ struct Softmax {
     const Tensor weighted = g * p.output();
     return weighted - p.output() * sum(weighted, dim, {.keepdims = true});
   }
+  Tensor split(const Split& s) const { return s.outside(dim); }
   Tensor twin(Inputs in) const {
     if (in[0].size() == 0) return reshape(in[0], in[0].shape());
     const Tensor x = widened(in[0]);
@@ -139,9 +185,10 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
 }
 
 Tensor mean(const Operand& x, const Dims& dims, ReduceOptions options) {
-  check_floating("mean", array_of(x));
+  check_floating("mean", meta_of(x));
   const double count = count_of("mean", x, dims);
-  return Operand(sum(x, dims, options), x.where()) / count;
+  const auto is_first = [&](std::int64_t dim) { return dim == 0 || dim == -x.ndim(); };
+  return mean_from({sum(x, dims, options), x.where()}, count, std::ranges::any_of(dims, is_first));
 }
 
 Tensor mean(const Operand& x) { return mean(x, row_major(x.ndim())); }
@@ -174,7 +221,7 @@ Tensor all(const Operand& mask, const Dims& dims, ReduceOptions options) {
 
 Tensor var(const Operand& x, const Dims& dims, VarianceOptions options) {
   if (x.dtype() == DType::bf16) return narrowed_like(x, var(widened(x), dims, options));
-  check_floating("var", array_of(x));
+  check_floating("var", meta_of(x));
   const double count = count_of("var", x, dims);
   const Tensor squares = square(x - mean(x, dims, {.keepdims = true}));
   return Operand(sum(squares, dims, {.keepdims = options.keepdims}), x.where()) /
@@ -183,7 +230,7 @@ Tensor var(const Operand& x, const Dims& dims, VarianceOptions options) {
 
 Tensor stddev(const Operand& x, const Dims& dims, VarianceOptions options) {
   if (x.dtype() == DType::bf16) return narrowed_like(x, stddev(widened(x), dims, options));
-  check_floating("stddev", array_of(x));
+  check_floating("stddev", meta_of(x));
   // The squares may be beyond f32 where their root is not.
   return root({var({x.to(DType::f64), x.where()}, dims, options), x.where()}, 2)
       .to(x.dtype(), x.where());
@@ -191,7 +238,7 @@ Tensor stddev(const Operand& x, const Dims& dims, VarianceOptions options) {
 
 Tensor norm(const Operand& x, const Dims& dims, NormOptions options) {
   if (x.dtype() == DType::bf16) return narrowed_like(x, norm(widened(x), dims, options));
-  check_floating("norm", array_of(x));
+  check_floating("norm", meta_of(x));
   if (!(options.p >= 1)) fail("norm: p must be at least 1, got {}", options.p);
   const ReduceOptions kept{.keepdims = options.keepdims};
   if (options.p == 1 || count_of("norm", x, dims) == 0) return sum({abs(x), x.where()}, dims, kept);
@@ -207,7 +254,7 @@ Tensor norm(const Operand& x, const Dims& dims, NormOptions options) {
 
 Tensor logsumexp(const Operand& x, const Dims& dims, ReduceOptions options) {
   if (x.dtype() == DType::bf16) return narrowed_like(x, logsumexp(widened(x), dims, options));
-  check_floating("logsumexp", array_of(x));
+  check_floating("logsumexp", meta_of(x));
   // Any finite shift gives the same function, so this one needs no gradient.
   const Tensor most =
       apply(ReduceToExtreme{"logsumexp", formulas::Max{}, dims, true}, {detach(x), x.where()});
@@ -228,12 +275,12 @@ Tensor norm(const Operand& x) { return norm(x, row_major(x.ndim())); }
 Tensor logsumexp(const Operand& x) { return logsumexp(x, row_major(x.ndim())); }
 
 Tensor softmax(const Operand& x, std::int64_t dim) {
-  check_floating("softmax", array_of(x));
+  check_floating("softmax", meta_of(x));
   return apply(Softmax{checked_dim("softmax", dim, x.shape()), /*logarithm=*/false}, x);
 }
 
 Tensor log_softmax(const Operand& x, std::int64_t dim) {
-  check_floating("log_softmax", array_of(x));
+  check_floating("log_softmax", meta_of(x));
   return apply(Softmax{checked_dim("log_softmax", dim, x.shape()), /*logarithm=*/true}, x);
 }
 

@@ -65,6 +65,7 @@ struct WindowSums {
   Tensor backward(const Pullback& p) const {
     return apply(WindowSums{op, dim, taps.transposed()}, p.gradient());
   }
+  Tensor split(const Split& s) const { return s.outside(dim); }
 };
 
 struct WindowArgmax {
@@ -73,6 +74,7 @@ struct WindowArgmax {
   Traits traits() const { return {.name = "window_argmax", .derivative = Derivative::none}; }
   std::string attributes() const { return fmt::format("dim={}, {}", dim, taps.summary()); }
   Array forward(Arrays in) const { return window_argmax(taps.on(in[0].device()), in[0], dim); }
+  Tensor split(const Split& s) const { return s.outside(dim); }
 };
 
 Tensor weighted(const char* op, const Operand& x, int dim, const Taps& taps) {
@@ -81,7 +83,10 @@ Tensor weighted(const char* op, const Operand& x, int dim, const Taps& taps) {
 
 Tensor largest(const char* op, const Operand& x, int dim, const Taps& taps) {
   // A gather's result is row-major, so it keeps the layout of x only if it sees x in memory order.
-  const Dims order = array_of(x).memory_order();
+  // That order may differ between the ranks' parts.
+  if (is_global(x) && layout_of(x).dim != dim)
+    return on_part(x, [&](const Operand& own) { return largest(op, own, dim, taps); });
+  const Dims order = is_global(x) ? row_major(x.ndim()) : array_of(x).memory_order();
   const Tensor indices = permute(apply(WindowArgmax{dim, taps}, x), order);
   const Tensor picked = gather_as(op, {permute(x, order), x.where()}, inverse(order)[dim], indices);
   return permute({picked, x.where()}, inverse(order));
@@ -92,7 +97,7 @@ using AxisOf = std::int64_t Size2d::*;
 
 /// `taps_for(the axis's size, the axis)` gives its windows.
 Tensor resample(const char* op, Resampler resampler, const Operand& x, const auto& taps_for) {
-  if (resampler == weighted) check_floating(op, array_of(x));
+  if (resampler == weighted) check_floating(op, meta_of(x));
   if (x.dtype() == DType::boolean) fail("{}: needs numbers, got bool; convert it with to()", op);
   if (x.ndim() < 2 || std::min(x.shape()[-2], x.shape()[-1]) == 0 ||
       std::max(x.shape()[-2], x.shape()[-1]) > most)

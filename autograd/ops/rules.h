@@ -8,6 +8,7 @@
 
 #include <weft/autograd/ops.h>
 
+#include "autograd/distributed/global.h"
 #include "autograd/engine/autocast.h"
 #include "autograd/engine/primitive.h"
 #include "tensor/compute.h"
@@ -25,6 +26,11 @@ void check_mask(const char* op, const Tensor& x);
 
 /// The adjoint of broadcasting: sums `x` down to `shape`. If it has that shape, it is `x` itself.
 Tensor sum_to(const Tensor& x, const Shape& shape);
+
+/// `total` over the `count` of its terms, as a mean that backward can weigh against other ranks'.
+/// Only a mean `over_batch`, along dimension 0, counts as one of a rank's own rows.
+Tensor mean_from(const Operand& total, const Tensor& count, bool over_batch = true);
+Tensor mean_from(const Operand& total, double count, bool over_batch = true);
 
 /// relu(a + b), in one pass.
 WEFT_API Tensor add_relu(const Operand& a, const Operand& b);

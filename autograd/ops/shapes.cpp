@@ -26,6 +26,7 @@ struct Flip {
     return array_of(index_select(constant(in[0]), dim, indices));
   }
   Tensor backward(const Pullback& p) const { return apply(*this, p.gradient()); }
+  Tensor split(const Split& s) const { return s.outside(dim); }
 };
 
 /// Which dimensions `dims` names. Throws if one is missing or repeats.
@@ -113,7 +114,7 @@ Tensor stack(const std::vector<Tensor>& parts, std::int64_t dim, Source where) {
   if (parts.empty()) fail("stack: needs at least one tensor");
   std::vector<Tensor> layers = autocast(Autocast::promote, parts, where);
   for (Tensor& part : layers) {
-    check_alike("stack", array_of(layers.front()), array_of(part));
+    check_alike("stack", meta_of(layers.front()), meta_of(part));
     if (part.shape() != parts.front().shape())
       fail("stack: shapes must agree, got {} and {}", parts.front().shape(), part.shape());
     part = unsqueeze({part, where}, dim);

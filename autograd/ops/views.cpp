@@ -23,19 +23,29 @@ Shape completed(Shape shape, const Shape& from) {
 // Rule of reshape: dx = g, in the shape of x
 struct Reshape {
   Shape shape;
-  Traits traits() const { return {"reshape"}; }
+  Traits traits() const { return {.name = "reshape", .linearity = Linearity::sum}; }
   std::string attributes() const { return fmt::format("shape={}", shape); }
   Array forward(Arrays in) const { return in[0].reshape(completed(shape, in[0].shape())); }
   Tensor backward(const Pullback& p) const { return reshape(p.gradient(), p.shape(0)); }
+  Tensor split(const Split& s) const {
+    const Shape from = s.input(0).shape();
+    const Shape to = completed(shape, from);
+    const auto layout = to == from ? s.layout() : s.layout().reshaped(from, to);
+    if (!layout) return {};
+    return make_global(reshape(s.part(0, s.dim()), layout->own_shape(to)), *layout);
+  }
 };
 
 // Rule of permute: dx = g, permuted back
 struct Permute {
   Dims order;
-  Traits traits() const { return {"permute"}; }
+  Traits traits() const { return {.name = "permute", .linearity = Linearity::sum}; }
   std::string attributes() const { return fmt::format("order={}", order); }
   Array forward(Arrays in) const { return in[0].permute(order); }
   Tensor backward(const Pullback& p) const { return permute(p.gradient(), inverse(order)); }
+  Tensor split(const Split& s) const {
+    return s.global(s.local({s.dim()}), static_cast<int>(inverse(order)[s.dim()]));
+  }
 };
 
 // Rule of broadcast_to: dx = g, summed over the copies
@@ -45,6 +55,11 @@ struct BroadcastTo {
   std::string attributes() const { return fmt::format("shape={}", shape); }
   Array forward(Arrays in) const { return in[0].broadcast_to(shape); }
   Tensor backward(const Pullback& p) const { return sum_to(p.gradient(), p.shape(0)); }
+  Tensor split(const Split& s) const {
+    const int dim = s.dim() + shape.size() - s.input(0).ndim();
+    if (dim < s.dim() || shape[dim] != s.layout().size()) return {};
+    return s.global(broadcast_to(s.part(0, s.dim()), s.layout().along(dim).own_shape(shape)), dim);
+  }
 };
 
 // A slice, or a diagonal of the last two dimensions.
@@ -55,7 +70,9 @@ struct Part {
   std::int64_t begin = 0;
   std::int64_t end = 0;
   std::optional<std::int64_t> diagonal = {};
-  Traits traits() const { return {diagonal ? "diagonal" : "slice"}; }
+  Traits traits() const {
+    return {.name = diagonal ? "diagonal" : "slice", .linearity = Linearity::sum};
+  }
   std::string attributes() const {
     return diagonal ? fmt::format("offset={}", *diagonal)
                     : fmt::format("dim={}, begin={}, end={}", dim, begin, end);
@@ -65,6 +82,13 @@ struct Part {
   }
   Array forward(Arrays in) const { return of(in[0]); }
   Tensor backward(const Pullback& p) const;
+  Tensor split(const Split& s) const {
+    if (diagonal && s.dim() >= s.input(0).ndim() - 2) return {};
+    if (diagonal || dim != s.dim()) return s.global(s.local({s.dim()}), s.dim());
+    const SplitLayout& layout = s.layout();
+    return make_global(slice(s.part(0, dim), dim, layout.own_count(begin), layout.own_count(end)),
+                       layout.sliced(begin, end));
+  }
 };
 
 // Its adjoint, which makes x that part of a tensor of zeros.
@@ -90,7 +114,7 @@ Tensor Part::backward(const Pullback& p) const {
 // Rule of cat: each part gets its slice of g
 struct Cat {
   int dim;
-  Traits traits() const { return {"cat"}; }
+  Traits traits() const { return {.name = "cat", .linearity = Linearity::sum}; }
   std::string attributes() const { return fmt::format("dim={}", dim); }
   Array forward(Arrays in) const {
     Shape shape = in[0].shape();
@@ -110,6 +134,21 @@ struct Cat {
     for (std::size_t i = 0; i < p.input_count(); begin += p.shape(i++)[dim])
       parts.push_back(slice(p.gradient(), dim, begin, begin + p.shape(i)[dim]));
     return parts;
+  }
+  // Along the split dimension, each rank joins what it has. A plain part is split evenly.
+  Tensor split(const Split& s) const {
+    if (dim != s.dim()) return s.elementwise();
+    SplitLayout joined{s.layout().group, dim};
+    std::vector<Tensor> parts;
+    for (std::size_t i = 0; i < s.input_count(); ++i) {
+      const Operand x = s.input(i);
+      const SplitLayout own = is_global(x) && layout_of(x).dim == dim
+                                  ? layout_of(x)
+                                  : SplitLayout::even(joined.group, dim, x.shape()[dim]);
+      parts.push_back(to_layout(x, own));
+      for (const SplitLayout::Run& run : own.runs) joined.append(run);
+    }
+    return make_global(cat(parts, dim, s.where()), joined);
   }
 };
 

@@ -30,6 +30,7 @@ RandomSequence replace_sequence(RandomSequence next);
 /// Runs `pass` in a scope that starts at `key`. The outer scope goes on after the layers of `pass`.
 Tensor with_dropout_key(const DropoutKey& key, const std::function<Tensor()>& pass);
 /// Uniform f32 draws for the next random layer: by sample in a `SampleScope`, and else as `rand`.
-Tensor next_layer_draws(const char* op, const Shape& shape, Device device);
+/// They have `shape`, which broadcasts to that of the layer's input `x`.
+Tensor next_layer_draws(const char* op, const Operand& x, const Shape& shape);
 
 }  // namespace weft

@@ -5,9 +5,10 @@
 
 #include <numeric>
 
-#include "autograd/engine/autocast.h"
+#include "autograd/distributed/invariants.h"
 #include "autograd/engine/recomputation.h"
 #include "autograd/engine/variable.h"
+#include "autograd/ops/rules.h"
 #include "dist/collectives/counted.h"
 #include "dist/collectives/long_timeout.h"
 #include "dist/group_impl.h"
@@ -64,6 +65,16 @@ Rows all_for(int rank, std::int64_t count, const Group& group) {
 
 Communicator& ranks_of(const Group& group) { return GroupImpl::of(group)->communicator(); }
 
+const Array& own_array(const char* op, const Operand& x) {
+  if (is_global(x)) {
+    fail(
+        "{} at {}: a global tensor stands for the whole already, so ops on it need no collective; "
+        "for this rank's rows, take dist::local_part",
+        op, to_string(x.where()));
+  }
+  return array_of(x);
+}
+
 /// What the four primitives share.
 struct Collective {
   Collective(const char* its_kind, const Name& name, const Operand& x, Group ranks,
@@ -72,7 +83,7 @@ struct Collective {
         op(name.op),
         group(std::move(ranks)),
         where(x.where()),
-        call(call_on(name.full, array_of(x), is_recorded(x), where, any_rows)) {}
+        call(call_on(name.full, own_array(name.op, x), is_recorded(x), where, any_rows)) {}
 
   Traits traits() const { return {.name = op, .group = GroupImpl::of(group), .collective = kind}; }
   std::string attributes() const { return call.what; }
@@ -120,7 +131,9 @@ struct ReduceScatter : Collective {
       return ranks_of(group).reduce_scatter(call, widened(in[0]), rows).to(in[0].dtype());
     });
   }
-  Tensor backward(const Pullback& p) const { return all_gather(gradient(p), group); }
+  Tensor backward(const Pullback& p) const {
+    return all_gather_placed("all_gather", gradient(p), group).all;
+  }
 };
 
 Tensor sum_and_scatter(const Name& name, const Operand& x, const Rows& rows, const Group& group) {
@@ -201,7 +214,7 @@ Tensor all_reduce(const Operand& x, const Group& group, Reduction reduction) {
     case Reduction::max: return max(stacked("all_reduce by max"), 0);
     case Reduction::min: return min(stacked("all_reduce by min"), 0);
     case Reduction::mean:
-      check_floating("all_reduce by mean", array_of(x));
+      check_floating("all_reduce by mean", meta_of(x));
       return Operand(all_reduce_counted("all_reduce by mean", x, 0, group).sum, x.where()) /
              group.size();
     default: return all_reduce(x, group);
@@ -226,7 +239,13 @@ Tensor reduce_scatter(const Operand& x, const Group& group, std::vector<std::int
 }
 
 Tensor all_gather(const Operand& x, const Group& group) {
-  return join_rows("all_gather", x, group);
+  const std::shared_ptr<GroupImpl>& ranks = GroupImpl::of(group);
+  Tensor all = join_rows("all_gather", x, group);
+  // Tensor-parallel ranks gather the parts of a layer, and any others the rows of a batch.
+  if (ranks && ranks->is_tensor_parallel) return all;
+  check_whole_batch("all_gather");
+  if (!ranks || !is_recorded(x)) return all;
+  return of_whole_batch(all, "all_gather", {all, x.where()}, ranks.get());
 }
 
 Tensor gather(const Operand& x, const Group& group, int root) {
@@ -255,21 +274,32 @@ Tensor ring_shift(const Operand& x, const Group& group, int shift) {
 }
 
 void check_whole_batch(const char* op) {
-  if (!context().refuses_batch_statistics) return;
+  if (context().chunks != Chunks::exact) return;
   fail(
       "in_micro_batches: {} needs the whole batch at once; use a norm of each sample, or accept "
       "each chunk's statistics with {{.per_chunk_statistics = true}}",
       op);
 }
 
+Group group_left_for(const char* op, const Operand& x, const Group& group) {
+  if (!is_global(x)) return group;
+  if (group.size() > 1 && GroupImpl::of(group) != layout_of(x).group) {
+    fail(
+        "{} at {}: the global tensor belongs to another group than the one given; pass its own, or "
+        "none",
+        op, to_string(x.where()));
+  }
+  return {};
+}
+
 Tensor batch_mean(const Operand& items, const Group& group) {
   check_whole_batch("batch_mean");
   check_rows("batch_mean", items);
-  check_floating("batch_mean", array_of(items));
-  const auto [total, count] = all_reduce_counted(
-      "batch_mean", {sum(widened(items), 0), items.where()}, items.shape()[0], group);
-  const Tensor mean = Operand(total, items.where()) / static_cast<double>(count);
-  return narrowed_like(items, mean);
+  check_floating("batch_mean", meta_of(items));
+  const auto [total, count] =
+      all_reduce_counted("batch_mean", {sum(widened(items), 0), items.where()}, items.shape()[0],
+                         group_left_for("batch_mean", items, group));
+  return narrowed_like(items, mean_from({total, items.where()}, static_cast<double>(count)));
 }
 
 void barrier(const Group& group, Source where) {
@@ -288,3 +318,22 @@ LongTimeout::~LongTimeout() {
 }
 
 }  // namespace weft::dist
+
+namespace weft::detail {
+
+std::pair<Tensor, std::int64_t> GroupImpl::all_reduce(const char* op, const Operand& x,
+                                                      std::int64_t count) {
+  const auto [sum, total] = dist::all_reduce_counted(op, x, count, group(shared_from_this()));
+  return {sum, total};
+}
+
+Tensor GroupImpl::all_gather(const char* op, const Operand& x) {
+  return dist::join_rows(op, x, group(shared_from_this()));
+}
+
+Tensor GroupImpl::all_to_all(const char* op, const Operand& x,
+                             const std::vector<std::int64_t>& rows) {
+  return dist::send_rows(op, x, rows, group(shared_from_this()));
+}
+
+}  // namespace weft::detail

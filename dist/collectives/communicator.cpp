@@ -170,6 +170,7 @@ void Communicator::leave(const std::string& where) {
     // A rank that is busy or gone has not disagreed. If it calls a collective, it gets the error.
   }
   failure_ = fmt::format("rank {} has left this group, at {}", job_ranks()[rank_], where);
+  has_left_ = true;
   transport_->close();
   link_ = nullptr;
 }

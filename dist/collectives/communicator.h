@@ -96,6 +96,7 @@ class Communicator {
   /// Makes this and every later call throw `message`. All ranks must do so together.
   [[noreturn]] void abandon(const std::string& message);
   void leave(const std::string& where);
+  bool has_left() const { return has_left_; }
 
  private:
   /// What each rank sent with its call.
@@ -134,6 +135,7 @@ class Communicator {
   std::chrono::milliseconds link_timeout_;
   std::atomic<std::chrono::milliseconds> timeout_;
   std::uint64_t calls_ = 0;
+  bool has_left_ = false;
   std::optional<Device> linked_;  // the GPU for which the ranks have tried to make a link
   std::unique_ptr<DeviceTransport> link_;
 

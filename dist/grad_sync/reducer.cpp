@@ -48,11 +48,9 @@ struct Entry {
 class BucketReducer final : public GradReducer {
  public:
   BucketReducer(GroupImpl& group, const BackwardPlan& plan, const ReducerPlan& agreed)
-      : group_(group),
-        where_(plan.where),
-        weight_(agreed.weight),
-        has_other_groups_(plan.has_other_groups) {
+      : group_(group), where_(plan.where), has_other_groups_(plan.has_other_groups) {
     is_mixed = agreed.is_mixed;
+    factor = agreed.weight;
     for (const auto& [slot, gradient] : agreed.gradients) add(slot, gradient);
     start_ready();
   }
@@ -65,9 +63,9 @@ class BucketReducer final : public GradReducer {
   void offer(std::int64_t slot, const Array& gradient) override {
     const Entry& entry = entries_.at(slot);
     {
-      // This is the only copy of the gradient, which also weights it for the mean over ranks.
+      // This is the only copy of the gradient, which also weights it among the ranks.
       const Array view = bucket_view(entry);
-      const Array weight = Array::number(weight_, view.dtype());
+      const Array weight = Array::number(factor, view.dtype());
       map_into(formulas::Multiply{}, gradient.to(view.dtype()).to(view.device()),
                weight.broadcast_to(view.shape()), view);
     }
@@ -197,7 +195,6 @@ class BucketReducer final : public GradReducer {
 
   GroupImpl& group_;
   Source where_;
-  double weight_;
   /// Ranks agree on no order between this group's buckets and another group's collectives. So until
   /// the pass ends, none may wait for a bucket, and no GPU may start one.
   bool has_other_groups_;

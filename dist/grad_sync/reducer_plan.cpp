@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "dist/transport/connection.h"
 #include "tensor/fail.h"
 
 namespace weft::dist {
@@ -64,9 +65,17 @@ void compare_collectives(Communicator& communicator, const BackwardPlan& plan,
 }  // namespace
 
 ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan) {
-  const std::vector<std::string> all = communicator.all_gather_bytes(
-      {plan.action, to_string(plan.where)}, EncodedPlan(plan).bytes());
-  const std::vector<EncodedPlan> plans(all.begin(), all.end());
+  // Each rank sends the length of its checks, the checks, and the plan.
+  const std::string own =
+      packed(plan.checks.size()) + plan.checks + std::string(EncodedPlan(plan).bytes());
+  std::vector<std::string> checks;
+  std::vector<EncodedPlan> plans;
+  for (const std::string& theirs :
+       communicator.all_gather_bytes({plan.action, to_string(plan.where)}, own)) {
+    constexpr std::size_t head = sizeof(std::size_t);
+    checks.push_back(theirs.substr(head, unpacked<std::size_t>(theirs.substr(0, head))));
+    plans.emplace_back(theirs.substr(head + checks.back().size()));
+  }
 
   ReducerPlan agreed;
   double total_weight = 0;
@@ -81,7 +90,8 @@ ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan) 
       gradient.is_reached_here |= rank == communicator.rank();
     }
   }
-  agreed.weight = total_weight > 0 ? plan.weight / total_weight : 0;
+  agreed.weight = total_weight > 0 ? plan.weight * communicator.size() / total_weight : 0;
+  if (plan.compare_checks) plan.compare_checks(checks);
   return agreed;
 }
 

@@ -17,7 +17,7 @@ struct ReducerPlan {
   /// The variables that any rank reaches, by slot. The last comes first, as it tends to in
   /// backward.
   std::map<std::int64_t, Gradient, std::greater<>> gradients;
-  /// This rank's weight in the mean over ranks: 1/N, unless ranks accumulated different counts.
+  /// This rank's weight in the sum over ranks: 1, unless ranks accumulated different counts.
   double weight = 0;
   /// Whether bf16 went into any rank's gradients.
   bool is_mixed = false;

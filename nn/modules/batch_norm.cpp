@@ -3,8 +3,10 @@
 #include <weft/autograd/scopes.h>
 #include <weft/nn/batch_norm.h>
 
+#include "autograd/distributed/invariants.h"
 #include "autograd/engine/variable.h"
 #include "autograd/ops/rules.h"
+#include "dist/collectives/counted.h"
 #include "dist/group_impl.h"
 #include "nn/modules/batch_norm_op.h"
 
@@ -13,6 +15,21 @@ namespace {
 
 void check_eps(const char* op, double eps) {
   if (!(eps >= 0)) fail("{}: eps must not be negative, got {}", op, eps);
+}
+
+/// `f(this rank's rows, the ranks that hold the rest)`. A global tensor brings its own ranks.
+Tensor on_own_rows(const Operand& x, const dist::Group& group,
+                   const std::function<Tensor(const Operand&, const dist::Group&)>& f) {
+  if (!is_global(x)) return f(x, group);
+  const dist::Group ranks = dist::GroupImpl::group(layout_of(x).group);
+  return on_part(layout_of(x).dim == 1 ? split_by_rows(x) : x,
+                 [&](const Operand& own) { return f(own, ranks); });
+}
+
+Tensor with_statistics(const Tensor& y, const char* op, const Statistics& batch, Source where,
+                       std::uint64_t identity) {
+  return of_whole_batch(of_whole_batch(y, op, {batch.mean, where}, nullptr, identity), op,
+                        {batch.variance, where}, nullptr, identity);
 }
 
 }  // namespace
@@ -42,9 +59,19 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
   if (x.ndim() < 2 || x.shape()[1] != running_mean.size()) {
     fail("BatchNorm: needs shape [batch, {}, ...], got {}", running_mean.size(), x.shape());
   }
+  // A weight that was replicated as a bare variable brings its group with it.
+  dist::Group ranks = batch_group();
+  if (ranks.size() == 1 && weight.is_variable())
+    ranks = dist::GroupImpl::group(leaf_of("BatchNorm", weight)->variable->placement.group);
+  return on_own_rows(x, ranks, [&](const Operand& own, const dist::Group& holders) {
+    return compute_own_rows(own, holders, relu);
+  });
+}
+
+Tensor BatchNorm::compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu) {
   // A bf16 input goes with f32 statistics, and gives bf16.
   const bool is_mixed = x.dtype() == DType::bf16 && running_mean.dtype() == DType::f32;
-  (is_mixed ? check_device : check_alike)("BatchNorm", array_of(x), array_of(running_mean));
+  (is_mixed ? check_device : check_alike)("BatchNorm", meta_of(x), meta_of(running_mean));
   const auto wide = [](const Tensor& running) { return detach(running).to(DType::f64); };
   if (!is_training()) {
     const Statistics running{wide(running_mean), wide(running_var)};
@@ -55,8 +82,8 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
     fail(
         "BatchNorm: running statistics in bf16 would stop moving; train it in f32, under "
         "MixedPrecision");
-  check_alike("BatchNorm", array_of(running_mean), array_of(running_var));
-  check_device("BatchNorm", array_of(x), array_of(num_batches_tracked));
+  check_alike("BatchNorm", meta_of(running_mean), meta_of(running_var));
+  check_device("BatchNorm", meta_of(x), meta_of(num_batches_tracked));
   if (running_var.size() != running_mean.size() || num_batches_tracked.size() != 1 ||
       num_batches_tracked.dtype() != DType::i64) {
     fail(
@@ -64,11 +91,6 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
         "num_batches_tracked");
   }
   const Operand input = with_channels_last(x);
-  // A weight that was replicated as a bare variable brings its group with it.
-  const bool by_weight = group().size() == 1 && weight.is_variable();
-  const dist::Group ranks =
-      by_weight ? dist::GroupImpl::group(leaf_of("BatchNorm", weight)->variable->placement.group)
-                : group();
   const Statistics batch = batch_statistics("BatchNorm", input, ranks);
   Tensor y = normalize(input, weight, bias, batch, options_.eps, relu);
   if (batch.count > 0) {
@@ -77,7 +99,10 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
                                           is_mixed || MixedPrecision::is_on()};
     update_running_stats(formula, batch, running_mean, running_var, num_batches_tracked);
   }
-  return y;
+  const Variable& state = *leaf_of("BatchNorm", running_mean)->variable;
+  if (state.is_rank_local) return y;
+  return with_statistics(y, "BatchNorm", batch, x.where(),
+                         state.placement.slot * 65'536 + running_mean.size());
 }
 
 BatchNorm BatchNorm::blank() const { return BatchNorm(running_mean.size(), options_); }
@@ -92,11 +117,15 @@ void BatchNorm::declare(Members& members) {
 
 Tensor standardize(const Operand& x, const dist::Group& group, double eps) {
   if (x.ndim() < 2) fail("standardize: needs shape [batch, channels, ...], got {}", x.shape());
-  check_floating("standardize", array_of(x));
+  check_floating("standardize", meta_of(x));
   check_eps("standardize", eps);
-  const Operand input = with_channels_last(x);
-  return normalize(input, {}, {}, batch_statistics("standardize", input, group), eps,
-                   /*relu=*/false);
+  const dist::Group given = dist::group_left_for("standardize", x, group);
+  return on_own_rows(x, given, [&](const Operand& own, const dist::Group& ranks) {
+    const Operand input = with_channels_last(own);
+    const Statistics batch = batch_statistics("standardize", input, ranks);
+    return with_statistics(normalize(input, {}, {}, batch, eps, /*relu=*/false), "standardize",
+                           batch, x.where(), x.shape()[1]);
+  });
 }
 
 void recompute_statistics(Module& model, const std::function<void()>& passes) {

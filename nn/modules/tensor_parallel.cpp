@@ -1,9 +1,11 @@
-// All ranks compute the same loss. The all-reduce's adjoint and the placements' 1/N then give every
+// All ranks compute the same loss. The all-reduce's adjoint and the seed's 1/N then give every
 // variable its gradient, so these layers need no rule of their own.
 #include <weft/dist/collectives.h>
 #include <weft/nn/tensor_parallel.h>
 
-#include "autograd/engine/tape.h"
+#include "autograd/distributed/global.h"
+#include "autograd/distributed/invariants.h"
+#include "dist/group_impl.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -22,6 +24,25 @@ void check_call(const char* layer, const Tensor& x, const Tensor& weight, const 
   }
 }
 
+/// `x`, as an input that all the layer's ranks share. A global tensor may stay split over others.
+Tensor shared_input(const Operand& x, const dist::Group& layer) {
+  const std::shared_ptr<dist::GroupImpl>& ranks = dist::GroupImpl::of(layer);
+  if (!ranks) return x;
+  const bool overlaps = is_global(x) && layout_of(x).group->common_ranks(*ranks) > 1;
+  return on_part(overlaps ? Operand(gathered(x), x.where()) : split_by_rows(x),
+                 [&](const Operand& own) {
+                   const SharedScope scope(ranks);
+                   Tensor marked = reshape(own, own.shape());
+                   if (!checks_at(x.where())) return marked;
+                   return with_invariant(
+                       marked, {.what = "the input of the ColumnLinear at " + to_string(x.where()),
+                                .remedy = "the ranks of its group must take the same rows",
+                                .key = key_of("ColumnLinear", to_string(x.where())),
+                                .value = Checksum(array_of(own)),
+                                .group = ranks.get()});
+                 });
+}
+
 }  // namespace
 
 ColumnLinear::ColumnLinear(std::int64_t inputs, std::int64_t outputs, dist::Group group,
@@ -34,7 +55,7 @@ ColumnLinear::ColumnLinear(std::int64_t inputs, std::int64_t outputs, dist::Grou
 
 Tensor ColumnLinear::forward(const Tensor& x) {
   check_call("ColumnLinear", x, weight, ranks_, group());
-  return linear({x, caller()}, weight, bias);
+  return linear({shared_input({x, caller()}, ranks_), caller()}, weight, bias);
 }
 
 ColumnLinear ColumnLinear::blank() const {
@@ -56,7 +77,8 @@ RowLinear::RowLinear(std::int64_t inputs, std::int64_t outputs, dist::Group grou
 
 Tensor RowLinear::forward(const Tensor& x) {
   check_call("RowLinear", x, weight, ranks_, group());
-  const Operand y(dist::all_reduce({linear({x, caller()}, weight), caller()}, ranks_), caller());
+  const auto summed = [&](const Operand& term) { return dist::all_reduce(term, ranks_); };
+  const Operand y(on_part({linear({x, caller()}, weight), caller()}, summed), caller());
   return bias.defined() ? y + bias : Tensor(y);
 }
 

@@ -51,6 +51,7 @@ nn::Sequential with_recomputed_statistics(const nn::Sequential& trained,
                                           const datasets::Images& images, const Shape& shape,
                                           const datasets::PixelStatistics& statistics) {
   nn::Sequential encoder = trained.clone();
+  encoder.replicate({});  // its statistics are this rank's alone
   const std::vector<nn::Module*> norms = batch_norms_in(encoder);
   const bool are_frozen = std::ranges::none_of(norms, &nn::Module::is_training);
   encoder.eval();
