@@ -1,23 +1,13 @@
 // Any model, any loss and any split give the gradient of one process. A failure names its seed.
-#include <random>
 #include <thread>
 
+#include "tests/support/dice.h"
 #include "tests/support/support.h"
 
 namespace weft::test {
 namespace {
 
 constexpr std::int64_t width = 6;
-
-class Dice {
- public:
-  explicit Dice(std::uint64_t seed) : engine_(seed) {}
-  int below(std::int64_t count) { return static_cast<int>(engine_() % count); }
-  bool one_in(int count) { return below(count) == 0; }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 /// The identity, which holds this rank up on the way forward and on the way back.
 Tensor delayed(const Tensor& x, int microseconds) {
@@ -119,8 +109,8 @@ Tensor loss_of(int kind, const Tensor& z, const Tensor& target, const dist::Grou
   if (kind == 2)
     return dist::batch_mean(logsumexp(matmul(z, transpose(dist::all_gather(z, group), 0, 1)), 1),
                             group);
-  // The ranks' losses differ here, and only their mean is the whole batch's.
-  return sum(sin(z - dist::batch_mean(z, group))) * group.size();
+  // The ranks' losses differ here, and their means have different denominators.
+  return mean(sin(z - dist::batch_mean(z, group)));
 }
 
 void check_draw(std::uint64_t seed, int ranks) {
