@@ -16,6 +16,8 @@ light_sources += files(
   'debug/print.cpp',
   'debug/profiler.cpp',
   'distributed/deferred_reduction.cpp',
+  'distributed/lazy_tensor.cpp',
+  'distributed/outer_reduction.cpp',
   'distributed/sharding.cpp',
   'distributed/unshard.cpp',
   'engine/autocast.cpp',

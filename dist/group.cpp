@@ -41,8 +41,10 @@ Group Group::split(std::int64_t colour, Source where) const {
   }
   next_group_id = id + 1;
   if (members.size() == 1) return GroupImpl::group(nullptr, local_rank_);
-  return GroupImpl::group(std::make_shared<GroupImpl>(
-      split_gloo(communicator.transport(), members, id), state_->options(), id, local_rank_));
+  const auto child = std::make_shared<GroupImpl>(split_gloo(communicator.transport(), members, id),
+                                                 state_->options(), id, local_rank_);
+  child->parent_ = state_;
+  return GroupImpl::group(child);
 }
 
 void Group::leave(Source where) const {
@@ -88,6 +90,33 @@ Group init(InitOptions options) {
   return GroupImpl::group(impl);
 }
 
+bool contains(const Group& whole, const Group& part) {
+  if (part.size() == 1 || whole.size() == 1) return part.size() == 1;
+  return std::ranges::includes(GroupImpl::of(whole)->communicator().job_ranks(),
+                               GroupImpl::of(part)->communicator().job_ranks());
+}
+
+std::optional<Group> joint_group(const Group& a, const Group& b) {
+  if (contains(b, a)) return b;
+  if (contains(a, b)) return a;
+  const auto is_in_b = [&](int rank) {
+    return std::ranges::count(GroupImpl::of(b)->communicator().job_ranks(), rank) > 0;
+  };
+  if (std::ranges::count_if(GroupImpl::of(a)->communicator().job_ranks(), is_in_b) > 1) return {};
+  for (auto above = GroupImpl::of(a)->parent(); above; above = above->parent()) {
+    const Group parent = GroupImpl::group(above);
+    if (parent.size() == a.size() * b.size() && contains(parent, b)) return parent;
+  }
+  return {};
+}
+
+Array broadcast_array(Communicator& communicator, const Call& call, const Array& x) {
+  // A broadcast is a gather in which only rank 0 has a row.
+  const Array rows = communicator.rank() == 0 ? x.reshape({1, x.size()})
+                                              : Array::empty({0, x.size()}, x.dtype(), x.device());
+  return communicator.all_gather(call, rows).value.reshape(x.shape());
+}
+
 Share even_share(std::int64_t count, int ranks, int rank) {
   if (count < 0) fail("share: the count must not be negative, got {}", count);
   const auto begin_of = [&](std::int64_t r) {
@@ -118,9 +147,19 @@ dist::Group GroupImpl::group(const std::shared_ptr<ProcessGroup>& state, int loc
   return group;
 }
 
-void GroupImpl::add(const std::shared_ptr<Record>& leaf) {
-  leaf->variable->placement = {shared_from_this(), std::ssize(slots_)};
+Placement GroupImpl::add(const std::shared_ptr<Record>& leaf) {
   slots_.push_back(leaf);
+  return {shared_from_this(), std::ssize(slots_) - 1};
+}
+
+dist::Group GroupImpl::counterparts(const std::shared_ptr<GroupImpl>& subgroup, Source where) {
+  if (const auto known = counterparts_.find(subgroup); known != counterparts_.end())
+    return known->second;
+  std::erase_if(counterparts_, [](const auto& entry) { return entry.first.expired(); });
+  communicator_.all_gather_bytes(
+      {fmt::format("place what is split over {} ranks", subgroup->size()), to_string(where)}, {});
+  const dist::Group made = group(shared_from_this()).split(subgroup->communicator_.rank(), where);
+  return counterparts_[subgroup] = made;
 }
 
 std::pair<std::int64_t, std::int64_t> GroupImpl::own_share(std::int64_t count) const {

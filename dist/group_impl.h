@@ -28,7 +28,7 @@ class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this
   const dist::InitOptions& options() const { return options_; }
 
   /// Gives a variable the next slot. Every rank adds the same ones, in the same order.
-  void add(const std::shared_ptr<Record>& leaf);
+  [[nodiscard]] Placement add(const std::shared_ptr<Record>& leaf);
   /// Null if the variable has been destroyed.
   std::shared_ptr<Record> variable_in(std::int64_t slot) const { return slots_.at(slot).lock(); }
   /// Call it only once all those variables are gone.
@@ -44,12 +44,22 @@ class GroupImpl final : public ProcessGroup, public std::enable_shared_from_this
                                             std::vector<ShardAndWhole> gathers) override;
   Array sum(const char* what, Source where, const Array& x) override;
 
+  /// The group that this one was split from, if that still exists.
+  std::shared_ptr<GroupImpl> parent() const { return parent_.lock(); }
+  /// The ranks whose number in their own `subgroup` is this rank's. The first call for a subgroup
+  /// is a collective, and later ones give the same group.
+  dist::Group counterparts(const std::shared_ptr<GroupImpl>& subgroup, Source where);
+
  private:
+  friend class dist::Group;
+
   dist::Communicator communicator_;
   dist::InitOptions options_;
   std::uint64_t id_;
   int local_rank_;
   std::vector<std::weak_ptr<Record>> slots_;
+  std::weak_ptr<GroupImpl> parent_;
+  std::map<std::weak_ptr<GroupImpl>, dist::Group, std::owner_less<>> counterparts_;
 };
 
 }  // namespace weft::detail
@@ -61,6 +71,18 @@ using detail::GroupImpl;
 inline std::int64_t bytes_sent_by(const std::shared_ptr<GroupImpl>& group) {
   return group ? group->communicator().bytes_sent() : 0;
 }
+
+/// Whether all the ranks of `part` are in `whole`.
+bool contains(const Group& whole, const Group& part);
+/// The group with just the ranks of both: one of them, if it contains the other, or else the group
+/// that they were split from, if they are a row and a column of it.
+std::optional<Group> joint_group(const Group& a, const Group& b);
+
+/// All the ranks of a variable's one or two placements, or a group of one.
+Group placement_ranks(const Tensor& variable);
+
+/// Rank 0's array. The others pass one of its shape, dtype and device, which may be only metadata.
+Array broadcast_array(Communicator& communicator, const Call& call, const Array& x);
 
 /// One rank's `Group::share` of `count` items, and the sizes of all ranks' shares.
 Share even_share(std::int64_t count, int ranks, int rank);

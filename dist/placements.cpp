@@ -7,80 +7,146 @@
 namespace weft::dist {
 namespace {
 
-/// Gives the variable rank 0's value, and a slot in the group.
-void broadcast_and_register(const Group& group, const char* op, const Tensor& variable,
-                            Source where) {
-  const std::shared_ptr<GroupImpl>& impl = GroupImpl::of(group);
-  if (!impl || is_sharded(variable)) return;
-  const std::shared_ptr<Record>& leaf = leaf_of(op, variable);
-  const bool is_new = !leaf->variable->placement.group;
-  // Buckets hold gradients in their variables' memory order, so that must agree too.
-  Call call = call_on(fmt::format("{}{}", op, is_new ? "" : " again"), array_of(variable),
-                      variable.is_tracked(), where);
-  call.what += " in memory order " + to_string(array_of(variable).memory_order());
+/// The groups of a variable's two placements, and the group with the ranks of both.
+struct Layout {
+  Group inner;
+  Group outer = {};
+  Group joint = {};
+};
 
-  // A broadcast is a gather in which only rank 0 has a row.
-  const Array row = array_of(variable).reshape({1, variable.size()});
-  const Array first =
-      impl->communicator().all_gather(call, row.slice(0, 0, group.rank() == 0 ? 1 : 0)).value;
-  assign(variable, constant(first.reshape(variable.shape())));
-  if (is_new) impl->add(leaf);
+/// A call of `replicate` or `shard`.
+struct Request {
+  bool shards;
+  Source where;
+
+  const char* op() const { return shards ? "shard" : "replicate"; }
+};
+
+bool have_same_ranks(const Group& a, const Group& b) {
+  return a.size() == b.size() && contains(a, b);
+}
+
+std::string ranks_in(const Group& group) {
+  return fmt::format("[{}]", fmt::join(GroupImpl::of(group)->communicator().job_ranks(), ", "));
+}
+
+Group counterparts(const Group& group, const Group& subgroup, Source where) {
+  return GroupImpl::of(group)->counterparts(GroupImpl::of(subgroup), where);
 }
 
 /// The ranks of `group` that hold the same part of a variable as this one.
-Group replica_group(const Group& group, const GroupImpl& partitioners, const char* op,
-                    Source where) {
-  Communicator& all = GroupImpl::of(group)->communicator();
-  const std::vector<int>& inner = partitioners.communicator().job_ranks();
-  const auto is_in_group = [&](int rank) { return std::ranges::count(all.job_ranks(), rank) > 0; };
-  if (!std::ranges::all_of(inner, is_in_group))
-    fail("{}: a variable is partitioned over ranks that are not all in the group", op);
-  all.all_gather_bytes(
-      {fmt::format("{} what is partitioned over {} ranks", op, inner.size()), to_string(where)},
-      {});
-  return group.split(partitioners.communicator().rank(), where);
+Group replica_group(const Tensor& variable, const Group& group, const Request& request) {
+  const ShardSpec* partition = partition_of(variable);
+  if (partition == nullptr) return group;
+  const Group partitioners = GroupImpl::group(partition->group);
+  if (!contains(group, partitioners)) {
+    fail(
+        "{}: a variable is partitioned over ranks that are not all in the group; pass one that "
+        "contains the ranks {}",
+        request.op(), ranks_in(partitioners));
+  }
+  return counterparts(group, partitioners, request.where);
 }
 
-void place(const char* op, const std::vector<Tensor>& variables, const Group& group, Source where) {
-  const std::shared_ptr<GroupImpl>& impl = GroupImpl::of(group);
-  const auto partitioners_of = [](const Tensor& variable) {
-    const ShardSpec* shard_spec = is_sharded(variable) ? nullptr : shard_spec_of(variable);
-    return shard_spec != nullptr ? dynamic_cast<const GroupImpl*>(shard_spec->group.get())
-                                 : nullptr;
-  };
-  for (const Tensor& variable : variables) {
-    const std::shared_ptr<ProcessGroup>& owner = leaf_of(op, variable)->variable->placement.group;
-    if (owner && owner != impl && partitioners_of(variable) == nullptr)
-      fail("{}: the variable of shape {} already belongs to another group", op, variable.shape());
-  }
-  if (!impl) return;
+/// Where a variable lives once it is placed on `group` too. The group of its shards is the inner.
+Layout layout_with(const Tensor& variable, const Group& group, const Request& request) {
+  const Variable& state = *leaf_of(request.op(), variable)->variable;
+  const Group inner = GroupImpl::group(state.placement.group);
+  const Group outer = GroupImpl::group(state.outer.group);
+  const Group all = placement_ranks(variable);
+  if (inner.size() == 1) return {group};
+  if (have_same_ranks(group, inner)) return {inner, outer, all};
 
-  impl->communicator().all_gather_bytes(
-      {fmt::format("{}({} variables)", op, variables.size()), to_string(where)}, {});
-  std::map<const GroupImpl*, Group> replica_groups{{nullptr, group}};  // by the partitioners
+  if (!request.shards) {
+    if (have_same_ranks(group, outer) || have_same_ranks(group, all)) return {inner, outer, all};
+    if (outer.size() == 1 && contains(group, inner))
+      return {inner, counterparts(group, inner, request.where), group};
+  } else if (is_sharded(variable)) {
+    fail(
+        "shard: the variable of shape {} is sharded over the ranks {} already; use replicate() for "
+        "the ranks {}",
+        variable.shape(), ranks_in(inner), ranks_in(group));
+  } else if (contains(group, all)) {
+    return {group};
+  } else if (contains(all, group)) {
+    return {group, counterparts(all, group, request.where), all};
+  }
+
+  const std::optional<Group> joint = joint_group(inner, group);
+  if (outer.size() == 1 && joint && joint->size() == inner.size() * group.size()) {
+    Layout crossed = request.shards ? Layout{group, inner, *joint} : Layout{inner, group, *joint};
+    if (have_same_ranks(crossed.outer, counterparts(*joint, crossed.inner, request.where)))
+      return crossed;
+  }
+  fail(
+      "{}: the variable of shape {} already belongs to the ranks {}, which do not form a grid with "
+      "the ranks {}; use two splits of one group, such as by rank / n and rank % n, or shard over "
+      "a subgroup and replicate over the whole",
+      request.op(), variable.shape(), ranks_in(all), ranks_in(group));
+}
+
+/// Gives what this rank stores of the variable the value that it has on the group's rank 0.
+void broadcast_stored(const Tensor& variable, const Group& group, const std::string& action,
+                      Source where) {
+  const Array own = array_of(stored_part(variable));
+  // Buckets hold gradients in their variables' memory order, so that must agree too.
+  Call call = call_on(action, own, variable.is_tracked(), where);
+  call.what += " in memory order " + to_string(own.memory_order());
+  const Array first = broadcast_array(GroupImpl::of(group)->communicator(), call, own);
+  assign(part_to_write(variable), constant(first));
+}
+
+/// Gives the variable rank 0's value, and a slot in each group.
+void move_to(const Layout& layout, const Tensor& variable, const Request& request) {
+  const std::shared_ptr<Record>& leaf = leaf_of(request.op(), variable);
+  Variable& state = *leaf->variable;
+  const std::string action =
+      fmt::format("{}{}", request.op(), state.placement.group ? " again" : "");
+  if (!is_sharded(variable)) broadcast_stored(variable, layout.inner, action, request.where);
+  if (layout.outer.size() > 1)
+    broadcast_stored(variable, layout.outer, action + ", over a second group", request.where);
+
+  const auto assign_slot = [&](Placement& placement, const std::shared_ptr<GroupImpl>& group) {
+    if (placement.group != group) placement = group ? group->add(leaf) : Placement();
+  };
+  assign_slot(state.placement, GroupImpl::of(layout.inner));
+  assign_slot(state.outer, GroupImpl::of(layout.outer));
+  state.joint_group = state.outer.group ? GroupImpl::of(layout.joint) : nullptr;
+}
+
+void place(const std::vector<Tensor>& variables, const Group& group, const Request& request) {
+  for (const Tensor& variable : variables) leaf_of(request.op(), variable);
+  if (group.size() == 1) return;
+  GroupImpl::of(group)->communicator().all_gather_bytes(
+      {fmt::format("{}({} variables)", request.op(), variables.size()), to_string(request.where)},
+      {});
+
+  // No variable changes until all are known to fit.
+  std::vector<std::pair<Tensor, Layout>> moves;
   for (const Tensor& variable : variables) {
-    const GroupImpl* partitioners = partitioners_of(variable);
-    const std::shared_ptr<ProcessGroup>& owner = leaf_of(op, variable)->variable->placement.group;
-    if (!owner && !replica_groups.contains(partitioners))
-      replica_groups[partitioners] = replica_group(group, *partitioners, op, where);
-    broadcast_and_register(owner ? GroupImpl::group(owner) : replica_groups[partitioners], op,
-                           variable, where);
+    if (const Group replicas = replica_group(variable, group, request); replicas.size() > 1)
+      moves.emplace_back(variable, layout_with(variable, replicas, request));
+  }
+  for (const auto& [variable, layout] : moves) {
+    move_to(layout, variable, request);
+    if (request.shards && variable.ndim() > 0 && variable.size() > 0 && !is_sharded(variable))
+      keep_own_rows(variable, GroupImpl::of(layout.inner));
   }
 }
 
 }  // namespace
 
+Group placement_ranks(const Tensor& variable) {
+  const Variable& state = *leaf_of("placement_ranks", variable)->variable;
+  return GroupImpl::group(state.joint_group ? state.joint_group : state.placement.group);
+}
+
 void replicate(const std::vector<Tensor>& variables, const Group& group, Source where) {
-  place("replicate", variables, group, where);
+  place(variables, group, {.shards = false, .where = where});
 }
 
 void shard(const std::vector<Tensor>& variables, const Group& group, Source where) {
-  place("shard", variables, group, where);
-  for (const Tensor& variable : variables) {
-    if (group.size() > 1 && variable.ndim() > 0 && variable.size() > 0 &&
-        shard_spec_of(variable) == nullptr)
-      keep_own_rows(variable, GroupImpl::of(group));
-  }
+  place(variables, group, {.shards = true, .where = where});
 }
 
 Tensor partition(const Tensor& whole, std::int64_t dim, const Group& group) {
@@ -98,7 +164,7 @@ Tensor local_part(const Tensor& variable) {
 Tensor whole_gradient(const Gradients& gradients, const Tensor& variable) {
   const Tensor own = gradients[variable];
   const ShardSpec* shard_spec = variable.is_variable() ? shard_spec_of(variable) : nullptr;
-  return shard_spec != nullptr ? constant(shard_spec->join(array_of(own))) : own;
+  return shard_spec != nullptr ? constant(shard_spec->join_all(array_of(own))) : own;
 }
 
 }  // namespace weft::dist

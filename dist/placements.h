@@ -12,12 +12,14 @@ namespace weft::dist {
 /// same order.
 ///
 /// A variable that is partitioned over a subgroup is replicated over the ranks with the same part.
+/// One that is sharded over a subgroup stays so, and its shards are replicated (HSDP): `group` is
+/// then all the ranks, or those with this rank's number in their subgroups.
 WEFT_API void replicate(const std::vector<Tensor>& variables, const Group& group,
                         Source where = Source::current());
 
 /// Fully sharded data parallelism (FSDP, ZeRO-3). As `replicate`, but a rank stores only its share
-/// of each variable's rows, of their gradients and of an optimizer's state. Scalars and partitioned
-/// variables are replicated.
+/// of each variable's rows, of their gradients and of an optimizer's state. Scalars are replicated,
+/// and a partitioned variable is sharded over the ranks with the same part.
 ///
 /// A variable keeps its shape, and ops see all of it. So reading or writing it is a collective.
 WEFT_API void shard(const std::vector<Tensor>& variables, const Group& group,

@@ -30,7 +30,7 @@ int main(int argc, char** argv) try {
   optim::SGD optimizer(model.parameters(), {.lr = 0.003, .momentum = 0.9});
 
   std::int64_t step = 0;
-  if (const auto saved = io::load_last_checkpoint(argv[1])) {
+  if (const auto saved = io::load_last_checkpoint(argv[1], world)) {
     model.load_state_dict(saved->parts.at("model"));
     optimizer.load_state_dict(saved->parts.at("optimizer"));
     step = saved->step;
@@ -55,7 +55,7 @@ int main(int argc, char** argv) try {
 
   const io::Checkpoint now{step,
                            {{"model", model.state_dict()}, {"optimizer", optimizer.state_dict()}}};
-  if (world.rank() == 0) io::save_checkpoint(argv[1], now);
+  io::save_checkpoint(argv[1], now, {.group = world});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "io/checkpoint_ranks.h"
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
@@ -59,17 +60,9 @@ void write_files(const fs::path& folder, const Checkpoint& checkpoint) {
   sync_to_disk(folder);
 }
 
-}  // namespace
-
-fs::path checkpoint_path(const fs::path& folder, std::int64_t step) {
-  return folder / name_of(step);
-}
-
-void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
-                     CheckpointOptions options) {
-  if (checkpoint.step < 0 || options.keep < 1) {
-    fail("save_checkpoint: needs step >= 0 and keep >= 1, got {} and {}", checkpoint.step,
-         options.keep);
+void save_here(const fs::path& folder, const Checkpoint& checkpoint, std::int64_t keep) {
+  if (checkpoint.step < 0 || keep < 1) {
+    fail("save_checkpoint: needs step >= 0 and keep >= 1, got {} and {}", checkpoint.step, keep);
   }
   const fs::path partial = folder / partial_folder;
   const fs::path complete = checkpoint_path(folder, checkpoint.step);
@@ -89,7 +82,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
 
     std::vector<std::int64_t> steps = checkpoint_steps(folder);
     std::erase_if(steps, [&](std::int64_t step) { return step > checkpoint.step; });
-    for (std::int64_t i = 0; i < std::ssize(steps) - options.keep; ++i) {
+    for (std::int64_t i = 0; i < std::ssize(steps) - keep; ++i) {
       fs::rename(checkpoint_path(folder, steps[i]), partial);
       fs::remove_all(partial);
     }
@@ -99,6 +92,51 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
     fail("cannot save the checkpoint {}, and those before it are unchanged: {}", complete.string(),
          error.what());
   }
+}
+
+Checkpoint load_here(const fs::path& folder, std::int64_t step, bool is_lazy) {
+  const fs::path path = checkpoint_path(folder, step);
+  try {
+    const auto index = parse_json(read_bytes(path / index_file, 64 << 20));
+    if (const auto found = index.at("format_version").get<std::int64_t>();
+        found != checkpoint_version) {
+      fail<NewerFormat>("the checkpoint {} has format version {}, and this weft reads version {}",
+                        path.string(), found, checkpoint_version);
+    }
+    if (index.at("step") != step) fail("it belongs to step {}", excerpt(index.at("step").dump()));
+    Checkpoint checkpoint{step, {}, index.at("notes").dump()};
+    for (const auto& [part, fields] : index.at("parts").items()) {
+      checkpoint.parts[part] = (is_lazy ? open_safetensors : load_safetensors)(file_of(path, part));
+      if (fields.at("crc32") != checksum_of(file_of(path, part)))
+        fail("{}.safetensors has changed since it was written", part);
+    }
+    return checkpoint;
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const std::exception& error) {
+    fail<InputError>("the checkpoint {} is incomplete or damaged: {}", path.string(), error.what());
+  }
+}
+
+std::optional<Checkpoint> load_last_here(const fs::path& folder, bool is_lazy) {
+  for (std::vector<std::int64_t> steps = checkpoint_steps(folder); !steps.empty();
+       steps.pop_back()) {
+    try {
+      return load_here(folder, steps.back(), is_lazy);
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const InputError& error) {
+      if (steps.size() == 1) throw;
+      fmt::print(stderr, "weft: {}; trying the one before it\n", error.what());
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+fs::path checkpoint_path(const fs::path& folder, std::int64_t step) {
+  return folder / name_of(step);
 }
 
 std::vector<std::int64_t> checkpoint_steps(const fs::path& folder) {
@@ -117,43 +155,18 @@ std::vector<std::int64_t> checkpoint_steps(const fs::path& folder) {
   return steps;
 }
 
-Checkpoint load_checkpoint(const fs::path& folder, std::int64_t step) {
-  const fs::path path = checkpoint_path(folder, step);
-  try {
-    const auto index = parse_json(read_bytes(path / index_file, 64 << 20));
-    if (const auto found = index.at("format_version").get<std::int64_t>();
-        found != checkpoint_version) {
-      fail<NewerFormat>("the checkpoint {} has format version {}, and this weft reads version {}",
-                        path.string(), found, checkpoint_version);
-    }
-    if (index.at("step") != step) fail("it belongs to step {}", excerpt(index.at("step").dump()));
-    Checkpoint checkpoint{step, {}, index.at("notes").dump()};
-    for (const auto& [part, fields] : index.at("parts").items()) {
-      checkpoint.parts[part] = load_safetensors(file_of(path, part));
-      if (fields.at("crc32") != checksum_of(file_of(path, part)))
-        fail("{}.safetensors has changed since it was written", part);
-    }
-    return checkpoint;
-  } catch (const NewerFormat&) {
-    throw;
-  } catch (const std::exception& error) {
-    fail<InputError>("the checkpoint {} is incomplete or damaged: {}", path.string(), error.what());
-  }
+void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
+                     const CheckpointOptions& options) {
+  save_on_first_rank(options.group, checkpoint,
+                     [&](const Checkpoint& own) { save_here(folder, own, options.keep); });
 }
 
-std::optional<Checkpoint> load_last_checkpoint(const fs::path& folder) {
-  for (std::vector<std::int64_t> steps = checkpoint_steps(folder); !steps.empty();
-       steps.pop_back()) {
-    try {
-      return load_checkpoint(folder, steps.back());
-    } catch (const NewerFormat&) {
-      throw;
-    } catch (const InputError& error) {
-      if (steps.size() == 1) throw;
-      fmt::print(stderr, "weft: {}; trying the one before it\n", error.what());
-    }
-  }
-  return std::nullopt;
+Checkpoint load_checkpoint(const fs::path& folder, std::int64_t step, const dist::Group& group) {
+  return *load_on_first_rank(group, [&] { return load_here(folder, step, group.size() > 1); });
+}
+
+std::optional<Checkpoint> load_last_checkpoint(const fs::path& folder, const dist::Group& group) {
+  return load_on_first_rank(group, [&] { return load_last_here(folder, group.size() > 1); });
 }
 
 }  // namespace weft::io

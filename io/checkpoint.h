@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/autograd/named_tensors.h>
+#include <weft/dist/group.h>
 
 #include <filesystem>
 #include <optional>
@@ -22,12 +23,17 @@ struct Checkpoint {
 struct CheckpointOptions {
   /// The number of checkpoints to keep, counting back from the new one.
   std::int64_t keep = 3;
+  /// The ranks that make the call together.
+  dist::Group group = {};
 };
 
-/// Adds a checkpoint to the folder atomically, and only then removes old ones. Call it on
-/// one rank, after all ranks have called `state_dict()`.
+/// Adds a checkpoint to the folder atomically, and only then removes old ones.
+///
+/// With a group it is a collective: rank 0 writes its parts to its folder, and an error is thrown
+/// on every rank. The tensors of a `lazy_state_dict()` are gathered and written one at a time.
+/// Without a group, call it on one rank, after all ranks have called `state_dict()`.
 WEFT_API void save_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint,
-                              CheckpointOptions options = {});
+                              const CheckpointOptions& options = {});
 
 /// The steps of the folder's checkpoints, in ascending order.
 WEFT_API std::vector<std::int64_t> checkpoint_steps(const std::filesystem::path& folder);
@@ -37,10 +43,16 @@ WEFT_API std::filesystem::path checkpoint_path(const std::filesystem::path& fold
                                                std::int64_t step);
 
 /// Loads that step's checkpoint to the CPU. Throws an `InputError` if it is missing or damaged.
-WEFT_API Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step);
+///
+/// With a group it is a collective: only rank 0 reads its folder, and an error is thrown on every
+/// rank. The tensors are then lazy: reading one is a collective, in which rank 0 broadcasts it.
+WEFT_API Checkpoint load_checkpoint(const std::filesystem::path& folder, std::int64_t step,
+                                    const dist::Group& group = {});
 
 /// Loads the latest intact checkpoint, or returns nothing if the folder has none at all. Damaged
 /// ones are named on standard error and skipped. If all are damaged, it throws an `InputError`.
-WEFT_API std::optional<Checkpoint> load_last_checkpoint(const std::filesystem::path& folder);
+/// A group has the same effect as for `load_checkpoint`.
+WEFT_API std::optional<Checkpoint> load_last_checkpoint(const std::filesystem::path& folder,
+                                                        const dist::Group& group = {});
 
 }  // namespace weft::io

@@ -26,6 +26,11 @@ InputFile::InputFile(const fs::path& path) {
   if (!stream_) fail<InputError>("{}", std::strerror(errno));
 }
 
+void InputFile::seek(std::uint64_t remaining) {
+  stream_.seekg(static_cast<std::streamoff>(remaining_ - remaining), std::ios::cur);
+  remaining_ = remaining;
+}
+
 void InputFile::require(std::uint64_t bytes) const {
   if (bytes <= remaining_) return;
   fail<InputError>("it is cut off: {} more bytes are needed, and {} are left", bytes, remaining_);

@@ -49,7 +49,7 @@ namespace weft::io {
 
 using detail::OutputFile;
 
-/// A regular file that is read from its start.
+/// A regular file that is read from its start, or from where `seek` says.
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
@@ -59,6 +59,8 @@ class InputFile {
   void require(std::uint64_t bytes) const;
   void read(void* to, std::uint64_t bytes);
   std::string read(std::uint64_t bytes);
+  /// Goes to the position that has so many bytes after it.
+  void seek(std::uint64_t remaining);
 
  private:
   std::ifstream stream_;

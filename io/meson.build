@@ -4,6 +4,7 @@ sources += files(
 
 light_sources += files(
   'checkpoint.cpp',
+  'checkpoint_ranks.cpp',
   'csv.cpp',
   'events.cpp',
   'files.cpp',

@@ -2,6 +2,7 @@
 // no gaps. All numbers are little-endian.
 #include <weft/io/safetensors.h>
 
+#include "autograd/distributed/lazy_tensor.h"
 #include "autograd/engine/tape.h"
 #include "io/element_types.h"
 #include "io/json.h"
@@ -41,13 +42,27 @@ Entry entry_from(const std::string& name, const Json& fields) {
 
 struct Contents {
   Metadata metadata;
-  NamedTensors tensors;
+  NamedTensors tensors;  ///< lazy
 };
+
+/// The tensors' bytes are the last `data_bytes` of the file.
+Tensor lazy_entry(const std::shared_ptr<InputFile>& file, const std::filesystem::path& path,
+                  const Entry& entry, std::int64_t data_bytes) {
+  return lazy_tensor(entry.shape, entry.type->dtype, Device::cpu(), [=] {
+    try {
+      file->seek(data_bytes - entry.begin);
+      return entry.type->read(*file, entry.shape);
+    } catch (const std::exception& error) {
+      fail<InputError>("cannot read {}: {}", path.string(), error.what());
+    }
+  });
+}
 
 /// The header is checked against the file's size first, so that nothing it says can cause an
 /// out-of-bounds read or a huge allocation.
-Contents read(const std::filesystem::path& path, bool with_tensors) try {
-  InputFile file(path);
+Contents read_header(const std::filesystem::path& path) try {
+  const auto opened = std::make_shared<InputFile>(path);
+  InputFile& file = *opened;
   std::uint64_t length = 0;
   file.read(&length, sizeof length);
   if ((length & 0xFFFFFFFF) == 0x04034B50 || (length & 0xFFFFFF) == 0x8A0280) {
@@ -87,10 +102,8 @@ Contents read(const std::filesystem::path& path, bool with_tensors) try {
     fail("its tensors take {} bytes but it holds {}, so it is cut off or damaged", end,
          file.remaining());
 
-  for (const Entry& entry : entries) {
-    if (with_tensors)
-      contents.tensors.add(entry.name, constant(entry.type->read(file, entry.shape)));
-  }
+  for (const Entry& entry : entries)
+    contents.tensors.add(entry.name, lazy_entry(opened, path, entry, end));
   return contents;
 } catch (const Json::exception& error) {
   fail<InputError>("cannot read {}: its header is not that of a safetensors file ({})",
@@ -134,18 +147,22 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
   file.write({reinterpret_cast<const char*>(&length), sizeof length});
   file.write(text);
   for (const auto& [name, tensor] : entries) {
-    const Array host = stored_elements(name, array_of(tensor), type_of(tensor));
+    const Array host = stored_elements(name, array_of(fetched(tensor)), type_of(tensor));
     file.write({host.data<char>(), static_cast<std::size_t>(host.bytes())});
   }
   file.commit();
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) {
-  return read(path, /*with_tensors=*/true).tensors;
+  return fetched(open_safetensors(path));
+}
+
+NamedTensors open_safetensors(const std::filesystem::path& path) {
+  return read_header(path).tensors;
 }
 
 Metadata load_safetensors_metadata(const std::filesystem::path& path) {
-  return read(path, /*with_tensors=*/false).metadata;
+  return read_header(path).metadata;
 }
 
 }  // namespace weft::io

@@ -6,6 +6,7 @@
 #include <typeinfo>
 
 #include "autograd/debug/observer.h"
+#include "autograd/distributed/lazy_tensor.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/context.h"
@@ -51,7 +52,7 @@ void complete_tied(const NamedTensors& members, NamedTensors& given) {
   for (const auto& [name, variable] : members) {
     if (!given.contains(name)) continue;
     const std::string& first = first_names.emplace(&TensorImpl::of(variable), name).first->second;
-    if (first != name && !are_equal(given.at(first), given.at(name)))
+    if (first != name && !are_equal(fetched(given.at(first)), fetched(given.at(name))))
       fail<InputError>("load_state_dict: '{}' and '{}' are one tied variable, and get two values",
                        first, name);
   }
@@ -180,10 +181,12 @@ NamedTensors Module::named_buffers() const {
 
 std::vector<Module*> Module::modules() { return members().modules_; }
 
-NamedTensors Module::state_dict() const {
+NamedTensors Module::state_dict() const { return fetched(lazy_state_dict()); }
+
+NamedTensors Module::lazy_state_dict() const {
   NamedTensors state;
   for (const Members::Entry& entry : members().entries_)
-    state.add(entry.name, as_saved(*entry.variable, value_of(*entry.variable)));
+    state.add(entry.name, lazily_saved(*entry.variable));
   return state;
 }
 
@@ -280,10 +283,12 @@ std::unique_ptr<Module> Module::copy_of(const Module& original) {
     const Tensor& source = *from.entries_[i].variable;
     Tensor& twin = copies[&TensorImpl::of(source)];
     if (!twin.defined()) {
-      twin = variable(value_of(source), {.trainable = source.is_tracked()});
-      if (!is_sharded(source))
-        TensorImpl::of(twin).record->variable->shard_spec =
-            TensorImpl::of(source).record->variable->shard_spec;
+      const VariableOptions options{.trainable = source.is_tracked()};
+      const ShardSpec* partition = partition_of(source);
+      twin = partition != nullptr ? part_variable(array_of(value_of(source)), *partition, options)
+                                  : variable(value_of(source), options);
+      if (new_parameter_hook() && from.entries_[i].is_parameter && !options.trainable)
+        new_parameter_hook()(twin);  // which sees only trainable variables by itself
     }
     *to.entries_[i].variable = twin;
   }

@@ -13,6 +13,10 @@ namespace weft::detail {
 struct FsdpUnit;
 struct ModuleCall;
 
+/// Runs `build`, and shards each trainable variable as it is made.
+WEFT_API void shard_new_parameters(const dist::Group& group, const std::function<void()>& build,
+                                   Source where);
+
 /// Visits the tensors in a result: one tensor, or any optional, tuple or container of some. A
 /// tuple of references is passed over, since it may refer to members.
 template <class T>
@@ -132,6 +136,9 @@ class WEFT_API Module {
   /// The present values of the parameters and buffers, whole. So if some are sharded or partitioned
   /// this is a collective.
   NamedTensors state_dict() const;
+  /// A sharded state dict: the same, but each tensor is gathered only when it is read, which is a
+  /// collective. `io::save_checkpoint` and `load_state_dict` read one at a time, and keep none.
+  NamedTensors lazy_state_dict() const;
   /// Names and shapes must match exactly. If they don't, it lists the faults and changes nothing.
   void load_state_dict(const NamedTensors& state);
   /// Loads a part of the state, or one whose names have a prefix, and tells what it passed over.
@@ -144,7 +151,8 @@ class WEFT_API Module {
   void to(Device device);
 
   /// DDP with SyncBatchNorm: gives every rank rank 0's state. From then on gradients are averaged
-  /// over the ranks, and batch norms use the statistics of the global batch.
+  /// over the ranks, and batch norms use the statistics of the global batch. Together with `shard`
+  /// over a subgroup, in either order, it is HSDP; see `dist::replicate`.
   void replicate(const dist::Group& group, Source where = Source::current());
   /// FSDP (ZeRO-3): as `replicate`, but a rank stores only its rows of the parameters; see
   /// `dist::shard`. A call gathers them a unit at a time, and frees them after: see
@@ -169,7 +177,7 @@ class WEFT_API Module {
   /// so a step refuses the gradients of a child that is left out and that no optimizer has.
   virtual void declare(Members& /*members*/) {}
 
-  /// The group that this module was replicated or sharded over, or a group of one.
+  /// All the ranks that this module was replicated or sharded over, or a group of one.
   const dist::Group& group() const { return group_; }
   /// The line that called the innermost running module, for the errors of its collectives.
   static Source caller();
@@ -208,6 +216,18 @@ template <std::derived_from<Module> Layer>
 Layer backward_barrier(Layer&& layer) {
   backward_barrier(static_cast<Module&>(layer));
   return std::forward<Layer>(layer);
+}
+
+/// FSDP's sharded initialisation: returns the module that `build` makes, after `shard(group)`. Each
+/// parameter is sharded as soon as it is made, so no rank ever holds the whole model. All ranks
+/// draw rank 0's random numbers meanwhile.
+template <std::invocable Build>
+auto build_sharded(const dist::Group& group, const Build& build, Source where = Source::current()) {
+  std::optional<std::invoke_result_t<const Build&>> model;
+  weft::detail::shard_new_parameters(
+      group, [&] { model.emplace(build()); }, where);
+  model->shard(group, where);
+  return std::move(*model);
 }
 
 WEFT_API std::ostream& operator<<(std::ostream& out, const Module& module);

@@ -64,14 +64,27 @@ Tensor global_norm(const Gradients& gradients, Source where) {
   // A replicated gradient counts once, and a sharded one is summed over its shards.
   Entries whole;
   ByGroup<Entries> parts;
+  ByGroup<Entries> shards_of_parts;
   for (const GradientEntry* entry : entries) {
-    const ShardSpec* shard_spec = shard_spec_of(*entry->target);
-    (shard_spec != nullptr ? parts[shard_spec->group] : whole).push_back(entry);
+    const ShardSpec* spec = shard_spec_of(*entry->target);
+    if (spec == nullptr) {
+      whole.push_back(entry);
+    } else {
+      (spec->enclosing ? shards_of_parts : parts)[spec->group].push_back(entry);
+    }
+  }
+  const auto summed = [&](ProcessGroup& group, const Tensor& squares) {
+    return constant(group.sum("global_norm", where, array_of(squares)));
+  };
+  ByGroup<Tensor> squares;
+  for (const auto& [group, own] : parts) squares[group] = sum_of_squares(own, device);
+  for (const auto& [group, own] : shards_of_parts) {
+    const Tensor of_part = summed(*group, sum_of_squares(own, device));
+    Tensor& so_far = squares[partition_of(*own.front()->target)->group];
+    so_far = so_far.defined() ? so_far + of_part : of_part;
   }
   Tensor total = sum_of_squares(whole, device);
-  for (const auto& [group, own] : parts)
-    total =
-        total + constant(group->sum("global_norm", where, array_of(sum_of_squares(own, device))));
+  for (const auto& [group, own] : squares) total = total + summed(*group, own);
   return sqrt(total);
 }
 

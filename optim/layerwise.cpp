@@ -12,7 +12,7 @@ Tensor l2_norm(const Tensor& x, const ShardSpec* shard_spec = nullptr) {
   Array squares =
       reduce("norm", formulas::SumOfSquares{}, array_of(x), row_major(x.ndim()), DType::f64)
           .reshape({});
-  if (shard_spec != nullptr)
+  for (; shard_spec != nullptr; shard_spec = shard_spec->enclosing.get())
     squares = shard_spec->group->sum("a layer's norm", Source::current(), squares);
   return sqrt(constant(squares));
 }

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "autograd/distributed/lazy_tensor.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/engine/autocast.h"
 #include "autograd/name_mismatch.h"
@@ -78,15 +79,20 @@ void MovingAverage::update(double momentum) {
   }
 }
 
-NamedTensors MovingAverage::state_dict() const {
+NamedTensors MovingAverage::state_dict() const { return fetched(lazy_state_dict()); }
+
+NamedTensors MovingAverage::lazy_state_dict() const {
   NamedTensors state;
-  for (const Entry& entry : entries_)
-    state.add(entry.name, as_saved(entry.teacher, entry.average()));
+  for (const Entry& entry : entries_) {
+    state.add(entry.name, entry.teacher.dtype() == DType::bf16
+                              ? as_saved(entry.teacher, entry.average())
+                              : lazily_saved(entry.teacher));
+  }
   return state;
 }
 
 void MovingAverage::load_state_dict(const NamedTensors& state) {
-  Differences(state_dict(), state).refuse("load_state_dict");
+  Differences(lazy_state_dict(), state).refuse("load_state_dict");
   for (Entry& entry : entries_) entry.set(as_loaded(entry.teacher, state.at(entry.name)));
 }
 

@@ -23,6 +23,8 @@ class WEFT_API MovingAverage {
 
   /// The averages, in full precision and under the teacher's names.
   NamedTensors state_dict() const;
+  /// A sharded state dict, whose tensors are gathered as they are read; see `nn::Module`'s.
+  NamedTensors lazy_state_dict() const;
   /// Sets the teacher too.
   void load_state_dict(const NamedTensors& state);
 

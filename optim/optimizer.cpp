@@ -142,8 +142,9 @@ void Optimizer::prepare_state(Slot& slot) const {
         TensorImpl::of(own).record->variable->shard_spec;
   }
   for (Tensor& state : slot.state) {  // the parameter may have been sharded, converted or moved
-    if (const ShardSpec* shard_spec = shard_spec_of(own);
-        shard_spec != nullptr && shard_spec_of(state) == nullptr)
+    const ShardSpec* shard_spec = shard_spec_of(own);
+    const ShardSpec* before = shard_spec_of(state);
+    if (shard_spec != nullptr && (before == nullptr || before->group != shard_spec->group))
       state = part_variable(matching(own, constant(shard_spec->part_of(array_of(state)))),
                             *shard_spec, {.trainable = false});
     if (state.dtype() == own.dtype() && state.device() == own.device()) continue;
@@ -165,7 +166,7 @@ void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
   for (Tensor& state : gathered.state) state = variable(whole(state), {.trainable = false});
   update(gathered, whole(gradient));
   for (std::size_t i = 0; i < slot.state.size(); ++i)
-    assign(slot.state[i], as_loaded(slot.state[i], gathered.state[i]));
+    assign(slot.state[i], constant(shard_spec_of(parameter)->part_of(array_of(gathered.state[i]))));
 }
 
 void Optimizer::step_all(const Pending& pending) {

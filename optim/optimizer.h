@@ -52,6 +52,8 @@ class WEFT_API Optimizer {
   /// parameters were added. The other settings are not saved. The state is unsharded, so with
   /// sharded or partitioned parameters this is a collective.
   NamedTensors state_dict() const;
+  /// A sharded state dict, whose tensors are gathered as they are read; see `nn::Module`'s.
+  NamedTensors lazy_state_dict() const;
   /// Names and shapes must match exactly; otherwise it lists the mismatches and changes nothing.
   void load_state_dict(const NamedTensors& state);
 

@@ -2,6 +2,7 @@
 #include <weft/autograd/factories.h>
 #include <weft/optim/optimizer.h>
 
+#include "autograd/distributed/lazy_tensor.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/name_mismatch.h"
 #include "tensor/compute.h"
@@ -19,7 +20,9 @@ std::string name_of(std::size_t slot, std::size_t part) {
 
 }  // namespace
 
-NamedTensors Optimizer::state_dict() const {
+NamedTensors Optimizer::state_dict() const { return fetched(lazy_state_dict()); }
+
+NamedTensors Optimizer::lazy_state_dict() const {
   const Array steps = Array::full({slots_.size()}, 0, DType::i64, Device::cpu());
   if (steps_.defined()) copy_into(array_of(steps_), steps.slice(0, 0, steps_.size()));
   NamedTensors state{{"format_version", tensor<std::int64_t>({format_version}, {})},
@@ -30,9 +33,8 @@ NamedTensors Optimizer::state_dict() const {
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Slot& slot = slots_[i];
     for (std::size_t part = 0; part < state_size_; ++part)
-      state.add(name_of(i, part), slot.state.empty()
-                                      ? saved_zeros(slot.parameter)
-                                      : as_saved(slot.state[part], detach(slot.state[part])));
+      state.add(name_of(i, part),
+                slot.state.empty() ? saved_zeros(slot.parameter) : lazily_saved(slot.state[part]));
   }
   return state;
 }
@@ -55,7 +57,7 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
       fail<InputError>("load_state_dict: the state is that of {}, and this is {}",
                        shown(kind.substr(0, 20)), shown(kind_));
   }
-  Differences(state_dict(), state).refuse("load_state_dict");
+  Differences(lazy_state_dict(), state).refuse("load_state_dict");
   const auto steps = state.at("steps").to_vector<std::int64_t>();
   if (std::any_of(steps.begin(), steps.end(), [](std::int64_t count) { return count < 0; }))
     fail<InputError>("load_state_dict: the optimizer's 'steps' must not be negative");

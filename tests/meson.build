@@ -11,7 +11,7 @@ suites = {
   'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'traps',
                'unary'],
   'dist': ['calls', 'collectives', 'disagreement', 'elastic/faults', 'failure', 'layers', 'memory', 'promise', 'proof',
-           'property', 'shards'],
+           'property', 'shards', 'two_groups', 'sharded_state'],
   'nn': ['batch_norm', 'layers', 'models', 'module', 'trace'],
   'losses': ['losses', 'ssl'],
   'optim': ['layerwise', 'optim', 'rounds', 'state'],

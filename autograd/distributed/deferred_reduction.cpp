@@ -65,8 +65,7 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
     for (const GradientEntry* entry : entries) {
       reducer->offer(placement_of(*entry->target)->slot, array_of(entry->value));
     }
-    reduced.is_mixed |= reducer->is_mixed;
-    for (GradientEntry& entry : reducer->finish()) reduced.put(std::move(entry));
+    finish_reduction(*group, *reducer, reduced, variables);
   }
   return GradientTable::make(std::move(reduced));
 }

@@ -70,6 +70,8 @@ class GradReducer {
 
   /// Whether bf16 went into any rank's gradients.
   bool is_mixed = false;
+  /// The plan of this group's ranks together, with the sum of their weights and no gradients yet.
+  BackwardPlan outer_plan;
 };
 
 /// The ranks that share some variables and collectives.

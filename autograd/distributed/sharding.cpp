@@ -1,16 +1,10 @@
 #include "autograd/distributed/sharding.h"
 
+#include "autograd/distributed/lazy_tensor.h"
 #include "autograd/distributed/unshard.h"
 #include "autograd/engine/variable.h"
 
 namespace weft {
-namespace {
-
-const ShardSpec* partition_of(const Tensor& variable) {
-  return is_sharded(variable) ? nullptr : shard_spec_of(variable);
-}
-
-}  // namespace
 
 Array ShardSpec::part_of(const Array& whole) const {
   const auto [begin, end] = group->own_share(size);
@@ -27,6 +21,14 @@ Array ShardSpec::join(const Array& part) const {
   return whole.transpose(0, dim);
 }
 
+Array ShardSpec::part_of_all(const Array& whole) const {
+  return part_of(enclosing ? enclosing->part_of_all(whole) : whole);
+}
+
+Array ShardSpec::join_all(const Array& part) const {
+  return enclosing ? enclosing->join_all(join(part)) : join(part);
+}
+
 const ShardSpec* shard_spec_of(const Record& target) {
   return target.variable && target.variable->shard_spec.group ? &target.variable->shard_spec
                                                               : nullptr;
@@ -34,6 +36,27 @@ const ShardSpec* shard_spec_of(const Record& target) {
 
 const ShardSpec* shard_spec_of(const Tensor& variable) {
   return shard_spec_of(*leaf_of("shard_spec_of", variable));
+}
+
+const ShardSpec* partition_of(const Record& target) {
+  return is_sharded(target) ? target.variable->shard_spec.enclosing.get() : shard_spec_of(target);
+}
+
+const ShardSpec* partition_of(const Tensor& variable) {
+  return partition_of(*leaf_of("partition_of", variable));
+}
+
+std::vector<std::shared_ptr<ProcessGroup>> groups_of(const Record& leaf) {
+  std::vector<std::shared_ptr<ProcessGroup>> groups;
+  if (!leaf.variable) return groups;
+  const auto add = [&](const std::shared_ptr<ProcessGroup>& group) {
+    if (group && std::ranges::count(groups, group) == 0) groups.push_back(group);
+  };
+  add(leaf.variable->placement.group);
+  add(leaf.variable->outer.group);
+  for (const ShardSpec* spec = shard_spec_of(leaf); spec != nullptr; spec = spec->enclosing.get())
+    add(spec->group);
+  return groups;
 }
 
 bool is_sharded(const Record& target) { return target.variable && target.variable->part.defined(); }
@@ -49,15 +72,28 @@ void keep_own_rows(const Tensor& variable, const std::shared_ptr<ProcessGroup>& 
   replace_array(variable, whole.meta());
   Variable& state = *TensorImpl::of(variable).record->variable;
   state.writes = 0;  // which the ranks compare from now on
-  state.shard_spec = {group, 0, whole.shape()[0]};
+  state.shard_spec = {
+      group, 0, whole.shape()[0],
+      state.shard_spec.group ? std::make_shared<ShardSpec>(state.shard_spec) : nullptr};
   state.part =
       part_variable(state.shard_spec.part_of(whole), state.shard_spec, {.trainable = false});
 }
 
+std::function<void(const Tensor&)>& new_parameter_hook() {
+  thread_local std::function<void(const Tensor&)> hook;
+  return hook;
+}
+
+Tensor noted_as_new(Tensor variable) {
+  if (new_parameter_hook() && variable.is_tracked()) new_parameter_hook()(variable);
+  return variable;
+}
+
 Tensor part_variable(const Array& part, const ShardSpec& shard_spec, VariableOptions options) {
-  Tensor made = variable(constant(part.clone()), options);
+  const Tensor made = variable(constant(part.clone()), {.trainable = false});
   TensorImpl::of(made).record->variable->shard_spec = shard_spec;
-  return made;
+  set_trainable(made, options.trainable);
+  return noted_as_new(made);
 }
 
 const Tensor& stored_part(const Tensor& variable) {
@@ -80,17 +116,19 @@ Tensor value_of(const Tensor& variable) {
 
 Tensor as_saved(const Tensor& variable, const Tensor& value) {
   const ShardSpec* spec = partition_of(variable);
-  return spec != nullptr ? constant(spec->join(array_of(value))) : value;
+  return spec != nullptr ? constant(spec->join_all(array_of(value))) : value;
 }
 
 Tensor as_loaded(const Tensor& variable, const Tensor& saved) {
   const ShardSpec* spec = partition_of(variable);
-  return spec != nullptr ? constant(spec->part_of(array_of(saved))) : saved;
+  return spec != nullptr ? constant(spec->part_of_all(array_of(fetched(saved)))) : fetched(saved);
 }
 
 Tensor saved_zeros(const Tensor& variable) {
   Shape shape = variable.shape();
-  if (const ShardSpec* spec = shard_spec_of(variable)) shape[spec->dim] = spec->size;
+  for (const ShardSpec* spec = partition_of(variable); spec != nullptr;
+       spec = spec->enclosing.get())
+    shape[spec->dim] = spec->size;
   return constant(Array::full({}, 0, variable.dtype(), variable.device()).broadcast_to(shape));
 }
 

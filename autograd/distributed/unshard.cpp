@@ -57,7 +57,9 @@ std::vector<Array> AllGatherHandle::wait(const std::string& where) {
 }
 
 const Array& gather_for_op(const Tensor& sharded) {
-  Array whole = AllGatherHandle({sharded}).wait("an op outside its module's call").front();
+  const std::function<Array()>& fetch = state_of(sharded).fetch;
+  Array whole =
+      fetch ? fetch() : AllGatherHandle({sharded}).wait("an op outside its module's call").front();
   TensorImpl::of(sharded).value = std::move(whole);
   return TensorImpl::of(sharded).value;  // by which a recomputation sees it
 }
@@ -100,7 +102,7 @@ void UnshardScope::during(FsdpUnit& unit, Source where, const std::function<void
     unshard->again_ = std::move(gather);
     unshard->collective_ = {unshard->group_->calls(), "a sharded module", where};
   });
-  call();
+  unit.rest ? during(*unit.rest, where, call) : call();
 }
 
 SavedShardRef UnshardScope::replace_by_ref(Array& value) {

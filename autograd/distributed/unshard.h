@@ -34,6 +34,8 @@ class AllGatherHandle {
 /// Sharded variables that are gathered together: those of a module, down to the next barriers.
 struct detail::FsdpUnit {
   std::vector<Tensor> variables;
+  /// The same module's variables that are sharded over another group, as tensor-parallel parts are.
+  std::shared_ptr<FsdpUnit> rest = {};
   /// The one to prefetch while this one computes.
   std::weak_ptr<FsdpUnit> next = {};
   std::optional<AllGatherHandle> prefetch = {};

@@ -44,10 +44,7 @@ class Pass {
       node->gradient = {};
       node->record = nullptr;
     }
-    for (const auto& [group, reducer] : reducers_) {
-      result_.is_mixed |= reducer->is_mixed;
-      for (GradientEntry& entry : reducer->finish()) result_.put(std::move(entry));
-    }
+    for (const auto& [group, reducer] : reducers_) finish_reduction(*group, *reducer, result_);
     if (observer_) observer_->finished(result_);
     return GradientTable::make(std::move(result_));
   }
@@ -207,8 +204,7 @@ class Pass {
     if (observer_) observer_->delivered({*node.record, contribution, node.gradient, node.awaited});
     if (node.awaited > 0 || !node.is_target) return;
     // From the gradient of the sum of the ranks' losses, to that of their mean.
-    const ShardSpec* spec = shard_spec_of(*node.record);
-    if (spec != nullptr && !is_sharded(*node.record))
+    if (const ShardSpec* spec = partition_of(*node.record))
       node.gradient = node.gradient / spec->group->size();
     if (const Placement* placement = reduced_placement(node)) {
       reducers_.at(placement->group)->offer(placement->slot, array_of(node.gradient));

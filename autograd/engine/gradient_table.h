@@ -43,6 +43,12 @@ struct detail::GradientTable {
 Gradients reduce_for(const char* action, const Gradients& gradients,
                      const std::vector<Tensor>& variables, Source where);
 
+/// Puts the gradients of `group`'s reducer into `table`. Those of variables with a second placement
+/// are first reduced over that too. As `reduce_for` does, it joins the ranks that share
+/// `variables`.
+void finish_reduction(const ProcessGroup& group, GradReducer& reducer, GradientTable& table,
+                      const std::vector<Tensor>& variables = {});
+
 /// Null for anything but a variable that other ranks hold too.
 const Placement* placement_of(const Record& target);
 

@@ -19,7 +19,7 @@ Tensor variable(const Tensor& value, VariableOptions options) {
   auto leaf = std::make_shared<Record>("variable", Source(), dense.meta());
   leaf->variable = std::make_unique<Variable>();
   leaf->variable->trainable = options.trainable;
-  return TensorImpl::make(std::move(dense), std::move(leaf), /*is_variable=*/true);
+  return noted_as_new(TensorImpl::make(std::move(dense), std::move(leaf), /*is_variable=*/true));
 }
 
 const std::shared_ptr<Record>& leaf_of(std::string_view op, const Tensor& variable) {
@@ -47,6 +47,8 @@ void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& cache) 
 
 void note_write(const Tensor& variable) {
   Record& leaf = *leaf_of("mutate", variable);
+  if (leaf.variable->fetch)
+    fail("a lazy tensor of saved state cannot be written; copy it with variable() first");
   ++leaf.variable->writes;
   {
     const std::lock_guard lock(caches_mutex);

@@ -25,10 +25,15 @@ struct Variable {
   bool is_undeclared = false;
   bool has_optimizer = false;
   Placement placement;
+  /// A second placement, as in HSDP: the ranks that store the same elements as this one, one from
+  /// each group like `placement`'s. It reduces what the first has left.
+  Placement outer;
+  std::shared_ptr<ProcessGroup> joint_group;  ///< the ranks of both, if there are two
   /// Of the innermost backward barrier around it, or 0. No bucket holds variables of two.
   std::uint64_t barrier = 0;
-  ShardSpec shard_spec;  ///< if it is sharded or partitioned
-  Tensor part;           ///< the rows that this rank stores, if it is sharded
+  ShardSpec shard_spec;          ///< if it is sharded or partitioned
+  Tensor part;                   ///< the rows that this rank stores, if it is sharded
+  std::function<Array()> fetch;  ///< if it is a lazy tensor; see lazy_tensor.h
   std::uint64_t writes = 0;
   std::vector<std::weak_ptr<BackwardCache>> caches;
 };

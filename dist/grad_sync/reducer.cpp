@@ -4,7 +4,8 @@
 //
 // A bucket of replicated variables is all-reduced in place, and is then their gradients' memory.
 // One of sharded variables is reduce-scattered, and freed. Buckets are new in every pass, so none
-// overwrites what a `Gradients` holds.
+// overwrites what a `Gradients` holds. To the group of a second placement, a sharded variable is a
+// replicated one with the shape of its shard.
 #include "autograd/debug/observer.h"
 #include "autograd/engine/variable.h"
 #include "dist/grad_sync/reducer_plan.h"
@@ -39,6 +40,7 @@ struct Bucket {
 
 struct Entry {
   std::shared_ptr<Record> leaf;
+  Array like;  // the shape and layout of the gradient that is offered
   std::size_t bucket = 0;
   std::int64_t offset = 0;
   bool is_reached_here = false;
@@ -53,6 +55,12 @@ class BucketReducer final : public GradReducer {
         weight_(agreed.weight),
         has_other_groups_(plan.has_other_groups) {
     is_mixed = agreed.is_mixed;
+    outer_plan = {.where = plan.where,
+                  .action = plan.action + ", over a second group",
+                  .collectives = {},
+                  .gradients = {},
+                  .weight = agreed.total_weight,
+                  .is_mixed = agreed.is_mixed};
     for (const auto& [slot, gradient] : agreed.gradients) add(slot, gradient);
     start_ready();
   }
@@ -80,9 +88,9 @@ class BucketReducer final : public GradReducer {
     start_ready();
     std::vector<GradientEntry> gradients;
     gradients.reserve(entries_.size());
-    for (const auto& [slot, entry] : entries_)
-      gradients.push_back(
-          {entry.leaf, constant(entry.reduced), false, buckets_[entry.bucket].arrival});
+    for (auto& [slot, entry] : entries_)
+      gradients.push_back({entry.leaf, constant(std::exchange(entry.reduced, {})), false,
+                           buckets_[entry.bucket].arrival});
     return gradients;
   }
 
@@ -102,15 +110,16 @@ class BucketReducer final : public GradReducer {
           "ranks; keep it in f32, and compute under MixedPrecision",
           to_string(where_), leaf->output.shape());
     }
-    const Array& like = leaf->output;
-    const Bucket::Kind kind{like.dtype(), like.device(), is_sharded(*leaf),
+    const bool is_shard = is_sharded(*leaf) && leaf->variable->outer.group.get() == &group_;
+    const Array like = is_shard ? array_of(leaf->variable->part).meta() : leaf->output;
+    const Bucket::Kind kind{like.dtype(), like.device(), is_sharded(*leaf) && !is_shard,
                             leaf->variable->barrier};
     if (buckets_.empty() || buckets_.back().kind != kind ||
         buckets_.back().bytes() + like.bytes() > group_.options().bucket_bytes) {
       buckets_.push_back({kind, buckets_.empty() ? 0 : buckets_.back().after});
     }
     Bucket& bucket = buckets_.back();
-    entries_[slot] = {leaf, buckets_.size() - 1, bucket.size, agreed.is_reached_here};
+    entries_[slot] = {leaf, like, buckets_.size() - 1, bucket.size, agreed.is_reached_here};
     bucket.slots.push_back(slot);
     bucket.size += like.size();
     bucket.after = std::max(bucket.after, agreed.after);
@@ -166,7 +175,7 @@ class BucketReducer final : public GradReducer {
       if (bucket.kind.is_sharded) make_room_for(bucket);
       bucket.buffer = Array::empty({bucket.size}, bucket.kind.dtype, bucket.kind.device);
     }
-    const Array& like = entry.leaf->output;
+    const Array& like = entry.like;
     return bucket.buffer.slice(0, entry.offset, entry.offset + like.size())
         .view_as(like.shape(), like.memory_order());
   }

@@ -82,6 +82,7 @@ ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan) 
     }
   }
   agreed.weight = total_weight > 0 ? plan.weight / total_weight : 0;
+  agreed.total_weight = total_weight;
   return agreed;
 }
 

@@ -19,6 +19,8 @@ struct ReducerPlan {
   std::map<std::int64_t, Gradient, std::greater<>> gradients;
   /// This rank's weight in the mean over ranks: 1/N, unless ranks accumulated different counts.
   double weight = 0;
+  /// The sum of the weights in the ranks' plans.
+  double total_weight = 0;
   /// Whether bf16 went into any rank's gradients.
   bool is_mixed = false;
 };

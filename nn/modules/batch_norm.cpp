@@ -65,10 +65,8 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
   }
   const Operand input = with_channels_last(x);
   // A weight that was replicated as a bare variable brings its group with it.
-  const bool by_weight = group().size() == 1 && weight.is_variable();
-  const dist::Group ranks =
-      by_weight ? dist::GroupImpl::group(leaf_of("BatchNorm", weight)->variable->placement.group)
-                : group();
+  const dist::Group by_weight = weight.is_variable() ? dist::placement_ranks(weight) : group();
+  const dist::Group ranks = by_weight.size() > group().size() ? by_weight : group();
   const Statistics batch = batch_statistics("BatchNorm", input, ranks);
   Tensor y = normalize(input, weight, bias, batch, options_.eps, relu);
   if (batch.count > 0) {

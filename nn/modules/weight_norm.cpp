@@ -13,7 +13,7 @@ Tensor lengths_of(const Operand& weight) {
 }
 
 Tensor successor(const Tensor& parameter, const Tensor& value) {
-  if (leaf_of("WeightNorm", parameter)->variable->placement.group)
+  if (leaf_of("WeightNorm", parameter)->variable->placement.group && !new_parameter_hook())
     fail(
         "WeightNorm: the layer is replicated, and its new variables would not be; wrap it before "
         "replicate()");

@@ -26,21 +26,18 @@ Tensor whole_like(const Tensor& anchor, const Tensor& variable) {
   return whole_of(variable).to(anchor.device()).to(anchor.dtype());
 }
 
-bool is_within(const std::shared_ptr<ProcessGroup>& ranks, const dist::Group& group) {
-  if (!ranks) return true;
-  if (group.size() == 1) return false;
-  return std::ranges::includes(dist::GroupImpl::of(group)->communicator().job_ranks(),
-                               dynamic_cast<dist::GroupImpl&>(*ranks).communicator().job_ranks());
-}
-
-void check_placement(const std::string& name, const Variable& state, const dist::Group& group) {
-  if (!is_within(state.placement.group, group) || !is_within(state.shard_spec.group, group)) {
+void check_placement(const std::string& name, const Record& leaf, const dist::Group& group) {
+  const std::vector<std::shared_ptr<ProcessGroup>> groups = groups_of(leaf);
+  const auto is_within = [&](const std::shared_ptr<ProcessGroup>& ranks) {
+    return dist::contains(group, dist::GroupImpl::group(ranks));
+  };
+  if (!std::ranges::all_of(groups, is_within)) {
     fail(
         "rounds: variable '{}' is shared with other workers, so they would communicate at every "
         "step; replicate or shard it over workers.group()",
         name);
   }
-  if (state.trainable && group.size() > 1 && !state.placement.group && !state.shard_spec.group) {
+  if (leaf.variable->trainable && group.size() > 1 && groups.empty()) {
     fail(
         "rounds: this worker has {} ranks, and each would train a variable '{}' of its own; "
         "replicate or shard it over workers.group()",
@@ -69,7 +66,7 @@ OuterModel::OuterModel(const NamedTensors& variables, const dist::Group& group,
   for (const auto& [name, variable] : variables) {
     const Record& leaf = *leaf_of("rounds", variable);
     if (!seen.insert(&leaf).second) continue;
-    check_placement(name, *leaf.variable, group);
+    check_placement(name, leaf, group);
     Entry& entry = entries_[name] = {variable};
     if (own.contains(&leaf)) continue;
     entry.anchor = anchor_for(variable, group, options.anchor_on_host);

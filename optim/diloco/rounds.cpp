@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "autograd/engine/gradient_table.h"
+#include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
 #include "tensor/fail.h"
 
@@ -53,7 +54,8 @@ NamedTensors mean_over(const std::shared_ptr<GroupImpl>& outer_group, const Name
   outer_group->forget_slots();
   for (auto& [name, proxy] : proxies) {
     const Tensor value = std::exchange(proxy, variable(proxy, {.trainable = false}));
-    outer_group->add(TensorImpl::of(proxy).record);
+    const std::shared_ptr<Record>& leaf = TensorImpl::of(proxy).record;
+    leaf->variable->placement = outer_group->add(leaf);
     local.put({TensorImpl::of(proxy).record, value, /*is_local=*/true, {}});
   }
   const Gradients reduced = reduce(GradientTable::make(std::move(local)));

@@ -65,6 +65,7 @@ void use_module(const dist::Group& world, const Tensor& x) {
   module.train(true);
   module.replicate(world);
   Scaled().shard(world);
+  expect(nn::build_sharded(world, [] { return nn::Linear(1, 1); }).lazy_state_dict().size() == 2);
 
   const nn::MicroBatchOptions chunks{.size = 2, .per_chunk_statistics = false};
   nn::Linear layer(4, 2);

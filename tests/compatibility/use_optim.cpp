@@ -61,6 +61,7 @@ void use_optimizers() {
   own.set_lr(0.5);
   own.step(gradients);
   own.load_state_dict(own.state_dict());
+  own.load_state_dict(own.lazy_state_dict());
   expect(holds(w, {2, 3}) && own.skipped_steps() == 0);
 
   nn::Linear student(1, 1);
@@ -68,6 +69,7 @@ void use_optimizers() {
   MovingAverage average(teacher, student, MovingAverageOptions{.buffers = true});
   average.update(0);
   average.load_state_dict(average.state_dict());
+  average.load_state_dict(average.lazy_state_dict());
   expect(holds(teacher.weight, student.weight.to_vector<double>()));
 }
 
@@ -133,6 +135,7 @@ void use_io() {
   io::save_safetensors("full.safetensors", tensors, metadata);
   io::save_safetensors("half.safetensors", tensors, metadata, io::SaveOptions{.f16 = true});
   expect(holds(io::load_safetensors("half.safetensors").at("x"), {1, 2}));
+  expect(holds(io::open_safetensors("full.safetensors").at("x"), {1, 2}));
   expect(io::load_safetensors_metadata("full.safetensors") == metadata);
   io::save_npy("x.npy", tensors.at("x"));
   expect(holds(io::load_npy("x.npy"), {1, 2}));
@@ -145,6 +148,10 @@ void use_io() {
   expect(std::filesystem::exists(io::checkpoint_path("saved", 7)));
   expect(io::load_checkpoint("saved", 7).parts.size() == 1 &&
          io::load_last_checkpoint("saved")->step == 7);
+  const dist::Group alone;
+  io::save_checkpoint("saved", io::load_checkpoint("saved", 7, alone),
+                      io::CheckpointOptions{.group = alone});
+  expect(io::load_last_checkpoint("saved", alone)->step == 7);
 }
 
 void use_inspect(const dist::Group& world) {
