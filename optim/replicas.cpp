@@ -28,10 +28,7 @@ void Optimizer::check_replicas(const Pending& pending, Source where) {
     const auto add_state = [&, &ranks = *group, &own = slots](Comparison& comparison, bool waits) {
       for (std::size_t i = 0; i < own.size(); ++i) {
         const std::vector<Tensor>& state = own[i]->state;
-        const auto holders = holders_of_same_part(*TensorImpl::of(own[i]->parameter).record);
-        if (std::ranges::find(holders, &ranks, &std::shared_ptr<ProcessGroup>::get) ==
-            holders.end())
-          continue;
+        if (!is_replicated_over(*TensorImpl::of(own[i]->parameter).record, ranks)) continue;
         for (std::size_t part = 0; part < state.size(); ++part) {
           comparison.add({.what = fmt::format("the optimizer's state for the parameter of shape {}",
                                               own[i]->parameter.shape()),

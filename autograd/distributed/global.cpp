@@ -107,6 +107,9 @@ Tensor take(const Operand& x, int dim, const Ranges& ranges) {
 }
 
 Tensor make_global(const Tensor& part, SplitLayout layout) {
+  if (is_global(part)) {
+    fail("a function that runs on a rank's own rows, as in a micro-batch, has used a global tensor; pass that among its inputs");
+  }
   const TensorImpl& own = TensorImpl::of(part);
   Tensor x = TensorImpl::make(own.value.meta().slice(layout.dim, 0, layout.size()), own.record,
                               own.is_variable);
@@ -132,7 +135,7 @@ Tensor whole_of(const Operand& x, const std::shared_ptr<ProcessGroup>& group) {
                                 x.shape(), to_string(where)),
             .remedy = "give every rank the same one, with the same seed and replicated weights, or "
                       "pass a rank's own rows to dist::from_local",
-            .key = key_of(to_string(where)),
+            .key = key_of(to_string(x.where())),
             .value = Checksum(array_of(x)),
             .group = group.get()});
   }

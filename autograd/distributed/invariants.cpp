@@ -65,7 +65,7 @@ void follow_draws(Source where, Inputs inputs, Tensor& result) {
                  .remedy = "the ranks have one seed, so each would draw the same numbers for its "
                            "own rows; use global tensors (dist::from_local) and randn_like, or "
                            "give each rank a seed of its own",
-                 .key = key_of(line, random_sequence().seed),
+                 .key = key_of(to_string(where), random_sequence().seed),
                  .value = Checksum(array_of(result))});
   }
 }
@@ -124,7 +124,7 @@ Tensor of_whole_batch(const Tensor& result, const char* what, const Operand& val
        .remedy = "it must cover the whole batch: use global tensors (dist::from_local); or else "
                  "replicate() the module, pass the group to the loss, and use "
                  "nn::in_micro_batches in place of accumulate",
-       .key = key_of(what, line, identity),
+       .key = key_of(what, to_string(value.where()), identity),
        .value = Checksum(array_of(value)),
        .group = group,
        .scope = Invariant::Scope::batch});

@@ -86,8 +86,9 @@ void Objective::plan_sums(PendingChecks& checks) {
     const std::shared_ptr<ProcessGroup> split = split_group(*target, options_);
     if (placement_of(*target) != nullptr) {
       // Buckets would cut a differentiable gradient off its tape.
-      if (options_.differentiable && options_.reduce) sums = replica_groups_of(*target);
-      if (!sums.empty() && is_sharded(*target)) {
+      const bool is_summed = options_.differentiable && options_.reduce;
+      if (is_summed) sums = replica_groups_of(*target);
+      if (is_summed && is_sharded(*target)) {
         fail(
             "vjp: the gradient of a sharded variable is this rank's rows, and cannot be "
             "differentiable; name only other tensors in with_respect_to, or use replicate()");

@@ -78,6 +78,8 @@ class GradReducer {
   bool is_mixed = false;
   /// What this rank's gradients are multiplied by: 1, unless ranks accumulated different counts.
   double factor = 1;
+  /// The plan of this group's ranks together, with the sum of their weights and no gradients yet.
+  BackwardPlan outer_plan;
 };
 
 /// The ranks that share some variables and collectives.

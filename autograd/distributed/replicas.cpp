@@ -57,8 +57,7 @@ OpeningChecks::OpeningChecks(ProcessGroup& group, Source where, bool reduces)
 
 void OpeningChecks::add_variables(Comparison& comparison, bool waits) const {
   for (const auto& [slot, leaf] : group_.variables()) {
-    const ShardSpec* shards = is_sharded(*leaf) ? shard_spec_of(*leaf) : nullptr;
-    if (shards == nullptr || shards->group.get() != &group_)
+    if (is_replicated_over(*leaf, group_))
       comparison.add(same_variable(*leaf, slot, group_), waits);
   }
 }

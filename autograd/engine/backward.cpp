@@ -47,10 +47,7 @@ class Pass {
       node->gradient = {};
       node->record = nullptr;
     }
-    for (const auto& [group, reducer] : reducers_) {
-      result_.is_mixed |= reducer->is_mixed;
-      for (GradientEntry& entry : reducer->finish()) result_.put(std::move(entry));
-    }
+    for (const auto& [group, reducer] : reducers_) finish_reduction(*group, *reducer, result_);
     if (objective_) objective_->finish(result_);
     if (observer_) observer_->finished(result_);
     return GradientTable::make(std::move(result_));

@@ -64,7 +64,7 @@ Tensor for_this_input(const Tensor& draws, const char* op, const Operand& x, std
         part, {.what = fmt::format("the input of {} at {}, which gets one mask,", op, line),
                .remedy = "use global tensors (dist::from_local), or open a SampleScope with this "
                          "rank's rows; in tensor parallelism, put it after the row layer",
-               .key = key_of(line, mask),
+               .key = key_of(to_string(x.where()), mask),
                .value = Checksum(array_of(own))});
   });
 }

@@ -90,6 +90,7 @@ ReducerPlan agree_on_plan(Communicator& communicator, const BackwardPlan& plan) 
       gradient.is_reached_here |= rank == communicator.rank();
     }
   }
+  agreed.total_weight = total_weight;
   agreed.weight = total_weight > 0 ? plan.weight * communicator.size() / total_weight : 0;
   if (plan.compare_checks) plan.compare_checks(checks);
   return agreed;

@@ -60,9 +60,8 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
     fail("BatchNorm: needs shape [batch, {}, ...], got {}", running_mean.size(), x.shape());
   }
   // A weight that was replicated as a bare variable brings its group with it.
-  dist::Group ranks = batch_group();
-  if (ranks.size() == 1 && weight.is_variable())
-    ranks = dist::GroupImpl::group(leaf_of("BatchNorm", weight)->variable->placement.group);
+  const dist::Group by_weight = weight.is_variable() ? dist::placement_ranks(weight) : dist::Group();
+  const dist::Group ranks = by_weight.size() > batch_group().size() ? by_weight : batch_group();
   return on_own_rows(x, ranks, [&](const Operand& own, const dist::Group& holders) {
     return compute_own_rows(own, holders, relu);
   });
@@ -75,7 +74,7 @@ Tensor BatchNorm::compute_own_rows(const Operand& x, const dist::Group& ranks, b
   const auto wide = [](const Tensor& running) { return detach(running).to(DType::f64); };
   if (!is_training()) {
     const Statistics running{wide(running_mean), wide(running_var)};
-    return normalize(x, weight, bias, running, options_.eps, relu);
+    return normalize(x, gathered(weight), gathered(bias), running, options_.eps, relu);
   }
 
   if (running_mean.dtype() == DType::bf16)
@@ -92,7 +91,7 @@ Tensor BatchNorm::compute_own_rows(const Operand& x, const dist::Group& ranks, b
   }
   const Operand input = with_channels_last(x);
   const Statistics batch = batch_statistics("BatchNorm", input, ranks);
-  Tensor y = normalize(input, weight, bias, batch, options_.eps, relu);
+  Tensor y = normalize(input, gathered(weight), gathered(bias), batch, options_.eps, relu);
   if (batch.count > 0) {
     const formulas::RunningUpdate formula{options_.momentum.value_or(-1),
                                           static_cast<double>(batch.count),

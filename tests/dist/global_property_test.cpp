@@ -26,7 +26,7 @@ class Program {
     manual_seed(seed);
     Tensor y;
     for (int ops = 1 + dice_.below(3); ops > 0; --ops) y = with_extras(next_op(y));
-    Tensor loss = total_of(y);
+    Tensor loss = total_of(y * placed_variable(scalar(0.9)));
     if (dice_.one_in(3)) loss = loss + penalty_on(loss);
     results.add("output", y);
     results.add("loss", loss);
@@ -75,8 +75,12 @@ class Program {
   }
 
   Tensor placed_input(const Tensor& whole) {
-    if (!is_floating(whole.dtype()) || (!leaves_.empty() && dice_.one_in(5)))
+    if (!is_floating(whole.dtype()) || dice_.one_in(6))
       return split_.one_in(3) ? whole : global(whole);
+    return placed_variable(whole);
+  }
+
+  Tensor placed_variable(const Tensor& whole) {
     const int kind = split_.below(7);
     Leaf& leaf = leaves_.emplace_back(Leaf{variable(kind < 2 ? global(whole) : whole)});
     if (kind == 2 && whole.ndim() > 0) {
