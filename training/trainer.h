@@ -143,6 +143,9 @@ class WEFT_API Trainer {
   std::int64_t step_ = 0;            // the steps that have been reported
   std::deque<PendingStep> pending_;  // those that have been started since
   std::int64_t skips_in_a_row_ = 0;
+  // The sequence behind a method's `rand`. It starts far after the draws of the initial weights.
+  std::uint64_t method_seed_ = settings_.seed;
+  std::uint64_t method_drawn_ = std::uint64_t{1} << 62;
   Device encoder_device_;
   Device device_;
   datasets::Images images_;

@@ -15,6 +15,7 @@
 #include "dist/group_impl.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
+#include "tensor/on_exit.h"
 #include "training/eval/inference.h"
 #include "training/loop/batch_source.h"
 #include "training/loop/collapse.h"
@@ -133,6 +134,11 @@ Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
 Trainer::PendingStep Trainer::queue_step() {
   const bool is_mixed = settings_.dtype == DType::bf16;
   const MixedPrecision precision(is_mixed);
+  const Scoped random(context().random, RandomSequence{method_seed_, method_drawn_});
+  const OnExit keep_sequence([this] {
+    method_seed_ = context().random->seed;
+    method_drawn_ = context().random->drawn;
+  });
   Stopwatch watch;
   StepTimes times;
   std::vector<datasets::Unreadable> unreadable;
@@ -267,7 +273,7 @@ void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
 }
 
 // The schedule, the order of the images and weft's own randomness follow from the step's number.
-// The random sequence is saved because a user's method may call `rand`.
+// Two random sequences are saved, because a user's method and the program may both call `rand`.
 io::Checkpoint Trainer::checkpoint() const {
   if (!pending_.empty())
     fail("Trainer: a step is in progress; take a checkpoint between calls of run");
@@ -275,7 +281,9 @@ io::Checkpoint Trainer::checkpoint() const {
   const auto [seed, drawn] = random_sequence();
   const NamedTensors own{{"skips_in_a_row", number(skips_in_a_row_)},
                          {"random_seed", number(seed)},
-                         {"random_drawn", number(drawn)}};
+                         {"random_drawn", number(drawn)},
+                         {"method_seed", number(method_seed_)},
+                         {"method_drawn", number(method_drawn_)}};
   if (diloco_) {
     std::vector<NamedTensors> states;
     for (auto& [place, state] : dist::Membership::of(*workers_).collect(diloco_->state_dict()))
@@ -303,11 +311,18 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
                      steps_);
   std::int64_t skips = 0;
   RandomSequence random = random_sequence();
+  RandomSequence of_method{method_seed_, method_drawn_};
   if (const auto own = checkpoint.parts.find("trainer"); own != checkpoint.parts.end()) {
     const auto number = [&](const char* name) { return own->second.at(name).item<std::int64_t>(); };
     skips = number("skips_in_a_row");
-    random = {static_cast<std::uint64_t>(number("random_seed")),
-              static_cast<std::uint64_t>(number("random_drawn"))};
+    const auto sequence = [&](const char* seed, const char* drawn) {
+      return RandomSequence{static_cast<std::uint64_t>(number(seed)),
+                            static_cast<std::uint64_t>(number(drawn))};
+    };
+    random = sequence("random_seed", "random_drawn");
+    // In a checkpoint of weft 0.4 the method has drawn from the program's sequence.
+    of_method =
+        own->second.contains("method_seed") ? sequence("method_seed", "method_drawn") : random;
   }
   if (diloco_) {
     const std::vector<NamedTensors> states = states_in(checkpoint);
@@ -328,6 +343,8 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
   }
   skips_in_a_row_ = skips;
   replace_sequence(random);
+  method_seed_ = of_method.seed;
+  method_drawn_ = of_method.drawn;
 }
 
 nn::Sequential Trainer::encoder() const {

@@ -75,7 +75,7 @@ SettingsTable settings_table(RunOptions& options) {
       {"--set", &s.options, {"NAME=X"},
        "An option of the method, such as temperature=0.1", fixed, "options"},
       {"--seed", &s.seed, {"N", 0, UINT64_MAX},
-       "Seeds the weights, the shuffling and the augmentation (default {})", fixed},
+       "Seeds the weights, the shuffling and all draws in a step (default {})", fixed},
       {"--dtype", &s.dtype, one_of({"f32", "f64", "bf16"}),
        "The precision; bf16 is mixed precision (default {})", fixed},
 
