@@ -8,6 +8,7 @@
 #include "autograd/distributed/sharding.h"
 #include "autograd/engine/context.h"
 #include "autograd/engine/gradient_table.h"
+#include "dist/collectives/alone_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
 
@@ -23,15 +24,42 @@ dist::Share own_rows(std::int64_t count, const dist::Group& group, const SplitOp
   return {start(group.rank()), start(group.rank() + 1)};
 }
 
-/// Each parameter's whole gradient, on the CPU. One that is absent counts as zeros.
-NamedTensors by_name(const Gradients& gradients, const Module& model) {
+constexpr const char* state_quantity = "the state";
+
+/// The whole gradients, on the CPU: each parameter's, which counts as zeros if it is absent, and
+/// those of other variables that are older than the step, whose first record was `step_start`.
+NamedTensors by_name(const Gradients& gradients, const Module& model, std::uint64_t step_start) {
   const Gradients reduced =
       reduce_for("check_split", gradients, model.parameters(), Source::current());
   NamedTensors all;
-  for (const auto& [name, parameter] : model.named_parameters()) {
-    const Tensor whole = reduced.contains(parameter) ? dist::whole_gradient(reduced, parameter)
-                                                     : saved_zeros(parameter);
-    all.add(name, detach(whole).to(Device::cpu()));
+  const auto add = [&](const std::string& name, const Tensor& variable) {
+    const Tensor whole = reduced.contains(variable) ? dist::whole_gradient(reduced, variable)
+                                                    : saved_zeros(variable);
+    all.add(name, detach(whole).to(Device::cpu()).to(DType::f64));
+  };
+  auto others = GradientTable::of(reduced).entries;
+  const NamedTensors parameters = model.named_parameters();
+  for (const auto& [name, parameter] : parameters)
+    others.erase(TensorImpl::of(parameter).record->number);
+  // These come first, since one that is not replicated is the likely cause of other differences.
+  for (const auto& [number, entry] : others) {
+    if (!entry.target->variable || number >= step_start) continue;
+    const Tensor variable =
+        TensorImpl::make(entry.target->output, entry.target, /*is_variable=*/true);
+    add(fmt::format("variable {} outside the model, of shape {}", all.size() + 1,
+                    saved_zeros(variable).shape()),
+        variable);
+  }
+  for (const auto& [name, parameter] : parameters) add(name, parameter);
+  return all;
+}
+
+/// The buffers and weights. Infinities and NaN, as in a mask, become numbers that can be compared.
+NamedTensors state_of(const Module& model) {
+  NamedTensors all;
+  for (const auto& [name, value] : model.state_dict()) {
+    const Tensor x = value.to(Device::cpu()).to(DType::f64);
+    all.add(name, where(is_finite(x), x, where(equal(x, x), clamp(x, -1, 1), 2)));
   }
   return all;
 }
@@ -39,10 +67,12 @@ NamedTensors by_name(const Gradients& gradients, const Module& model) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const SplitCheck& check) {
-  return out << (check.passed()
-                     ? fmt::format("The gradients agree, with a gap of {:.1e}", check.gap)
-                     : fmt::format("The gradients differ, first at '{}', with a gap of {:.1e}",
-                                   check.first_difference, check.gap));
+  if (check.passed())
+    return out << fmt::format("The gradients agree, with a gap of {:.1e}", check.gap);
+  return out << fmt::format(
+             "{}, first at '{}', with a gap of {:.1e}",
+             check.is_in_state ? "The state differs after the step" : "The gradients differ",
+             check.first_difference, check.gap);
 }
 
 SplitCheck check_split(const std::function<std::unique_ptr<Module>(const dist::Group&)>& build,
@@ -67,29 +97,47 @@ SplitCheck check_split(const std::function<std::unique_ptr<Module>(const dist::G
         dist::broadcast(is_floating(x.dtype()) ? detach(x).to(DType::f64) : detach(x), group));
   }
 
-  NamedTensors start;
-  const auto run = [&](Portion portion, bool is_split) {
-    const SeedScope seed(0);
-    const std::unique_ptr<Module> model = build(portion.group);
+  const auto built = [&](const dist::Group& ranks) {
+    std::unique_ptr<Module> model = build(ranks);
     model->to(DType::f64);
     model->to(batch[0].device());
-    if (is_split) {
-      model->load_state_dict(start);
-      options.shard ? model->shard(group) : model->replicate(group);
-    } else {
-      for (const auto& [name, value] : model->state_dict())
-        start.add(name, dist::broadcast(value, group));
-      model->load_state_dict(start);
-    }
+    return model;
+  };
+  const auto run = [&](Module& model, Portion portion) {
     for (const Tensor& x : shared)
       portion.batch.push_back(slice(x, 0, portion.rows.begin, portion.rows.end));
-    return RunResults{{gradient_quantity, by_name(step(*model, portion), *model)}};
+    const std::uint64_t step_start = Record::next_number();
+    NamedTensors gradients = by_name(step(model, portion), model, step_start);
+    return RunResults{{gradient_quantity, std::move(gradients)}, {state_quantity, state_of(model)}};
   };
   const std::int64_t count = batch[0].shape()[0];
   const dist::Share rows = own_rows(count, group, options);
-  const RunResults whole = run({{}, {0, count}, {}, {}}, false);
-  const RunResults split = run({group, rows, {}, options.micro_batch}, true);
-  return compare_runs("check_split", whole, split, group, options.tolerance).at(gradient_quantity);
+
+  NamedTensors start;
+  const RunResults whole = [&] {
+    const SeedScope seed(0);
+    const dist::AloneScope alone(
+        "in check_split, use own.group in the step, and its argument in build, and not a group "
+        "that they capture");
+    const std::unique_ptr<Module> model = built({});
+    for (const auto& [name, value] : model->state_dict()) {
+      const dist::AloneScope together(nullptr);
+      start.add(name, dist::broadcast(value, group));
+    }
+    model->load_state_dict(start);
+    return run(*model, {{}, {0, count}, {}, {}});
+  }();
+
+  const SeedScope seed(0);
+  const std::unique_ptr<Module> model = built(group);
+  model->load_state_dict(start);
+  options.shard ? model->shard(group) : model->replicate(group);
+  const RunResults split = run(*model, {group, rows, {}, options.micro_batch});
+
+  auto checks = compare_runs("check_split", whole, split, group, options.tolerance);
+  checks[state_quantity].is_in_state = true;
+  const bool blames_state = checks[gradient_quantity].passed() && !checks[state_quantity].passed();
+  return checks[blames_state ? state_quantity : gradient_quantity];
 }
 
 }  // namespace weft::nn

@@ -1,4 +1,4 @@
-// The split check: it runs a program's own step whole and split, and compares the two gradients.
+// The split check: it runs a program's own step whole and split, and compares the results.
 #pragma once
 
 #include <weft/autograd/gradients.h>
@@ -34,10 +34,13 @@ struct SplitOptions {
 
 /// What `check_split` found. It is the same on every rank.
 struct SplitCheck {
-  /// The relative error: the largest difference on any rank, over the gradient's largest magnitude.
+  /// The relative error: the largest difference on any rank, over the largest magnitude of the
+  /// gradient, or of the state if that is what differs.
   double gap = 0;
-  /// The first parameter whose gradient differs by more than the tolerance, or empty if none does.
+  /// The first variable that differs by more than the tolerance, or empty if none does.
   std::string first_difference;
+  /// Whether the gradients agree, and it is a buffer or a weight that differs after the step.
+  bool is_in_state = false;
 
   bool passed() const { return first_difference.empty(); }
 };
@@ -45,7 +48,9 @@ struct SplitCheck {
 WEFT_API std::ostream& operator<<(std::ostream& out, const SplitCheck& check);
 
 /// Runs `step` in f64 twice, from the same weights: on the whole batch in this process alone, and
-/// then split over the group. It is a collective, and uses rank 0's batch, on that batch's device.
+/// then split over the group. It compares the gradients, also of variables outside the model, and
+/// the model's state after the step. In the first run a collective on any other group than the
+/// `Portion`'s is an error. It is a collective, and uses rank 0's batch, on that batch's device.
 WEFT_API SplitCheck check_split(
     const std::function<std::unique_ptr<Module>(const dist::Group&)>& build,
     const std::function<Gradients(Module&, const Portion&)>& step, const std::vector<Tensor>& batch,

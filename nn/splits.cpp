@@ -41,7 +41,9 @@ std::map<std::string, SplitCheck> compare_runs(const char* op, const RunResults&
     std::vector<double> maxima{0};  // the largest magnitude, and then each tensor's difference
     for (const auto& [name, expected] : tensors) {
       maxima[0] = std::max(maxima[0], largest_magnitude(expected));
-      maxima.push_back(largest_magnitude(expected - split.at(quantity).at(name)));
+      const NamedTensors& found = split.at(quantity);
+      const bool has_match = found.contains(name) && found.at(name).shape() == expected.shape();
+      maxima.push_back(has_match ? largest_magnitude(expected - found.at(name)) : INFINITY);
     }
     maxima = dist::all_reduce(tensor(maxima), group, dist::Reduction::max).to_vector<double>();
     const double scale = maxima[0];

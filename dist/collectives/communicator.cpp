@@ -7,6 +7,7 @@
 
 #include "autograd/debug/profiler.h"
 #include "autograd/engine/tape.h"
+#include "dist/collectives/alone_scope.h"
 #include "dist/rendezvous/rank_env.h"
 #include "tensor/backend.h"
 #include "tensor/compute.h"
@@ -31,6 +32,12 @@ Header header_for(const Call& call, std::size_t payload_bytes) {
   const std::size_t room = header.where.size() - 1;  // the end of a path says the most
   call.where.copy(header.where.data(), room, call.where.size() - std::min(call.where.size(), room));
   return header;
+}
+
+void refuse_if_alone(const Call& call) {
+  if (AloneScope::active_remedy == nullptr) return;
+  fail("{} reaches other ranks, in the run that stands for one process; {}", call.name(),
+       AloneScope::active_remedy);
 }
 
 }  // namespace
@@ -95,6 +102,7 @@ void Communicator::wait_for_queue() {
 }
 
 void Communicator::run_after_queue(const Call& call, const std::function<void()>& collective) {
+  refuse_if_alone(call);
   ++calls_;
   const Span span("wait", Work::wait);
   wait_for_queue();
@@ -103,6 +111,7 @@ void Communicator::run_after_queue(const Call& call, const std::function<void()>
 
 std::shared_future<void> Communicator::start(Call call, std::vector<ShardedArray> arrays,
                                              const OverLink& on_link, OverHost on_host) {
+  refuse_if_alone(call);
   const Array first = arrays.front().whole.meta();
   for (const ShardedArray& array : arrays) check_device(call.name(), first, array.whole);
   if (DeviceTransport* link = link_for(call, first)) {
@@ -223,6 +232,7 @@ Communicator::Replies Communicator::compare(const Call& call, std::span<const st
 DeviceTransport* Communicator::link_for(const Call& call, const Array& x) {
   if (x.device().is_cpu()) return nullptr;
   if (!linked_) {
+    refuse_if_alone(call);
     const auto all_gather = [&](const std::string& text) {
       return compare(call, std::as_bytes(std::span(text))).payloads;
     };

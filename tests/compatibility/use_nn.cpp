@@ -85,7 +85,7 @@ void use_module(const dist::Group& world, const Tensor& x) {
                                        .micro_batch = 2,
                                        .tolerance = 1e-10});
   expect(check.passed() && check.gap < 1e-10 && check.first_difference.empty() &&
-         !printed(check).empty());
+         !check.is_in_state && !printed(check).empty());
 }
 
 void use_layers(const dist::Group& world, const Tensor& x, const Tensor& images) {

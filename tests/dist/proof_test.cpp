@@ -64,6 +64,19 @@ const std::map<std::string, Program> programs{
      }},
 };
 
+/// Its buffers do not reach the gradient.
+struct WithBuffers : nn::Module {
+  nn::Linear layer{3, 2};
+  Tensor mask = variable(tensor<double>({0, -INFINITY, NAN}), {.trainable = false});
+  Tensor centre = variable(zeros({3}), {.trainable = false});
+
+  void declare(nn::Members& members) override {
+    members.child("layer", layer);
+    members.buffer("mask", mask);
+    members.buffer("centre", centre);
+  }
+};
+
 }  // namespace
 
 TEST_CASE("check_split catches five wrong programs, and passes their corrected versions") {
@@ -97,6 +110,58 @@ TEST_CASE("check_split catches five wrong programs, and passes their corrected v
     };
     CHECK(nn::check_split(two_layers, row_by_row, {randn({3, 3})}, world, {.shares = {0, 3}})
               .passed());
+  });
+}
+
+TEST_CASE("check_split compares the gradients of variables outside the model") {
+  on_ranks({2}, [](const dist::Group& world) {
+    for (const bool is_replicated : {true, false}) {
+      Tensor head;
+      const auto build = [&](const dist::Group& group) {
+        head = variable(ones({2}, f64));
+        if (is_replicated) dist::replicate({head}, group);
+        return two_layers(group);
+      };
+      const auto step = [&](nn::Sequential& model, const nn::Portion& own) {
+        const Tensor input = variable(own.batch[0]);  // it is rightly each rank's own
+        return backward(sum(dist::batch_mean(square(model(input) * head), own.group)));
+      };
+      CHECK(nn::check_split(build, step, {randn({12, 3})}, world).first_difference ==
+            (is_replicated ? "" : "variable 1 outside the model, of shape [2]"));
+    }
+  });
+}
+
+TEST_CASE("check_split catches a buffer that moves by a rank's own rows") {
+  on_ranks({2}, [](const dist::Group& world) {
+    for (const bool is_wrong : {false, true}) {
+      const auto step = [&](WithBuffers& model, const nn::Portion& own) {
+        Gradients gradients = backward(sum(dist::batch_mean(model.layer(own.batch[0]), own.group)));
+        assign(model.centre, dist::batch_mean(own.batch[0], is_wrong ? dist::Group() : own.group));
+        return gradients;
+      };
+      const nn::SplitCheck result = nn::check_split(
+          [](const dist::Group&) { return WithBuffers(); }, step, {randn({12, 3})}, world);
+      CHECK(result.first_difference == (is_wrong ? "centre" : ""));
+      CHECK(result.is_in_state == is_wrong);
+    }
+  });
+}
+
+TEST_CASE("check_split refuses a step or a model that captures the real group") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const auto loss_over = [](const dist::Group* captured) -> Loss {
+      return [=](auto& model, auto& own) {
+        return sum(dist::batch_mean(model(own.batch[0]), captured ? *captured : own.group));
+      };
+    };
+    CHECK(error_of([&] { check(loss_over(&world), world); }) == has("proof_test.cpp", "own.group"));
+    const auto build = [&](const dist::Group&) { return nn::ColumnLinear(3, 4, world); };
+    const auto step = [](auto& model, auto& own) { return backward(sum(model(own.batch[0]))); };
+    CHECK(error_of([&] {
+            nn::check_split(build, step, {randn({4, 3})}, world);
+          }) == has("its argument in build"));
+    CHECK(check(loss_over(nullptr), world).passed());
   });
 }
 

@@ -73,10 +73,37 @@ class Careless : public training::Method {
   Tensor centre_;
 };
 
+/// It draws a weight for its loss, and keeps the last one. It uses `captured` if that is set.
+class Drawing : public training::Method {
+ public:
+  static inline const dist::Group* captured = nullptr;
+
+  explicit Drawing(Plan& plan)
+      : Method(plan, plan.views()), drawn_(variable(weft::zeros({}), {.trainable = false})) {}
+
+  Loss loss(const Step& step) override {
+    const Tensor weight = rand({}, like(drawn_));
+    assign(drawn_, weight);
+    return {weight * dist::batch_mean(mean(step.through(encoder), 1),
+                                      captured != nullptr ? *captured : step.group)};
+  }
+
+ private:
+  void declare_parts(nn::Members& members) override { members.buffer("drawn", drawn_); }
+
+  Tensor drawn_;
+};
+
+double next_draw(training::Trainer& trainer) {
+  trainer.step();
+  return trainer.method().state_dict().at("drawn").item<double>();
+}
+
 void add_own_methods() {
   static const bool are_added = [] {
     training::add_method(training::recipe_for<Follower>({.method = "follower"}));
     training::add_method(training::recipe_for<Careless>({.method = "careless"}));
+    training::add_method(training::recipe_for<Drawing>({.method = "drawing"}));
     return true;
   }();
   REQUIRE(are_added);
@@ -108,6 +135,46 @@ TEST_CASE("prove passes a program's own method, and catches state that differs b
     CHECK(training::prove({"follower"}, world));
     CHECK_FALSE(training::prove({"careless"}, world));
   });
+}
+
+TEST_CASE("prove passes a method that draws, and refuses one that captures a group" * cpu_only()) {
+  on_ranks({3}, [](const dist::Group& world) {
+    add_own_methods();
+    CHECK(training::prove({"drawing"}, world));
+    Drawing::captured = &world;
+    CHECK(error_of([&] { training::prove({"drawing"}, world); }) == has("step.group"));
+  });
+}
+
+TEST_CASE("a method's draws follow the run's seed, and not the program's, also after a resume") {
+  add_own_methods();
+  const Tensor images = noise_images();
+  training::Settings settings = brief("drawing");
+  training::Trainer unbroken(images, settings);
+  const double first = next_draw(unbroken);
+  io::Checkpoint checkpoint = unbroken.checkpoint();
+  const double second = next_draw(unbroken);
+  CHECK(first != second);
+
+  manual_seed(5);
+  const auto of_program = rand({}, f64).item<double>();
+  manual_seed(5);
+  training::Trainer again(images, settings);
+  CHECK(next_draw(again) == first);
+  CHECK(rand({}, f64).item<double>() == of_program);
+  again.resume(checkpoint);
+  CHECK(next_draw(again) == second);
+
+  // In weft 0.4 the method drew from the program's sequence, and such a run goes on with that.
+  const auto number = [](std::int64_t value) { return tensor<std::int64_t>({value}, {}); };
+  checkpoint.parts["trainer"] = {
+      {"skips_in_a_row", number(0)}, {"random_seed", number(5)}, {"random_drawn", number(0)}};
+  again.resume(checkpoint);
+  CHECK(next_draw(again) == of_program);
+
+  settings.seed = 1;
+  training::Trainer other(images, settings);
+  CHECK(next_draw(other) != first);
 }
 
 TEST_CASE("teachers follow their students, and queues and centres take in the batch") {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "autograd/engine/context.h"
+#include "dist/collectives/alone_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
 #include "training/model/build_model.h"
@@ -108,7 +109,11 @@ bool prove(const std::vector<std::string>& methods, const dist::Group& world,
     for (const Split& split : splits) {
       Settings settings = usual;
       settings.norm = split.micro_batch ? "group" : "batch";
-      if (!wholes.contains(settings.norm)) wholes[settings.norm] = results_of(settings, images, {});
+      if (!wholes.contains(settings.norm)) {
+        const dist::AloneScope alone(
+            "in a method, use step.group, and not a group of the program's");
+        wholes[settings.norm] = results_of(settings, images, {});
+      }
       settings.shares = split.shares;
       settings.parallel = split.parallel;
       settings.micro_batch = split.micro_batch;
