@@ -16,4 +16,9 @@ light_sources += files(
   'recorder.cpp',
   'tape_log.cpp',
   'text.cpp',
+  'verify/measurements.cpp',
+  'verify/member_names.cpp',
+  'verify/probe.cpp',
+  'verify/tolerances.cpp',
+  'verify/verify.cpp',
 )

@@ -12,6 +12,7 @@
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
 #include "autograd/name_mismatch.h"
+#include "nn/member_watcher.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 
@@ -64,6 +65,8 @@ void complete_tied(const NamedTensors& members, NamedTensors& given) {
 
 }  // namespace
 
+void (*member_watcher)(const std::vector<NamedTensors::Entry>&) = nullptr;
+
 void Members::parameter(const std::string& name, Tensor& variable) {
   if (!variable.defined()) return;
   entries_.push_back({prefix_ + name, &variable, true, owner_});
@@ -96,6 +99,13 @@ Members Module::declared() const {
   Members all;
   all.modules_.push_back(&self);
   self.declare(all);
+  if (member_watcher != nullptr) {
+    std::vector<NamedTensors::Entry> named;
+    named.reserve(all.entries_.size());
+    for (const Members::Entry& entry : all.entries_)
+      named.emplace_back(entry.name, *entry.variable);
+    member_watcher(named);
+  }
   return all;
 }
 

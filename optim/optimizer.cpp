@@ -10,6 +10,7 @@
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
 #include "optim/built_in.h"
+#include "optim/step_watcher.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
@@ -62,6 +63,8 @@ void refuse_undeclared(const Gradients& gradients) {
 }
 
 }  // namespace
+
+std::function<void()> (*step_watcher)(const WatchedStep&) = nullptr;
 
 void check_setting(const char* name, double value, double below) {
   if (!(value >= 0 && value < below))
@@ -238,7 +241,7 @@ void Optimizer::step(const Gradients& gradients, Source where) {
   std::vector<Tensor> parameters;
   parameters.reserve(slots_.size());
   for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
-  const Gradients reduced = reduce_for("step", gradients, parameters, where);
+  Gradients reduced = reduce_for("step", gradients, parameters, where);
 
   Pending pending{{}, reduced};
   for (Slot& slot : slots_) {
@@ -267,8 +270,11 @@ void Optimizer::step(const Gradients& gradients, Source where) {
   const NoGrad no_grad;
   const MixedPrecision in_full(false);
   const AnomalyCheck unchecked(false);
+  const auto updated =
+      step_watcher != nullptr ? step_watcher({*this, parameters, lr_, reduced}) : nullptr;
   GradientTable::of(reduced).is_mixed ? step_unless_overflowed(reduced, pending, where)
                                       : step_all(pending);
+  if (updated) updated();
 }
 
 }  // namespace weft::optim

@@ -20,7 +20,7 @@ suites = {
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
   'training': ['methods', 'report', 'resume', 'training'],
   'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
-            'resume', 'run', 'setup', 'threads', 'train'],
+            'resume', 'run', 'setup', 'threads', 'train', 'verify'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
 }
@@ -57,10 +57,11 @@ endforeach
 
 # The programs that a suite starts, which `meson test` must build too.
 victim = executable('victim', 'dist/elastic/victim.cpp', export_dynamic: true, kwargs: test_options)
+trainee = executable('trainee', 'tools/trainee.cpp', kwargs: test_options)
 started_by = {
   'dist': [weft_command, victim],
   'inspect': [weft_command, lessons],
-  'tools': [weft_command, examples],
+  'tools': [weft_command, examples, trainee],
   'compatibility': [weft_command],
   'cuda': [weft_command],
 }
@@ -157,6 +158,7 @@ test('compatibility/every_name', every_name, env: on_cpu, suite: ['compatibility
 test_programs = [
   core_only,
   victim,
+  trainee,
   every_name,
   executable('make-stored-parts', 'compatibility/make_stored.cpp', dependencies: weft_dep, build_by_default: false),
   static_library('fuzzer', 'fuzz/fuzzer.cpp', kwargs: test_options),  # so that it is compiled and linted

@@ -1,8 +1,11 @@
 #include <weft/autograd/factories.h>
 #include <weft/dist/collectives.h>
 
+#include <fstream>
+
 #include "dist/elastic/elastic_membership.h"
 #include "dist/group_impl.h"
+#include "dist/launch/verified_run.h"
 
 namespace weft::dist {
 namespace {
@@ -75,7 +78,12 @@ Workers::Workers(const Group& world, std::optional<int> ranks_each, Source where
     membership_ = std::make_shared<ElasticMembership>(world);
     return;
   }
-  const int each = ranks_each.value_or(1);
+  int each = ranks_each.value_or(1);
+  // Several workers do not compute what one process does, but the ranks of a single worker do.
+  if (const std::string folder = verify_folder(); !folder.empty()) {
+    each = world.size();
+    const std::ofstream note(folder + "/" + one_worker_file);
+  }
   if (each < 1 || world.size() % each != 0)
     fail<InputError>("Workers: {} ranks cannot be divided into workers of {} each", world.size(),
                      each);

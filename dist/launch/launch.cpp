@@ -33,20 +33,7 @@ class Launcher {
   }
 
   int run(const LaunchOptions& options) {
-    Environment environment = environment_for(options);
-    environment[size_variable] = std::to_string(options.nodes * options.ranks);
-    environment[job_variable] = options.nodes > 1 ? job_name_of(options) : random_name();
-    environment[address_variable] = options.nodes > 1 ? options.address : "";
-    for (int local = 0; local < options.ranks; ++local) {
-      const int rank = options.node_rank * options.ranks + local;
-      environment[rank_variable] = std::to_string(rank);
-      environment[local_rank_variable] = std::to_string(local);
-      running_.try_emplace(rank, options.command, environment, outer_mask_,
-                           streams_for(rank, options.labels, log_forwarder_));
-    }
-
-    log_forwarder_.start();
-
+    start(options, environment_for(options));
     int stop_signal = 0;
     while (!running_.empty() && failures_.empty() && stop_signal == 0) stop_signal = poll();
     if (stop_signal == 0 && failures_.empty()) return finish();
@@ -62,7 +49,33 @@ class Launcher {
     return status;
   }
 
+  Ending run_until(const LaunchOptions& options, Environment variables,
+                   const std::function<bool()>& is_done) {
+    variables.merge(environment_for(options));
+    start(options, std::move(variables));
+    while (!running_.empty() && failures_.empty() && !is_done()) {
+      if (const int stop_signal = poll(); stop_signal != 0) return {stop_signal, ""};
+    }
+    if (failures_.empty()) return {};
+    wait_for_ranks(grace);
+    return {0, causes()};
+  }
+
  private:
+  void start(const LaunchOptions& options, Environment environment) {
+    environment[size_variable] = std::to_string(options.nodes * options.ranks);
+    environment[job_variable] = options.nodes > 1 ? job_name_of(options) : random_name();
+    environment[address_variable] = options.nodes > 1 ? options.address : "";
+    for (int local = 0; local < options.ranks; ++local) {
+      const int rank = options.node_rank * options.ranks + local;
+      environment[rank_variable] = std::to_string(rank);
+      environment[local_rank_variable] = std::to_string(local);
+      running_.try_emplace(rank, options.command, environment, outer_mask_,
+                           streams_for(rank, options.labels, log_forwarder_));
+    }
+    log_forwarder_.start();
+  }
+
   /// Waits for the last of the output, however slow its reader.
   int finish() {
     while (!log_forwarder_.finish(50ms)) {
@@ -93,21 +106,25 @@ class Launcher {
     }
   }
 
+  /// Puts the failures in the order of their likelihood as the cause, and describes them.
+  std::string causes() {
+    // A rank that a signal killed is the more likely cause: the others fail because it is gone.
+    std::stable_partition(failures_.begin(), failures_.end(),
+                          [](const auto& failure) { return failure.second.si_code != CLD_EXITED; });
+    std::vector<std::string> all;
+    all.reserve(failures_.size());
+    for (const auto& [rank, info] : failures_)
+      all.push_back(fmt::format("rank {} {}", rank, describe_exit(info)));
+    return fmt::to_string(fmt::join(all, "; "));
+  }
+
   int report(int stop_signal) {
     if (failures_.empty()) {
       print_notice(fmt::format("stopped by signal {} ({}); ending the ranks", stop_signal,
                                strsignal(stop_signal)));
       return 1;
     }
-    // A rank that a signal killed is the more likely cause: the others fail because it is gone.
-    std::stable_partition(failures_.begin(), failures_.end(),
-                          [](const auto& failure) { return failure.second.si_code != CLD_EXITED; });
-    std::vector<std::string> causes;
-    causes.reserve(failures_.size());
-    for (const auto& [rank, info] : failures_)
-      causes.push_back(fmt::format("rank {} {}", rank, describe_exit(info)));
-    print_notice(
-        fmt::format("{}{}", fmt::join(causes, "; "), running_.empty() ? "" : "; ending the rest"));
+    print_notice(causes() + (running_.empty() ? "" : "; ending the rest"));
     const siginfo_t& first = failures_.front().second;
     return first.si_code == CLD_EXITED && first.si_status == 2 ? 2 : 1;
   }
@@ -140,6 +157,12 @@ int launch(const LaunchOptions& options) {
   if (!options.address.empty()) Address::parse("--address", options.address);
   std::fflush(nullptr);
   return Launcher().run(options);
+}
+
+Ending launch_until(const LaunchOptions& options, const Environment& variables,
+                    const std::function<bool()>& is_done) {
+  std::fflush(nullptr);
+  return Launcher().run_until(options, variables, is_done);
 }
 
 }  // namespace weft::dist

@@ -1,6 +1,8 @@
 // The launcher behind `weft run`, which starts a program as several ranks on this machine.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <vector>
 
 #include "dist/rendezvous/rank_env.h"
@@ -51,6 +53,18 @@ struct LaunchOptions {
 ///
 /// Returns 0 if all succeed, 2 if the first to fail exited with 2, and else 1.
 WEFT_API int launch(const LaunchOptions& options);
+
+/// Why `launch_until` returned. If both are empty, the ranks were done, or all exited with 0.
+struct Ending {
+  int signal = 0;       ///< which asked the launcher to stop
+  std::string failure;  ///< such as "rank 1 exited with status 1"
+};
+
+/// Runs the ranks, with more `variables` in their environment, until they end or `is_done`. Then,
+/// or on a signal, it kills them at once, so that they save nothing.
+Ending launch_until(const LaunchOptions& options,
+                    const std::map<std::string, std::string>& variables,
+                    const std::function<bool()>& is_done);
 
 /// Runs the ranks as elastic workers, and unless they join another machine's, their coordinator.
 /// Returns 0 if some have finished the job, and none of those has failed after that.

@@ -91,6 +91,23 @@ void resolve_train_flags(Flags& flags, const Command& train, Words words) {
     run.data = "fashion-mnist";
 }
 
+void check_verify_flags(const Flags& flags) {
+  if (!flags.verify) {
+    if (flags.given.contains("--verify-steps"))
+      throw InputError("--verify-steps has no effect without --verify");
+    return;
+  }
+  if (flags.ranks < 2)
+    throw InputError("--verify compares one rank with several; give -n 2 or more, such as -n 3");
+  for (const char* flag :
+       {"--elastic", "--nodes", "--node-rank", "--address", "--job", "--grace"}) {
+    if (flags.given.contains(flag))
+      fail<InputError>(
+          "{} has no effect with --verify, which runs a few steps on this machine; leave it out",
+          flag);
+  }
+}
+
 }  // namespace
 
 Flags parse_flags(const Words& words) {
@@ -107,6 +124,7 @@ Flags parse_flags(const Words& words) {
     if (!is_mode_on && flags.given.contains(row.flag))
       fail<InputError>("{} has no effect without {}", row.flag, command.mode);
   }
+  check_verify_flags(flags);
   flags.launch.ranks = flags.ranks;
   flags.launch.threads = flags.threads;
   flags.launch.labels = flags.rank_labels == "auto"  ? dist::Labels::automatic

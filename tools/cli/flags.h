@@ -24,6 +24,8 @@ struct Flags {
   inspect::ExplainOptions explain;
   dist::LaunchOptions launch;
   bool elastic = false;
+  bool verify = false;
+  int verify_steps = 3;
   std::string rank_labels = "auto";
 
   std::string device = "auto";

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "config.h"
+#include "inspect/verify/verify.h"
 #include "io/files.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
@@ -88,6 +89,10 @@ int embed(Flags flags) {
 int launch(const Flags& flags) {
   if (flags.launch.command.empty())
     throw InputError("there is no program to start; use `weft run -n N PROGRAM [ARGS]`");
+  if (flags.verify) {
+    fmt::print("{}\n", inspect::verify(flags.launch, flags.verify_steps));
+    return 0;
+  }
   return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
 }
 

@@ -1,5 +1,6 @@
 // `weft train` on a fixed set of ranks, of which rank 0 has the folder and the log.
 #include "dist/collectives/long_timeout.h"
+#include "dist/launch/verified_run.h"
 #include "training/loop/run_loop.h"
 #include "training/run/prepared_run.h"
 
@@ -47,12 +48,25 @@ class FixedRanks final : public Strategy {
   const Trainer& trainer_;
 };
 
+/// Under `weft run --verify` a run writes only to a temporary folder.
+RunOptions with_safe_output(RunOptions options) {
+  const std::filesystem::path folder = dist::verify_folder();
+  if (folder.empty()) return options;
+  if (options.resume)
+    throw InputError(
+        "--verify leaves a run's folder alone, so it cannot resume; leave out --resume");
+  options.out = folder / "run";
+  options.timeline.clear();
+  return options;
+}
+
 }  // namespace
 
 void train(const RunOptions& options, const dist::Group& group) {
   const Stopwatch clock;
   std::optional<dist::LongTimeout> timeout(group);  // machines may be slow to list their files
-  const std::optional<PreparedRun> prepared = prepare_run(options, group.rank(), group.size());
+  const std::optional<PreparedRun> prepared =
+      prepare_run(with_safe_output(options), group.rank(), group.size());
   if (!prepared) return;
 
   const datasets::Images& images = prepared->data.train.images;
