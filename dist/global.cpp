@@ -55,7 +55,7 @@ Tensor from_local(const Operand& part, const Group& group, std::int64_t dim) {
 
 Tensor local_part(const Tensor& x) {
   if (is_global(x)) return as_own_rows("local_part", part_of(x), layout_of(x).group);
-  const bool is_stored_in_parts = x.is_variable() && (is_sharded(x) || shard_spec_of(x) != nullptr);
+  const bool is_stored_in_parts = x.is_variable() && shard_spec_of(x) != nullptr;
   return is_stored_in_parts ? detach(stored_part(x)) : reshape(x, x.shape());
 }
 

@@ -115,7 +115,11 @@ void move_to(const Layout& layout, const Tensor& variable, const Request& reques
 }
 
 void place(const std::vector<Tensor>& variables, const Group& group, const Request& request) {
-  for (const Tensor& variable : variables) leaf_of(request.op(), variable);
+  for (const Tensor& variable : variables) {
+    if (leaf_of(request.op(), variable)->variable->split_over)
+      fail("{}: the variable of shape {} is a global tensor, and so is split already", request.op(),
+           variable.shape());
+  }
   if (group.size() == 1) return;
   GroupImpl::of(group)->communicator().all_gather_bytes(
       {fmt::format("{}({} variables)", request.op(), variables.size()), to_string(request.where)},

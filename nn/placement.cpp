@@ -31,6 +31,15 @@ void weft::detail::shard_new_parameters(const dist::Group& group,
 }
 
 namespace weft::nn {
+namespace {
+
+std::vector<Tensor> without_rank_local(std::vector<Tensor> variables) {
+  std::erase_if(variables,
+                [](const Tensor& x) { return TensorImpl::of(x).record->variable->is_rank_local; });
+  return variables;
+}
+
+}  // namespace
 
 Module& backward_barrier(Module& module) {
   static std::atomic<std::uint64_t> barriers = 0;
@@ -68,7 +77,7 @@ std::map<const TensorImpl*, std::size_t> Module::mark_barriers(const Members& al
 
 void Module::replicate(const dist::Group& group, Source where) {
   const Members all = members();
-  dist::replicate(all.variables(), group, where);
+  dist::replicate(without_rank_local(all.variables()), group, where);
   mark_barriers(all);
   for (Module* module : all.modules_) {
     module->group_ = dist::joint_group(module->group_, group).value_or(group);
@@ -78,7 +87,7 @@ void Module::replicate(const dist::Group& group, Source where) {
 
 void Module::shard(const dist::Group& group, Source where) {
   const Members all = members();
-  dist::shard(parameters(), group, where);
+  dist::shard(without_rank_local(parameters()), group, where);
   std::vector<Tensor> buffers;
   for (const auto& [name, buffer] : named_buffers()) {
     // One that is replicated over all the machines stays so.
@@ -86,7 +95,7 @@ void Module::shard(const dist::Group& group, Source where) {
     if (replicas.size() <= group.size() || !dist::contains(replicas, group))
       buffers.push_back(buffer);
   }
-  dist::replicate(buffers, group, where);
+  dist::replicate(without_rank_local(buffers), group, where);
   for (Module* module : all.modules_) {
     module->group_ = dist::joint_group(module->group_, group).value_or(group);
     module->original_group_ = {};

@@ -2,8 +2,8 @@
 #include <weft/optim/clipping.h>
 
 #include "autograd/debug/profiler.h"
-#include "autograd/distributed/sharding.h"
 #include "autograd/engine/gradient_table.h"
+#include "autograd/engine/variable.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -20,7 +20,7 @@ Entries in_shared_order(const GradientTable& table) {
   bool has_shared = false;
   for (const auto& [number, entry] : table.entries) {
     const Placement* placement = placement_of(*entry.target);
-    const bool is_shared = placement != nullptr || shard_spec_of(*entry.target) != nullptr;
+    const bool is_shared = table.is_shared(*entry.target);
     has_shared |= is_shared;
     if (!is_shared && own == nullptr) own = &entry;
     if (placement != nullptr) {
@@ -67,7 +67,9 @@ Tensor global_norm(const Gradients& gradients, Source where) {
   ByGroup<Entries> shards_of_parts;
   for (const GradientEntry* entry : entries) {
     const ShardSpec* spec = shard_spec_of(*entry->target);
-    if (spec == nullptr) {
+    if (const auto& variable = entry->target->variable; variable && variable->split_over) {
+      parts[variable->split_over].push_back(entry);
+    } else if (spec == nullptr) {
       whole.push_back(entry);
     } else {
       (spec->enclosing ? shards_of_parts : parts)[spec->group].push_back(entry);

@@ -78,11 +78,11 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
     OpeningChecks checks(*group, where, /*reduces=*/true);
     checks.ride_with(plan, invariants);
     const std::unique_ptr<GradReducer> reducer = group->open(plan);
-    own_factor = reducer->factor;
     for (const GradientEntry* entry : entries) {
       reducer->offer(placement_of(*entry->target)->slot, array_of(entry->value));
     }
-    finish_reduction(*group, *reducer, reduced, variables);
+    finish_reduction(*group, *reducer, reduced, variables, invariants);
+    own_factor = reducer->factor;
   }
   count_pass();
   // A rank's own variables get the gradient of the same weighted loss.

@@ -108,7 +108,9 @@ Tensor take(const Operand& x, int dim, const Ranges& ranges) {
 
 Tensor make_global(const Tensor& part, SplitLayout layout) {
   if (is_global(part)) {
-    fail("a function that runs on a rank's own rows, as in a micro-batch, has used a global tensor; pass that among its inputs");
+    fail(
+        "a function that runs on a rank's own rows, as in a micro-batch, has used a global tensor; "
+        "pass that among its inputs");
   }
   const TensorImpl& own = TensorImpl::of(part);
   Tensor x = TensorImpl::make(own.value.meta().slice(layout.dim, 0, layout.size()), own.record,

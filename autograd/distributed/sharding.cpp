@@ -62,13 +62,15 @@ std::vector<std::shared_ptr<ProcessGroup>> groups_of(const Record& leaf) {
 std::vector<std::shared_ptr<ProcessGroup>> replica_groups_of(const Record& leaf) {
   std::vector<std::shared_ptr<ProcessGroup>> groups;
   if (!leaf.variable) return groups;
-  if (leaf.variable->placement.group && !is_sharded(leaf)) groups.push_back(leaf.variable->placement.group);
+  if (leaf.variable->placement.group && !is_sharded(leaf))
+    groups.push_back(leaf.variable->placement.group);
   if (leaf.variable->outer.group) groups.push_back(leaf.variable->outer.group);
   return groups;
 }
 
 bool is_replicated_over(const Record& leaf, const ProcessGroup& group) {
-  return std::ranges::count(replica_groups_of(leaf), &group, &std::shared_ptr<ProcessGroup>::get) > 0;
+  return std::ranges::count(replica_groups_of(leaf), &group, &std::shared_ptr<ProcessGroup>::get) >
+         0;
 }
 
 bool is_sharded(const Record& target) { return target.variable && target.variable->part.defined(); }

@@ -35,6 +35,9 @@ struct detail::GradientTable {
     entries.insert_or_assign(number, std::move(entry));
   }
 
+  /// Whether the ranks have one gradient for the target between them, whole or in parts.
+  bool is_shared(const Record& target) const;
+
   static const GradientTable& of(const Gradients& gradients);
   static Gradients make(GradientTable table);
 };
@@ -46,9 +49,10 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
 
 /// Puts the gradients of `group`'s reducer into `table`. Those of variables with a second placement
 /// are first reduced over that too. As `reduce_for` does, it joins the ranks that share
-/// `variables`.
+/// `variables`, and compares the `invariants` there.
 void finish_reduction(const ProcessGroup& group, GradReducer& reducer, GradientTable& table,
-                      const std::vector<Tensor>& variables = {});
+                      const std::vector<Tensor>& variables = {},
+                      const std::vector<Invariant>& invariants = {});
 
 /// Null for anything but a variable that other ranks hold too.
 const Placement* placement_of(const Record& target);

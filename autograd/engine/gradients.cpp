@@ -77,6 +77,11 @@ const Placement* placement_of(const Record& target) {
                                                              : nullptr;
 }
 
+bool GradientTable::is_shared(const Record& target) const {
+  return placement_of(target) != nullptr || shard_spec_of(target) != nullptr ||
+         checks.summed.contains(target.number) || (target.variable && target.variable->split_over);
+}
+
 const GradientTable& GradientTable::of(const Gradients& gradients) {
   static const GradientTable none;
   return gradients.table_ ? *gradients.table_ : none;

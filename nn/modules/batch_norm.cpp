@@ -60,7 +60,8 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
     fail("BatchNorm: needs shape [batch, {}, ...], got {}", running_mean.size(), x.shape());
   }
   // A weight that was replicated as a bare variable brings its group with it.
-  const dist::Group by_weight = weight.is_variable() ? dist::placement_ranks(weight) : dist::Group();
+  const dist::Group by_weight =
+      weight.is_variable() ? dist::placement_ranks(weight) : dist::Group();
   const dist::Group ranks = by_weight.size() > batch_group().size() ? by_weight : batch_group();
   return on_own_rows(x, ranks, [&](const Operand& own, const dist::Group& holders) {
     return compute_own_rows(own, holders, relu);

@@ -86,7 +86,7 @@ void use_module(const dist::Group& world, const Tensor& x) {
                                        .micro_batch = 2,
                                        .tolerance = 1e-10});
   expect(check.passed() && check.gap < 1e-10 && check.first_difference.empty() &&
-         !printed(check).empty());
+         !check.is_in_state && !printed(check).empty());
 }
 
 void use_layers(const dist::Group& world, const Tensor& x, const Tensor& images) {
@@ -199,6 +199,11 @@ void use_dist(const dist::Group& world) {
     expect(holds(dist::all_reduce(x, world, how), {1, 2}));
   expect(holds(dist::batch_mean(x, world), {1.5}));
   dist::barrier(world);
+  const Tensor global = dist::from_local(dist::local_part(dist::distribute(x, world, 0)), world, 0);
+  expect(holds(global, {1, 2}) && dist::implicit_gathers(world) == 0);
+  expect(rand_like(global).shape() == randn_like(global).shape());
+  expect(!nn::SplitOptions{.global = false}.global);
+  dist::keep_local({variable(x)});
 
   dist::replicate({variable(x)}, world);
   dist::shard({variable(x)}, world);
