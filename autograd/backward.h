@@ -38,6 +38,7 @@ struct VjpOptions {
 /// The vector-Jacobian product: the gradient of sum(output · seed), with `seed` held fixed.
 /// Unlike `backward`, it remembers nothing. An output that all ranks share counts once. A rank's
 /// own rows may be differentiated for its own inputs, but not for a replicated or sharded variable.
+/// A replicated model's `mean` counts as a loss, unless `reduce` is false.
 WEFT_API Gradients vjp(const Operand& output, const Tensor& seed, const VjpOptions& options = {});
 
 }  // namespace weft

@@ -38,6 +38,7 @@ class GroupImpl final : public ProcessGroup {
   std::uint64_t id() const override { return id_; }
   int size() const override { return communicator_.size(); }
   int rank() const override { return communicator_.rank(); }
+  bool has_left() const override { return communicator_.has_left(); }
   const std::vector<int>& job_ranks() const override { return communicator_.job_ranks(); }
   std::vector<std::pair<std::int64_t, std::shared_ptr<Record>>> variables() const override;
   std::uint64_t calls() const override { return communicator_.calls(); }

@@ -7,7 +7,7 @@
 
 namespace weft::dist {
 
-/// Data parallelism (DDP). Gives the variables rank 0's values, and from then on averages their
+/// Data parallelism (DDP). Gives the variables rank 0's values, and from then on sums their
 /// gradients over the ranks in every backward pass. Every rank passes the same variables, in the
 /// same order.
 ///

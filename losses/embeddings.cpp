@@ -67,7 +67,7 @@ Tensor OwnViews::whole(const Tensor& x) const {
 }
 
 Tensor OwnViews::of_all_rows(const Tensor& result, const Tensor& summary) const {
-  return of_whole_batch(result, op_, {summary, where_});
+  return of_whole_batch(result, op_, where_, [&] { return summary; });
 }
 
 void check_positive(const char* op, const char* name, double value) {

@@ -43,6 +43,7 @@ class WEFT_API BatchNorm : public Cloneable<BatchNorm> {
   Tensor compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu);
 
   BatchNormOptions options_;
+  bool has_seen_own_rows_ = false;  // in a clone, whose ranks then differed
 };
 
 /// Gives each channel of [batch, channels, ...] mean 0 and biased variance 1 over the global batch.

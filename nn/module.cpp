@@ -170,8 +170,7 @@ void Module::check_replica(Source where) const {
 
 dist::Group Module::batch_group() const {
   const std::shared_ptr<dist::GroupImpl> original = original_group_.lock();
-  return original && !original->communicator().has_left() ? dist::GroupImpl::group(original)
-                                                          : group_;
+  return original && !original->has_left() ? dist::GroupImpl::group(original) : group_;
 }
 
 /// With a record of its own, a call's all-gather is on the tape of every rank that uses the result.

@@ -150,7 +150,7 @@ class WEFT_API Module {
   /// Moves the parameters and buffers, which likewise stay the same variables.
   void to(Device device);
 
-  /// DDP with SyncBatchNorm: gives every rank rank 0's state. From then on gradients are averaged
+  /// DDP with SyncBatchNorm: gives every rank rank 0's state. From then on gradients are summed
   /// over the ranks, and batch norms use the statistics of the global batch. Together with `shard`
   /// over a subgroup, in either order, it is HSDP; see `dist::replicate`.
   void replicate(const dist::Group& group, Source where = Source::current());

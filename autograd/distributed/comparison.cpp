@@ -55,7 +55,10 @@ void Comparison::add(const Invariant& invariant, bool waits) {
   const Array& sums = invariant.value.sums_;
   std::array<double, 2> read{};
   if (sums.defined() && !sums.device().is_cpu() && !waits) {
-    group_.checks->downloads.back().push_back({invariant, start_download(sums)});
+    // Other comparisons may use the same key before this arrives.
+    GroupChecks::Download late{invariant, start_download(sums)};
+    late.invariant.key = key_of(invariant.key, group_.calls());
+    group_.checks->downloads.back().push_back(std::move(late));
     read.fill(NAN);  // so that only its exact part is compared now
   } else if (sums.defined()) {
     sums.to_host(read.data());
@@ -68,7 +71,7 @@ void Comparison::add_downloads() {
   for (const auto& [invariant, finish] : downloads.front()) {
     std::array<double, 2> read{};
     finish(read.data());
-    add_entry(invariant, key_of(invariant.key, "of an earlier pass"), read);
+    add_entry(invariant, invariant.key, read);
   }
   downloads.pop_front();
   downloads.emplace_back();

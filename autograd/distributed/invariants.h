@@ -70,17 +70,18 @@ void restart_checks();
 void count_pass();
 /// Whether this pass is due, or is the first to use that line.
 bool is_due_at(Source where);
-/// The same for an op, of which only so many are checked in one pass.
+/// The same for an op, of which only so many at one line are checked in one pass.
 bool checks_at(Source where);
 
 // Invariants that tensors carry.
 
 /// `x`, carrying one more.
 Tensor with_invariant(const Tensor& x, Invariant invariant);
-/// `result`, carrying the invariant that `value`, which covers the batch, is the same on all the
-/// ranks of a pass and in all its micro-batches. A group narrows that to its ranks.
-Tensor of_whole_batch(const Tensor& result, const char* what, const Operand& value,
-                      const ProcessGroup* group = nullptr, std::uint64_t identity = 0);
+/// `result`, carrying the invariant that a `summary` of the batch is the same on all the ranks of a
+/// pass, and in all its micro-batches. A group narrows that to its ranks.
+Tensor of_whole_batch(const Tensor& result, const char* what, Source where,
+                      const std::function<Tensor()>& summary, const ProcessGroup* group = nullptr,
+                      std::uint64_t identity = 0);
 /// Gives an op's result what its inputs carry.
 void pass_on(const Traits& traits, Source where, std::span<const Tensor> inputs, Tensor& result);
 /// Those that have not been compared yet, and with `only` just those for that group.

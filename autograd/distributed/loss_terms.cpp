@@ -14,6 +14,8 @@ struct Ancestry {
   bool has_batch_mean = false;
   bool is_of_batch_means = false;  ///< and of nothing else
   bool is_of_means = false;        ///< along any dimension
+  /// Stands for the denominators of the batch means below it, by any ops, down to the collectives.
+  std::uint64_t denominators = 0;
 };
 using Ancestries = std::unordered_map<const Record*, Ancestry>;
 
@@ -51,6 +53,13 @@ Ancestries ancestries_of(const std::vector<const Record*>& records) {
       }
       own.is_of_means |= linearity == Linearity::mean;
     }
+    for (const Edge& edge : (*next)->edges) {
+      const auto input = known.find(edge.source.get());
+      if (input != known.end() && (*next)->collective == nullptr)
+        own.denominators |= input->second.denominators;
+    }
+    if (linearity == Linearity::batch_mean && (*next)->scalars->constant.device().is_cpu())
+      own.denominators |= 1ULL << (std::llround(host_value((*next)->scalars->constant)) % 47);
     known[*next] = own;
   }
   return known;
@@ -73,7 +82,7 @@ std::vector<const Record*> means_below(const Record& mean, const Ancestries& kno
 }
 
 // A mean's numbers, for the other ranks.
-enum Number : std::uint8_t { outer_count, inner_means, inner_counts, numbers_per_mean };
+enum Number : std::uint8_t { outer_count, inner_means, inner_counts, all_below, numbers_per_mean };
 
 }  // namespace
 
@@ -90,7 +99,9 @@ LossTerms::LossTerms(const std::vector<const Record*>& records) {
   for (const Record* record : records) {
     if (!reached.contains(record)) continue;
     if (linearity_of(*record) == Linearity::batch_mean) {
-      means_.push_back({record, means_below(*record, known)});
+      const auto total = known.find(record->edges[0].source.get());
+      means_.push_back({record, means_below(*record, known),
+                        total == known.end() ? 0 : total->second.denominators});
       continue;
     }
     // The tape keeps the values of scalars alone, so any other term must be made of means.
@@ -135,13 +146,13 @@ const Array& LossTerms::denominator_of(const Record& mean) const {
 
 std::vector<double> LossTerms::numbers() const {
   std::vector<double> all;
-  for (const auto& [record, inner] : means_) {
+  for (const auto& [record, inner, below] : means_) {
     const Array& count = denominator_of(*record);
     double counts = 0;  // for one inner mean its denominator, and for more a fingerprint
     for (const Record* mean : inner)
       counts = std::fmod(counts * 1021, 0x1p40) + host_value(denominator_of(*mean));
     all.insert(all.end(), {count.device().is_cpu() ? host_value(count) : 0,
-                           static_cast<double>(inner.size()), counts});
+                           static_cast<double>(inner.size()), counts, static_cast<double>(below)});
   }
   return all;
 }
@@ -165,12 +176,13 @@ void LossTerms::weigh(ProcessGroup& group, const std::vector<std::vector<double>
               Array::number(group.size(), count.dtype()));
     } else if (differs(outer_count)) {
       average(mean.record, outer_count);
-    } else if (!divisors_.contains(mean.record) && !differs(inner_means) && differs(inner_counts)) {
-      if (mean.inner.size() > 1) {
+    } else if (!divisors_.contains(mean.record) && (differs(inner_counts) || differs(all_below))) {
+      // The ranks' own rows may be what an inner mean is over, or the lengths of their samples.
+      if (differs(inner_means) || mean.inner.size() != 1 || !differs(inner_counts) ||
+          all[0][first + outer_count] == 1) {
         fail(
-            "backward at {}: the mean at {} is of several means whose denominators differ between "
-            "the ranks; add them up with +, or pass the group to each, as dist::batch_mean takes "
-            "it",
+            "backward at {}: the mean at {} is of other means, whose denominators differ between "
+            "the ranks; write dist::batch_mean(items, world) for the one that is over the batch",
             to_string(where), to_string(mean.record->where));
       }
       average(mean.inner[0], inner_counts);
@@ -186,8 +198,13 @@ const Array* LossTerms::divisor_of(const Record& record) const {
 
 std::vector<Denominator> LossTerms::denominators() const {
   std::vector<Denominator> all;
-  all.reserve(means_.size());
-  for (const Mean& mean : means_) all.push_back({mean.record->where, denominator_of(*mean.record)});
+  const auto add = [&](const Record& mean) { all.push_back({mean.where, denominator_of(mean)}); };
+  for (const Mean& mean : means_) {
+    add(*mean.record);
+    const bool has_inner =
+        mean.inner.size() == 1 && linearity_of(*mean.inner[0]) == Linearity::batch_mean;
+    if (has_inner && mean.inner[0]->output.size() > 1) add(*mean.inner[0]);
+  }
   return all;
 }
 

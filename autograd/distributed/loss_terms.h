@@ -39,6 +39,7 @@ class LossTerms {
     const Record* record;
     /// The means that it is a mean of. If it is not over the ranks' own rows, one of these may be.
     std::vector<const Record*> inner;
+    std::uint64_t below;  ///< stands for the denominators of all the batch means that it depends on
   };
   const Array& denominator_of(const Record& mean) const;
 

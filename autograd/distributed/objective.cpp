@@ -25,6 +25,18 @@ std::shared_ptr<ProcessGroup> split_group(const Record& target, const VjpOptions
   return target.variable ? target.variable->split_over : nullptr;
 }
 
+/// The groups of the first placed variable that the records depend on, target or not.
+std::vector<std::shared_ptr<ProcessGroup>> groups_upstream(std::vector<const Record*> open) {
+  for (std::unordered_set<const Record*> seen; !open.empty();) {
+    const Record* record = open.back();
+    open.pop_back();
+    if (record == nullptr || !seen.insert(record).second) continue;
+    if (placement_of(*record) != nullptr) return groups_of(*record);
+    for (const Edge& edge : record->edges) open.push_back(edge.source.get());
+  }
+  return {};
+}
+
 }  // namespace
 
 Objective::Objective(const Operand& output, const VjpOptions& options, bool is_loss,
@@ -112,13 +124,29 @@ void Objective::plan_sums(PendingChecks& checks) {
   }
 }
 
+/// Losses may be equal by chance, as with a head of zeros. With no collective to make them equal,
+/// the ranks must have had the same data.
+void Objective::expect_same_data(const Invariant& loss) {
+  if (std::ranges::any_of(records_, [](const Record* record) { return record->group != nullptr; }))
+    return;
+  int left = 8;
+  for (std::size_t age = 0; age < records_.size(); ++age) {
+    for (const Edge& edge : records_[age]->edges) {
+      if (edge.source || !edge.value.defined() || edge.value.is_number() || left-- <= 0) continue;
+      invariants_.push_back(loss);
+      invariants_.back().key = key_of("data", age, &edge - records_[age]->edges.data());
+      invariants_.back().value = Checksum(edge.value);
+    }
+  }
+}
+
 /// How many ranks hold the output, and what must hold for that to be true.
 void Objective::decide_on_output(const Groups& groups) {
   if (is_global(output_)) {
     output_copies_ = ranks_ / layout_of(output_).group->size();
     return;
   }
-  const bool with_gpu = is_due_at(output_.where());
+  const bool is_due_now = is_due_at(output_.where());
   Invariant whole{
       .what = "the loss",
       .remedy =
@@ -136,12 +164,12 @@ void Objective::decide_on_output(const Groups& groups) {
         "tensors (dist::from_local)";
     whole.scope = Invariant::Scope::pass;
   }
-  if (output_.size() == 1) terms_ = LossTerms(records_);
   const auto is_placed = [](const Record* target) { return !groups_of(*target).empty(); };
   if (is_loss_ || terms_.has_means() || std::ranges::any_of(targets_, is_placed)) {
     output_copies_ = ranks_;
-    std::ranges::copy(terms_.invariants(whole, array_of(output_), with_gpu),
+    std::ranges::copy(terms_.invariants(whole, array_of(output_), is_due_now),
                       std::back_inserter(invariants_));
+    if (!terms_.has_means() && is_due_now) expect_same_data(whole);
     return;
   }
   Groups sharing;
@@ -150,7 +178,7 @@ void Objective::decide_on_output(const Groups& groups) {
     if (is_shared) sharing.push_back(group);
     whole.group = group.get();
     whole.exact = is_shared ? 1 : 0;
-    invariants_.push_back(is_shared ? terms_.invariants(whole, array_of(output_), with_gpu)[0]
+    invariants_.push_back(is_shared ? terms_.invariants(whole, array_of(output_), is_due_now)[0]
                                     : whole);
   }
   output_copies_ = count_ranks(sharing);
@@ -172,6 +200,15 @@ ByGroup<std::unique_ptr<GradReducer>> Objective::open(ByGroup<BackwardPlan> plan
     }
     for (const Record* target : targets_) {
       for (const std::shared_ptr<ProcessGroup>& group : groups_of(*target)) reached[group];
+    }
+    // A replicated model's mean is the mean over all ranks, whatever it is differentiated for.
+    const bool skips_weights = !options_.with_respect_to.empty() && options_.reduce;
+    if (output_.size() == 1 && !is_global(output_) && (skips_weights || !reached.empty()))
+      terms_ = LossTerms(records_);
+    if (skips_weights && terms_.has_means()) {
+      for (const std::shared_ptr<ProcessGroup>& group : groups_upstream(records_)) {
+        if (!group->has_left()) reached[group];
+      }
     }
   }
   if (reached.empty()) return {};

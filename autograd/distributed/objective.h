@@ -36,6 +36,7 @@ class Objective {
   Records shared_over(const ProcessGroup& group) const;
   bool is_output_shared(const ProcessGroup& group) const;
   void plan_sums(PendingChecks& checks);
+  void expect_same_data(const Invariant& loss);
   void decide_on_output(const Groups& groups);
 
   Operand output_;

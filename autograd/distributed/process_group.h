@@ -96,6 +96,7 @@ class WEFT_API ProcessGroup : public std::enable_shared_from_this<ProcessGroup> 
   virtual std::uint64_t id() const = 0;
   virtual int size() const = 0;
   virtual int rank() const = 0;
+  virtual bool has_left() const = 0;
   /// Each rank's number in the whole job.
   virtual const std::vector<int>& job_ranks() const = 0;
   /// How many ranks are in both.

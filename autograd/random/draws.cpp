@@ -165,7 +165,9 @@ Tensor next_layer_draws(const char* op, const Operand& x, const Shape& shape) {
   const std::int64_t first_own = own.empty() ? -1 : own.front().begin;
   if (!context().dropout) {
     draws.keys = {Recomputation::once(next_key)};
-    return for_this_input(draw(draws, layout), op, x, first_own);
+    // Own rows need a scope even if each rank has a seed of its own.
+    const std::uint64_t mask = is_global(x) ? key_of(first_own, draws.keys[0].bits(0).low) : 0;
+    return for_this_input(draw(draws, layout), op, x, mask);
   }
   auto& [samples, next_layer] = *context().dropout;
   const std::int64_t rows = samples.end - samples.begin;

@@ -245,7 +245,8 @@ Tensor all_gather(const Operand& x, const Group& group) {
   if (ranks && ranks->is_tensor_parallel) return all;
   check_whole_batch("all_gather");
   if (!ranks || !is_recorded(x)) return all;
-  return of_whole_batch(all, "all_gather", {all, x.where()}, ranks.get());
+  return of_whole_batch(
+      all, "all_gather", x.where(), [&] { return all; }, ranks.get());
 }
 
 Tensor gather(const Operand& x, const Group& group, int root) {

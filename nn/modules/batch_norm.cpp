@@ -4,6 +4,7 @@
 #include <weft/nn/batch_norm.h>
 
 #include "autograd/distributed/invariants.h"
+#include "autograd/engine/recomputation.h"
 #include "autograd/engine/variable.h"
 #include "autograd/ops/rules.h"
 #include "dist/collectives/counted.h"
@@ -28,8 +29,21 @@ Tensor on_own_rows(const Operand& x, const dist::Group& group,
 
 Tensor with_statistics(const Tensor& y, const char* op, const Statistics& batch, Source where,
                        std::uint64_t identity) {
-  return of_whole_batch(of_whole_batch(y, op, {batch.mean, where}, nullptr, identity), op,
-                        {batch.variance, where}, nullptr, identity);
+  return of_whole_batch(
+      y, op, where,
+      [&] {
+        return cat({batch.mean, batch.variance});
+      },
+      nullptr, identity);
+}
+
+/// A collective. It waits for the device.
+bool differs_between_ranks(const Operand& x, const dist::Group& group) {
+  const Tensor wide = detach(x).to(DType::f64);
+  const Tensor own = stack({sum(wide), sum(square(wide)), full({}, x.size(), like(wide))});
+  const Tensor all =
+      dist::all_gather_placed("BatchNorm of a clone", {unsqueeze(own, 0), x.where()}, group).all;
+  return any(not_equal(all, own)).item<bool>();
 }
 
 }  // namespace
@@ -62,7 +76,14 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
   // A weight that was replicated as a bare variable brings its group with it.
   const dist::Group by_weight =
       weight.is_variable() ? dist::placement_ranks(weight) : dist::Group();
-  const dist::Group ranks = by_weight.size() > batch_group().size() ? by_weight : batch_group();
+  dist::Group ranks = by_weight.size() > group().size() ? by_weight : group();
+  // A clone covers its original's ranks, unless they all hold the whole batch, as a reference does.
+  if (ranks.size() == 1 && batch_group().size() > 1 && is_training() && !is_global(x)) {
+    const bool is_split = Recomputation::once([&] {
+      return has_seen_own_rows_ = has_seen_own_rows_ || differs_between_ranks(x, batch_group());
+    });
+    if (is_split) ranks = batch_group();
+  }
   return on_own_rows(x, ranks, [&](const Operand& own, const dist::Group& holders) {
     return compute_own_rows(own, holders, relu);
   });

@@ -74,6 +74,7 @@ TEST_CASE("a sharded block gathers once forward and once backward, whichever met
 
     CHECK(collectives_in(world, [&] { block.with_mask(own, mask); }) == 1);
     CHECK(collectives_in(world, [&] { block.attn.attend(own, own, mask); }) == 1);
+    backward(loss(block(own)));  // the first pass also compares the replicas
     const std::uint64_t plain = collectives_in(world, [&] { backward(loss(block(own))); });
     CHECK(collectives_in(world, [&] { backward(loss(block.with_mask(own, mask))); }) == plain);
 
@@ -99,7 +100,8 @@ TEST_CASE(
     CHECK(collectives_in(world, [&] { towers.embed(x, x); }) == 1);
     // Only rank 0's loss depends on a weight, yet both must gather for backward.
     const auto [first, others] = towers.embed(x, x);
-    const Gradients gradients = backward(sum(world.rank() == 0 ? first : others[1]));
+    const Gradients gradients =
+        backward(averaged(sum(world.rank() == 0 ? first : others[1]), world));
     CHECK(gap(dist::whole_gradient(gradients, towers.left.bias), ones({4})) == 0);
     CHECK(error_of([&] { towers(x); }) == has("no forward(const Tensor&)"));
   });

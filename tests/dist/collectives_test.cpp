@@ -111,23 +111,23 @@ TEST_CASE(
 
       const Tensor x = variable(inputs[rank]);
       const Tensor y = row.collective(x, world);
-      const Tensor slope = differentiable(loss_of(y, rank))[x];
+      const Tensor slope = differentiable(dist::all_reduce(loss_of(y, rank), world))[x];
       CHECK(gap(y, row.plain(inputs, rank)) < 1e-14);
       CHECK(gap(slope, or_zeros(first, inputs[rank])) < 1e-13);
-      CHECK(gap(backward(loss_of(slope, rank))[x], or_zeros(backward(penalties), inputs[rank])) <
-            1e-12);
+      CHECK(gap(backward(dist::all_reduce(loss_of(slope, rank), world))[x],
+                or_zeros(backward(penalties), inputs[rank])) < 1e-12);
     }
   });
 }
 
-TEST_CASE("gather and broadcast sum their gradients, and only a placement averages") {
+TEST_CASE("gather and broadcast sum their gradients, and a loss that the ranks share counts once") {
   on_ranks({2}, [](const dist::Group& world) {
     const bool is_first = world.rank() == 0;
     const Tensor x = variable(tensor<double>({is_first ? 3.0 : 5.0}));
     const Tensor upstream = is_first ? tensor<double>({1, 2}) : tensor<double>({10, 20});
-    CHECK(backward(sum(dist::all_gather(x, world) * upstream))[x].item<double>() ==
-          (is_first ? 11 : 22));
-    CHECK(backward(square(dist::broadcast(x, world)))[x].item<double>() == (is_first ? 12 : 0));
+    CHECK(backward(dist::all_reduce(sum(dist::all_gather(x, world) * upstream), world))[x]
+              .item<double>() == (is_first ? 11 : 22));
+    CHECK(backward(square(dist::broadcast(x, world)))[x].item<double>() == (is_first ? 6 : 0));
 
     const Tensor w = variable(ones({1}, f64));
     const Tensor t = variable(scalar(1));
@@ -142,7 +142,7 @@ TEST_CASE("ranks that tie share a maximum's gradient, and collectives keep their
   on_ranks({3}, [](const dist::Group& world) {
     const Tensor x = variable(scalar(std::min(world.rank(), 1)));
     CHECK(backward(dist::all_reduce(x, world, dist::Reduction::max))[x].item<double>() ==
-          (world.rank() == 0 ? 0 : 1.5));
+          (world.rank() == 0 ? 0 : 0.5));
     CHECK(dist::ring_shift(scalar(world.rank()), world).item<int>() == (world.rank() + 2) % 3);
     for (const DType dtype : {DType::bf16, DType::i64, DType::u8}) {
       const Tensor own = full({3}, world.rank() + 1, {.dtype = dtype});

@@ -213,6 +213,32 @@ TEST_CASE("accumulation, micro-batches and tensor parallelism take global tensor
   });
 }
 
+TEST_CASE("a right program passes the checks of many steps, with two optimizers and evaluations") {
+  on_ranks({3}, [](const dist::Group& world) {
+    matches_one_process(world, [](const dist::Group& group) {
+      auto model =
+          prepared(nn::Sequential{nn::Linear(3, 4), nn::Dropout(0.2), nn::Linear(4, 2)}, group);
+      optim::SGD body(model[0].parameters(), {.lr = 0.1, .momentum = 0.9});
+      optim::SGD head(model[2].parameters(), {.lr = 0.2, .momentum = 0.9});
+      const auto loss = [&](std::int64_t rows) {
+        return mean(sin(model(dist::distribute(randn({rows, 3}, f64), group))));
+      };
+      for (int step = 0; step < 21; ++step) {
+        Gradients total;
+        for (const std::int64_t rows : {12, 24})
+          total.accumulate(backward(loss(rows) + loss(2 * rows), {.reduce = false}),
+                           static_cast<double>(rows));
+        const Gradients reduced = reduce(total);
+        body.step(reduced);
+        head.step(reduced);
+        for (int batch = 0; batch < (step == 4 ? 3 : 0); ++batch)
+          std::ignore = sum(dist::distribute(randn({5}, f64), group));
+      }
+      return model.state_dict();
+    });
+  });
+}
+
 TEST_CASE("the timeline shows an implicit gather with its line") {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor x = dist::distribute(arange(4), world);

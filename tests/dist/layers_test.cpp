@@ -18,12 +18,12 @@ TEST_CASE(
       nn::Lambda wrapper([&](const Tensor& images) { return model(images); });
       CHECK(error_of([&] { wrapper(x); }) == has("'fc.weight'"));
       model.fc->replicate(world);
-      const Tensor both = dist::all_gather(backward(sum(square(model(x))))[model.fc->bias], world);
+      const Tensor both = dist::all_gather(backward(mean(square(model(x))))[model.fc->bias], world);
       CHECK(values(slice(both, 0, 0, 3)) == values(slice(both, 0, 3, 6)));
       CHECK(model.clone().state_dict().contains("fc.bias"));
       const Tensor bias = model.fc->bias;
       model.fc->bias = 2 * bias;  // a computed weight is no variable of this rank's own
-      CHECK(backward(sum(model(x))).contains(bias));
+      CHECK(backward(mean(model(x))).contains(bias));
     }
   });
 }
@@ -44,7 +44,8 @@ TEST_CASE("dropout, recomputation and every loss give one process's gradient on 
       manual_seed(group.rank());
 
       const std::int64_t begin = std::reduce(rows.begin(), rows.begin() + group.rank());
-      const SampleScope samples({.step = 1, .begin = begin, .end = begin + rows[group.rank()]});
+      const SampleScope samples(
+          {.seed = 0, .step = 1, .begin = begin, .end = begin + rows[group.rank()]});
       const auto loss_of = [&](const Tensor& input) {
         const Tensor y = model(input) + 0.1;
         return add_all(
@@ -75,9 +76,10 @@ TEST_CASE("in bf16, clipping waits for the gradient reduction") {
       const Tensor w = variable(zeros({2}));
       dist::replicate({w}, world);
       const MixedPrecision precision;
-      const Tensor loss =
+      const Tensor own =
           matmul(w, world.rank() == 0 ? tensor<float>({6, 0}) : tensor<float>({0, 8}));
-      CHECK(loss.dtype() == DType::bf16);
+      const Tensor loss = mean(unsqueeze(own, 0));
+      CHECK(own.dtype() == DType::bf16);
       if (world.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(100));
       const Gradients gradients = backward(loss, {.reduce = reduce});
       CHECK(optim::global_norm(gradients).item<double>() == 5);
@@ -95,8 +97,8 @@ TEST_CASE("if one rank overflows, all skip the step, even one that used no bf16"
       optim::SGD sgd({w}, {.lr = 0.25, .momentum = 0.5});
       const MixedPrecision precision(world.rank() == 0);
       for (const double on_first : {double{INFINITY}, 1.0})
-        sgd.step(
-            backward(matmul(w, full({1}, world.rank() == 0 ? on_first : 3)), {.reduce = reduce}));
+        sgd.step(backward(mean(matmul(w, full({1, 1}, world.rank() == 0 ? on_first : 3))),
+                          {.reduce = reduce}));
       CHECK(w.item<double>() == 0.5);
       CHECK(sgd.skipped_steps() == 1);
     }
@@ -109,9 +111,10 @@ TEST_CASE("an overflow in one rank's own variable stops no replicated one") {
     const Tensor shared = variable(ones({1}));
     const Tensor own = variable(ones({1}));
     dist::replicate({shared}, world);
+    dist::keep_local({own});
     optim::SGD sgd({own, shared}, {.lr = 0.5});
     const MixedPrecision precision;
-    sgd.step(backward(matmul(shared, ones({1})) + own * (world.rank() == 0 ? INFINITY : 1)));
+    sgd.step(backward(mean(matmul(shared, ones({1})) + own * (world.rank() == 0 ? INFINITY : 2))));
     CHECK(shared.item<double>() == 0.5);
     CHECK(own.item<double>() == (world.rank() == 0 ? 1 : 0.5));
 
@@ -139,7 +142,8 @@ TEST_CASE("collectives accumulate bf16 in f32") {
     CHECK(dist::all_reduce(x, world).item<double>() == 258);
     const Tensor gathered = dist::all_gather(x, world);
     CHECK(values(gathered) == Values{256, 1, 1});
-    CHECK(vjp(gathered, expand(detach(x), {3}))[x].item<double>() == 258);
+    CHECK(vjp(gathered, 3 * expand(detach(x), {3}))[x].item<double>() ==
+          258);  // the output counts once
     dist::replicate({x}, world);
     CHECK(error_of([&] { backward(sum(x)); }) == has("bf16", "MixedPrecision"));
   });

@@ -142,8 +142,9 @@ TEST_CASE(
                                            variable(ones({2}, f64))};
              dist::replicate(all, world);
              const auto pass = [&](double scale) {
-               return backward((sum(all[0]).to(DType::f64) + sum(all[1]) + sum(all[2])) * scale *
-                               (1 + 2 * world.rank()));
+               return backward(averaged((sum(all[0]).to(DType::f64) + sum(all[1]) + sum(all[2])) *
+                                            scale * (1 + 2 * world.rank()),
+                                        world));
              };
              const Gradients first = pass(1);
              const Gradients second = pass(5);

@@ -141,6 +141,25 @@ TEST_CASE(
     check([](Job&, auto& z) { return mean(square(z)) + 0.1 * sum(abs(z)); });
     check([](Job& j, auto& z) { return mean(square(z)) * (1 + j.group.rank()); });
     check([](Job& j, auto& z) { return mean(square(z)) * exp(sum(j.model.parameters()[1])); });
+    is_refused(world, has("the loss differs"),
+               [](Job& j) {  // though its values are equal
+                 for (const Tensor& w : j.model[2].parameters()) assign(w, zeros_like(w));
+                 backward(-sum(gather(log_softmax(j.model(j.x), 1), 1, unsqueeze(j.labels, 1))));
+               },
+               {{4, 4, 4}});
+    const auto is_unclear = [&](const std::function<Tensor(Job&, const Tensor&)>& loss) {
+      is_refused(world, has("is of other means", "dist::batch_mean"),
+                 [&](Job& j) { backward(loss(j, j.model(j.x))); }, {{4, 3, 3}});
+    };
+    is_unclear([](Job&, auto& z) { return mean(mean(square(z), 0) * tensor<double>({1, 2, 3})); });
+    is_unclear([](Job& j, auto& z) {
+      return mean(stack({mean(z), sum(j.model.parameters()[0])}));
+    });
+    is_unclear([](Job&, auto& z) { return mean(stack({mean(z)})); });
+    is_refused(
+        world, has("the ratio of the denominator"),
+        [](Job& j) { j.step(backward(mean(mean(j.model(j.x), 0)), {.reduce = false}), j.model); },
+        {{4, 3, 3}});
     is_right(world, "the sum", [](Job& j) {
       return j.gradients(dist::all_reduce(sum(square(j.model(j.x))), j.group));
     });
@@ -172,6 +191,19 @@ TEST_CASE("a loss that couples the samples is refused without the group") {
   });
 }
 
+TEST_CASE("a loss is still checked after hundreds of batch norms") {
+  on_ranks({2}, [](const dist::Group& world) {
+    is_refused(world, has("nt_xent covers"),
+               [](Job& j) {
+                 nn::Sequential norm = j.network({nn::BatchNorm(3)});
+                 Tensor z = j.model(j.x);
+                 for (int layer = 0; layer < (tests_a_gpu() ? 3 : 1100); ++layer) z = norm(z);
+                 backward(losses::nt_xent(z, sin(z), {}));
+               },
+               {{3, 3}});
+  });
+}
+
 TEST_CASE("inputs get the gradient of the one loss, to any order") {
   on_ranks({3}, [](const dist::Group& world) {
     is_right(world, "of a group loss, and of a plain mean", [](Job& j) {
@@ -180,6 +212,7 @@ TEST_CASE("inputs get the gradient of the one loss, to any order") {
       return NamedTensors{{"group", j.gathered(backward(j.mse(j.model(x)))[x])},
                           {"mean", j.gathered(backward(mean(square(j.model(x))))[x])},
                           {"later", j.gathered(reduce(later)[x])},
+                          {"vjp of a mean", j.gathered(slope_of(losses::mse(j.model(x), j.y), x))},
                           {"vjp", j.gathered(slope_of(j.mse(j.model(x)), x))}};
     });
     is_right(world, "a penalty on the gradient of a group loss", [](Job& j) {
@@ -247,6 +280,12 @@ TEST_CASE("batch statistics are those of the global batch, or the pass is refuse
       all.add("running_var", teacher.state_dict().at("1.running_var"));
       return all;
     });
+    is_right(world, "a clone that every rank gives the whole batch", [](Job& j) {
+      nn::Sequential reference = j.with_norm().clone();
+      NamedTensors all = named(backward(sum(sin(reference(j.gathered(j.x))))), reference);
+      all.add("running_var", reference.state_dict().at("1.running_var"));
+      return all;
+    });
     const Phrases statistics = has("the batch that BatchNorm covers", "replicate() the module");
     is_refused(world, statistics, [](Job& j) {
       nn::Sequential backbone = Job::in_f64({nn::Linear(4, 4), nn::BatchNorm(4)});
@@ -277,6 +316,11 @@ TEST_CASE("random numbers are those of the global batch, or the pass is refused"
       const Tensor noise = randn(centre.shape(), f64);
       backward(j.mse(centre + exp(centre / 2) * noise));
     });
+    is_refused(world, has("meets a random one"),
+               [](Job& j) {  // mixup, with one row on each rank
+                 backward(j.mse(j.model(unsqueeze(rand({j.end - j.begin}, f64), 1) * j.x)));
+               },
+               {{1, 1, 1}});
     is_refused(world, has("number of random tensors", "on every rank"), [](Job& j) {
       if (j.group.rank() == 0) std::ignore = rand({1});
       const Tensor rows = j.own(randperm(j.rows, device()));
@@ -409,7 +453,7 @@ TEST_CASE("replicas that drift apart with equal counts of writes are found by th
       is_refused(world, has("the buffer of shape [4] differs"), [&](Job& j) {
         const Tensor centre = variable(zeros({4}, f64), {.trainable = false});
         dist::replicate({centre}, j.group);
-        for (int step = 0; step <= (first_step == 0 ? 0 : 14); ++step) {
+        for (int step = 0; step <= (first_step == 0 ? 0 : 19); ++step) {
           if (step >= first_step) assign(centre, 0.9 * centre + 0.1 * sum(j.x, 0));
           backward(j.mse(j.model(j.x - centre)));
         }

@@ -30,7 +30,8 @@ TEST_CASE("the gradient flows through the all-reduce of a batch statistic") {
     const Standard s(world);
     const auto statistic = [&] { return dist::all_reduce(s.w * s.x, world) / 2; };
     CHECK(backward(square(statistic()))[s.w].item<double>() == 8);
-    CHECK(backward(square(s.w * s.x) + square(statistic()))[s.w].item<double>() == 18);
+    CHECK(backward(averaged(square(s.w * s.x), world) + square(statistic()))[s.w].item<double>() ==
+          18);
   });
 }
 
@@ -52,7 +53,7 @@ TEST_CASE("clipping waits for the gradient reduction") {
         // Rank 1 is late inside its pass, so rank 0's gradient is still in flight when it clips.
         const Tensor late = watched(
             w, [&] { std::this_thread::sleep_for(std::chrono::milliseconds(100 * world.rank())); });
-        const Gradients g = backward(sum(late * local.to(dtype)), {.reduce = reduce});
+        const Gradients g = backward(2 * mean(late * local.to(dtype)), {.reduce = reduce});
         CHECK(gap(values(optim::clip_by_norm(g, 1)[w]), {0.6, 0.8}) <
               (dtype == DType::f32 ? 1e-7 : 1e-15));
         CHECK(optim::global_norm(g).item<double>() == 5);
@@ -77,7 +78,7 @@ TEST_CASE("a gather's rule sums every rank's gradient, and parameters on both si
     const Tensor bare = variable(ones({1}, f64));
     const Tensor upstream = tensor<double>({1, 2}) * (world.rank() == 0 ? 1 : 10);
     CHECK(vjp(dist::all_gather(bare, world), upstream)[bare].item<double>() ==
-          11 * (1 + world.rank()));
+          5.5 * (1 + world.rank()));  // the output counts once, with the mean of the seeds
 
     const Standard s(world);
     const Standard after(world);
@@ -125,11 +126,11 @@ TEST_CASE("a gradient penalty counts once in the norm, and clipping refuses loca
     const Tensor x = variable(reshape(s.x, {1}));
     const Tensor loss = dist::batch_mean(s.w * x, world);
     const Tensor slope = vjp(loss, scalar(1), {.with_respect_to = {x}, .differentiable = true})[x];
-    const Gradients penalty = backward(sum(square(slope)));  // w²
+    const Gradients penalty = backward(dist::all_reduce(sum(square(2 * slope)), world) / 2);  // w²
     CHECK(penalty.size() == 1);
     CHECK(optim::global_norm(penalty).item<double>() == 2);
 
-    const Gradients mixed = backward(sum(s.w * x));
+    const Gradients mixed = backward(mean(s.w * x));
     CHECK(error_of([&] { optim::clip_by_norm(mixed, 1); }) ==
           has("[1] is not replicated", "only()"));
     CHECK(optim::global_norm(mixed.only({s.w})).item<double>() == 2);
@@ -159,7 +160,7 @@ TEST_CASE("collectives take any dtype, layout and size") {
       const Tensor equal = variable(full({2, width}, world.rank()));
       const Tensor all = dist::all_gather(equal, world);
       CHECK(sum(all).item<double>() == static_cast<double>(width) * ranks * (ranks - 1));
-      CHECK(gap(vjp(all, all)[equal], equal * ranks) == 0);
+      CHECK(gap(vjp(all, all * ranks)[equal], equal * ranks) == 0);
 
       const std::vector<std::int64_t> rows{2, 0, 3};
       const std::int64_t total = world.size() < 3 ? 2 : 5;
@@ -167,7 +168,7 @@ TEST_CASE("collectives take any dtype, layout and size") {
       const Tensor mine = variable(rows_of(whole, rows, world));
       const Tensor joined = dist::all_gather(mine, world);
       CHECK(gap(joined, whole) == 0);
-      CHECK(gap(vjp(joined, whole)[mine], mine * ranks) == 0);
+      CHECK(gap(vjp(joined, whole * ranks)[mine], mine * ranks) == 0);
     }
   });
 }
@@ -215,9 +216,9 @@ TEST_CASE("second derivatives cross ranks too") {
     const auto curvature = [&](const dist::Group& group, const std::vector<std::int64_t>& rows) {
       const Tensor x = variable(rows_of(data, rows, group));
       const Tensor y = dist::all_gather(tanh(nn::standardize(x, group)), group);
-      const Tensor loss = sum(square(y) * weights) / group.size();
+      const Tensor loss = sum(square(y) * weights);
       const Tensor slope = vjp(loss, scalar(1), {.differentiable = true})[x];
-      return dist::all_gather(backward(sum(square(slope)))[x], group);
+      return dist::all_gather(backward(dist::all_reduce(sum(square(slope)), group))[x], group);
     };
     CHECK(gap(curvature(world, {2, 0, 3}), curvature({}, {5})) < 1e-11);
   });
@@ -237,7 +238,8 @@ TEST_CASE("tapes may differ: ranks reach other parameters, in another order, aro
     // L0 = 5b·s and L1 = (7a + rare)·s, with s = 2a + 3b.
     const bool first = world.rank() == 0;
     const Tensor s = dist::all_reduce(first ? 2 * first_of(a) : 3 * first_of(b), world);
-    const Gradients g = backward(s * (first ? 5 * first_of(b) : 7 * first_of(a) + first_of(rare)));
+    const Gradients g =
+        backward(averaged(s * (first ? 5 * first_of(b) : 7 * first_of(a) + first_of(rare)), world));
     const Gradients later = backward(first_of(a) + first_of(b) + first_of(rare));
     CHECK(sum(later[a]).item<double>() == 1);  // and it must not have reused g's buckets
     CHECK(sum(g[a]).item<double>() == (13 * 2 + 7 * 5) / 2.0);
@@ -253,7 +255,7 @@ TEST_CASE("one pass may reach two groups, in another order on each rank") {
     const Standard b(dist::init({.timeout = std::chrono::seconds(60)}));
     const Tensor first = world.rank() == 0 ? a.w * a.x : 5 * b.w * b.x;
     const Tensor second = world.rank() == 0 ? 5 * b.w * b.x : a.w * a.x;
-    const Gradients g = backward(first + second);
+    const Gradients g = backward(mean(unsqueeze(first + second, 0)));
     CHECK(g[a.w].item<double>() == 2);
     CHECK(g[b.w].item<double>() == 10);
   });
@@ -276,6 +278,7 @@ TEST_CASE("a bucket's reduction starts while backward still runs") {
     const Tensor early = variable(ones({1'000'000}));
     const Tensor late = variable(ones({1'000'000}));
     dist::replicate({early, late}, world);
+    backward(sum(early));  // the first pass also compares the replicas
     std::uint64_t at_first_layer = 0;
     const Tensor hidden = watched(early, [&] { at_first_layer = calls(world); });
     const std::uint64_t before = calls(world);
@@ -292,7 +295,7 @@ TEST_CASE("synchronisation survives a conversion, a load, and a call of a child"
     model.to(DType::f64);
     model.to(world.device());
     model.load_state_dict({{"0.weight", ones({1, 1})}});
-    const Tensor loss = sum(model[0](full({1, 1}, 1 + 2 * world.rank(), f64)));
+    const Tensor loss = mean(model[0](full({1, 1}, 1 + 2 * world.rank(), f64)));
     CHECK(backward(loss)[model.parameters()[0]].item<double>() == 2);
   });
 }

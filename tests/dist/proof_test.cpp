@@ -35,18 +35,20 @@ const std::map<std::string, Program> programs{
        const Tensor total = is_wrong
                                 ? dist::all_reduce(detach(part), own.group) + part - detach(part)
                                 : dist::all_reduce(part, own.group);
-       return sum(square(total));
+       return averaged(sum(square(total)), own.group);
      }},
     {"standardisation on each rank",
      [](auto& model, auto& own, bool is_wrong) {
-       const dist::Group among = is_wrong ? dist::Group() : own.group;
-       const Tensor a = nn::standardize(model(own.batch[0]), among);
-       return correlation_loss(a, nn::standardize(model(own.batch[1]), among), own.group);
+       const auto standardized = [&](const Tensor& z) {
+         return is_wrong ? (z - mean(z, 0)) / stddev(z, 0) : nn::standardize(z, own.group);
+       };
+       const Tensor a = standardized(model(own.batch[0]));
+       return correlation_loss(a, standardized(model(own.batch[1])), own.group);
      }},
     {"a mean of the ranks' means",
      [](auto& model, auto& own, bool is_wrong) {
        const Tensor items = sum(square(model(own.batch[0])), 1);
-       return is_wrong ? mean(items) : dist::batch_mean(items, own.group);
+       return is_wrong ? averaged(mean(items), own.group) : mean(items);
      }},
     {"negatives that are gathered without their gradient",
      [](auto& model, auto& own, bool is_wrong) {
@@ -56,11 +58,11 @@ const std::map<std::string, Program> programs{
          all = cat({slice(all, 0, 0, own.rows.begin), z, slice(all, 0, own.rows.end, 12)});
        return dist::batch_mean(logsumexp(matmul(z, transpose(all, 0, 1)), 1), own.group);
      }},
-    {"dropout outside a sample scope",
+    {"noise that every rank draws for its own rows",
      [](auto& model, auto& own, bool is_wrong) {
-       std::optional<SampleScope> scope;
-       if (!is_wrong) scope.emplace(Samples{.begin = own.rows.begin, .end = own.rows.end});
-       return sum(dist::batch_mean(square(dropout(model(own.batch[0]), 0.5)), own.group));
+       const Tensor noise = is_wrong ? randn({own.rows.size(), 3}, f64)
+                                     : slice(randn({12, 3}, f64), 0, own.rows.begin, own.rows.end);
+       return sum(dist::batch_mean(square(model(noise)), own.group));
      }},
 };
 
@@ -95,10 +97,15 @@ TEST_CASE("check_split catches five wrong programs, and passes their corrected v
     const nn::SplitCheck late = check(
         [](nn::Sequential& model, const nn::Portion& own) {
           return sum(dist::batch_mean(model(own.batch[0]), own.group)) +
-                 sum(model.parameters()[3]) * own.group.rank();
+                 averaged(sum(model.parameters()[3]) * own.group.rank(), own.group);
         },
         world);
     CHECK(late.first_difference == "2.bias");
+
+    const auto as_one_process = [](nn::Sequential& model, const nn::Portion& own) {
+      return sum(square(matmul(transpose(model(own.batch[0]), 0, 1), dropout(own.batch[1], 0.5))));
+    };
+    CHECK(check(as_one_process, world, {.global = true}).gap < 1e-12);
 
     const auto row_by_row = [](nn::Sequential& model, const nn::Portion& own) {
       Gradients total;

@@ -134,7 +134,7 @@ TEST_CASE("sharding survives a conversion, a load, and any way of calling the mo
     const Tensor w = model.parameters()[0];
     const Tensor x = full({1, 1}, 1 + 2 * world.rank(), f64);
     for (const Tensor& y : {model(x), model[0](x), model[0].forward(x), linear(x, w)})
-      CHECK(values(backward(sum(y))[w]) == Values{2});
+      CHECK(values(backward(sum(mean(y, 0)))[w]) == Values{2});
   });
 }
 

@@ -183,6 +183,7 @@ TEST_CASE("a step of HSDP sends between the machines at most 2.2 times the param
         return dist::bytes_sent_by(std::static_pointer_cast<dist::GroupImpl>(groups[1])) +
                dist::bytes_sent_by(dist::GroupImpl::of(world));
       };
+      step(model, optimizer, randn({4, 128}), world);  // the first also compares the replicas
       const std::int64_t before = sent();
       step(model, optimizer, randn({4, 128}), world);
       const double share = static_cast<double>(sent() - before) / (4 * (128 * 128 + 128) * 4);

@@ -41,6 +41,28 @@ TEST_CASE("a steady-state step allocates nothing, uploads nothing, and never idl
   });
 }
 
+TEST_CASE("the ranks' checks never idle the device after the first step, on global tensors too") {
+  on_ranks({2}, [](const dist::Group& world) {
+    nn::Sequential model = placed(
+        nn::Sequential{nn::Linear(4, 8), nn::BatchNorm(8), nn::Dropout(0.1), nn::Linear(8, 3)});
+    model.replicate(world);
+    optim::AdamW optimizer(model.parameters());
+    const Tensor labels = arange(3);
+    std::int64_t stalls = 0;
+    for (int step = 0; step < 24; ++step) {  // with passes that take checksums, and that read them
+      if (step == 1) stalls = emulated::counts().stalls;
+      const Tensor x = dist::distribute(randn({3, 4}), world);
+      const Tensor whole = losses::cross_entropy(model(x), labels);
+      const SampleScope samples(
+          {.step = step, .begin = 3 * world.rank(), .end = 3 * world.rank() + 3});
+      const Tensor own = losses::cross_entropy(model(randn({3, 4}) + world.rank()), labels, {},
+                                               {.ignore_index = world.rank()});
+      optimizer.step(backward(own + whole));
+    }
+    CHECK(emulated::counts().stalls == stalls);
+  });
+}
+
 TEST_CASE("a steady-state step on JPEG files waits for no upload") {
   const TemporaryFolder folder;
   const std::int64_t side = at_full_size() ? 224 : 32;
@@ -172,7 +194,7 @@ TEST_CASE("a collective keeps its memory from other tensors while it runs") {
   on_ranks({2}, [](const dist::Group& world) {
     const Tensor w = variable(ones({1'000}));
     dist::replicate({w}, world);
-    Gradients dropped = backward(sum(w * (1 + world.rank())));
+    Gradients dropped = backward(mean(w * (1 + world.rank())));
     assign(w, ones({1'000}));
     dropped = {};
     std::vector<Tensor> heirs;

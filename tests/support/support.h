@@ -77,6 +77,11 @@ int count_from(const char* name, int otherwise);
 Tensor rows_of(const Tensor& whole, const std::vector<std::int64_t>& rows,
                const dist::Group& group);
 
+/// The mean of the ranks' losses.
+inline Tensor averaged(const Tensor& loss, const dist::Group& group) {
+  return dist::all_reduce(loss, group, dist::Reduction::mean);
+}
+
 class TemporaryFolder {
  public:
   TemporaryFolder();
