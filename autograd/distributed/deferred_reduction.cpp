@@ -57,6 +57,8 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
   const double weight = weight_of(table);
   if (!table.spans_ranks) reduced.checks.count_as(weight);
   const std::vector<Invariant> invariants = std::exchange(reduced.checks.invariants, {});
+  // DiLoCo's pseudo-gradients come from no pass, and its workers are not replicas.
+  const bool is_checked = !table.passes.empty() || table.entries.empty();
   double own_factor = 1;
   for (const auto& [group, entries] : local) {
     BackwardPlan plan{where, action, {}, {}, weight};
@@ -76,7 +78,7 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
       plan.gradients.push_back({placement_of(*entry->target)->slot, 0});
     }
     OpeningChecks checks(*group, where, /*reduces=*/true);
-    checks.ride_with(plan, invariants);
+    if (is_checked) checks.ride_with(plan, invariants);
     const std::unique_ptr<GradReducer> reducer = group->open(plan);
     for (const GradientEntry* entry : entries) {
       reducer->offer(placement_of(*entry->target)->slot, array_of(entry->value));
@@ -84,7 +86,7 @@ Gradients reduce_for(const char* action, const Gradients& gradients,
     finish_reduction(*group, *reducer, reduced, variables, invariants);
     own_factor = reducer->factor;
   }
-  count_pass();
+  if (is_checked) count_pass();
   // A rank's own variables get the gradient of the same weighted loss.
   for (auto& [number, entry] : reduced.entries) {
     if (own_factor == 1 || placement_of(*entry.target) != nullptr) continue;

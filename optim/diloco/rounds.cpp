@@ -60,7 +60,7 @@ NamedTensors mean_over(const std::shared_ptr<GroupImpl>& outer_group, const Name
   }
   const Gradients reduced = reduce(GradientTable::make(std::move(local)));
   NamedTensors means;
-  for (const auto& [name, proxy] : proxies) means.add(name, reduced[proxy]);
+  for (const auto& [name, proxy] : proxies) means.add(name, reduced[proxy] / outer_group->size());
   return means;
 }
 
