@@ -233,7 +233,10 @@ void Objective::finish(GradientTable& result) const {
   for (const auto& [number, groups] : sums_) {
     GradientEntry& entry = result.entries.at(number);
     for (const std::shared_ptr<ProcessGroup>& group : groups) {
-      const SharedScope scope(group);
+      // Only where it is known to be shared, or a later pass would take own inputs for shared too.
+      const bool is_shared =
+          shared_.contains(group) && shared_.at(group).contains(entry.target.get());
+      const SharedScope scope(is_shared ? group : nullptr);
       entry.value =
           group->all_reduce("the sum of a gradient", {entry.value, output_.where()}, 0).first;
     }
