@@ -2,31 +2,36 @@
 #include <weft/autograd/ops.h>
 #include <weft/datasets/augmentation.h>
 
-#include "autograd/engine/tape.h"
+#include "autograd/distributed/global.h"
+#include "autograd/distributed/invariants.h"
 #include "datasets/views.h"
 #include "tensor/backend.h"
+#include "tensor/compute.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
 
 namespace weft::datasets {
 namespace {
 
-/// The mean and the mean square of one channel of contiguous images. Sums of u8 are exact.
+/// For each channel of contiguous images, the sum and the sum of squares. Those of u8 are exact.
 template <class Pixel>
-std::pair<double, double> moments_of(const Array& images, std::int64_t channel) {
+Tensor sums_of(const Array& images) {
   const Shape& shape = images.shape();
   const std::int64_t pixels = shape[2] * shape[3];
-  std::conditional_t<std::is_integral_v<Pixel>, std::uint64_t, double> total = 0;
-  auto squares = total;
-  for (std::int64_t image = 0; image < shape[0]; ++image) {
-    const Pixel* plane = images.data<Pixel>() + (image * shape[1] + channel) * pixels;
-    for (const decltype(total) value : std::span(plane, pixels)) {
-      total += value;
-      squares += value * value;
+  std::vector<double> sums;
+  for (std::int64_t channel = 0; channel < shape[1]; ++channel) {
+    std::conditional_t<std::is_integral_v<Pixel>, std::uint64_t, double> total = 0;
+    auto squares = total;
+    for (std::int64_t image = 0; image < shape[0]; ++image) {
+      const Pixel* plane = images.data<Pixel>() + (image * shape[1] + channel) * pixels;
+      for (const decltype(total) value : std::span(plane, pixels)) {
+        total += value;
+        squares += value * value;
+      }
     }
+    sums.insert(sums.end(), {static_cast<double>(total), static_cast<double>(squares)});
   }
-  const auto count = static_cast<double>(shape[0] * pixels);
-  return {static_cast<double>(total) / count, static_cast<double>(squares) / count};
+  return tensor(sums);
 }
 
 std::vector<formulas::ChannelStats> channel_stats(const char* op, const PixelStatistics& statistics,
@@ -106,12 +111,16 @@ std::optional<formulas::ColorRecipe> color_recipe(
   return recipe;
 }
 
-/// The keys are on the samples' device if that has the augmentation kernels, and else on the CPU.
-ViewKeys view_keys(const char* op, Purpose purpose, const Tensor& samples, const Tensor& epoch,
-                   const ViewOptions& options) {
+void check_samples(const char* op, const Tensor& samples, const ViewOptions& options) {
   if (samples.dtype() != DType::i64 || samples.ndim() != 1)
     fail("{}: needs i64 samples of one dimension, got {} {}", op, samples.dtype(), samples.shape());
   if (options.views < 1) fail("{}: needs at least one view, got {}", op, options.views);
+}
+
+/// The keys are on the samples' device if that has the augmentation kernels, and else on the CPU.
+ViewKeys view_keys(const char* op, Purpose purpose, const Tensor& samples, const Tensor& epoch,
+                   const ViewOptions& options) {
+  check_samples(op, samples, options);
   ViewKeys keys{RandomKey(options.seed, purpose), array_of(epoch), array_of(samples).contiguous(),
                 options.first_view};
   if (has_fused(samples.device(), Fused::augmentation)) return keys;
@@ -129,6 +138,42 @@ Shape shape_of_views(const Tensor& images, std::int64_t rows, Size2d size) {
   if (from[2] * from[3] == 0 && shape.elements() > 0)
     fail("augment: images of shape {} have no pixel to resize", from);
   return shape;
+}
+
+/// What one rank augments: plain images, and its own samples, which lie in the batch by `layout`.
+struct OwnWork {
+  Tensor images;
+  Tensor samples;
+  SplitLayout layout;
+  std::vector<Tensor> checked;  ///< these carry the checks that the ranks have the same inputs
+};
+
+OwnWork work_by_samples(const Tensor& images, const Tensor& samples) {
+  const Tensor whole = whole_of(images, layout_of(samples).group);
+  return {whole, part_of(samples), layout_of(samples), {whole, part_of(samples)}};
+}
+
+/// Each rank takes the samples whose images it holds. A sample's index also keys its random
+/// numbers, so those images keep their places, in an array that is otherwise never touched.
+OwnWork work_by_images(const Tensor& images, const Tensor& samples) {
+  const SplitLayout& held = layout_of(images);
+  const Array& part = array_of(part_of(images));
+  const Array placed = Array::empty(images.shape(), images.dtype(), images.device());
+  for (std::int64_t next = 0; const auto& [begin, end] : held.own_ranges()) {
+    copy_into(part.slice(0, next, next + end - begin), placed.slice(0, begin, end));
+    next += end - begin;
+  }
+  const Tensor all = whole_of(samples, held.group);
+  SplitLayout layout{held.group};
+  std::vector<std::int64_t> own;
+  for (const std::int64_t sample : all.to_vector<std::int64_t>()) {
+    if (sample < 0 || sample >= held.size())
+      fail("augment: sample {} is out of range for {} images", sample, held.size());
+    const int owner = held.sliced(sample, sample + 1).runs[0].rank;
+    layout.append({owner, 1});
+    if (owner == held.group->rank()) own.push_back(sample);
+  }
+  return {constant(placed), tensor(own), layout, {part_of(images), all}};
 }
 
 }  // namespace
@@ -156,16 +201,21 @@ PixelStatistics pixel_statistics(const Tensor& images) {
   if (images.size() == 0)
     fail("pixel_statistics: needs at least one pixel, got shape {}", images.shape());
   const bool has_bytes = images.dtype() == DType::u8;
+  const Tensor rows = split_by_rows(has_bytes ? images : clamp(images, 0, 1));
   const Array host =
-      array_of(has_bytes ? images : clamp(images, 0, 1)).to(Device::cpu()).contiguous();
+      array_of(is_global(rows) ? part_of(rows) : rows).to(Device::cpu()).contiguous();
+  Tensor sums = has_bytes ? sums_of<std::uint8_t>(host) : sums_of<float>(host);
+  if (is_global(rows)) sums = sum_over("pixel_statistics", sums, layout_of(rows).group);
+  const std::int64_t count = images.size() / images.shape()[1];
+  const std::vector<double> moments = (sums / count).to_vector<double>();
   const auto rounded = [&](double level) {
     return has_bytes ? std::round(level / 255 * 1e4) / 1e4 : std::round(level * 1e6) / 1e6;
   };
 
   PixelStatistics statistics{{}, {}};
   for (std::int64_t channel = 0; channel < host.shape()[1]; ++channel) {
-    const auto [mean, square] =
-        has_bytes ? moments_of<std::uint8_t>(host, channel) : moments_of<float>(host, channel);
+    const double mean = moments[2 * channel];
+    const double square = moments[2 * channel + 1];
     const double deviation = rounded(std::sqrt(std::max(0.0, square - mean * mean)));
     statistics.mean.push_back(rounded(mean));
     statistics.deviation.push_back(deviation > 0 ? deviation : 1);  // 1 for a constant channel
@@ -188,8 +238,16 @@ Tensor normalize(const Tensor& images, const PixelStatistics& statistics) {
 
 Tensor augment(const Tensor& images, const Tensor& samples, const Augmentation& augmentation,
                ViewOptions options) {
-  return views_of(images, samples, augmentation, tensor<std::int64_t>({options.epoch}), DType::f32,
-                  options);
+  const Tensor epoch = tensor<std::int64_t>({options.epoch});
+  if (leading_input("augment", std::array{images, samples}, Source::current()) == nullptr)
+    return views_of(images, samples, augmentation, epoch, DType::f32, options);
+  check_images("augment", images);
+  check_samples("augment", samples, options);
+  const OwnWork own = is_global(images) ? work_by_images(split_by_rows(images), samples)
+                                        : work_by_samples(images, samples);
+  Tensor views = views_of(own.images, own.samples, augmentation, epoch, DType::f32, options);
+  pass_on({"augment"}, Source::current(), own.checked, views);
+  return make_global(views, own.layout.repeated(options.views));
 }
 
 Augmentation crop_and_flip(Range area) {
@@ -242,7 +300,10 @@ Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation&
 }
 
 Tensor shuffled_patches(const Tensor& samples, std::int64_t patches, ViewOptions options) {
-  return patches_of(samples, patches, tensor<std::int64_t>({options.epoch}), options);
+  const Tensor epoch = tensor<std::int64_t>({options.epoch});
+  if (!is_global(samples)) return patches_of(samples, patches, epoch, options);
+  const Tensor own = patches_of(part_of(samples), patches, epoch, options);
+  return make_global(own, layout_of(samples).repeated(options.views));
 }
 
 Tensor patches_of(const Tensor& samples, std::int64_t patches, const Tensor& epoch,

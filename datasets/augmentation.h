@@ -104,6 +104,9 @@ struct ViewOptions {
 /// Random views of those `images` [n, channels, height, width] that the i64 `samples` index, as
 /// f32: first view 0 of every sample, then view 1, and so on. A view depends only on the seed, the
 /// epoch, the sample and its own index, so it is the same in any batch, on any rank.
+///
+/// If the samples or the images are a global tensor, so are the views, and nothing is sent. If both
+/// are, the samples' indices are gathered.
 WEFT_API Tensor augment(const Tensor& images, const Tensor& samples,
                         const Augmentation& augmentation, ViewOptions options = {});
 

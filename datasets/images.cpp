@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "autograd/engine/tape.h"
+#include "autograd/distributed/global.h"
 #include "datasets/image/cropping.h"
 #include "datasets/views.h"
 #include "io/files.h"
@@ -34,12 +34,12 @@ void save_png(const std::filesystem::path& path, const Tensor& image) {
   io::write_atomically(path, encode_png(bitmap));
 }
 
-Images::Images(const Tensor& pixels) : pixels_(pixels) {
+Images::Images(const Tensor& pixels) : pixels_(gathered(pixels)) {
   check_images("Images", pixels);
   if (pixels.dtype() == DType::f32) range_ = {0, 1};
   count_ = pixels.shape()[0];
   channels_ = pixels.shape()[1];
-  item_ = [pixels](std::int64_t index) { return weft::select(pixels, 0, index); };
+  item_ = [all = pixels_](std::int64_t index) { return weft::select(all, 0, index); };
 }
 
 Images::Images(std::vector<std::string> files) : count_(std::ssize(files)) {

@@ -25,7 +25,8 @@ class WEFT_API Images {
   using Item = std::variant<std::filesystem::path, std::vector<std::byte>, Tensor>;
 
   Images() = default;
-  /// [n, channels, height, width], as u8, or as f32 from 0 to 1.
+  /// [n, channels, height, width], as u8, or as f32 from 0 to 1. Any rank may need any image, so a
+  /// global tensor is gathered.
   explicit Images(const Tensor& pixels);
   /// The paths of JPEG or PNG files.
   explicit Images(std::vector<std::string> files);

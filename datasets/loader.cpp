@@ -3,10 +3,11 @@
 #include <weft/datasets/dataset.h>
 #include <weft/datasets/loader.h>
 
-#include "autograd/engine/tape.h"
+#include "autograd/distributed/global.h"
 #include "datasets/image/cropping.h"
 #include "datasets/thread_pool.h"
 #include "datasets/views.h"
+#include "dist/group_impl.h"
 #include "io/text.h"
 #include "tensor/fail.h"
 
@@ -22,6 +23,8 @@ class Loader::State {
         next_step_(options_.first_step),
         pool_(options_.threads) {
     check();
+    if (options_.global && group.size() > 1)
+      layout_ = SplitLayout::even(dist::GroupImpl::of(group), 0, options_.batch);
     for (auto& [augmentation, count] : options_.views) {
       if (count < 1) fail("Loader: needs at least one view of each kind, got {}", count);
       if (augmentation.size.height == 0) augmentation.size.height = options_.size.height;
@@ -48,8 +51,11 @@ class Loader::State {
                                      options_.views[kind].augmentation,
                                      tensor<Index>({batch.epoch}), options_.dtype, view,
                                      /*is_cropped=*/true));
+      if (layout_)
+        batch.views[kind] = make_global(batch.views[kind], layout_->repeated(view.views));
       view.first_view += view.views;
     }
+    if (layout_) batch.samples = make_global(batch.samples, *layout_);
     for (const std::vector<Unreadable>& skipped : done.skipped)
       batch.skipped.insert(batch.skipped.end(), skipped.begin(), skipped.end());
     return batch;
@@ -79,6 +85,11 @@ class Loader::State {
                        batch);
     if (rows_.begin < 0 || rows_.begin > rows_.end || rows_.end > batch)
       fail("Loader: rows {} to {} are not in a batch of {}", rows_.begin, rows_.end, batch);
+    if (options_.global && options_.rows) {
+      fail(
+          "Loader: global tensors have each rank's even share, so .global cannot take .rows; for "
+          "other shares, pass this rank's rows to dist::from_local");
+    }
     if (options_.first_step < 0 || options_.prefetch < 0 || options_.prefetch > 1024)
       fail("Loader: needs a first_step from 0 up and a prefetch from 0 to 1024, got {} and {}",
            options_.first_step, options_.prefetch);
@@ -148,6 +159,7 @@ class Loader::State {
   Images images_;
   LoaderOptions options_;
   dist::Share rows_;
+  std::optional<SplitLayout> layout_;  // of the samples, if they are global
   Device device_;
   std::vector<ViewKind> kinds_;
   Index next_step_;

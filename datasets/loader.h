@@ -27,9 +27,12 @@ struct LoaderOptions {
   int threads = 0;
   /// The number of batches that are read ahead.
   int prefetch = 2;
+  /// Whether `views` and `samples` are global tensors, with the whole batch's shapes. Each rank
+  /// still reads only its share, and nothing is sent. It cannot be combined with `rows`.
+  bool global = false;
 };
 
-/// This rank's part of a step's batch.
+/// A step's batch: this rank's rows of it, or with `LoaderOptions::global` all of it.
 struct Batch {
   std::int64_t step;   ///< from 0
   std::int64_t epoch;  ///< from 0
@@ -37,7 +40,7 @@ struct Batch {
   std::vector<Tensor> views;
   /// Each row's image index, as i64 on the CPU: `index_select(labels, 0, batch.samples)`.
   Tensor samples;
-  /// The images that could not be read. Each was replaced by a random other image.
+  /// This rank's images that could not be read. Each was replaced by a random other image.
   std::vector<Unreadable> skipped;
 };
 

@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include "dist/group_impl.h"
 #include "tests/support/pictures.h"
 
 namespace weft::test {
@@ -85,6 +86,69 @@ TEST_CASE("a batch is the same on any number of threads and ranks, even with a c
                    : 0;
     }
     CHECK(skips == 3);
+  });
+}
+
+TEST_CASE("the loader's global tensors are one process's batch, and take no communication") {
+  on_ranks({2, 4}, [](const dist::Group& world) {
+    LoaderOptions options = small(3);
+    options.views = {{datasets::photo_augmentation(), 2}, {{.size = 8}, 3}};
+    Loader alone(scenes(6, 4), options);
+    options.global = true;
+    Loader split(scenes(6, 4), options, world);
+    for (int step = 0; step < 3; ++step) {
+      const datasets::Batch expected = alone.next();
+      const std::uint64_t calls = dist::GroupImpl::of(world)->calls();
+      const datasets::Batch batch = split.next();
+      const Tensor second_views = slice(batch.views[1], 0, 3, 6);
+      const Tensor marked = reshape(batch.samples.to(DType::f32).to(device()), {3, 1, 1, 1});
+      CHECK(dist::local_part(second_views + marked).shape()[0] == world.share(3).size());
+      CHECK(dist::GroupImpl::of(world)->calls() == calls);
+      CHECK(values(batch.samples) == values(expected.samples));
+      for (const int kind : {0, 1})
+        CHECK(values(batch.views[kind]) == values(expected.views[kind]));
+    }
+    options.rows = world.share(3);
+    CHECK(error_of([&] { Loader(scenes(6), options, world); }) == has(".rows", "from_local"));
+  });
+}
+
+TEST_CASE("views, masks and statistics of global tensors are one process's, with no gather") {
+  on_ranks({2, 4}, [](const dist::Group& world) {
+    const Tensor images = stack({scene(0, 9, 9), scene(1, 9, 9), scene(2, 9, 9)}).to(device());
+    const Tensor samples = tensor<std::int64_t>({2, 0, 2});
+    const auto results = [&](const dist::Group& group) {
+      const datasets::Augmentation photo = datasets::photo_augmentation();
+      const Tensor own_images = dist::distribute(images, group);
+      const Tensor own_samples = dist::distribute(samples, group);
+      const datasets::PixelStatistics statistics = datasets::pixel_statistics(own_images);
+      return std::vector<Tensor>{
+          datasets::augment(images, own_samples, photo, {.epoch = 1}),
+          datasets::augment(own_images, samples, photo, {.views = 3}),
+          datasets::augment(cat({own_images, own_images}), 2 * samples, photo),
+          datasets::multi_crop(images, own_samples, {{photo, 1}, {{.size = 4}, 2}})[1],
+          datasets::shuffled_patches(own_samples, 5),
+          datasets::normalize(own_images, statistics),
+          tensor<double>(statistics.mean)};
+    };
+    const std::vector<Tensor> expected = results({});
+    const std::vector<Tensor> found = results(world);
+    CHECK(dist::implicit_gathers(world) == 0);
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      CAPTURE(i);
+      CHECK(found[i].shape() == expected[i].shape());
+      CHECK(values(found[i]) == values(expected[i]));
+    }
+
+    const Tensor split = dist::distribute(images, world);
+    CHECK(values(datasets::augment(split, dist::distribute(samples, world), {})) ==
+          values(datasets::augment(images, samples, {})));
+    CHECK(values(Loader(Images(split), small(2)).next().views[0]) ==
+          values(Loader(Images(images), small(2)).next().views[0]));
+    CHECK(error_of([&] { datasets::augment(split, samples + 1, {}); }) == has("sample 3"));
+    const Tensor unshared = dist::distribute(roll(samples, world.rank(), 0), world);
+    CHECK(error_of([&] { sum(datasets::augment(images, unshared, {})); }) ==
+          has("given to distribute"));
   });
 }
 
