@@ -94,7 +94,7 @@ class DotWriter {
     const std::int64_t saved = tape.saved_by(row.nodes);
     const bool is_behind_barrier = tape.barrier_around(is_folded ? row.call : node.call) != nullptr;
 
-    std::vector<std::string> facts{node.shape, saved > 0 ? "saves " + bytes_text(saved) : "",
+    std::vector<std::string> facts{shape_text(node), saved > 0 ? "saves " + bytes_text(saved) : "",
                                    is_folded ? "" : node.note, is_behind_barrier ? "barrier" : ""};
     if (shows_lines_) facts.push_back(is_folded ? tape.calls[row.call].line : node.line);
     std::erase(facts, "");

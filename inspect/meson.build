@@ -10,6 +10,7 @@ light_sources += files(
   'explain/explain.cpp',
   'explain/expression.cpp',
   'explain/objective.cpp',
+  'explain/one_loss.cpp',
   'graphviz.cpp',
   'observe_backward.cpp',
   'observe_forward.cpp',

@@ -45,7 +45,7 @@ void TapeObserver::gathers(const ProcessGroup& group) {
   add_step("gather", &group);
 }
 
-void TapeObserver::rule_begins(const Record& record, const Tensor& gradient) {
+void TapeObserver::rule_begins(const Record& record, const Tensor& gradient, const Array* divisor) {
   measure_memory();
   if (auto dropped = dropped_.extract(record.recomputation.get())) {
     inspect::Step& step = add_step("recompute");
@@ -63,6 +63,10 @@ void TapeObserver::rule_begins(const Record& record, const Tensor& gradient) {
   inspect::Step& step = add_step("rule", record.group.get());
   step.node = index_of(record);
   step.gradient = value_of(gradient);
+  if (divisor != nullptr) {
+    tape_.nodes[step.node].rule = fmt::format("da = g/{}, the mean of the ranks' denominators",
+                                              inspect::value_text(constant(*divisor)));
+  }
 }
 
 void TapeObserver::delivered(const Delivery& delivery) {

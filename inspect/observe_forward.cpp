@@ -1,6 +1,7 @@
 // How `TapeObserver` turns the tape's records into nodes.
 #include <set>
 
+#include "autograd/distributed/global.h"
 #include "autograd/engine/recomputation.h"
 #include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
@@ -43,6 +44,7 @@ std::string rule_of(const Record& record) {
 
 const char* tag_of(const Record& record) {
   if (record.is_freed()) return "freed";
+  if (record.group && record.shared_by) return "implicit";
   if (!record.variable) return record.recomputation ? "recomputed" : "";
   if (is_sharded(record)) return "sharded";
   if (shard_spec_of(record) != nullptr) return "partitioned";
@@ -61,7 +63,8 @@ TapeObserver::Entry& TapeObserver::entry_of(const std::shared_ptr<Record>& recor
 }
 
 TapeObserver::Entry& TapeObserver::observe_tensor(const Tensor& x) {
-  const TensorImpl& impl = TensorImpl::of(x);
+  if (is_global(x)) made_global(x);
+  const TensorImpl& impl = TensorImpl::of(is_global(x) ? part_of(x) : x);
   Entry& entry = entry_of(impl.record);
   if (impl.is_variable) buffers_.number_of(impl.value, BufferKind::variable);
   if (node_of(entry).value.empty() && impl.value.defined())
@@ -113,6 +116,16 @@ void TapeObserver::recorded(const std::shared_ptr<Record>& record, const Array& 
     if (input.defined() && !input.is_tracked())
       shown.constant = constant_text(TensorImpl::of(input).value);
   }
+}
+
+void TapeObserver::made_global(const Tensor& x) {
+  if (is_within_rule() || !x.is_tracked()) return;
+  node_of(entry_of(TensorImpl::of(x).record)).global_shape = fmt::format("{}", x.shape());
+}
+
+void TapeObserver::gathers_global(const Tensor& x, Source where) {
+  if (!is_within_rule())
+    tape_.gathers.push_back({fmt::format("{} {}", x.dtype(), x.shape()), line_text(where)});
 }
 
 void TapeObserver::add_nodes(std::vector<std::shared_ptr<Record>> roots) {

@@ -15,13 +15,14 @@ using Json = nlohmann::json;
 // A recording is JSON for other ranks and for the page. It is never read from a file.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Value, text, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Input, node, constant)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Node, op, name, shape, value, line, note, rule, inputs, saved,
-                                   call, pass, collective_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Node, op, name, shape, global_shape, value, line, note, rule,
+                                   inputs, saved, call, pass, collective_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gather, shape, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Call, name, type, line, parent, is_barrier)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contribution, to, value, sum, before, awaited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, kind, pass, node, gradient, contributions, bytes,
                                    collective_id, freed, restored, saved_bytes, gradient_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTape, rank, nodes, calls, steps, buffer_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTape, rank, nodes, calls, gathers, steps, buffer_bytes)
 
 Recorder::Recorder(dist::Group group) : group_(std::move(group)) {
   if (context().active.observer != nullptr)

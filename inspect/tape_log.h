@@ -23,6 +23,7 @@ struct Node {
   std::string op;  ///< "variable" for a leaf
   std::string name;
   std::string shape;
+  std::string global_shape;  ///< of the whole, if this is a rank's part of a global tensor
   std::string value;
   std::string line;
   std::string note;  ///< such as "replicated"
@@ -33,6 +34,12 @@ struct Node {
   int pass = 0;  ///< the backward pass that recorded it, counted from 1; 0 for the forward pass
   /// A collective's ranks and its sequence number, as in "0,1 3". It is the same on all its ranks.
   std::string collective_id;
+};
+
+/// An implicit gather of a global tensor. Only that of a tracked one is also a node.
+struct Gather {
+  std::string shape;
+  std::string line;
 };
 
 /// A call of a module.
@@ -76,6 +83,7 @@ struct RankTape {
   int rank = 0;
   std::vector<Node> nodes;
   std::vector<Call> calls;
+  std::vector<Gather> gathers;
   std::vector<Step> steps;
   std::vector<std::int64_t> buffer_bytes;
 
@@ -104,6 +112,8 @@ int depth_of(const TapeLog& tape_log, const FoldOptions& options);
 std::string bytes_text(std::int64_t bytes);
 /// Formats the elements, or their norm if there are more than `most`.
 std::string value_text(const Tensor& x, std::int64_t most = 12, int digits = 6);
+/// Formats a node's shape, as in "f32 [2, 4]" or "f32 [2, 4] of global [6, 4]".
+std::string shape_text(const Node& node);
 /// Formats a call, as in "layer1: Sequential".
 std::string call_text(const Call& call);
 

@@ -20,11 +20,13 @@ class TapeObserver final : public Observer {
   void left() override;
   void recorded(const std::shared_ptr<Record>& record, const Array& value,
                 std::span<const Tensor> inputs) override;
+  void made_global(const Tensor& x) override;
+  void gathers_global(const Tensor& x, Source where) override;
 
   // These are in observe_backward.cpp.
   bool pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) override;
   void gathers(const ProcessGroup& group) override;
-  void rule_begins(const Record& record, const Tensor& gradient) override;
+  void rule_begins(const Record& record, const Tensor& gradient, const Array* divisor) override;
   void delivered(const Delivery& delivery) override;
   void bucket_starts(const ProcessGroup& group, const std::vector<std::shared_ptr<Record>>& leaves,
                      std::int64_t bytes) override;

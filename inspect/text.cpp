@@ -27,7 +27,7 @@ Cells cells_of(const RankTape& tape, const Row& row) {
   const auto collectives = std::ranges::count_if(
       row.nodes, [&](int node) { return !tape.nodes[node].collective_id.empty(); });
   const std::int64_t saved = tape.saved_by(row.nodes);
-  Cells cells{fmt::format("#{}", row.nodes.back() + 1), "", last.shape, last.value,
+  Cells cells{fmt::format("#{}", row.nodes.back() + 1), "", shape_text(last), last.value,
               saved == 0 ? "" : bytes_text(saved)};
   Cells notes;
   if (row.call >= 0) {
@@ -64,7 +64,7 @@ Cells lines_of(const RankTape& tape, const Step& step) {
   if (step.kind == "gather") return {"the ranks gather a module's sharded variables again"};
   if (step.kind == "recompute") return {"the forward runs again, for the values that it dropped"};
   if (step.kind == "bucket") {
-    return {fmt::format("a bucket of {} is averaged over the ranks: {}", bytes_text(step.bytes),
+    return {fmt::format("a bucket of {} is summed over the ranks: {}", bytes_text(step.bytes),
                         fmt::join(labels, ", "))};
   }
   Cells lines;
@@ -110,6 +110,10 @@ std::string format_table(const std::vector<Cells>& rows) {
   return text;
 }
 
+std::string shape_text(const Node& node) {
+  return node.global_shape.empty() ? node.shape : node.shape + " of global " + node.global_shape;
+}
+
 std::string call_text(const Call& call) {
   return call.name.empty() ? call.type : fmt::format("{}: {}", call.name, call.type);
 }
@@ -122,7 +126,11 @@ std::string table_text(const TapeLog& tape_log, int depth, std::optional<int> pa
       rows.push_back(cells_of(tape, row));
       if (!tape_log.shows_lines) rows.back()[5].clear();
     }
-    return rows.size() == 1 ? "  There is no record.\n" : format_table(rows);
+    std::string text = rows.size() == 1 ? "  There is no record.\n" : format_table(rows);
+    if (!tape_log.shows_lines) return text;
+    for (const auto& [shape, line] : tape.gathers)
+      text += fmt::format("  An implicit gather of {} at {}\n", shape, io::printable(line));
+    return text;
   });
 }
 

@@ -41,11 +41,14 @@ class Observer {
   virtual void left() = 0;
   virtual void recorded(const std::shared_ptr<Record>& record, const Array& value,
                         std::span<const Tensor> inputs) = 0;
+  virtual void made_global(const Tensor& x) = 0;
+  virtual void gathers_global(const Tensor& x, Source where) = 0;
 
   /// Returns whether it wants to hear of the pass. A rule may run one of its own, within another.
   virtual bool pass_begins(const std::shared_ptr<Record>& root, bool is_recorded) = 0;
   virtual void gathers(const ProcessGroup& group) = 0;
-  virtual void rule_begins(const Record& record, const Tensor& gradient) = 0;
+  /// A mean over a rank's own rows has a `divisor`, which takes the place of its denominator.
+  virtual void rule_begins(const Record& record, const Tensor& gradient, const Array* divisor) = 0;
   virtual void delivered(const Delivery& delivery) = 0;
   virtual void bucket_starts(const ProcessGroup& group,
                              const std::vector<std::shared_ptr<Record>>& leaves,

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "autograd/debug/anomaly.h"
+#include "autograd/debug/observer.h"
 #include "autograd/distributed/invariants.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/engine/gradient_table.h"
@@ -116,6 +117,7 @@ Tensor make_global(const Tensor& part, SplitLayout layout) {
   Tensor x = TensorImpl::make(own.value.meta().slice(layout.dim, 0, layout.size()), own.record,
                               own.is_variable);
   TensorImpl::of(x).global = std::make_shared<GlobalValue>(GlobalValue{std::move(layout), part});
+  if (Observer* observer = context().active.observer) observer->made_global(x);
   return x;
 }
 
@@ -145,6 +147,7 @@ Tensor whole_of(const Operand& x, const std::shared_ptr<ProcessGroup>& group) {
   const Operand part(part_of(x), line_in_program(x.where()));
   const Span span("implicit gather at " + to_string(part.where()));
   ++layout.group->implicit_gathers;
+  if (Observer* observer = context().active.observer) observer->gathers_global(x, part.where());
   compare_carried(part, *layout.group);
   const Tensor by_rank = along(layout.dim, part, [&](const Operand& rows) {
     return layout.group->all_gather("implicit gather", rows);

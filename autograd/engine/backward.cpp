@@ -175,11 +175,11 @@ class Pass {
     while (regathered_ < node.unshards) regather_next();
     if (record.recomputation) record.recomputation->run_again();
     const Span span(record.op, Work::rule);
-    if (observer_) observer_->rule_begins(record, node.gradient);
+    const Array* divisor = objective_ ? objective_->divisor_of(record) : nullptr;
+    if (observer_) observer_->rule_begins(record, node.gradient, divisor);
     wanted_.clear();
     for (const Edge& edge : record.edges) wanted_.push_back(node_behind(edge) != nullptr);
     const Scoped sharers(context().shared_by, record.shared_by.get());  // for what the rule records
-    const Array* divisor = objective_ ? objective_->divisor_of(record) : nullptr;
     const Contributions contributions =
         divisor != nullptr
             ? Contributions{node.gradient / constant(*divisor)}  // a mean, over all ranks' rows

@@ -44,8 +44,7 @@ class TapeDerivatives {
     for (const Parameter& parameter : objective.parameters()) {
       if (!parameter.is_on(group.rank())) continue;
       variables_[parameter.name] = variable(parameter.value);
-      if (!parameter.owner && !is_second_order_)
-        dist::replicate({variables_[parameter.name]}, group);
+      if (!parameter.owner) dist::replicate({variables_[parameter.name]}, group);
     }
     recorder_.emplace(group);
     for (const auto& [name, x] : variables_) recorder_->name(x, name);
@@ -53,8 +52,7 @@ class TapeDerivatives {
     if (result.size() != 1) result = sum(result);
     const Gradients first = vjp(result, ones_like(result), {.differentiable = is_second_order_});
     for (const Parameter& parameter : objective.parameters())
-      gradients.push_back(
-          collected(parameter, first, is_second_order_ ? objective.scale_of(parameter) : 0));
+      gradients.push_back(collected(parameter, first));
     for (const Parameter& parameter : objective.parameters()) {
       if (is_second_order_) differentiate_again(parameter, first[variables_[parameter.name]]);
     }
@@ -67,22 +65,26 @@ class TapeDerivatives {
   TapeLog tape_log;
 
  private:
-  /// Gives every rank a parameter's gradient: the sum over the ranks, times `scale`. A scale of 0
-  /// means that backward has already averaged the gradients of the shared parameters.
-  Tensor collected(const Parameter& parameter, const Gradients& all, double scale) const {
+  /// Gives every rank a parameter's gradient. That of a shared one is on all of them already.
+  Tensor collected(const Parameter& parameter, const Gradients& all) const {
     const Tensor& x = variables_.at(parameter.name);
     const bool counts = parameter.is_on(group_.rank()) && all.contains(x);
-    Tensor own = counts ? detach(all[x]) : zeros_like(parameter.value);
-    if (scale == 0 && !parameter.owner) return own;
-    return dist::all_reduce(own, group_) * (scale == 0 ? 1 : scale);
+    const Tensor own = counts ? detach(all[x]) : zeros_like(parameter.value);
+    return parameter.owner ? dist::all_reduce(own, group_) : own;
   }
 
-  /// Runs a backward pass for each element of the gradient, from a one-hot seed.
-  void differentiate_again(const Parameter& parameter, const Tensor& gradient) {
+  /// Runs a backward pass for each element of the gradient, from a one-hot seed. A pass needs an
+  /// output that the ranks share, so a rank's own gradient is first broadcast.
+  void differentiate_again(const Parameter& parameter, Tensor gradient) {
+    if (parameter.owner) {
+      const Tensor flat = reshape(gradient, {-1});
+      gradient = dist::all_gather(
+          slice(flat, 0, 0, parameter.is_on(group_.rank()) ? flat.size() : 0), group_);
+    }
     std::vector<std::vector<Tensor>> rows(objective_.parameters().size());
     for (std::int64_t element = 0; element < parameter.value.size(); ++element) {
       std::vector<double> seed(gradient.size());
-      if (parameter.is_on(group_.rank())) seed[element] = 1;
+      seed[element] = 1;
       Gradients second;
       if (gradient.is_tracked()) {
         second = vjp(gradient, tensor(seed, gradient.shape()), {.keep_tape = true});
@@ -92,8 +94,7 @@ class TapeDerivatives {
         if (objective_.size() > max_second_passes) stop_recording();
       }
       for (std::size_t by = 0; by < rows.size(); ++by)
-        rows[by].push_back(
-            collected(objective_.parameters()[by], second, objective_.scale_of(parameter)));
+        rows[by].push_back(collected(objective_.parameters()[by], second));
     }
     for (const std::vector<Tensor>& row : rows)
       second_derivatives.push_back(
@@ -101,8 +102,12 @@ class TapeDerivatives {
   }
 
   void stop_recording() {
-    if (recorder_) tape_log = TapeLog::of(recorder_->finish());
+    if (!recorder_) return;
+    tape_log = TapeLog::of(recorder_->finish());
     recorder_.reset();
+    for (RankTape& tape : tape_log.tapes) {  // those broadcasts are shown with the first pass
+      for (Node& node : std::span(tape.nodes).subspan(tape.steps.front().node + 1)) node.pass = 1;
+    }
   }
 
   const Objective& objective_;
@@ -148,8 +153,12 @@ void print_passes(const TapeDerivatives& derivatives) {
   fmt::print("Forward, the tape:\n{}\n", table_text(tape_log, 0, 0));
   fmt::print(
       "Backward, newest record first. In a rule, x is the only input, or a and b the first and\n"
-      "second; y is the output, g the gradient there, and da the contribution to a.\n{}",
-      steps_text(tape_log, 1));
+      "second; y is the output, g the gradient there, and da the contribution to a.\n");
+  if (tape_log.tapes.size() > 1) {
+    fmt::print("The ranks have one loss, so each starts from 1/{}, and their gradients add up.\n",
+               tape_log.tapes.size());
+  }
+  fmt::print("{}", steps_text(tape_log, 1));
   if (derivatives.second_passes.empty()) return;
   fmt::print("\nThe rules are made of ops, so that pass was recorded too:\n{}",
              table_text(tape_log, 0, 1));
@@ -183,10 +192,7 @@ bool explain(const ExplainOptions& options, const dist::Group& group) {
                    derivatives.second_derivatives[pair], objective.second_derivative(i, j), 5);
   }
   fmt::print("\nThe check, by finite differences{}:\n{}",
-             group.size() == 1 ? ""
-                               : " in one process. A shared variable has the gradient of the\nmean "
-                                 "of the ranks' results, and a rank's own that of their sum",
-             comparison.text());
+             group.size() == 1 ? "" : " in one process", comparison.text());
   if (!options.html.empty()) {
     io::write_atomically(options.html, derivatives.tape_log.to_tape().html());
     fmt::print("The page is in {}\n", options.html);

@@ -17,7 +17,7 @@ using Arguments = const Tensors&;
 
 struct Function {
   std::size_t arguments;
-  Tensor (*on_one_rank)(Arguments);  // null for a collective
+  Tensor (*on_one_rank)(Arguments);  // null if it needs the group
 };
 
 Tensor power(Arguments in) {
@@ -36,7 +36,9 @@ const std::map<std::string, Function>& functions() {
       {"all_gather", {1, nullptr}},
       {"all_reduce", {1, nullptr}},
       {"cos", {1, [](Arguments in) { return cos(in[0]); }}},
+      {"distribute", {1, nullptr}},
       {"exp", {1, [](Arguments in) { return exp(in[0]); }}},
+      {"from_local", {1, nullptr}},
       {"log", {1, [](Arguments in) { return log(in[0]); }}},
       {"matmul", {2, [](Arguments in) { return matmul(in[0], in[1]); }}},
       {"maximum", {2, [](Arguments in) { return maximum(in[0], in[1]); }}},
@@ -144,11 +146,16 @@ class Parser {
   int depth_ = 0;
 };
 
-Tensor collective(const std::string& name, Tensors parts, const dist::Group& group) {
+/// A collective, or a mean that covers all ranks. Several `parts` are those of simulated ranks.
+Tensor across_ranks(const std::string& name, Tensors parts, const dist::Group& group) {
   if (name == "all_reduce")
     return parts.size() > 1 ? add_all(parts) : dist::all_reduce(parts[0], group);
-  for (Tensor& part : parts) part = part.ndim() == 0 ? reshape(part, {1}) : part;
-  return parts.size() > 1 ? cat(parts) : dist::all_gather(parts[0], group);
+  for (Tensor& part : parts) {
+    if (part.ndim() == 0 || (name == "mean" && parts.size() > 1)) part = reshape(part, {-1});
+  }
+  const Tensor rows = parts.size() > 1 ? cat(parts) : parts[0];
+  if (name == "mean") return mean(rows);
+  return name == "from_local" ? dist::from_local(rows, group) : dist::all_gather(rows, group);
 }
 
 Tensor leaf(const Term& term, const Bindings& values) {
@@ -194,6 +201,10 @@ std::vector<std::string> function_names() {
   return names;
 }
 
+bool is_collective(const std::string& function) {
+  return function == "all_gather" || function == "all_reduce" || function == "from_local";
+}
+
 Expression::Expression(std::string text) : text_(std::move(text)), terms_(Parser(text_).terms) {}
 
 bool Expression::uses(const std::string& variable) const {
@@ -208,8 +219,10 @@ Tensors Expression::evaluate(const std::vector<Bindings>& ranks, const dist::Gro
     const auto function = term.arguments > 0 ? functions().at(term.name).on_one_rank : nullptr;
     Tensors results;
     try {
-      if (term.arguments > 0 && function == nullptr)
-        results.assign(ranks.size(), collective(term.name, *first, group));
+      if (term.arguments > 0 && (is_collective(term.name) || term.covers_all_ranks))
+        results.assign(ranks.size(), across_ranks(term.name, *first, group));
+      if (term.arguments > 0 && term.name == "distribute")
+        results.assign(ranks.size(), dist::distribute(first->front(), group));
       for (std::size_t rank = results.size(); rank < ranks.size(); ++rank) {
         Tensors in;
         for (auto argument = first; argument != stack.end(); ++argument)

@@ -4,6 +4,7 @@
 #include <weft/dist/group.h>
 
 #include <map>
+#include <set>
 #include <vector>
 
 namespace weft::inspect {
@@ -22,12 +23,17 @@ class WEFT_API Expression {
 
   bool uses(const std::string& variable) const;
 
+  /// For several ranks, each with its own values of those variables. It throws unless they have one
+  /// loss, and finds the means of own rows that backward takes for means over all ranks' rows.
+  void make_one_loss(const std::set<std::string>& own_variables);
+
   /// The terms are stored in postfix order.
   struct Term {
     std::size_t offset;
     std::string name;  ///< of a function or a variable; empty for a number
     std::size_t arguments = 0;
     double number = 0;
+    bool covers_all_ranks = false;  ///< for such a mean
   };
 
  private:
@@ -44,5 +50,6 @@ struct WEFT_API Assignment {
 };
 
 WEFT_API std::vector<std::string> function_names();
+bool is_collective(const std::string& function);
 
 }  // namespace weft::inspect

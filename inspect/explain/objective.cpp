@@ -14,10 +14,12 @@ namespace weft::inspect {
 Objective::Objective(const std::string& expression, const std::vector<std::string>& values,
                      int ranks)
     : expression_(expression), ranks_(ranks) {
+  std::set<std::string> own_variables;
   for (const std::string& text : values) {
     const Assignment given(text, ranks);
     if (std::ranges::count(parameters_, given.name, &Parameter::name) > 0)
       Lexer(text).fail(0, fmt::format("{} has a value already", given.name));
+    if (given.values.size() > 1) own_variables.insert(given.name);
     for (int rank = 0; const Tensor& value : given.values) {
       const bool is_shared = given.values.size() == 1;
       parameters_.push_back({given.name, value, is_shared ? std::nullopt : std::optional(rank++)});
@@ -29,6 +31,7 @@ Objective::Objective(const std::string& expression, const std::vector<std::strin
       Lexer(text).fail(0, fmt::format("the expression has no variable {}", name));
   }
   if (parameters_.empty()) Lexer(expression).fail(0, "there is no variable to differentiate for");
+  if (ranks > 1) expression_.make_one_loss(own_variables);
 }
 
 std::string Objective::Parameter::label() const {
@@ -54,9 +57,7 @@ double Objective::total(const std::vector<Perturbation>& perturbations) const {
         all[rank][parameter.name] = tensor(elements, parameter.value.shape());
     }
   }
-  double total = 0;
-  for (const Tensor& result : expression_.evaluate(all, {})) total += sum(result).item<double>();
-  return total;
+  return sum(expression_.evaluate(all, {}).front()).item<double>();
 }
 
 /// The step is relative, so that the element does not cross 0, where many domains end.
@@ -73,7 +74,7 @@ Objective::Estimate Objective::gradient(std::size_t parameter) const {
   for (std::int64_t i = 0; i < x.value.size(); ++i) {
     const double h = step_for(parameter, i, 1e-6);
     const double above = total({{parameter, i, h}});
-    derivatives.push_back(scale_of(x) * (above - total({{parameter, i, -h}})) / (2 * h));
+    derivatives.push_back((above - total({{parameter, i, -h}})) / (2 * h));
     rounding = std::max(rounding, 8 * DBL_EPSILON * std::abs(above) / h);
   }
   return {tensor(derivatives, x.value.shape()), rounding};
@@ -93,8 +94,7 @@ Objective::Estimate Objective::second_derivative(std::size_t parameter, std::siz
         return total({{parameter, i, dx}, {by, j, dy}});
       };
       const double corner = at(h, k);
-      derivatives.push_back(scale_of(x) * (corner - at(h, -k) - at(-h, k) + at(-h, -k)) /
-                            (4 * h * k));
+      derivatives.push_back((corner - at(h, -k) - at(-h, k) + at(-h, -k)) / (4 * h * k));
       rounding = std::max(rounding, 8 * DBL_EPSILON * std::abs(corner) / (h * k));
     }
   }

@@ -32,13 +32,10 @@ class Objective {
     Tensor value;
     double rounding = 0;
   };
-  /// The gradient of the sum of the ranks' results, or for a shared variable of their mean.
+  /// The gradient of the one loss that the ranks have.
   Estimate gradient(std::size_t parameter) const;
   /// The derivative of that gradient by another parameter. Their shapes are concatenated.
   Estimate second_derivative(std::size_t parameter, std::size_t by) const;
-
-  /// The factor that turns the sum of the ranks' results into a parameter's objective.
-  double scale_of(const Parameter& parameter) const { return parameter.owner ? 1.0 : 1.0 / ranks_; }
 
  private:
   struct Perturbation {

@@ -49,11 +49,13 @@ const ranksText = (step) => `ranks ${ranksOf(step.collective_id).join(", ")}`;
 /** For each kind of step: a heading, and what follows it. */
 const describers = {
   seed: (tape, step) => [`Backward starts at ${label(tape, step.node)}`,
+    tapes.length > 1 && remark("N ranks that share one loss each start from 1/N, and their gradients add up."),
     step.contributions.map((term) => drawContribution(tape, step, term))],
   rule: (tape, step, node) => [`${label(tape, step.node)} = ${expression(tape, step.node)}`,
     lineOf(node) && remark(node.line),
     node.rule && [drawRule(node.rule), remark(legend(tape, node))],
-    step.collective_id && remark(`A collective: ${ranksText(step)} run this rule together.`),
+    step.collective_id && remark(`A collective: ${ranksText(step)} run this rule together.`,
+      node.note === "implicit" && " An op on global tensors has added it."),
     html("p", "incoming", "g, at its output, is ", code(step.gradient.text),
       bufferChip(step, step.gradient)),
     drawFirstFew(step.contributions, (term) => drawContribution(tape, step, term))],
@@ -63,11 +65,11 @@ const describers = {
   gather: (tape, step) => ["Sharded weights are gathered",
     html("p", "", `The next rules need them whole, from ${ranksText(step)}.`)],
   bucket: (tape, step) => [`A bucket of ${bytesText(step.bytes)} starts its all-reduce`,
-    html("p", "", `These gradients are complete here, so ${ranksText(step)} start to average them:`),
+    html("p", "", `These gradients are complete here, so ${ranksText(step)} start to sum them:`),
     drawFirstFew(step.contributions, (term) => html("div", "contribution", label(tape, term.to)))],
   result: (tape, step) => ["The gradients", drawFirstFew(step.contributions, (term) =>
     html("div", "contribution", `${label(tape, term.to)}: `, code(term.sum.text),
-      term.awaited > 0 && " on this rank, not yet averaged"))],
+      term.awaited > 0 && " on this rank, not yet reduced"))],
 };
 
 function describe(tape, { step, done }, tick) {
@@ -75,7 +77,9 @@ function describe(tape, { step, done }, tick) {
   if (tick > 0) return [done < tape.steps.length ? "It waits for the other ranks" : "It is done"];
   return ["The forward pass is done", html("p", "", `The tape has ${counted(tape.nodes.length, "record")}. `,
     tape.steps.length ? "Press → to step through backward, newest record first, and ← to go back."
-      : "No backward pass was recorded.")];
+      : "No backward pass was recorded."),
+    drawFirstFew(tape.gathers, (gather) => html("div", "contribution", "An implicit gather of ",
+      code(gather.shape), lineOf(gather) && ` at ${gather.line}`))];
 }
 
 /** Saved values and gradients after each step, stacked. */

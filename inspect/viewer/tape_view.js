@@ -35,6 +35,7 @@ function rowsOf(tape, isOpen) {
 }
 
 const badge = (text, kind = "") => text && html("span", `badge ${kind}`, text);
+const shapeOf = (node) => node.shape + (node.global_shape && ` of global ${node.global_shape}`);
 const lineOf = (thing) => recording.shows_lines && thing.line;
 
 function textOf(tape, row) {
@@ -48,8 +49,9 @@ function textOf(tape, row) {
   if (row.kind === "node") {
     return {
       what: [number, node.name && `${node.name} = `, expression(tape, last),
-        badge(node.collective_id && "collective"), badge(node.note)],
-      facts: [node.value, node.shape, lineOf(node)],
+        badge(node.collective_id && node.note !== "implicit" && "collective"), badge(node.note),
+        badge(node.global_shape && "global", "global")],
+      facts: [node.value, shapeOf(node), lineOf(node)],
     };
   }
   const call = tape.calls[row.call];
@@ -58,7 +60,7 @@ function textOf(tape, row) {
     what: [node ? "▸ " : "▾ ", number, call.name && `${call.name}: `, call.type,
       badge(call.is_barrier && "barrier", "barrier"),
       badge(collectives && counted(collectives, "collective"))],
-    facts: [node && counted(row.nodes.length, "record"), node?.shape, lineOf(call)],
+    facts: [node && counted(row.nodes.length, "record"), node && shapeOf(node), lineOf(call)],
   };
 }
 

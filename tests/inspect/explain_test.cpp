@@ -33,7 +33,39 @@ TEST_CASE("weft explain takes gradients across ranks") {
   CHECK(reduced == has(" w 8 8\n"));
   CHECK(reduced == has(" w, then w 8 8\n"));
   const std::string gathered = check_of("'all_gather(x)^2' x=[1],[2,3] --ranks 2");
-  CHECK(gathered == has(" x on rank 1 [8, 12] "));
+  CHECK(gathered == has(" x on rank 1 [4, 6] "));
+  CHECK(reduced == has(" x on rank 1 2 2\n", " x on rank 0, then x on rank 1 0.5 0.5\n"));
+}
+
+TEST_CASE("weft explain weighs a plain mean by the ranks' rows, and refuses losses that differ") {
+  const std::string mean = "'2*mean((w*x)^2) + w' w=1 x=[1],[2,2] --ranks 2";
+  CHECK(check_of(mean + " --order 2") == has(" w 13 13\n", " w, then w 12 12\n"));
+  CHECK(Workspace().succeeds("weft explain " + mean).out ==
+        has("the seed 0.5", "g/1.5, the mean of the ranks' denominators", "is summed over"));
+  CHECK(check_of("'mean(w*x)' w=1 x=1,3 --ranks 2") == has(" w 2 2\n"));
+  CHECK(check_of("'all_reduce(mean(w*x))' w=1 x=[1],[2,4] --ranks 2") == has(" w 4 4\n"));
+  for (const auto& [expression, cause] :
+       std::map<std::string, std::string>{{"w*x", "must have one loss"},
+                                          {"mean(w*x)^2", "must have one loss"},
+                                          {"w*mean(x)", "must have one loss"},
+                                          {"w*distribute(x)", "from_local"},
+                                          {"w*x*from_local(x)", "from_local"},
+                                          {"all_reduce(w*from_local(x))", "the whole already"}}) {
+    const Outcome outcome =
+        shell(TemporaryFolder(), "weft explain '" + expression + "' w=1 x=[1],[3] --ranks 2");
+    CHECK(outcome.status == 2);
+    CHECK(outcome.errors == has(cause, "^"));
+  }
+  CHECK(shell(TemporaryFolder(), "weft explain 'mean(x)' x=1,3 --ranks 2").errors ==
+        has("share no variable"));
+}
+
+TEST_CASE("weft explain shows global tensors, and the collectives that they add") {
+  CHECK(
+      Workspace().succeeds("weft explain 'mean(w*distribute(x))^2' w=1 x=[1,3,2] --ranks 2").out ==
+      has("f64 [2] of global [3]", "f64 [1] of global [3]", "collective, implicit", "They agree"));
+  CHECK(check_of("'sum(tanh(from_local(x) @ transpose(from_local(w*x))))' w=0.1 "
+                 "x=[[1,2]],[[2,1],[0,3]] --ranks 2 --order 2") == has("They agree."));
 }
 
 TEST_CASE("weft explain says where finite differences disagree") {

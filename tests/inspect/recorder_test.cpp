@@ -61,7 +61,7 @@ TEST_CASE("every rank gets the tapes of all ranks, with their collectives, gathe
     nn::Sequential model = blocks();
     model.shard(world);
     inspect::Recorder recorder(world);
-    backward(sum(model(randn({2 + world.rank(), 4}))));
+    backward(mean(model(randn({2 + world.rank(), 4}))));
     const inspect::Tape tape = recorder.finish();
     CHECK(tape.table() == has("f32 [2, 4]"));
     CHECK(tape.table() == has("f32 [3, 4]"));
@@ -69,6 +69,26 @@ TEST_CASE("every rank gets the tapes of all ranks, with their collectives, gathe
     CHECK(tape.table() == has("sharded"));
     CHECK(tape.steps() == has("bucket"));
     CHECK(tape.steps() == has("gather"));
+  });
+}
+
+TEST_CASE("a tape shows global tensors, and each implicit gather with its line") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Tensor x = variable(dist::distribute(ones({3, 2}), world));
+    inspect::Recorder recorder(world);
+    recorder.name(x, "x");
+    const auto line = [](int number) { return "recorder_test.cpp:" + std::to_string(number); };
+    const int first = __LINE__ + 1;
+    const Tensor sums = cumsum(x, 0);
+    const Tensor untracked = flip(detach(x), 0);
+    backward(sum(sums * untracked));
+    const inspect::Tape tape = recorder.finish();
+    CHECK(tape.table() == has("x = variable", "f32 [2, 2] of global [3, 2]",
+                              "f32 [1, 2] of global [3, 2]", "collective, implicit"));
+    CHECK(tape.table() == has("implicit gather(x)", "gather of f32 [3, 2] at " + line(first),
+                              "gather of f32 [3, 2] at " + line(first + 1)));
+    CHECK(tape.graphviz() == has("of global [3, 2]"));
+    CHECK(inspect::tape_of(2 * x).table() == has("of global [3, 2]"));
   });
 }
 

@@ -93,8 +93,28 @@ TEST_CASE("ranks' tapes of different lengths line up at their collectives" * nee
     CHECK(seen["tops"][0] == seen["tops"][1]);
     CHECK(seen["headings"].back() == "It waits for the other ranks");
     CHECK(seen["together"] == 2);
-    CHECK(seen["contributions"] == Json::array({"4", "4"}));
+    CHECK(seen["contributions"] == Json::array({"2", "2"}));
     CHECK(seen["results"] == Json::array({"8", "8"}));
+  });
+}
+
+TEST_CASE("the page marks global tensors, and lists the implicit gathers" * needs_chromium()) {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Tensor w = variable(ones({}));
+    inspect::Recorder recorder(world);
+    const int line = __LINE__ + 1;
+    backward(sum(cumsum(w * dist::distribute(ones({3}), world), 0)));
+    const inspect::Tape tape = recorder.finish();
+    if (world.rank() > 0) return;
+    const Workspace here;
+    tape.save(here / "tape.html");
+    const Json seen = seen_in(here, "tape.html", controls + R"js(
+      return {gathers: texts(".contribution"), global: all(".badge.global").length,
+              rows: texts(".row").join()};)js");
+    CHECK(seen["gathers"][0] ==
+          "An implicit gather of f32 [3] at viewer_test.cpp:" + std::to_string(line));
+    CHECK(seen["global"] == 4);  // the product and the sums, on each rank
+    CHECK(seen["rows"].get<std::string>() == has("f32 [1] of global [3]", "implicit gather(#2)"));
   });
 }
 

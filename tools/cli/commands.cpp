@@ -150,6 +150,7 @@ std::vector<Command> commands(Flags& flags) {
                              "  weft explain 'x*x*x + x*y' x=2 y=3\n"
                              "  weft explain 'sum(tanh(A @ v))' A=[[1,2],[3,4]] v=[0.5,-1]\n"
                              "  weft explain 'all_reduce(w*x)^2' w=1 x=1,3 --ranks 2\n"
+                             "  weft explain 'mean(w*distribute(x))^2' w=1 x=[1,3] --ranks 2\n"
                              "There are + - * / ^, @ for matmul, and: {}",
                              fmt::join(inspect::function_names(), " "))},
 
