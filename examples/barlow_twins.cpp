@@ -11,17 +11,15 @@ using namespace weft;
 
 namespace {
 
-// Every statistic goes through batch_mean or all_reduce, so it covers the global batch and is
-// differentiable.
-Tensor standardized(const Tensor& z, const dist::Group& world) {
-  const Tensor centred = z - dist::batch_mean(z, world);
-  return centred / sqrt(dist::batch_mean(square(centred), world) + 1e-5);
+// The embeddings are global tensors, so every statistic covers the whole batch.
+Tensor standardized(const Tensor& z) {
+  const Tensor centred = z - mean(z, 0);
+  return centred / sqrt(mean(square(centred), 0) + 1e-5);
 }
 
-Tensor barlow_twins(const Tensor& za, const Tensor& zb, double batch, const dist::Group& world) {
-  const Tensor a = standardized(za, world);
-  const Tensor b = standardized(zb, world);
-  const Tensor correlation = dist::all_reduce(matmul(transpose(a, 0, 1), b), world) / batch;
+Tensor barlow_twins(const Tensor& a, const Tensor& b) {
+  const Tensor correlation =
+      matmul(transpose(standardized(a), 0, 1), standardized(b)) / a.shape()[0];
   const Tensor diagonal = eye(correlation.shape()[0], like(correlation));
   return sum(square(correlation - diagonal) * (diagonal + 0.025 * (1 - diagonal)));
 }
@@ -45,17 +43,15 @@ void train(std::int64_t steps, const std::string& name) {
   const optim::WarmupCosine schedule{.lr = 6e-3, .steps = steps, .warmup_steps = steps / 20};
 
   const std::int64_t steps_per_epoch = images.shape()[0] / batch;
-  const dist::Share mine = world.share(batch);
   Tensor order;
   for (std::int64_t step = 0; step < steps; ++step) {
     const std::int64_t epoch = step / steps_per_epoch;
     const std::int64_t first = step % steps_per_epoch * batch;
     if (first == 0) order = datasets::shuffled(images.shape()[0], /*seed=*/0, epoch);
-    const Tensor samples = slice(order, 0, first + mine.begin, first + mine.end);
+    const Tensor samples = dist::distribute(slice(order, 0, first, first + batch), world);
 
     const Tensor z = model(datasets::augment(images, samples, augmentation, {.epoch = epoch}));
-    const std::int64_t n = mine.size();
-    const Tensor loss = barlow_twins(slice(z, 0, 0, n), slice(z, 0, n, 2 * n), batch, world);
+    const Tensor loss = barlow_twins(slice(z, 0, 0, batch), slice(z, 0, batch, 2 * batch));
     optimizer.set_lr(schedule(step));
     optimizer.step(optim::clip_by_norm(backward(loss), 100));
     if (world.rank() == 0 && step % 50 == 0) {

@@ -43,7 +43,6 @@ int main(int argc, char** argv) try {
   model.replicate(world);
   const std::int64_t batch = std::clamp<std::int64_t>(train.labels.size(), 1, 128);
   const std::int64_t steps = train.labels.size() / batch;
-  const dist::Share mine = world.share(batch);
   optim::AdamW optimizer(model.parameters(), {.weight_decay = 0.05});
   const optim::WarmupLinear schedule{
       .lr = 5e-3, .steps = epochs * steps, .warmup_steps = epochs * steps / 10};
@@ -52,10 +51,9 @@ int main(int argc, char** argv) try {
     const Tensor order = datasets::shuffled(train.labels.size(), /*seed=*/0, epoch);
     for (std::int64_t first = 0; first < steps * batch; first += batch, ++step) {
       const auto [images, labels] =
-          rows_of(train, slice(order, 0, first + mine.begin, first + mine.end));
-      const SampleScope samples({.step = step, .begin = mine.begin, .end = mine.end});
+          rows_of(train, dist::distribute(slice(order, 0, first, first + batch), world));
       const Tensor loss =
-          losses::cross_entropy(model(images), labels, world, {.label_smoothing = 0.1});
+          losses::cross_entropy(model(images), labels, {}, {.label_smoothing = 0.1});
       optimizer.set_lr(schedule(step));
       optimizer.step(backward(loss));
       if (world.rank() == 0 && (step + 1) % steps == 0)

@@ -25,7 +25,7 @@ int main() {
     manual_seed(diloco.steps_done());
     const auto [begin, end] = workers.share(256);
     const Tensor x = slice(randn({256, 2}), 0, begin, end).to(group.device());
-    const Gradients gradients = backward(sum(dist::batch_mean(errors(x), group)));
+    const Gradients gradients = backward(mean(errors(x)));
     for (const optim::Round& round : diloco.step(gradients, static_cast<double>(end - begin))) {
       if (speaks() && round.number % 10 == 0)
         std::printf("round %d: %zu workers\n", static_cast<int>(round.number),

@@ -11,7 +11,8 @@ int main(int argc, char** argv) try {
   if (argc < 2) throw Error("give the weights: fine_tune RESNET18.safetensors [STEPS] [DATA]");
   const std::int64_t steps = argc > 2 ? std::stoll(argv[2]) : 200;
   const auto [train, test] = datasets::load(argc > 3 ? argv[3] : "fashion-mnist");
-  const Device device = dist::Group().device();
+  const dist::Group world = dist::init();
+  const Device device = world.device();
   // The network expects larger images, in colour, with ImageNet's normalisation.
   const auto rows_of = [&](const datasets::Split& split, const Tensor& rows) {
     const Tensor colour = expand(index_select(split.images, 0, rows).to(device), {-1, 3, -1, -1});
@@ -28,18 +29,23 @@ int main(int argc, char** argv) try {
   model.bn1->freeze();
   model.stages[0].freeze();
   model.to(device);
+  model.replicate(world);
 
   optim::AdamW optimizer(model.parameters());
   optimizer.add_group(head.parameters(), {.lr_scale = 10});
   const optim::WarmupCosine schedule{.lr = 1e-3, .steps = steps, .warmup_steps = steps / 10};
   for (std::int64_t step = 0; step < steps; ++step) {
-    const auto [images, labels] = rows_of(train, randint(0, train.labels.size(), {32}));
+    const Tensor rows = dist::distribute(randint(0, train.labels.size(), {32}), world);
+    const auto [images, labels] = rows_of(train, rows);
     const Tensor loss = losses::cross_entropy(model(images), labels);
     optimizer.set_lr(schedule(step));
     optimizer.step(backward(loss));
-    if (step % 50 == 0) std::cout << "step " << step << "  loss " << loss << std::endl;
+    if (world.rank() == 0 && step % 50 == 0)
+      std::cout << "step " << step << "  loss " << loss << std::endl;
   }
 
+  world.leave();  // the rest needs no other rank
+  if (world.rank() > 0) return 0;
   model.eval();
   const NoGrad no_grad;
   std::vector<Tensor> right;

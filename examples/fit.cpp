@@ -9,8 +9,7 @@ int main() {
   const dist::Group world = dist::init();  // a group of one when started plainly
   manual_seed(0);
   const Tensor points = 2 * rand({100, 1}, {.dtype = DType::f64}) - 1;
-  const dist::Share mine = world.share(100);  // on three ranks: 34, 33 and 33 of them
-  const Tensor x = slice(points, 0, mine.begin, mine.end);
+  const Tensor x = dist::distribute(points, world);  // three ranks hold 34, 33 and 33 rows
 
   nn::Sequential model{nn::Linear(1, 32), nn::BatchNorm(32), nn::ReLU(), nn::Linear(32, 1)};
   model.to(DType::f64);
@@ -18,7 +17,7 @@ int main() {
   optim::AdamW optimizer(model.parameters(), {.lr = 0.01});
 
   for (int step = 0; step <= 60; ++step) {
-    const Tensor loss = dist::batch_mean(square(model(x) - x * x), world);
+    const Tensor loss = mean(square(model(x) - x * x));
     optimizer.step(backward(loss));
     if (world.rank() == 0 && step % 20 == 0) {
       std::printf("step %2d  loss %.10f\n", step, loss.item<double>());

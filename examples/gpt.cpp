@@ -1,5 +1,5 @@
 // Usage: gpt TEXT_FILE [STEPS]
-// A small GPT that trains on the bytes of a text, and then generates more text.
+// A small GPT that trains on the bytes of a text, on any number of ranks, and then generates more.
 #include <weft/weft.h>
 
 #include <fstream>
@@ -53,25 +53,30 @@ int main(int argc, char** argv) try {
   if (bytes.size() <= context)
     throw Error("give a readable text of more than 64 bytes: gpt TEXT_FILE [STEPS]");
   const std::int64_t steps = argc > 2 ? std::stoll(argv[2]) : 1000;
-  const Device device = dist::Group().device();
+  const dist::Group world = dist::init();
+  const Device device = world.device();
   const Tensor text = tensor(bytes).to(device).to(DType::i64);
 
   manual_seed(0);
   Gpt model;
   model.to(device);
+  model.replicate(world);
   optim::AdamW optimizer(model.parameters(), {.beta2 = 0.95, .weight_decay = 0.1});
   const optim::WarmupCosine schedule{.lr = 3e-3, .steps = steps, .warmup_steps = steps / 10};
   for (std::int64_t step = 0; step < steps; ++step) {
-    const Tensor places =
-        flatten(randint(0, text.size() - context, {16, 1}, device) + arange(context, device));
+    const Tensor starts = randint(0, text.size() - context, {16, 1}, device);
+    const Tensor places = flatten(dist::distribute(starts, world) + arange(context, device));
     const Tensor logits = model(reshape(index_select(text, 0, places), {-1, context}));
     const Tensor loss =
         losses::cross_entropy(reshape(logits, {-1, symbols}), index_select(text, 0, places + 1));
     optimizer.set_lr(schedule(step));
     optimizer.step(optim::clip_by_norm(backward(loss), 1.0));
-    if (step % 100 == 0 || step + 1 == steps)
+    if (world.rank() == 0 && (step % 100 == 0 || step + 1 == steps))
       std::cout << "step " << step << "  loss " << loss << std::endl;
   }
+
+  world.leave();  // the rest needs no other rank
+  if (world.rank() > 0) return 0;
 
   // The Gumbel-max trick: with this noise added, the largest logit is a sample from the softmax.
   const NoGrad no_grad;

@@ -41,14 +41,15 @@ int main(int argc, char** argv) try {
                           {.batch = 50,
                            .size = 24,
                            .views = {{datasets::crop_and_flip({0.5, 1}), 1}},
-                           .first_step = step},
+                           .first_step = step,
+                           .global = true},
                           world);
   const Tensor labels = flatten(expand(arange(2), {500, 2}));
 
   for (; step < std::stoll(argv[2]); ++step) {
     const datasets::Batch batch = loader.next();
     const Tensor targets = index_select(labels, 0, batch.samples).to(world.device());
-    const Tensor loss = losses::cross_entropy(model(batch.views[0]), targets, world);
+    const Tensor loss = losses::cross_entropy(model(batch.views[0]), targets);
     optimizer.step(backward(loss));
     if (world.rank() == 0) std::printf("step %ld  loss %.3f\n", step + 1, loss.item<double>());
   }

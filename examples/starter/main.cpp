@@ -11,11 +11,10 @@ int main() {
   model.replicate(world);
   optim::AdamW optimizer(model.parameters(), {.lr = 0.01});
 
-  const dist::Share mine = world.share(100);
-  const Tensor x = unsqueeze(slice(linspace(-1, 1, 100), 0, mine.begin, mine.end), 1);
+  const Tensor x = dist::distribute(unsqueeze(linspace(-1, 1, 100), 1), world);
   Tensor loss;
   for (int step = 0; step < 300; ++step) {
-    loss = dist::batch_mean(square(model(x) - x * x), world);
+    loss = mean(square(model(x) - x * x));
     optimizer.step(backward(loss));
   }
   if (world.rank() == 0) std::cout << "loss " << loss.item<double>() << '\n';

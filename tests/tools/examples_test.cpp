@@ -40,6 +40,34 @@ TEST_CASE("the GPT learns a text that repeats, and continues it") {
   CHECK(shell(here, example("gpt") + "none").errors == has("readable text"));
 }
 
+TEST_CASE("the examples print the same, and only once, on one rank and on three") {
+  const Workspace here;
+  here.succeeds("seq 300 > text");
+  const auto outputs = [&](const std::string& command) {
+    return std::pair{here.succeeds(command).out, here.succeeds("weft run -n 3 " + command).out};
+  };
+  const auto [fit, split_fit] = outputs(example("fit"));
+  CHECK(split_fit == fit);
+  const auto [gpt, split_gpt] = outputs(example("gpt") + "text 6");
+  CHECK(split_gpt.find("step 5") == split_gpt.rfind("step 5"));
+  CHECK(split_gpt.size() < gpt.size() + 10);  // one text, of 300 bytes
+  for (const char* step : {"step 0  loss", "step 5  loss"})
+    CHECK(std::abs(number_after(split_gpt, step) - number_after(gpt, step)) < 1e-3);
+}
+
+TEST_CASE("the examples pass weft run --verify") {
+  const Workspace here;
+  write_dataset(here / "more", 128);
+  here.succeeds("seq 300 > text");
+  io::save_safetensors(here / "given", nn::resnet18().state_dict());
+  for (const std::string& command :
+       {example("fit"), example("starter-project"), example("gpt") + "text",
+        example("classifier") + "4 more", example("barlow_twins") + "20 more",
+        example("fine_tune") + "given 20 data", example("own_data") + "saved 9",
+        example("tensor_parallel"), example("diloco")})
+    CHECK(here.succeeds("weft run --verify -n 3 " + command).out == has("train as one does"));
+}
+
 TEST_CASE("fine-tuning changes the late layers of the given weights, and not the frozen ones") {
   const Workspace here;
   const NamedTensors before = nn::resnet18().state_dict();
