@@ -43,8 +43,30 @@ void barlow_twins(const dist::Group& world) {
   show("FAULTY: each rank standardises alone", correlation_and_loss(this_rank_alone), world);
 }
 
+void global_tensors(const dist::Group& world) {
+  const Tensor w = variable(number(1));
+  dist::replicate({w}, world);
+
+  inspect::Recorder recorder(world);
+  recorder.name(w, "w");
+  const Tensor x = dist::distribute(numbers({1, 2, 6}), world);
+  const Tensor loss = square(mean(w * x));
+  show("a global tensor: dw", backward(loss)[w], world);
+  draw(recorder.finish(), "6_global");
+
+  const Tensor own = dist::local_part(x);
+  const Tensor mean_of_means = dist::all_reduce(mean(w * own), world) / 2;
+  show("FAULTY: a mean of the ranks' means: dw", backward(square(mean_of_means))[w], world);
+  try {
+    std::ignore = backward(square(mean(w * own)));
+  } catch (const Error&) {
+    if (world.rank() == 0) std::printf("%-44s refused\n", "FAULTY: each rank has its own loss");
+  }
+}
+
 int main() {
   const dist::Group world = two_ranks();
   the_lost_factor(world);
   barlow_twins(world);
+  global_tensors(world);
 }

@@ -3,8 +3,8 @@
 
 #include "lesson.h"
 
-/// Takes this rank's gradients of two variables. Returns their means over the ranks, scaled down if
-/// need be so that the norm of both together is at most `limit`.
+/// Takes two variables' gradients for this rank's one example. Returns those of the mean loss,
+/// scaled down if need be so that the norm of both together is at most `limit`.
 inline std::vector<Tensor> reduced_and_clipped(const Tensor& first, const Tensor& second,
                                                double limit, const dist::Group& world) {
   const auto averaged = [&](const Tensor& g) { return dist::all_reduce(g, world) / world.size(); };
