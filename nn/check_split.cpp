@@ -67,6 +67,7 @@ NamedTensors state_of(const Module& model) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const SplitCheck& check) {
+  if (check.is_refused) return out << "The split run is refused: " << check.first_difference;
   if (check.passed())
     return out << fmt::format("The gradients agree, with a gap of {:.1e}", check.gap);
   return out << fmt::format(
@@ -135,7 +136,12 @@ SplitCheck check_split(const std::function<std::unique_ptr<Module>(const dist::G
   const std::unique_ptr<Module> model = built(group);
   model->load_state_dict(start);
   options.shard ? model->shard(group) : model->replicate(group);
-  const RunResults split = run(*model, {group, rows, {}, options.micro_batch});
+  RunResults split;
+  try {
+    split = run(*model, {group, rows, {}, options.micro_batch});
+  } catch (const Refusal& refusal) {
+    return {.gap = INFINITY, .first_difference = refusal.what(), .is_refused = true};
+  }
 
   auto checks = compare_runs("check_split", whole, split, group, options.tolerance);
   checks[state_quantity].is_in_state = true;

@@ -44,6 +44,9 @@ struct SplitCheck {
   /// Whether the gradients agree, and it is a buffer or a weight that differs after the step.
   bool is_in_state = false;
 
+  /// Whether weft's own checks refused the split run. `first_difference` then has their message.
+  bool is_refused = false;
+
   bool passed() const { return first_difference.empty(); }
 };
 

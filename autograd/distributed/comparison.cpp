@@ -140,8 +140,8 @@ void Comparison::refuse(std::uint64_t key, int first, int second) const {
                                     : fmt::format("ranks {} and {}", ranks[first], ranks[second]),
                     remedy);
   }
-  fail("the result at {} would not be one process's: {}", to_string(where_),
-       group_.all_gather_bytes("explain a difference", where_, text)[first]);
+  fail<Refusal>("the result at {} would not be one process's: {}", to_string(where_),
+                group_.all_gather_bytes("explain a difference", where_, text)[first]);
 }
 
 }  // namespace weft

@@ -19,6 +19,11 @@ namespace weft {
 
 struct Traits;
 
+/// Thrown on all the ranks of a group together, which leaves it usable.
+struct Refusal : Error {
+  using Error::Error;
+};
+
 /// Stands for an array's elements, up to rounding. On a GPU, making one does not wait.
 class Checksum {
  public:

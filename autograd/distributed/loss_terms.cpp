@@ -180,7 +180,7 @@ void LossTerms::weigh(ProcessGroup& group, const std::vector<std::vector<double>
       // The ranks' own rows may be what an inner mean is over, or the lengths of their samples.
       if (differs(inner_means) || mean.inner.size() != 1 || !differs(inner_counts) ||
           all[0][first + outer_count] == 1) {
-        fail(
+        fail<Refusal>(
             "backward at {}: the mean at {} is of other means, whose denominators differ between "
             "the ranks; write dist::batch_mean(items, world) for the one that is over the batch",
             to_string(where), to_string(mean.record->where));

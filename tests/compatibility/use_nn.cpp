@@ -31,6 +31,7 @@ class Scaled : public nn::Cloneable<Scaled> {
   Tensor forward(const Tensor& x) override {
     return dist::all_reduce({inner_(x) * scale_ + shift_, caller()}, group());
   }
+  int batch_ranks() const { return batch_group().size(); }
   static Scaled blank() { return {}; }
   bool copies() const { return copy_of(*this) != nullptr && blank_of(*this) != nullptr; }
 
@@ -202,7 +203,8 @@ void use_dist(const dist::Group& world) {
   const Tensor global = dist::from_local(dist::local_part(dist::distribute(x, world, 0)), world, 0);
   expect(holds(global, {1, 2}) && dist::implicit_gathers(world) == 0);
   expect(rand_like(global).shape() == randn_like(global).shape());
-  expect(!nn::SplitOptions{.global = false}.global);
+  expect(!nn::SplitOptions{.global = false}.global &&
+         !nn::SplitCheck{.is_refused = false}.is_refused);
   dist::keep_local({variable(x)});
 
   dist::replicate({variable(x)}, world);

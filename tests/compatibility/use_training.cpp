@@ -59,7 +59,8 @@ void use_loaders(const datasets::Images& images, const dist::Group& world) {
   expect(loader.steps_per_epoch() == 2 && batch.step == 2 && batch.epoch == 1);
   expect(batch.views.size() == 1 && batch.samples.size() == 4 && batch.skipped.empty());
 
-  expect(Loader(images, {.batch = 4, .size = 4, .global = true}, world).next().samples.size() == 4);
+  const LoaderOptions global{.batch = 4, .size = 4, .views = options.views, .global = true};
+  expect(Loader(images, global, world).next().samples.size() == 4);
 
   std::int64_t rows = 0;
   centre_crops(images, CropOptions{.size = 4, .channels = 1, .batch = 4, .threads = 1},

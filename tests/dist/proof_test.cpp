@@ -102,6 +102,11 @@ TEST_CASE("check_split catches five wrong programs, and passes their corrected v
         world);
     CHECK(late.first_difference == "2.bias");
 
+    const nn::SplitCheck refused =
+        check([](auto& model, auto& own) { return sum(model(own.batch[0])); }, world);
+    CHECK((refused.is_refused && !refused.passed()));
+    CHECK(refused.first_difference == has("the loss differs between ranks"));
+
     const auto as_one_process = [](nn::Sequential& model, const nn::Portion& own) {
       return sum(square(matmul(transpose(model(own.batch[0]), 0, 1), dropout(own.batch[1], 0.5))));
     };

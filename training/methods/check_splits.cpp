@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "autograd/distributed/invariants.h"
 #include "autograd/engine/context.h"
 #include "dist/collectives/alone_scope.h"
 #include "nn/splits.h"
@@ -120,9 +121,15 @@ bool prove(const std::vector<std::string>& methods, const dist::Group& world,
       double steps_error = 0;  // of the loss, the gradient and the weights
       double state_error = 0;
       std::string differs;
+      nn::RunResults results;
+      try {
+        results = results_of(settings, images, world);
+      } catch (const Refusal& refusal) {
+        say(fmt::format("{:<9}{:<23}REFUSED: {}", method, split.name, refusal.what()));
+        continue;
+      }
       for (const auto& [quantity, check] :
-           nn::compare_runs("prove", wholes[settings.norm], results_of(settings, images, world),
-                            world, tolerance)) {
+           nn::compare_runs("prove", wholes[settings.norm], results, world, tolerance)) {
         double& error = quantity.starts_with("the ") ? steps_error : state_error;
         error = std::max(error, check.gap);
         if (!check.passed()) differs += (differs.empty() ? "DIFFERS in " : ", ") + quantity;
