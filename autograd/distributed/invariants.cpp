@@ -70,7 +70,7 @@ void follow_draws(Source where, Inputs inputs, Tensor& result) {
         result, {.what = "the tensor that meets a random one at " + line,
                  .remedy = "the ranks have one seed, so each would draw the same numbers for its "
                            "own rows; use global tensors (dist::from_local) and randn_like, or "
-                           "give each rank a seed of its own",
+                           "draw the whole batch's and slice them",
                  .key = key_of(to_string(where), random_sequence().seed),
                  .value = Checksum(array_of(result))});
   }
@@ -78,9 +78,7 @@ void follow_draws(Source where, Inputs inputs, Tensor& result) {
 
 }  // namespace
 
-bool is_due(std::uint64_t number) {
-  return number < 2 || number == 16 || number % 101 == 0;
-}
+bool is_due(std::uint64_t number) { return number < 2 || number == 16 || number % 101 == 0; }
 
 std::uint64_t& passes_checked() { return schedule.passes; }
 

@@ -150,9 +150,10 @@ void Objective::decide_on_output(const Groups& groups) {
   Invariant whole{
       .what = "the loss",
       .remedy =
-          "use global tensors (dist::from_local), a plain mean(), or a loss with the group; "
-          "for the sum or the mean of the ranks' losses, write dist::all_reduce(loss, world), "
-          "or pass it Reduction::mean too",
+          "use global tensors (dist::from_local), or have every sum and mean over the batch cover "
+          "all ranks, with dist::all_reduce(sum(x), world), dist::batch_mean or a loss with the "
+          "group; dist::all_reduce(loss, world, Reduction::mean) asks for the mean of the ranks' "
+          "losses, which may not be one process's loss",
       .key = key_of("loss"),
       .exact = key_of(ranks_),
       .scope = Invariant::Scope::loss};

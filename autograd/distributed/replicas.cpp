@@ -71,11 +71,11 @@ void OpeningChecks::ride_with(BackwardPlan& plan, const std::vector<Invariant>& 
     const std::lock_guard lock(checks.mutex);
     for (const auto& [key, modes] : std::exchange(checks.modes, {})) comparison_.add(modes);
     if (const RandomSequence now = random_sequence(); now != checks.random) {
-      comparison_.add({.what = "the number of random tensors drawn from one seed",
-                       .remedy = "draw them on every rank, or call manual_seed again, or give each "
-                                 "rank a seed of its own",
-                       .key = key_of("draws", now.seed),
-                       .exact = now.drawn});
+      comparison_.add(
+          {.what = "the number of random tensors drawn from one seed",
+           .remedy = "draw them on every rank, or call manual_seed again on every rank afterwards",
+           .key = key_of("draws", now.seed),
+           .exact = now.drawn});
     }
     for (const auto& [slot, leaf] : group_.variables())
       writes_ += static_cast<std::int64_t>(leaf->variable->writes);

@@ -141,7 +141,8 @@ void Gradients::accumulate(const Gradients& other, double count) {
   if (!held.passes.empty() && held.spans_ranks != offered.spans_ranks) {
     fail(
         "accumulate: some of these gradients hold other ranks' losses and some only this rank's, "
-        "so their counts cannot be compared; reduce() the local ones first");
+        "so their counts cannot be compared; give every backward pass {{.reduce = false}}, the "
+        "last one too, since the step reduces them");
   }
 
   const double total_count = held.count.value_or(0) + count;

@@ -204,9 +204,12 @@ Communicator::Replies Communicator::compare(const Call& call, std::span<const st
   for (int rank = 0; rank < size_; ++rank) {
     std::memcpy(&headers[rank], inboxes_[rank].data(), sizeof(Header));
     if (headers[rank].fingerprint == headers[0].fingerprint) continue;
-    fail("ranks disagree on collective {}: rank {} calls {} at {}, but rank {} calls {} at {}",
-         compared_, job_ranks()[0], headers[0].what.data(), headers[0].where.data(),
-         job_ranks()[rank], headers[rank].what.data(), headers[rank].where.data());
+    fail(
+        "ranks disagree on collective {}: rank {} calls {} at {}, but rank {} calls {} at {}; "
+        "every rank must make the same calls, which include ops on global tensors, reading those, "
+        "and batch norm in training",
+        compared_, job_ranks()[0], headers[0].what.data(), headers[0].where.data(),
+        job_ranks()[rank], headers[rank].what.data(), headers[rank].where.data());
   }
 
   Replies replies{{}, std::vector<std::string>(size_)};

@@ -23,7 +23,7 @@ Tolerance tolerance_for(const Measurement& m) {
   const bool is_bf16 = m.precision == Precision::bf16;
   switch (m.quantity) {
     case Quantity::gradient:
-      return is_bf16 ? Tolerance{2e-2, 0.2, 0.1} : Tolerance{1e-3, 2e-2, 1e-2};
+      return is_bf16 ? Tolerance{2e-2, 0.2, 0.1} : Tolerance{3e-5, 2e-2, 1e-2};
     case Quantity::gradient_norm:  // noise hardly changes it, so it shows a wrong factor
       return {0.2, 0.2, 0};
     case Quantity::buffer:
@@ -64,7 +64,9 @@ class Noise {
     if (found == samples_.end()) return {0, 0};
     std::vector<double> errors;
     // A small tensor's own noise is a poor estimate, so it also gets that of all tensors.
-    const double shared_limit = m.elements < 64 ? INFINITY : tolerance_for(m).usual / 2;
+    const Tolerance tolerance = tolerance_for(m);
+    const double shared_limit =
+        m.elements < 64 ? INFINITY : std::max(tolerance.usual / 2, tolerance.rare / 20);
     for (const Sample& sample : found->second) {
       errors.push_back(margin * std::max(sample.own * m.total / scale_of(m),
                                          std::min(sample.all, shared_limit)));

@@ -176,6 +176,8 @@ std::string summary(const Run& split, const Progress& reference) {
     text +=
         "\nRounding explains that in this program, but may hide a small fault; a higher precision "
         "would show it.";
+  if (reference.is_stopped)
+    text += "\nNot compared: later steps; --verify-steps sets how many are.";
   if (reference.unstepped > 0) {
     text += fmt::format("\nNot compared: {} whose optimizer took no step; raise --verify-steps.",
                         counted(reference.unstepped, "parameter"));

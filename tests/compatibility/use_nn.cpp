@@ -203,8 +203,7 @@ void use_dist(const dist::Group& world) {
   const Tensor global = dist::from_local(dist::local_part(dist::distribute(x, world, 0)), world, 0);
   expect(holds(global, {1, 2}) && dist::implicit_gathers(world) == 0);
   expect(rand_like(global).shape() == randn_like(global).shape());
-  expect(!nn::SplitOptions{.global = false}.global &&
-         !nn::SplitCheck{.is_refused = false}.is_refused);
+  expect(!nn::SplitOptions{.global = false}.global && !nn::SplitCheck().is_refused);
   dist::keep_local({variable(x)});
 
   dist::replicate({variable(x)}, world);

@@ -39,6 +39,7 @@ class Model final : public nn::Module {
 
 Tensor loss_of(const Tensor& errors, const dist::Group& world) {
   if (is("times-ranks")) return world.size() * dist::batch_mean(errors, world);
+  if (is("slightly")) return (1 + 2e-4 * world.size()) * dist::batch_mean(errors, world);
   if (is("mean-of-means")) return dist::all_reduce(mean(errors), world, dist::Reduction::mean);
   return dist::batch_mean(errors, world);
 }

@@ -55,6 +55,7 @@ TEST_CASE("verify names the first quantity that differs") {
       {"times-ranks partition", "the gradient of 'body.0.weight' differs"},
       {"scale", "the gradient of parameter 9 of the optimizer (shape [1]) differs"},
       {"head", "at step 2 on rank 0, the gradient of 'head.bias' differs"},
+      {"slightly", "the gradient of 'body.0.weight' differs"},
       {"lr", "the learning rate of the optimizer differs"},
       {"decay", "the update of 'body.0.weight' differs"},
       {"drift", "at step 3 on rank 0, the value of 'centre' differs"},
