@@ -179,7 +179,7 @@ TEST_CASE("a hand-written contrastive loss and a bare temperature train as in on
   });
 }
 
-TEST_CASE("accumulation, micro-batches and tensor parallelism take global tensors") {
+TEST_CASE("accumulation, micro-batches, HSDP and tensor parallelism take global tensors") {
   on_ranks({4}, [](const dist::Group& world) {
     matches_one_process(world, [](const dist::Group& group) {
       auto model =
@@ -198,6 +198,14 @@ TEST_CASE("accumulation, micro-batches and tensor parallelism take global tensor
       const Tensor z =
           nn::in_micro_batches(model, dist::distribute(randn({14, 3}, f64), group), group, {1});
       return named(backward(losses::nt_xent(slice(z, 0, 0, 7), slice(z, 0, 7, 14), {})), model);
+    });
+    matches_one_process(world, [](const dist::Group& group) {
+      auto model = prepared(nn::Sequential{nn::Linear(3, 4), nn::BatchNorm(4), nn::Linear(4, 2)},
+                            group.split(group.rank() / 2), /*shards=*/true);
+      model.replicate(group);
+      return after_steps(model, [&] {
+        return sum(sin(model(dist::distribute(randn({7, 3}, f64), group))));
+      });
     });
     matches_one_process(world, [](const dist::Group& group) {
       const dist::Group layer = group.split(group.rank() / 2);
