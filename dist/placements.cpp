@@ -30,8 +30,8 @@ std::string ranks_in(const Group& group) {
   return fmt::format("[{}]", fmt::join(GroupImpl::of(group)->communicator().job_ranks(), ", "));
 }
 
-Group counterparts(const Group& group, const Group& subgroup, Source where) {
-  return GroupImpl::of(group)->counterparts(GroupImpl::of(subgroup), where);
+Group counterparts(const Group& among, const Group& inside, Source where) {
+  return GroupImpl::of(among)->counterparts(GroupImpl::of(inside), where);
 }
 
 /// The ranks of `group` that hold the same part of a variable as this one.

@@ -130,8 +130,8 @@ Tensor to_layout(const Operand& x, const SplitLayout& layout) {
 
 Tensor whole_of(const Operand& x, const std::shared_ptr<ProcessGroup>& group) {
   if (!is_global(x)) {
-    const bool is_replica =
-        x.is_variable() && placement_of(*TensorImpl::of(x).record) != nullptr && !shard_spec_of(x);
+    const bool is_replica = x.is_variable() && placement_of(*TensorImpl::of(x).record) != nullptr &&
+                            shard_spec_of(x) == nullptr;
     if (!x.defined() || is_replica || is_sharded(x) || !checks_at(x.where())) return x;
     const Source where = line_in_program(x.where());
     return with_invariant(

@@ -1,5 +1,6 @@
 #include "autograd/distributed/loss_terms.h"
 
+#include <ranges>
 #include <unordered_set>
 
 #include "autograd/distributed/process_group.h"
@@ -38,13 +39,13 @@ std::vector<const Record*> inputs_of(const Record& record, const Ancestries& kno
 
 Ancestries ancestries_of(const std::vector<const Record*>& records) {
   Ancestries known(records.size());
-  for (auto next = records.rbegin(); next != records.rend(); ++next) {
-    const Linearity linearity = linearity_of(**next);
+  for (const Record* record : std::views::reverse(records)) {
+    const Linearity linearity = linearity_of(*record);
     Ancestry own;
     if (linearity == Linearity::batch_mean) {
       own = {true, true, true};
     } else if (linearity != Linearity::none) {
-      const std::vector<const Record*> inputs = inputs_of(**next, known);
+      const std::vector<const Record*> inputs = inputs_of(*record, known);
       own = {false, !inputs.empty(), !inputs.empty()};
       for (const Record* input : inputs) {
         own.has_batch_mean |= known[input].has_batch_mean;
@@ -53,14 +54,14 @@ Ancestries ancestries_of(const std::vector<const Record*>& records) {
       }
       own.is_of_means |= linearity == Linearity::mean;
     }
-    for (const Edge& edge : (*next)->edges) {
+    for (const Edge& edge : record->edges) {
       const auto input = known.find(edge.source.get());
-      if (input != known.end() && (*next)->collective == nullptr)
+      if (input != known.end() && record->collective == nullptr)
         own.denominators |= input->second.denominators;
     }
-    if (linearity == Linearity::batch_mean && (*next)->scalars->constant.device().is_cpu())
-      own.denominators |= 1ULL << (std::llround(host_value((*next)->scalars->constant)) % 47);
-    known[*next] = own;
+    if (linearity == Linearity::batch_mean && record->scalars->constant.device().is_cpu())
+      own.denominators |= 1ULL << (std::llround(host_value(record->scalars->constant)) % 47);
+    known[record] = own;
   }
   return known;
 }

@@ -2,6 +2,8 @@
 
 #include <weft/autograd/ops.h>
 
+#include <ranges>
+
 #include "autograd/distributed/global.h"
 #include "autograd/engine/variable.h"
 
@@ -39,9 +41,9 @@ std::vector<std::shared_ptr<ProcessGroup>> groups_upstream(std::vector<const Rec
 
 }  // namespace
 
-Objective::Objective(const Operand& output, const VjpOptions& options, bool is_loss,
+Objective::Objective(Operand output, const VjpOptions& options, bool is_loss,
                      std::vector<const Record*> records, std::vector<const Record*> targets)
-    : output_(output),
+    : output_(std::move(output)),
       options_(options),
       is_loss_(is_loss),
       records_(std::move(records)),
@@ -77,8 +79,8 @@ bool Objective::is_output_shared(const ProcessGroup& group) const {
   for (const Record* target : targets_) {
     if (!is_known_shared(target)) own.insert(target);
   }
-  for (auto next = records_.rbegin(); next != records_.rend(); ++next) {
-    const Record& record = **next;
+  for (const Record* next : std::views::reverse(records_)) {
+    const Record& record = *next;
     const auto is_own = [&](const Edge& edge) { return own.contains(edge.source.get()); };
     if (is_collective_of(record, group)) {
       const std::string_view kind = record.collective;
@@ -185,33 +187,36 @@ void Objective::decide_on_output(const Groups& groups) {
   output_copies_ = count_ranks(sharing);
 }
 
-ByGroup<std::unique_ptr<GradReducer>> Objective::open(ByGroup<BackwardPlan> plans,
+/// Those of its global tensors and of its variables' placements.
+void Objective::add_other_groups(ByGroup<BackwardPlan>& reached) {
+  if (is_global(output_)) shared_[layout_of(output_).group];
+  for (const Record* record : records_) {
+    if (record->shared_by && record->primitive) shared_[record->shared_by];
+  }
+  for (auto& [group, shared] : shared_) {
+    shared = shared_over(*group);
+    reached[group];
+  }
+  for (const Record* target : targets_) {
+    for (const std::shared_ptr<ProcessGroup>& group : groups_of(*target)) reached[group];
+  }
+  // A replicated model's mean is the mean over all ranks, whatever it is differentiated for.
+  const bool skips_weights = !options_.with_respect_to.empty() && options_.reduce;
+  if (output_.size() == 1 && !is_global(output_) && (skips_weights || !reached.empty()))
+    terms_ = LossTerms(records_);
+  if (skips_weights && terms_.has_means()) {
+    for (const std::shared_ptr<ProcessGroup>& group : groups_upstream(records_)) {
+      if (!group->has_left()) reached[group];
+    }
+  }
+}
+
+ByGroup<std::unique_ptr<GradReducer>> Objective::open(const ByGroup<BackwardPlan>& plans,
                                                       GradientTable& result) {
   // A pass within a rule is a part of that rule, and so only its exact adjoint.
   const bool is_outermost = !context().is_in_backward;
   ByGroup<BackwardPlan> reached = plans;
-  if (is_outermost) {
-    if (is_global(output_)) shared_[layout_of(output_).group];
-    for (const Record* record : records_) {
-      if (record->shared_by && record->primitive) shared_[record->shared_by];
-    }
-    for (auto& [group, shared] : shared_) {
-      shared = shared_over(*group);
-      reached[group];
-    }
-    for (const Record* target : targets_) {
-      for (const std::shared_ptr<ProcessGroup>& group : groups_of(*target)) reached[group];
-    }
-    // A replicated model's mean is the mean over all ranks, whatever it is differentiated for.
-    const bool skips_weights = !options_.with_respect_to.empty() && options_.reduce;
-    if (output_.size() == 1 && !is_global(output_) && (skips_weights || !reached.empty()))
-      terms_ = LossTerms(records_);
-    if (skips_weights && terms_.has_means()) {
-      for (const std::shared_ptr<ProcessGroup>& group : groups_upstream(records_)) {
-        if (!group->has_left()) reached[group];
-      }
-    }
-  }
+  if (is_outermost) add_other_groups(reached);
   if (reached.empty()) return {};
   result.spans_ranks |= options_.reduce || !shared_.empty();
 
@@ -232,7 +237,8 @@ ByGroup<std::unique_ptr<GradReducer>> Objective::open(ByGroup<BackwardPlan> plan
                                                return placement_of(*x) != nullptr;
                                              }));
   ByGroup<std::unique_ptr<GradReducer>> reducers;
-  for (auto& [group, plan] : checks_now ? reached : plans) {
+  for (auto& [group, plan] : reached) {
+    if (!checks_now && !plans.contains(group)) continue;
     plan.where = output_.where();
     plan.action = action;
     plan.is_mixed = result.is_mixed;

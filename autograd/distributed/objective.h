@@ -17,12 +17,13 @@ namespace weft {
 class Objective {
  public:
   /// The records are newest first. `is_loss` tells `backward` from `vjp`.
-  Objective(const Operand& output, const VjpOptions& options, bool is_loss,
+  Objective(Operand output, const VjpOptions& options, bool is_loss,
             std::vector<const Record*> records, std::vector<const Record*> targets);
 
   /// Adds the groups that the tape's collectives and buckets do not name, and opens the pass in
   /// each. It throws on every rank if the ranks would not get one process's gradient.
-  ByGroup<std::unique_ptr<GradReducer>> open(ByGroup<BackwardPlan> plans, GradientTable& result);
+  ByGroup<std::unique_ptr<GradReducer>> open(const ByGroup<BackwardPlan>& plans,
+                                             GradientTable& result);
   /// This rank's part of the seed.
   Tensor own_seed(const Tensor& seed) const;
   const Array* divisor_of(const Record& record) const { return terms_.divisor_of(record); }
@@ -35,6 +36,7 @@ class Objective {
 
   Records shared_over(const ProcessGroup& group) const;
   bool is_output_shared(const ProcessGroup& group) const;
+  void add_other_groups(ByGroup<BackwardPlan>& reached);
   void plan_sums(PendingChecks& checks);
   void expect_same_data(const Invariant& loss);
   void decide_on_output(const Groups& groups);

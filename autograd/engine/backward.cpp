@@ -150,7 +150,7 @@ class Pass {
       for (const Edge& edge : record.edges) arrive(node_behind(edge));
     }
     objective_.emplace(output, options_, is_loss, std::move(records), std::move(targets));
-    reducers_ = objective_->open(std::move(plans), result_);
+    reducers_ = objective_->open(plans, result_);
   }
 
   /// The placement whose buckets must reduce this node's gradient in this pass, if any.
