@@ -44,11 +44,16 @@ Tensor loss_of(const Tensor& errors, const dist::Group& world) {
   return dist::batch_mean(errors, world);
 }
 
+int steps_on(const dist::Group& all) {
+  if (all.size() > 1 && is("fewer")) return 1;
+  if (all.size() > 1 && is("more")) return 10;
+  return is("short") ? 2 : 10;
+}
+
 void train(const dist::Group& all) {
   std::optional<dist::Workers> workers;
   if (is("diloco")) workers.emplace(all);
   const dist::Group world = workers ? workers->group() : is("alone") ? dist::Group() : all;
-  const bool is_split = all.size() > 1;
   const DType dtype = is("f64") ? DType::f64 : DType::f32;
 
   const char* seed = std::getenv("SEED");
@@ -67,9 +72,7 @@ void train(const dist::Group& all) {
   std::optional<optim::DiLoCo> diloco;
   if (workers) diloco.emplace(model, optimizer, *workers, optim::RoundOptions{.sync_every = 2});
 
-  int steps = is("short") ? 2 : 10;
-  if (is("fewer") && is_split) steps = 1;
-  if (is("more") && is_split) steps = 10;
+  const int steps = steps_on(all);
   for (int step = 0; step < steps; ++step) {
     if (step > 0 && is("late-clock")) manual_seed(std::random_device()());
     if (step == 1 && is("crash") && all.rank() == 1) throw Error("a fault of rank 1");
