@@ -217,7 +217,7 @@ TEST_CASE("misuse of shards is an error that names it") {
             Gradients total;
             total.accumulate(backward(sum(layer(ones({1, 2})))), 1);
             total.accumulate(backward(sum(layer(ones({1, 2}))), {.reduce = false}), 1);
-          }) == has("reduce() the local ones"));
+          }) == has("give every backward pass {.reduce = false}"));
   });
 }
 
