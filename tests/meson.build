@@ -39,6 +39,8 @@ test_options = {
     '-DWEFT_COMPILER="@0@ @1@"'.format(' '.join(cpp.cmd_array()), sanitize),
     '-DWEFT_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     '-DWEFT_COMMAND_FOLDER="@0@"'.format(meson.project_build_root() / 'tools'),
+    # That check needs the type information of internal classes, which the library does not export.
+    sanitize.contains('undefined') ? ['-fno-sanitize=vptr'] : [],
   ],
   'override_options': ['optimization=0'],  # the work is in the library, and these compile faster
   'implicit_include_directories': false,
