@@ -39,8 +39,10 @@ class WEFT_API BatchNorm : public Cloneable<BatchNorm> {
 
  private:
   friend void recompute_statistics(Module& model, const std::function<void()>& passes);
-  Tensor compute(const Operand& x, bool relu);
-  Tensor compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu);
+  friend struct ConvolutionWithNorm;
+  Tensor compute(const Operand& x, bool relu, const Tensor& residual = {});
+  Tensor compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu,
+                          const Tensor& residual);
 
   BatchNormOptions options_;
   bool has_seen_own_rows_ = false;  // in a clone, whose ranks then differed

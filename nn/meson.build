@@ -4,6 +4,7 @@ light_sources += files(
   'module.cpp',
   'modules/batch_norm.cpp',
   'modules/batch_norm_op.cpp',
+  'modules/convolution_with_norm.cpp',
   'modules/layers.cpp',
   'modules/models.cpp',
   'modules/norms.cpp',

@@ -30,6 +30,10 @@ class WEFT_API LayerNorm : public Cloneable<LayerNorm> {
   void declare(Members& members) override;
 
  private:
+  friend class TransformerBlock;
+  /// The same for a matmul to read: under `MixedPrecision`, the result is rounded to bf16 at once.
+  Tensor for_matmul(const Operand& x);
+
   std::int64_t width_;
   LayerNormOptions options_;
 };

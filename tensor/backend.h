@@ -5,7 +5,6 @@
 
 #include "tensor/fused.h"
 #include "tensor/kernels/characteristic_function.h"
-#include "tensor/kernels/normalization.h"
 #include "tensor/kernels/windows.h"
 #include "tensor/runtime/device_transport.h"
 
@@ -25,29 +24,6 @@ struct Convolution {
   std::int64_t groups = 1;
 };
 
-/// y = x̂ · weight + bias, and then perhaps a ReLU, where x̂ = (x - mean) / √(variance + eps).
-/// The arrays are contiguous [channels].
-struct Normalization {
-  Array mean;      ///< f64
-  Array variance;  ///< f64
-  Array weight;    ///< in the dtype that x is computed in, or undefined
-  Array bias;      ///< likewise
-  double eps = 0;
-  bool relu = false;
-
-  template <class T>
-  formulas::Channels<T> channels() const {
-    return {mean.size(),      mean.data<double>(), variance.data<double>(),
-            weight.data<T>(), bias.data<T>(),      eps};
-  }
-};
-
-struct RunningStatistics {
-  Array mean;      ///< [channels]
-  Array variance;  ///< likewise, and of the same dtype
-  Array batches;   ///< an i64 scalar
-};
-
 struct SelfTest {
   enum class Outcome : std::uint8_t { passed, unavailable, failed };
 
@@ -65,7 +41,7 @@ struct SelfTest {
 /// - Callers have checked shapes, dtypes and devices. Any array may be empty, unless stated.
 /// - The same inputs and thread count give the same bits.
 /// - bf16 goes only to the entries that move elements, to `map`, `reduce`, `softmax`, `matmul` and
-///   `convolve`, and to batch norm as x, its gradient and the result.
+///   `convolve`, and to the norms, pooling and attention as x, the result and their gradients.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -164,9 +140,21 @@ class Backend {
   virtual void batch_norm(const Normalization& norm, const Array& x, const Array& out) {
     missing(__func__);
   }
-  /// Σ g and Σ g·x̂, where g is `gradient` taken back through the ReLU.
+  /// The convolution's output, normalised. Only inference calls this, so the weight is likely to
+  /// come again.
+  virtual void convolve_and_normalize(const Convolution& convolution, const Normalization& norm) {
+    Convolution first = convolution;
+    first.output = Array::empty_like(convolution.output);
+    convolve(first, Convolution::Part::output);
+    const auto rows = [](const Array& x) {
+      return x.permute(channels_last(4)).reshape({x.size() / x.shape()[1], x.shape()[1]});
+    };
+    batch_norm(norm, rows(first.output), rows(convolution.output));
+  }
+  /// Σ g and Σ g·x̂, where g is `gradient` taken back through the ReLU: that of `norm`, or that of
+  /// `mask` if its arrays are defined, but never both.
   virtual void batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                               const Array& out) {
+                               const ReluMask& mask, const Array& out) {
     missing(__func__);
   }
   /// weight · (g - E[g] - x̂ · E[g·x̂]) / √(variance + eps), with g as above. The means are `sums`
@@ -181,13 +169,38 @@ class Backend {
     missing(__func__);
   }
 
-  // Fused::layer_norm, within each row of contiguous [rows, size], which is not empty.
+  // Fused::layer_norm, within each row of contiguous [rows, size], which is not empty. x and y are
+  // computed in one dtype, but either may be stored as bf16, and so is its gradient.
 
-  virtual void layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) {
+  virtual void layer_norm(const LayerNormalization& norm, const Array& x, const Array& out) {
     missing(__func__);
   }
-  virtual void layer_norm_backward(const formulas::RowNorm& norm, const Array& x,
-                                   const Array& gradient, const Array& out) {
+  /// `sums`, if defined, is [2, size] in the computed dtype, and gets Σ g and Σ g·x̂ over the rows.
+  virtual void layer_norm_backward(const LayerNormalization& norm, const Array& x,
+                                   const Array& gradient, const Array& out, const Array& sums) {
+    missing(__func__);
+  }
+
+  // Fused::max_pool, on floating-point channels-last [images, channels, height, width], not empty.
+
+  /// `taps`, if defined, is u8 and like `out`. It gets the row-major index, within the kernel, of
+  /// each window's first largest element, where NaN is larger than any number.
+  virtual void max_pool(const Pooling& pooling, const Array& x, const Array& out,
+                        const Array& taps) {
+    missing(__func__);
+  }
+  virtual void max_pool_backward(const Pooling& pooling, const Array& gradient, const Array& taps,
+                                 const Array& out) {
+    missing(__func__);
+  }
+
+  // Fused::attention.
+
+  /// Whether the kernels are meant for such a problem.
+  virtual bool suits_attention(const AttentionSizes& sizes) const { return false; }
+  /// Both return false if they decline after all, and the twin then runs.
+  virtual bool attention(const Attention& attention) { missing(__func__); }
+  virtual bool attention_backward(const Attention& attention, const AttentionGradients& gradients) {
     missing(__func__);
   }
 

@@ -1,9 +1,9 @@
-// A backend's optional fused kernels: their groups, and the arguments of those for the optimizers
-// and the augmentations.
+// A backend's optional fused kernels: their groups and their arguments.
 #pragma once
 
 #include "tensor/array.h"
 #include "tensor/kernels/color_augmentation.h"
+#include "tensor/kernels/normalization.h"
 #include "tensor/kernels/optimizers.h"
 
 namespace weft {
@@ -13,6 +13,8 @@ enum class Fused : std::uint8_t {
   softmax,
   batch_norm,
   layer_norm,
+  max_pool,
+  attention,
   characteristic_function,
   optimizers,
   schedule,
@@ -20,6 +22,86 @@ enum class Fused : std::uint8_t {
 };
 
 bool has_fused(Device device, Fused group);
+
+/// y = x̂ · weight + bias + residual, and then perhaps a ReLU, where x̂ = (x - mean) / √(variance +
+/// eps). The first four arrays are contiguous [channels].
+struct Normalization {
+  Array mean;      ///< f64
+  Array variance;  ///< f64
+  Array weight;    ///< in the dtype that x is computed in, or undefined
+  Array bias;      ///< likewise
+  double eps = 0;
+  bool relu = false;
+  Array residual = {};  ///< like y, or undefined; only forward has one
+
+  template <class T>
+  formulas::Channels<T> channels() const {
+    return {mean.size(),      mean.data<double>(), variance.data<double>(),
+            weight.data<T>(), bias.data<T>(),      eps};
+  }
+};
+
+/// The ReLU after a residual, whose mask cannot be worked out from x alone. Both are like x.
+struct ReluMask {
+  Array output;  ///< the forward's
+  Array masked;  ///< gets the gradient where `output` is not at most 0, and 0 elsewhere
+};
+
+struct RunningStatistics {
+  Array mean;      ///< [channels]
+  Array variance;  ///< likewise, and of the same dtype
+  Array batches;   ///< an i64 scalar
+};
+
+/// y = x̂ · weight + bias within each row.
+struct LayerNormalization {
+  formulas::RowNorm norm;
+  Array weight;  ///< contiguous [size], in the dtype that x is computed in, or undefined
+  Array bias;    ///< likewise
+};
+
+/// The windows of a 2-D pooling. Each has a pixel in the image, and at most 256 taps.
+struct Pooling {
+  Size2d kernel;
+  Size2d stride;
+  Size2d padding;
+};
+
+struct AttentionSizes {
+  DType dtype;
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t key_width;
+  std::int64_t value_width;
+  bool has_mask;
+};
+
+/// out = softmax(scale · q·kᵀ + mask)·v, with scores in f32. A query that sees no key gives zeros.
+/// The first four arrays are [batch, heads, tokens, width], not empty, and of one dtype. A width
+/// has stride 1, and the other strides are free; those of k and v may be 0.
+struct Attention {
+  Array q;
+  Array k;
+  Array v;
+  Array out;
+  /// [batch, heads, queries, keys] with any strides, or undefined: bool, or of q's dtype.
+  Array mask;
+  double scale = 1;
+  bool causal = false;  ///< query i sees keys 0 to i
+  /// Contiguous f32 [batch, heads, queries], for the backend to pass each query's log-sum-exp from
+  /// forward to backward. It is undefined if no backward will follow.
+  Array log_sums = {};
+};
+
+/// The gradients at the arrays of an `Attention`, with their shapes. That at `out` is given, and
+/// laid out as `out` is. The others are written, have stride 1 along the width, and overlap
+/// nowhere.
+struct AttentionGradients {
+  Array q;
+  Array k;
+  Array v;
+  Array out;
+};
 
 /// What changes from one optimizer step to the next, as scalars on the device or on the CPU.
 struct StepScalars {

@@ -15,10 +15,10 @@ namespace weft {
 namespace {
 
 /// The ops that a `forward` may use are neither recorded nor traced.
-Array evaluate(const Primitive& primitive, Inputs inputs, Context& now) {
+Array evaluate(const Primitive& primitive, Arrays arrays, Context& now) {
   const Scoped recording(now.is_recording, false);
   const Scoped tracing(now.active.tracer, nullptr);
-  return primitive.forward({inputs});
+  return primitive.forward(arrays);
 }
 
 bool saves_input(Save save, std::size_t index, bool another_is_tracked) {
@@ -91,17 +91,21 @@ Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs in
     return primitive->twin(inputs);
 
   if (now.active.recomputation != nullptr) now.active.recomputation->note_constants(inputs);
-  Array value = evaluate(*primitive, inputs, now);
-  if (Profiler::is_on()) Profiler::op_ended(traits.name, value.device());
   const bool is_constant = traits.derivative == Derivative::none;
+  const bool records =
+      now.is_recording && !is_constant && std::ranges::any_of(inputs, &Tensor::is_tracked);
+  Array auxiliary;
+  Array value = evaluate(*primitive, {inputs, records ? &auxiliary : nullptr}, now);
+  if (Profiler::is_on()) Profiler::op_ended(traits.name, value.device());
   if (now.checks_anomalies && !is_constant) {
     where = line_in_program(where);
     check_result(traits.name, where, value, inputs);
   }
 
   std::shared_ptr<Record> entry;
-  if (now.is_recording && !is_constant && std::ranges::any_of(inputs, &Tensor::is_tracked)) {
+  if (records) {
     entry = record(primitive, where, value, inputs);
+    if (auxiliary.defined()) entry->auxiliary = std::make_unique<Array>(std::move(auxiliary));
     Recomputation::note(entry);
     if (now.active.observer != nullptr) now.active.observer->recorded(entry, value, inputs);
   }

@@ -41,6 +41,9 @@ using Inputs = std::span<const Tensor>;
 /// The inputs as `forward` sees them. A sharded variable is gathered when it is first read.
 struct Arrays {
   Inputs inputs;
+  /// Where a fused kernel may leave a by-product for its rule, such as the indices of a maximum.
+  /// It is null if the op will not be recorded.
+  Array* auxiliary = nullptr;
 
   std::size_t size() const { return inputs.size(); }
   const Array& operator[](std::size_t index) const { return array_of(inputs[index]); }

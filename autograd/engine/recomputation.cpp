@@ -54,6 +54,7 @@ Tensor Recomputation::run_first(std::function<Tensor()> function) {
     self->originals_.push_back(record);
     record->recomputation = self;
     record->output = record->output.meta();
+    record->auxiliary = nullptr;
     for (Edge& edge : record->edges) edge = {edge.source, edge.value.meta(), {}};
   }
   self->is_second_ = true;
@@ -110,6 +111,7 @@ void Recomputation::hand_over(const Record& second, Record& original) const {
                        to_string(original.where)));
   }
   original.output = second.output;
+  if (second.auxiliary) original.auxiliary = std::make_unique<Array>(*second.auxiliary);
   for (std::size_t i = 0; i < second.edges.size(); ++i)
     original.edges[i].value = second.edges[i].shard_ref.resolve(second.edges[i].value);
 }

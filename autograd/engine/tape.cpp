@@ -32,6 +32,7 @@ void Record::free() {
     }
     edges.clear();
     primitive = nullptr;
+    auxiliary = nullptr;
     recomputation = nullptr;
     unshard = nullptr;
     group = nullptr;

@@ -64,6 +64,7 @@ struct Record {
   Array output;  ///< only its metadata, unless it was saved
   std::vector<Edge> edges;
   std::shared_ptr<const Primitive> primitive;
+  std::unique_ptr<Array> auxiliary;  ///< see `Arrays`
 
   /// What gives the saved values back, if `recompute` has dropped them.
   std::shared_ptr<Recomputation> recomputation;
@@ -139,6 +140,8 @@ class WEFT_API Pullback {
   const Tensor& gradient() const { return gradient_; }
   Tensor output() const;
   Tensor input(std::size_t index) const;
+  /// What `forward` left in `Arrays::auxiliary`, or an undefined array.
+  Array auxiliary() const { return record_->auxiliary ? *record_->auxiliary : Array(); }
   std::size_t input_count() const { return wanted_.size(); }
   /// An input's shape, strides, dtype and device, which are there whether or not it was saved.
   const Array& meta(std::size_t index) const { return record_->edges[index].value; }

@@ -1,6 +1,9 @@
+// Attention: one fused kernel where the backend has one that suits, and else plain ops on blocks of
+// queries.
 #include <weft/autograd/factories.h>
 
 #include "autograd/ops/rules.h"
+#include "tensor/backend.h"
 
 namespace weft {
 namespace {
@@ -52,10 +55,139 @@ struct AttentionBlock {
   }
 };
 
-void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
-  check_floating("attention", meta_of(q));
-  check_alike("attention", meta_of(q), meta_of(k));
-  check_alike("attention", meta_of(q), meta_of(v));
+/// The twin of the fused kernels. As in those, the scores of bf16 are in f32.
+Tensor attend_by_blocks(Inputs given, double scale, bool causal, Source where) {
+  std::vector<Tensor> in;
+  for (const Tensor& x : given) in.push_back(widened({x, where}));
+  const std::int64_t queries = in[0].shape()[-2];
+  if (queries <= block)
+    return attend(in[0], in[1], in[2], in[3], scale, causal, 0).to(given[0].dtype(), where);
+  std::vector<Tensor> parts;
+  for (std::int64_t first = 0; first < queries; first += block) {
+    const AttentionBlock part{scale, causal, first, std::min(first + block, queries)};
+    parts.push_back(apply(part, where, in));
+  }
+  return cat(parts, -2, where).to(given[0].dtype(), where);
+}
+
+Shape batch_of(const Shape& matrices) { return std::vector(matrices.begin(), matrices.end() - 2); }
+
+/// [the broadcast batch of q, k and v..., rows, columns].
+Shape batched(const Shape& q, const Shape& k, const Shape& v, std::int64_t rows,
+              std::int64_t columns) {
+  Shape shape = broadcast_shapes("attention", batch_of(q),
+                                 broadcast_shapes("attention", batch_of(k), batch_of(v)));
+  shape.push_back(rows);
+  shape.push_back(columns);
+  return shape;
+}
+
+/// Third `index` of [batch, tokens, 3, heads, width], as [batch, heads, tokens, width].
+Array third_of(const Array& qkv, int index) {
+  const Shape& shape = qkv.shape();
+  return qkv.slice(2, index, index + 1)
+      .reshape({shape[0], shape[1], shape[3], shape[4]})
+      .transpose(1, 2);
+}
+Tensor third_of(const Tensor& qkv, int index) { return transpose(select(qkv, 2, index), 1, 2); }
+
+// Of q, k, v and a mask; or, if it is packed, of qkv, two undefined inputs and a mask.
+// Rule of fused_attention: with P = softmax(a·bᵀ) and S = P·(g·cᵀ - Σ P·(g·cᵀ)): da = S·b, db =
+// Sᵀ·a, dc = Pᵀ·g
+struct FusedAttention {
+  double scale;
+  bool causal;
+  bool is_packed;
+  Source where;
+  Traits traits() const {
+    return {"fused_attention", Save::everything, Autocast::none, Derivative::by_rule,
+            Fused::attention};
+  }
+  std::string attributes() const {
+    return fmt::format("scale={}, causal={}, packed={}", scale, causal, is_packed);
+  }
+  /// The inputs as the kernels take them, and the shape of the result.
+  std::pair<Attention, Shape> problem(Arrays in) const {
+    const auto part = [&](int index) {
+      const Array& given = in[is_packed ? 0 : index];
+      const Array x = given.strides()[-1] == 1 ? given : given.contiguous();
+      return is_packed ? third_of(x, index) : x;
+    };
+    const std::array x{part(0), part(1), part(2)};
+    const auto shape = [&](std::int64_t rows, std::int64_t columns) {
+      return batched(x[0].shape(), x[1].shape(), x[2].shape(), rows, columns);
+    };
+    const auto by_head = [&](const Array& matrices, std::int64_t rows, std::int64_t columns) {
+      const Shape all = shape(rows, columns);
+      const std::int64_t heads = all.size() > 2 ? all[-3] : 1;
+      return matrices.broadcast_to(all).reshape(
+          {batch_of(all).elements() / heads, heads, rows, columns});
+    };
+    const auto whole = [&](const Array& a) { return by_head(a, a.shape()[-2], a.shape()[-1]); };
+    const std::int64_t queries = x[0].shape()[-2];
+    const Array mask = in.inputs[3].defined() ? by_head(in[3], queries, x[1].shape()[-2]) : Array();
+    return {{whole(x[0]), whole(x[1]), whole(x[2]), {}, mask, scale, causal},
+            shape(queries, x[2].shape()[-1])};
+  }
+  Array forward(Arrays in) const {
+    // A rank's part of a global tensor may be empty.
+    if (in[0].size() == 0 || (!is_packed && in[1].size() * in[2].size() == 0))
+      return array_of(twin(in.inputs));
+    auto [a, shape] = problem(in);
+    const Shape rows{a.q.shape()[0], a.q.shape()[1], a.q.shape()[2]};
+    // If the heads lie side by side in q, they do in the result, and joining them is a view.
+    const Dims order = a.q.strides()[1] < a.q.strides()[2] ? Dims{0, 2, 1, 3} : row_major(4);
+    a.out = Array::empty({rows[0], rows[1], rows[2], shape[-1]}, order, a.q.dtype(), a.q.device());
+    if (in.auxiliary != nullptr) a.log_sums = Array::empty(rows, DType::f32, a.q.device());
+    if (!backend(a.q.device()).attention(a)) return array_of(twin(in.inputs));
+    if (in.auxiliary != nullptr) *in.auxiliary = a.log_sums;
+    return a.out.reshape(shape);
+  }
+  Contributions fused_backward(const Pullback& p) const {
+    if (p.wants(3) || !p.auxiliary().defined()) return p.through_twin();
+    const std::array saved{p.input(0), p.input(1), p.input(2), p.input(3)};
+    auto [a, shape] = problem({saved});
+    const Shape by_head{a.q.shape()[0], a.q.shape()[1], a.q.shape()[2], shape[-1]};
+    a.out = array_of(p.output()).reshape(by_head);
+    a.log_sums = p.auxiliary();
+    const Array given = array_of(p.gradient()).reshape(by_head);
+    const Array packed = is_packed ? Array::empty(p.shape(0), a.q.dtype(), a.q.device()) : Array();
+    const auto target = [&](int index, const Array& x) {
+      return is_packed ? third_of(packed, index) : Array::empty(x.shape(), x.dtype(), x.device());
+    };
+    const AttentionGradients g{target(0, a.q), target(1, a.k), target(2, a.v),
+                               given.laid_out(a.out.memory_order())};
+    if (!backend(a.q.device()).attention_backward(a, g)) return p.through_twin();
+    if (is_packed) return {constant(packed), {}, {}, {}};
+    const auto summed = [&](int index, const Array& gradient) {
+      const Shape all =
+          batched(p.shape(0), p.shape(1), p.shape(2), gradient.shape()[2], gradient.shape()[3]);
+      return sum_to(constant(gradient.reshape(all)), p.shape(index));
+    };
+    return p.each([&] { return summed(0, g.q); }, [&] { return summed(1, g.k); },
+                  [&] { return summed(2, g.v); }, [] { return Tensor(); });
+  }
+  Tensor split(const Split& s) const {
+    if (!is_packed) return s.dim() < s.lead().ndim() - 2 ? s.elementwise() : Tensor();
+    if (!is_global(s.input(0)) || layout_of(s.input(0)).dim != 0) return {};
+    const Operand mask = s.input(3);
+    const bool has_rows = mask.defined() && mask.ndim() == 4 && mask.shape()[0] != 1;
+    const Split by_rows = s.led_by(0);
+    return by_rows.global(by_rows.local({0, {}, {}, has_rows ? std::optional(0) : std::nullopt}),
+                          0);
+  }
+  Tensor twin(Inputs in) const {
+    if (!is_packed) return attend_by_blocks(in, scale, causal, where);
+    const std::array parts{third_of(in[0], 0), third_of(in[0], 1), third_of(in[0], 2), in[3]};
+    return attend_by_blocks(parts, scale, causal, where);
+  }
+};
+
+/// Returns the shape of the scores.
+Shape check_shapes(const Array& q, const Array& k, const Array& v, const Tensor& mask) {
+  check_floating("attention", q);
+  check_alike("attention", q, k);
+  check_alike("attention", q, v);
   if (std::min({q.ndim(), k.ndim(), v.ndim()}) < 2 || q.shape()[-1] != k.shape()[-1] ||
       k.shape()[-2] != v.shape()[-2]) {
     fail(
@@ -63,45 +195,53 @@ void check_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
         "got {}, {} and {}",
         q.shape(), k.shape(), v.shape());
   }
-  const auto batch_of = [](const Tensor& x) {
-    return Shape(std::vector(x.shape().begin(), x.shape().end() - 2));
-  };
-  Shape scores = broadcast_shapes("attention", batch_of(q),
-                                  broadcast_shapes("attention", batch_of(k), batch_of(v)));
-  if (!mask.defined()) return;
-  (mask.dtype() == DType::boolean ? check_device : check_alike)("attention", meta_of(q),
-                                                                meta_of(mask));
-  scores.push_back(q.shape()[-2]);
-  scores.push_back(k.shape()[-2]);
+  const Shape scores = batched(q.shape(), k.shape(), v.shape(), q.shape()[-2], k.shape()[-2]);
+  if (!mask.defined()) return scores;
+  (mask.dtype() == DType::boolean ? check_device : check_alike)("attention", q, meta_of(mask));
   if (broadcast_shapes("attention", scores, mask.shape()) != scores)
     fail("attention: the mask must broadcast to {}, got {}", scores, mask.shape());
-  if (mask.ndim() > 2 && mask.ndim() < scores.size() && batch_of(mask).elements() != 1) {
+  if (mask.ndim() > 2 && mask.ndim() < scores.size() && batch_of(mask.shape()).elements() != 1) {
     fail(
         "attention: a mask of shape {} could be for the batch or for the heads of {}; give it all "
         "{} dimensions, as unsqueeze(mask, 1) does for the batch",
         mask.shape(), scores, scores.size());
   }
+  return scores;
+}
+
+/// `given` is as `FusedAttention` takes it.
+Tensor attend_to(Inputs given, bool is_packed, const AttentionOptions& options, Source where) {
+  const std::vector<Tensor> in = autocast(Autocast::bf16, given, where);
+  const MixedPrecision as_given(false);
+  const auto meta = [&](int index) {
+    if (!is_packed) return meta_of(in[index]).meta();
+    const Shape& all = in[0].shape();
+    return meta_of(in[0]).meta().view_as({all[0], all[3], all[1], all[4]}, row_major(4));
+  };
+  const Array q = meta(0);
+  const Shape scores = check_shapes(q, meta(1), meta(2), in[3]);
+  const double scale = options.scale.value_or(
+      1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape()[-1], 1))));
+  const FusedAttention fused{scale, options.causal, is_packed, where};
+
+  // Folding more dimensions into the batch would copy a broadcast mask.
+  const bool fits = scores.elements() > 0 && (scores.size() <= 4 || !in[3].defined());
+  const bool suits = fits && has_fused(q.device(), Fused::attention) && !is_recorded(in[3]) &&
+                     backend(q.device())
+                         .suits_attention({q.dtype(), scores[-2], scores[-1], q.shape()[-1],
+                                           meta(2).shape()[-1], in[3].defined()});
+  return suits ? apply(fused, where, in) : fused.twin(in);
 }
 
 }  // namespace
 
 Tensor attention(const Operand& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
-  const std::vector<Tensor> in =
-      autocast(Autocast::bf16, std::array<Tensor, 4>{q, k, v, options.mask}, q.where());
-  const MixedPrecision as_given(false);
-  check_shapes(in[0], in[1], in[2], in[3]);
-  const std::int64_t queries = q.shape()[-2];
-  const double scale = options.scale.value_or(
-      1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape()[-1], 1))));
-  if (queries <= block) return attend(in[0], in[1], in[2], in[3], scale, options.causal, 0);
+  return attend_to(std::array<Tensor, 4>{q, k, v, options.mask}, false, options, q.where());
+}
 
-  std::vector<Tensor> parts;
-  for (std::int64_t first = 0; first < queries; first += block) {
-    const AttentionBlock part{scale, options.causal, first, std::min(first + block, queries)};
-    parts.push_back(apply(part, q.where(), in));
-  }
-  return cat(parts, -2, q.where());
+Tensor self_attention(const Operand& qkv, const AttentionOptions& options) {
+  return attend_to(std::array<Tensor, 4>{qkv, {}, {}, options.mask}, true, options, qkv.where());
 }
 
 }  // namespace weft

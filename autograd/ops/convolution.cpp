@@ -19,11 +19,7 @@ struct Convolve {
   ConvolutionOptions options;
   Source where;
   Traits traits() const { return {"conv2d", Save::factors, Autocast::bf16}; }
-  std::string attributes() const {
-    const auto pair = [](Size2d size) { return Shape{size.height, size.width}; };
-    return fmt::format("stride={}, padding={}, dilation={}, groups={}", pair(options.stride),
-                       pair(options.padding), pair(options.dilation), options.groups);
-  }
+  std::string attributes() const { return to_string(options); }
   Array forward(Arrays in) const {
     const Array& known = in[unknown == Part::input ? 1 : 0];
     check_alike("conv2d", known, in[unknown == Part::output ? 1 : 2]);
@@ -64,7 +60,13 @@ struct Convolve {
 
 }  // namespace
 
-Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options) {
+std::string to_string(ConvolutionOptions options) {
+  const auto pair = [](Size2d size) { return Shape{size.height, size.width}; };
+  return fmt::format("stride={}, padding={}, dilation={}, groups={}", pair(options.stride),
+                     pair(options.padding), pair(options.dilation), options.groups);
+}
+
+Shape conv2d_shape(const Tensor& x, const Tensor& weight, ConvolutionOptions options) {
   constexpr std::int64_t limit = std::numeric_limits<std::int32_t>::max();
   const std::int64_t groups = options.groups;
   if (groups < 1 || groups > limit)
@@ -99,10 +101,13 @@ Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options
     }
     return (last - (taps - 1) * dilation) / stride + 1;
   };
-  const Shape shape{
-      x.shape()[0], weight.shape()[0],
-      output_size(2, options.stride.height, options.padding.height, options.dilation.height),
-      output_size(3, options.stride.width, options.padding.width, options.dilation.width)};
+  return {x.shape()[0], weight.shape()[0],
+          output_size(2, options.stride.height, options.padding.height, options.dilation.height),
+          output_size(3, options.stride.width, options.padding.width, options.dilation.width)};
+}
+
+Tensor conv2d(const Operand& x, const Tensor& weight, ConvolutionOptions options) {
+  const Shape shape = conv2d_shape(x, weight, options);
   return apply(Convolve{Part::output, shape, options, x.where()}, x, weight, Tensor());
 }
 

@@ -1,84 +1,122 @@
-// Normalisation within a sample. Each kind is one fused op on rows, and then a weight and a bias.
+// Normalisation within a sample. Each kind is one fused op on rows.
 #include "autograd/ops/rules.h"
 #include "tensor/backend.h"
 
 namespace weft {
 namespace {
 
-// Rule of layer_norm, group_norm: dx = (g - E[g] - y·E[g·y])/√(variance + eps)
-// Rule of rms_norm: dx = (g - y·E[g·y])/√(E[x²] + eps)
-struct StandardizeRows {
+// Rule of layer_norm, group_norm: with â = (a - mean)/σ: da = (g·b - E[g·b] - â·E[g·b·â])/σ
+// Rule of rms_norm: with â = a/σ: da = (g·b - â·E[g·b·â])/σ
+// σ is √(variance + eps), or √(E[a²] + eps). The weight b gets Σ g·â, and the bias c gets Σ g.
+struct NormalizeRows {  // of x [rows, size], and a weight and a bias [size] that may be undefined
   const char* op;
   formulas::RowNorm norm;
-  Traits traits() const { return {.name = op, .save = Save::inputs, .kernel = Fused::layer_norm}; }
+  DType result;
+  Traits traits() const {
+    return {op, Save::inputs, Autocast::none, Derivative::by_rule, Fused::layer_norm};
+  }
   std::string attributes() const { return fmt::format("eps={}", norm.eps); }
+  LayerNormalization normalization(const Tensor& weight, const Tensor& bias) const {
+    const auto dense = [](const Tensor& x) {
+      return x.defined() ? array_of(x).contiguous() : Array();
+    };
+    return {norm, dense(weight), dense(bias)};
+  }
   Array forward(Arrays in) const {
-    Array y = Array::empty(in[0].shape(), in[0].dtype(), in[0].device());
-    if (y.size() > 0) backend(y.device()).layer_norm(norm, in[0].contiguous(), y);
+    Array y = Array::empty(in[0].shape(), result, in[0].device());
+    if (y.size() > 0)
+      backend(y.device())
+          .layer_norm(normalization(in.inputs[1], in.inputs[2]), in[0].contiguous(), y);
     return y;
   }
-  Tensor fused_backward(const Pullback& p) const {
-    const Array g = array_of(p.gradient()).contiguous();
-    const Array dx = Array::empty(g.shape(), g.dtype(), g.device());
-    if (g.size() > 0)
-      backend(g.device()).layer_norm_backward(norm, array_of(p.input(0)).contiguous(), g, dx);
-    return constant(dx);
+  Contributions fused_backward(const Pullback& p) const {
+    const Array x = array_of(p.input(0)).contiguous();
+    const Array dx = Array::empty_like(x);
+    const Array sums =
+        p.wants(1) || p.wants(2)
+            ? Array::empty({2, x.shape()[1]}, p.meta(p.wants(1) ? 1 : 2).dtype(), x.device())
+            : Array();
+    if (x.size() > 0) {
+      backend(x.device())
+          .layer_norm_backward(normalization(p.input(1), {}), x,
+                               array_of(p.gradient()).contiguous(), dx, sums);
+    } else if (sums.defined()) {
+      fill_into(0, sums);
+    }
+    const auto row = [&](int i) {
+      return constant(sums.slice(0, i, i + 1).reshape({x.shape()[1]}));
+    };
+    return p.each([&] { return constant(dx); }, [&] { return row(1); }, [&] { return row(0); });
   }
-  Tensor split(const Split& s) const { return s.outside(1); }
+  Tensor split(const Split& s) const {
+    if (!is_global(s.input(0)) || layout_of(s.input(0)).dim != 0) return {};
+    return s.led_by(0).global(s.led_by(0).local({0, {}, {}}), 0);
+  }
   Tensor twin(Inputs in) const {
     // Far from zero the mean is rounded coarsely, and the second subtraction makes up for that.
     const auto centre = [](const Tensor& x) { return x - mean(x, 1, {.keepdims = true}); };
-    const Tensor centred = norm.centres ? centre(centre(in[0])) : in[0];
-    return centred * rsqrt(mean(square(centred), 1, {.keepdims = true}) + norm.eps);
+    const Tensor wide = widened(in[0]);
+    const Tensor centred = norm.centres ? centre(centre(wide)) : wide;
+    Tensor y = centred * rsqrt(mean(square(centred), 1, {.keepdims = true}) + norm.eps);
+    if (in[1].defined()) y = y * in[1];
+    if (in[2].defined()) y = y + in[2];
+    return y.to(result);
   }
 };
 
-/// What is standardised together, and how the weight and the bias meet it.
-struct Layout {
-  Shape rows;
-  Shape parameters;
-  Shape broadcast;
-};
-
-Tensor normalized(const char* op, const Operand& x, const Tensor& weight, const Tensor& bias,
-                  const Layout& layout, formulas::RowNorm norm) {
-  check_floating(op, meta_of(x));
-  if (!(norm.eps >= 0)) fail("{}: eps must not be negative, got {}", op, norm.eps);
-  const Source where = x.where();
-  const Operand input = widened(x);
-  const auto fitted = [&](const Tensor& parameter) {
-    if (parameter.shape() != layout.parameters)
-      fail("{}: needs a weight and a bias of shape {} for an input of shape {}, got {}", op,
-           layout.parameters, x.shape(), parameter.shape());
-    const Operand wide = widened({parameter, where});
-    check_alike(op, meta_of(input), meta_of(wide));
-    return reshape(wide, layout.broadcast);
-  };
-  const Tensor rows = apply(StandardizeRows{op, norm}, {reshape(input, layout.rows), where});
-  Operand y(reshape({rows, where}, x.shape()), where);
-  if (weight.defined()) y = {y * fitted(weight), where};
-  if (bias.defined()) y = {y + fitted(bias), where};
-  return narrowed_like(x, y);
+/// A weight or a bias of that `shape`, in the dtype that `x` is computed in. It may be undefined.
+Tensor checked(const char* op, const Operand& x, const Tensor& parameter, const Shape& shape) {
+  if (!parameter.defined()) return {};
+  if (parameter.shape() != shape)
+    fail("{}: needs a weight and a bias of shape {} for an input of shape {}, got {}", op, shape,
+         x.shape(), parameter.shape());
+  const Operand wide = widened({parameter, x.where()});
+  const bool is_mixed = x.dtype() == DType::bf16 && wide.dtype() == DType::f32;
+  (is_mixed ? check_device : check_alike)(op, meta_of(x), meta_of(wide));
+  return wide;
 }
 
-Layout over_last(const char* op, const Tensor& x, const Tensor& weight) {
+void check_input(const char* op, const Tensor& x, double eps) {
+  check_floating(op, meta_of(x));
+  if (!(eps >= 0)) fail("{}: eps must not be negative, got {}", op, eps);
+}
+
+/// Under autocast, a norm gives f32.
+DType usual_result(const Tensor& x) {
+  return x.dtype() == DType::bf16 && MixedPrecision::is_on() ? DType::f32 : x.dtype();
+}
+
+/// Normalises over the last dimension, or over as many as the weight has.
+Tensor over_last(const NormalizeRows& rows, const Operand& x, const Tensor& weight,
+                 const Tensor& bias) {
   const int count = weight.defined() ? std::max(weight.ndim(), 1) : 1;
-  const int first = checked_dim(op, -count, x.shape());
+  const int first = checked_dim(rows.op, -count, x.shape());
+  check_input(rows.op, x, rows.norm.eps);
   const Shape outer(std::vector(x.shape().begin(), x.shape().begin() + first));
   const Shape inner(std::vector(x.shape().begin() + first, x.shape().end()));
-  return {{outer.elements(), inner.elements()}, inner, inner};
+  const Source where = x.where();
+  const auto flat = [&](const Tensor& parameter) {
+    const Tensor wide = checked(rows.op, x, parameter, inner);
+    return wide.defined() && count > 1 ? flatten({wide, where}) : wide;
+  };
+  const Operand matrix(reshape(x, {outer.elements(), inner.elements()}), where);
+  return reshape({apply(rows, matrix, flat(weight), flat(bias)), where}, x.shape());
 }
 
 }  // namespace
 
 Tensor layer_norm(const Operand& x, const Tensor& weight, const Tensor& bias, double eps) {
-  return normalized("layer_norm", x, weight, bias, over_last("layer_norm", x, weight),
-                    {.centres = true, .eps = eps});
+  return over_last({"layer_norm", {.centres = true, .eps = eps}, usual_result(x)}, x, weight, bias);
+}
+
+Tensor layer_norm_for_matmul(const Operand& x, const Tensor& weight, const Tensor& bias,
+                             double eps) {
+  const DType result = x.dtype() == DType::f32 && MixedPrecision::is_on() ? DType::bf16 : x.dtype();
+  return over_last({"layer_norm", {.centres = true, .eps = eps}, result}, x, weight, bias);
 }
 
 Tensor rms_norm(const Operand& x, const Tensor& weight, double eps) {
-  return normalized("rms_norm", x, weight, {}, over_last("rms_norm", x, weight),
-                    {.centres = false, .eps = eps});
+  return over_last({"rms_norm", {.centres = false, .eps = eps}, usual_result(x)}, x, weight, {});
 }
 
 Tensor group_norm(const Operand& x, std::int64_t groups, const Tensor& weight, const Tensor& bias,
@@ -88,14 +126,25 @@ Tensor group_norm(const Operand& x, std::int64_t groups, const Tensor& weight, c
         "group_norm: needs shape [batch, channels, ...] and groups that divide the channels, got "
         "{} and {}",
         x.shape(), groups);
+  check_input("group_norm", x, eps);
   const std::int64_t channels = x.shape()[1];
-  Layout layout{
-      {Shape{x.shape()[0], groups}.elements(), channels / groups}, {channels}, {channels}};
+  Shape rows{Shape{x.shape()[0], groups}.elements(), channels / groups};
+  Shape per_channel{channels};
   for (int dim = 2; dim < x.ndim(); ++dim) {
-    layout.rows[1] *= x.shape()[dim];
-    layout.broadcast.push_back(1);
+    rows[1] *= x.shape()[dim];
+    per_channel.push_back(1);
   }
-  return normalized("group_norm", x, weight, bias, layout, {.centres = true, .eps = eps});
+  const Source where = x.where();
+  const auto fitted = [&](const Tensor& parameter) {
+    return reshape({checked("group_norm", x, parameter, {channels}), where}, per_channel);
+  };
+  const Operand wide = widened(x);
+  const NormalizeRows primitive{"group_norm", {.centres = true, .eps = eps}, wide.dtype()};
+  const Tensor standardized = apply(primitive, {reshape(wide, rows), where}, Tensor(), Tensor());
+  Operand y(reshape({standardized, where}, x.shape()), where);
+  if (weight.defined()) y = {y * fitted(weight), where};
+  if (bias.defined()) y = {y + fitted(bias), where};
+  return narrowed_like(x, y);
 }
 
 }  // namespace weft

@@ -2,6 +2,7 @@
 // output pixel is a weighted sum, or the maximum, of a window of input pixels.
 
 #include "autograd/ops/rules.h"
+#include "tensor/backend.h"
 
 namespace weft {
 namespace {
@@ -115,27 +116,41 @@ void check_size(const char* op, const char* name, Size2d size, Index least = 1) 
   }
 }
 
-Tensor pool(const char* op, Resampler resampler, const Operand& x, Size2d kernels,
-            PoolOptions options) {
+Index stride_along(AxisOf axis, Size2d kernels, PoolOptions options) {
+  return options.stride.*axis == 0 ? kernels.*axis : options.stride.*axis;
+}
+
+Index count_windows(const char* op, const Shape& shape, AxisOf axis, Size2d kernels,
+                    PoolOptions options) {
   check_size(op, "kernel", kernels);
   check_size(op, "stride", options.stride, 0);
   check_size(op, "padding", options.padding, 0);
+  const Index size = shape[axis == &Size2d::height ? -2 : -1];
+  const Index kernel = kernels.*axis;
+  const Index stride = stride_along(axis, kernels, options);
+  const Index padding = options.padding.*axis;
+  // A window may overhang only in ceil_mode, by less than a stride, and must then start in the
+  // image.
+  const Index last =
+      std::min(size + padding - kernel + (options.ceil_mode ? stride - 1 : 0), size - 1);
+  if (2 * padding > kernel || last < -padding) {
+    fail(
+        "{}: the kernel must fit in the padded image, and be at least twice the padding; got "
+        "kernel {} and padding {} for shape {}",
+        op, kernel, padding, shape);
+  }
+  return (last + padding) / stride + 1;
+}
+
+Tensor pool(const char* op, Resampler resampler, const Operand& x, Size2d kernels,
+            PoolOptions options) {
   return resample(op, resampler, x, [&](Index size, AxisOf axis) {
+    const Index windows = count_windows(op, x.shape(), axis, kernels, options);
     const Index kernel = kernels.*axis;
-    const Index stride = options.stride.*axis == 0 ? kernel : options.stride.*axis;
+    const Index stride = stride_along(axis, kernels, options);
     const Index padding = options.padding.*axis;
-    // A window may overhang only in ceil_mode, by less than a stride, and must then start in the
-    // image.
-    const Index last =
-        std::min(size + padding - kernel + (options.ceil_mode ? stride - 1 : 0), size - 1);
-    if (2 * padding > kernel || last < -padding) {
-      fail(
-          "{}: the kernel must fit in the padded image, and be at least twice the padding; got "
-          "kernel {} and padding {} for shape {}",
-          op, kernel, padding, x.shape());
-    }
     Taps taps(size);
-    for (Index start = -padding; start <= last; start += stride) {
+    for (Index start = -padding; start + padding < windows * stride; start += stride) {
       const Index begin = std::max<Index>(start, 0);
       const Index end = std::min(start + kernel, size);
       const Index count = options.count_include_pad
@@ -148,6 +163,50 @@ Tensor pool(const char* op, Resampler resampler, const Operand& x, Size2d kernel
     return taps;
   });
 }
+
+// On channels-last images, in one pass.
+// Rule of max_pool2d: the first largest of each window gets g
+struct MaxPool {
+  Size2d kernel;
+  PoolOptions options;
+  Traits traits() const {
+    return {.name = "max_pool2d", .save = Save::inputs, .kernel = Fused::max_pool};
+  }
+  std::string attributes() const {
+    const auto pair = [](Size2d size) { return Shape{size.height, size.width}; };
+    return fmt::format("kernel={}, stride={}, padding={}, ceil_mode={}", pair(kernel),
+                       pair(pooling().stride), pair(options.padding), options.ceil_mode);
+  }
+  Pooling pooling() const {
+    return {kernel,
+            {stride_along(&Size2d::height, kernel, options),
+             stride_along(&Size2d::width, kernel, options)},
+            options.padding};
+  }
+  Array forward(Arrays in) const {
+    const Shape& from = in[0].shape();
+    const Shape shape{from[0], from[1],
+                      count_windows("max_pool2d", from, &Size2d::height, kernel, options),
+                      count_windows("max_pool2d", from, &Size2d::width, kernel, options)};
+    const Device device = in[0].device();
+    Array y = Array::empty(shape, channels_last(4), in[0].dtype(), device);
+    const Array taps = in.auxiliary != nullptr
+                           ? Array::empty(shape, channels_last(4), DType::u8, device)
+                           : Array();
+    if (y.size() > 0)
+      backend(device).max_pool(pooling(), in[0].laid_out(channels_last(4)), y, taps);
+    if (in.auxiliary != nullptr) *in.auxiliary = taps;
+    return y;
+  }
+  Tensor fused_backward(const Pullback& p) const {
+    const Array g = array_of(p.gradient()).laid_out(channels_last(4));
+    const Array dx = Array::empty(p.shape(0), channels_last(4), g.dtype(), g.device());
+    if (g.size() > 0) backend(g.device()).max_pool_backward(pooling(), g, p.auxiliary(), dx);
+    return constant(dx);
+  }
+  Tensor split(const Split& s) const { return s.dim() < 2 ? s.elementwise() : Tensor(); }
+  Tensor twin(Inputs in) const { return pool("max_pool2d", largest, in[0], kernel, options); }
+};
 
 Tensor adaptive_pool(const char* op, Resampler resampler, const Operand& x, Size2d grid) {
   check_size(op, "grid", grid);
@@ -216,7 +275,13 @@ Taps nearest(Index size, Index outputs) {
 }  // namespace
 
 Tensor max_pool2d(const Operand& x, Size2d kernel, PoolOptions options) {
-  return pool("max_pool2d", largest, x, kernel, options);
+  const MaxPool primitive{kernel, options};
+  constexpr Index most_taps = 256;  // their indices are bytes
+  const bool suits = x.ndim() == 4 && is_floating(x.dtype()) && x.size() > 0 &&
+                     std::max(kernel.height, kernel.width) <= most_taps &&
+                     std::min(kernel.height, kernel.width) > 0 &&
+                     kernel.height * kernel.width <= most_taps;
+  return suits ? apply(primitive, x) : pool("max_pool2d", largest, x, kernel, options);
 }
 
 Tensor avg_pool2d(const Operand& x, Size2d kernel, PoolOptions options) {

@@ -35,6 +35,18 @@ Tensor mean_from(const Operand& total, double count, bool over_batch = true);
 /// relu(a + b), in one pass.
 WEFT_API Tensor add_relu(const Operand& a, const Operand& b);
 
+/// `layer_norm`, whose result is rounded to bf16 where autocast would round it for a matmul.
+Tensor layer_norm_for_matmul(const Operand& x, const Tensor& weight, const Tensor& bias,
+                             double eps);
+
+/// `attention` among the tokens of `qkv` [batch, tokens, 3, heads, width], which holds q, k and v.
+/// The result is [batch, heads, tokens, width].
+WEFT_API Tensor self_attention(const Operand& qkv, const AttentionOptions& options);
+
+std::string to_string(ConvolutionOptions options);
+/// The shape of `conv2d`'s result. Throws if the arguments do not fit.
+Shape conv2d_shape(const Tensor& x, const Tensor& weight, ConvolutionOptions options);
+
 /// `conv2d`, plus a `bias` for each filter unless that is undefined.
 Tensor conv2d_with_bias(const Operand& x, const Tensor& weight, const Tensor& bias,
                         ConvolutionOptions options);

@@ -69,7 +69,7 @@ Tensor BatchNorm::with_relu(const Operand& x) {
   return call([&] { return compute(x, /*relu=*/true); }, x.where());
 }
 
-Tensor BatchNorm::compute(const Operand& x, bool relu) {
+Tensor BatchNorm::compute(const Operand& x, bool relu, const Tensor& residual) {
   if (x.ndim() < 2 || x.shape()[1] != running_mean.size()) {
     fail("BatchNorm: needs shape [batch, {}, ...], got {}", running_mean.size(), x.shape());
   }
@@ -85,18 +85,19 @@ Tensor BatchNorm::compute(const Operand& x, bool relu) {
     if (is_split) ranks = batch_group();
   }
   return on_own_rows(x, ranks, [&](const Operand& own, const dist::Group& holders) {
-    return compute_own_rows(own, holders, relu);
+    return compute_own_rows(own, holders, relu, is_global(residual) ? part_of(residual) : residual);
   });
 }
 
-Tensor BatchNorm::compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu) {
+Tensor BatchNorm::compute_own_rows(const Operand& x, const dist::Group& ranks, bool relu,
+                                   const Tensor& residual) {
   // A bf16 input goes with f32 statistics, and gives bf16.
   const bool is_mixed = x.dtype() == DType::bf16 && running_mean.dtype() == DType::f32;
   (is_mixed ? check_device : check_alike)("BatchNorm", meta_of(x), meta_of(running_mean));
   const auto wide = [](const Tensor& running) { return detach(running).to(DType::f64); };
   if (!is_training()) {
     const Statistics running{wide(running_mean), wide(running_var)};
-    return normalize(x, gathered(weight), gathered(bias), running, options_.eps, relu);
+    return normalize(x, gathered(weight), gathered(bias), running, options_.eps, relu, residual);
   }
 
   if (running_mean.dtype() == DType::bf16)
@@ -113,7 +114,8 @@ Tensor BatchNorm::compute_own_rows(const Operand& x, const dist::Group& ranks, b
   }
   const Operand input = with_channels_last(x);
   const Statistics batch = batch_statistics("BatchNorm", input, ranks);
-  Tensor y = normalize(input, gathered(weight), gathered(bias), batch, options_.eps, relu);
+  Tensor y =
+      normalize(input, gathered(weight), gathered(bias), batch, options_.eps, relu, residual);
   if (batch.count > 0) {
     const formulas::RunningUpdate formula{options_.momentum.value_or(-1),
                                           static_cast<double>(batch.count),

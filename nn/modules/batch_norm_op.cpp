@@ -87,12 +87,32 @@ Statistics measure(const char* op, const Operand& x, const dist::Group& group) {
   return {mean, count == 0 ? variance + 1 : variance, count, true, group};
 }
 
+/// The inputs of `Normalize` as the kernels take them, for a result with that many channels.
+Normalization normalization(Arrays in, std::int64_t channels, double eps, bool relu) {
+  const auto per_channel = [&](std::size_t index, DType dtype) {
+    if (!in.inputs[index].defined()) return Array();
+    check_device("BatchNorm", in[0], in[index]);
+    return in[index].to(dtype).broadcast_to({channels}).contiguous();
+  };
+  const DType dtype = computed(in[0].dtype());
+  const bool has_residual = in.inputs[5].defined();
+  if (has_residual) check_alike("BatchNorm", in[0], in[5]);
+  return {per_channel(3, DType::f64),
+          per_channel(4, DType::f64),
+          per_channel(1, dtype),
+          per_channel(2, dtype),
+          eps,
+          relu,
+          has_residual ? as_rows(in[5]) : Array()};
+}
+
 // Rule of batch_norm: with â = (a - mean)/σ: da = b·(g - E[g] - â·E[g·â])/σ, db = Σ g·â, dc = Σ g
 // The weight is b, the bias c, σ is √(variance + eps), and g is first taken back through the ReLU.
 // Σ is over this rank's rows. E is the mean over all ranks' rows, or 0 for fixed statistics.
-struct Normalize {  // of x, the weight, the bias, the mean and the variance
+struct Normalize {  // of x, the weight, the bias, the mean, the variance and the residual
   double eps;
   bool relu;
+  bool has_residual;
   /// The values behind the statistics, if those are the input's own.
   std::optional<std::int64_t> count;
   dist::Group group;
@@ -100,41 +120,31 @@ struct Normalize {  // of x, the weight, the bias, the mean and the variance
   Source where;
 
   Traits traits() const {
-    return {"batch_norm",      Save::inputs,
+    return {"batch_norm",      has_residual ? Save::everything : Save::inputs,
             Autocast::none,    Derivative::by_rule,
             Fused::batch_norm, communicates ? dist::GroupImpl::of(group) : nullptr};
   }
   std::string attributes() const {
     return fmt::format("eps={}, relu={}, training={}", eps, relu, count.has_value());
   }
-  /// The inputs as the kernels take them.
-  Normalization normalization(Arrays in) const {
-    const auto per_channel = [&](std::size_t index, DType dtype) {
-      if (!in.inputs[index].defined()) return Array();
-      check_device("BatchNorm", in[0], in[index]);
-      return in[index].to(dtype).broadcast_to({in[0].shape()[1]}).contiguous();
-    };
-    const DType dtype = computed(in[0].dtype());
-    return {per_channel(3, DType::f64),
-            per_channel(4, DType::f64),
-            per_channel(1, dtype),
-            per_channel(2, dtype),
-            eps,
-            relu};
-  }
   Array forward(Arrays in) const {
     Array y = channels_last_like(in[0]);
-    backend(y.device()).batch_norm(normalization(in), as_rows(in[0]), as_rows(y));
+    backend(y.device())
+        .batch_norm(normalization(in, y.shape()[1], eps, relu), as_rows(in[0]), as_rows(y));
     return y;
   }
   Contributions fused_backward(const Pullback& p) const {
-    const std::array saved{p.input(0), p.input(1), p.input(2), p.input(3), p.input(4)};
+    const std::array saved{p.input(0), p.input(1), p.input(2), p.input(3), p.input(4), Tensor()};
     const Arrays in{saved};
-    const Normalization norm = normalization(in);
+    const Normalization norm = normalization(in, in[0].shape()[1], eps, relu && !has_residual);
     const Array rows = as_rows(in[0]);
-    const Array g = as_rows(array_of(p.gradient()));
+    Array g = as_rows(array_of(p.gradient()));
     const Tensor sums = constant(empty_sums(in[0]));
-    backend(g.device()).batch_norm_sums(norm, rows, g, array_of(sums));
+    const Array masked = has_residual ? channels_last_like(in[0]) : Array();
+    const ReluMask mask =
+        has_residual ? ReluMask{as_rows(array_of(p.output())), as_rows(masked)} : ReluMask{};
+    backend(g.device()).batch_norm_sums(norm, rows, g, mask, array_of(sums));
+    if (has_residual) g = mask.masked;
 
     const auto to_input = [&] {
       const std::int64_t values = count.value_or(0);
@@ -148,12 +158,46 @@ struct Normalize {  // of x, the weight, the bias, the mean and the variance
     };
     const Tensor narrow =
         p.wants(1) || p.wants(2) ? sums.to(p.meta(p.wants(1) ? 1 : 2).dtype()) : Tensor();
+    const auto none = [] { return Tensor(); };
     return p.each(
-        to_input, [&] { return row(narrow, 1); }, [&] { return row(narrow, 0); });
+        to_input, [&] { return row(narrow, 1); }, [&] { return row(narrow, 0); }, none, none,
+        [&] { return constant(masked); });
   }
   Tensor twin(Inputs in) const {
     return plain_normalize(in[0], in[1], in[2],
-                           {in[3], in[4], count.value_or(0), count.has_value(), group}, eps, relu);
+                           {in[3], in[4], count.value_or(0), count.has_value(), group}, eps, relu,
+                           in[5]);
+  }
+};
+
+// Rule of conv2d_batch_norm: the two ops run again, and their rules take over
+struct ConvolveAndNormalize {  // of the inputs of `Normalize`, and the filters
+  ConvolutionOptions options;
+  double eps;
+  bool relu;
+
+  Traits traits() const {
+    return {"conv2d_batch_norm", Save::inputs, Autocast::none, Derivative::by_rule,
+            Fused::batch_norm};
+  }
+  std::string attributes() const {
+    return fmt::format("{}, eps={}, relu={}", to_string(options), eps, relu);
+  }
+  Array forward(Arrays in) const {
+    const Shape shape = conv2d_shape(in.inputs[0], in.inputs[6], options);
+    if (in[0].size() == 0 || shape.elements() == 0) return array_of(twin(in.inputs));
+    check_alike("conv2d", in[0], in[6]);
+    check_floating("conv2d", in[0]);
+    Array y = Array::empty(shape, channels_last(4), in[0].dtype(), in[0].device());
+    backend(y.device())
+        .convolve_and_normalize(
+            {in[0].laid_out(channels_last(4)), in[6].laid_out(channels_last(4)), y, options.stride,
+             options.padding, options.dilation, options.groups},
+            normalization(in, shape[1], eps, relu));
+    return y;
+  }
+  Tensor twin(Inputs in) const {
+    return normalize(conv2d(in[0], in[6], options), in[1], in[2], {in[3], in[4]}, eps, relu, in[5]);
   }
 };
 
@@ -167,21 +211,34 @@ Statistics batch_statistics(const char* op, const Operand& x, const dist::Group&
 }
 
 Tensor normalize(const Operand& x, const Tensor& weight, const Tensor& bias,
-                 const Statistics& statistics, double eps, bool relu) {
+                 const Statistics& statistics, double eps, bool relu, const Tensor& residual) {
   const bool of_input = statistics.of_input;
   const Normalize primitive{eps,
                             relu,
+                            residual.defined(),
                             of_input ? std::optional(statistics.count) : std::nullopt,
                             statistics.group,
                             of_input && is_recorded(x),
                             x.where()};
-  return apply(primitive, x, weight, bias, statistics.mean, statistics.variance);
+  return apply(primitive, x, weight, bias, statistics.mean, statistics.variance, residual);
+}
+
+Tensor convolve_and_normalize(const Operand& x, const Tensor& filters, ConvolutionOptions options,
+                              const Tensor& weight, const Tensor& bias,
+                              const Statistics& statistics, double eps, bool relu,
+                              const Tensor& residual) {
+  const std::vector<Tensor> cast =
+      autocast(Autocast::bf16, std::array<Tensor, 2>{x, filters}, x.where());
+  return apply(ConvolveAndNormalize{options, eps, relu}, {cast[0], x.where()}, weight, bias,
+               statistics.mean, statistics.variance, residual, cast[1]);
 }
 
 Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                       const Statistics& statistics, double eps, bool relu) {
+                       const Statistics& statistics, double eps, bool relu,
+                       const Tensor& residual) {
   if (x.dtype() == DType::bf16)
-    return plain_normalize(widened(x), widened(weight), widened(bias), statistics, eps, relu)
+    return plain_normalize(widened(x), widened(weight), widened(bias), statistics, eps, relu,
+                           widened(residual))
         .to(DType::bf16);
   const Tensor moved = permute(x, channels_last(x.ndim()));
   const Tensor rows = reshape(moved, rows_shape(x.shape()));
@@ -193,8 +250,9 @@ Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias
   Tensor y = centred / sqrt(variance + eps);
   if (weight.defined()) y = y * weight.to(x.dtype());
   if (bias.defined()) y = y + bias.to(x.dtype());
-  if (relu) y = weft::relu(y);
-  return permute(reshape(y, moved.shape()), inverse(channels_last(x.ndim())));
+  y = permute(reshape(y, moved.shape()), inverse(channels_last(x.ndim())));
+  if (residual.defined()) y = y + residual;
+  return relu ? weft::relu(y) : y;
 }
 
 void update_running_stats(const formulas::RunningUpdate& update, const Statistics& batch,

@@ -7,6 +7,10 @@
 #include <weft/nn/sequential.h>
 
 #include <numeric>
+#include <typeinfo>
+
+#include "autograd/ops/rules.h"
+#include "nn/modules/convolution_with_norm.h"
 
 namespace weft::nn {
 
@@ -24,10 +28,13 @@ inline void add_norm(Sequential& layers, Norm norm, std::int64_t channels) {
   if (norm == Norm::batch) layers.add(BatchNorm(channels));
 }
 
-/// relu(norm(x)), which for a batch norm is one op.
-inline Tensor with_relu(Module& norm, const Operand& x) {
-  auto* batch_norm = dynamic_cast<BatchNorm*>(&norm);
-  return batch_norm != nullptr ? batch_norm->with_relu(x) : relu({norm(x), x.where()});
+/// relu(norm(convolution(x)) + residual), where the residual may be undefined.
+inline Tensor with_relu(Conv2d& convolution, Module& norm, const Operand& x,
+                        const Tensor& residual = {}) {
+  if (typeid(norm) == typeid(BatchNorm))
+    return ConvolutionWithNorm{convolution, static_cast<BatchNorm&>(norm), true}(x, residual);
+  const Operand y(norm({convolution(x), x.where()}), x.where());
+  return residual.defined() ? add_relu(y, residual) : relu(y);
 }
 
 }  // namespace weft::nn

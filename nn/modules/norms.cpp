@@ -2,7 +2,7 @@
 #include <weft/autograd/ops.h>
 #include <weft/nn/norms.h>
 
-#include "tensor/fail.h"
+#include "autograd/ops/rules.h"
 
 namespace weft::nn {
 namespace {
@@ -10,6 +10,11 @@ namespace {
 void check_settings(const char* layer, std::int64_t width, double eps) {
   if (width < 1 || !(eps >= 0))
     fail("{}: needs a positive size and an eps from 0 up, got {} and {}", layer, width, eps);
+}
+
+void check_width(const Tensor& x, std::int64_t width) {
+  if (x.ndim() == 0 || x.shape()[-1] != width)
+    fail("LayerNorm: the input's last size must be {}, got shape {}", width, x.shape());
 }
 
 }  // namespace
@@ -22,9 +27,13 @@ LayerNorm::LayerNorm(std::int64_t width, LayerNormOptions options)
 }
 
 Tensor LayerNorm::forward(const Tensor& x) {
-  if (x.ndim() == 0 || x.shape()[-1] != width_)
-    fail("LayerNorm: the input's last size must be {}, got shape {}", width_, x.shape());
+  check_width(x, width_);
   return layer_norm({x, caller()}, weight, bias, options_.eps);
+}
+
+Tensor LayerNorm::for_matmul(const Operand& x) {
+  check_width(x, width_);
+  return call([&] { return layer_norm_for_matmul(x, weight, bias, options_.eps); }, x.where());
 }
 
 void LayerNorm::declare(Members& members) {

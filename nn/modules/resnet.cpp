@@ -44,9 +44,8 @@ class Block : public Cloneable<Block> {
   Tensor forward(const Tensor& x) override {
     Operand y(x, caller());
     for (std::size_t i = 0; i + 1 < norms_.size(); ++i)
-      y = {with_relu(*norms_[i], {convolutions_[i](y), caller()}), caller()};
-    y = {(*norms_.back())({convolutions_.back()(y), caller()}), caller()};
-    return add_relu(y, downsample_({x, caller()}));
+      y = {with_relu(convolutions_[i], *norms_[i], y), caller()};
+    return with_relu(convolutions_.back(), *norms_.back(), y, downsample_({x, caller()}));
   }
 
   Block blank() const { return Block(sizes_); }
@@ -102,7 +101,7 @@ ResNet ResNet::blank() const {
 Tensor ResNet::features(const Operand& images) {
   const Source where = images.where();
   const auto body = [&] {
-    Tensor x = with_relu(*bn1, {conv1(images), where});
+    Tensor x = with_relu(conv1, *bn1, images);
     if (!options_.small_stem) x = max_pool2d({x, where}, 3, {.stride = 2, .padding = 1});
     for (Sequential& stage : stages) x = stage({x, where});
     return mean({x, where}, {2, 3});

@@ -4,6 +4,7 @@
 
 #include <typeinfo>
 
+#include "nn/modules/convolution_with_norm.h"
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -11,8 +12,10 @@ namespace {
 
 /// Not a class derived from it, which may have a `forward` of its own.
 template <class Layer>
-bool is_exactly(const Module& module) {
-  return typeid(module) == typeid(Layer);
+bool is_at(const std::vector<std::unique_ptr<Module>>& layers, std::size_t index) {
+  if (index >= layers.size()) return false;
+  const Module& layer = *layers[index];
+  return typeid(layer) == typeid(Layer);
 }
 
 }  // namespace
@@ -34,10 +37,18 @@ Module& Sequential::operator[](std::size_t index) {
 Tensor Sequential::forward(const Tensor& x) {
   Tensor y = x;
   for (std::size_t i = 0; i < size(); ++i) {
-    if (i + 1 < size() && is_exactly<BatchNorm>(*layers_[i]) && is_exactly<ReLU>(*layers_[i + 1])) {
-      y = static_cast<BatchNorm&>(*layers_[i++]).with_relu({y, caller()});
+    Module& layer = *layers_[i];
+    if (is_at<Conv2d>(layers_, i) && is_at<BatchNorm>(layers_, i + 1)) {
+      const bool relu = is_at<ReLU>(layers_, i + 2);
+      const ConvolutionWithNorm both{static_cast<Conv2d&>(layer),
+                                     static_cast<BatchNorm&>(*layers_[i + 1]), relu};
+      y = both({y, caller()});
+      i += relu ? 2 : 1;
+    } else if (is_at<BatchNorm>(layers_, i) && is_at<ReLU>(layers_, i + 1)) {
+      y = static_cast<BatchNorm&>(layer).with_relu({y, caller()});
+      ++i;
     } else {
-      y = (*layers_[i])({y, caller()});
+      y = layer({y, caller()});
     }
   }
   return y;

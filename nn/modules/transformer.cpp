@@ -1,6 +1,6 @@
 #include <weft/nn/transformer.h>
 
-#include "tensor/fail.h"
+#include "autograd/ops/rules.h"
 
 namespace weft::nn {
 namespace {
@@ -36,22 +36,22 @@ Tensor MultiheadAttention::attend(const Operand& x, const Tensor& context, const
       if (tokens.ndim() != 3 || tokens.shape()[2] != width)
         fail("MultiheadAttention: needs shape [batch, tokens, {}], got {}", width, tokens.shape());
     }
-    // A third of `qkv`, as [batch, heads, tokens, a head's width]. With a matmul of its own for
-    // each third, backward has no slices of activations to join.
-    const auto project = [&](const Tensor& tokens, std::int64_t third) {
+    // Some thirds of `qkv`, as [batch, tokens, thirds, heads, a head's width].
+    const auto project = [&](const Tensor& tokens, std::int64_t first, std::int64_t thirds) {
       const auto part = [&](const Tensor& all) {
-        return all.defined() ? slice({all, where}, 0, third * width, (third + 1) * width) : all;
+        if (!all.defined() || thirds == 3) return all;
+        return slice({all, where}, 0, first * width, (first + thirds) * width);
       };
-      const Tensor joined = linear({tokens, where}, part(qkv.weight), part(qkv.bias));
-      const Tensor by_head = transpose(
-          reshape(joined, {tokens.shape()[0], tokens.shape()[1], heads_, width / heads_}), 1, 2);
-      return reshape(flatten(by_head),
-                     by_head.shape());  // one copy, in place of one in each matmul
+      return reshape({linear({tokens, where}, part(qkv.weight), part(qkv.bias)), where},
+                     {tokens.shape()[0], tokens.shape()[1], thirds, heads_, width / heads_});
     };
-    const Tensor queries = project(x, 0);
-    const Tensor keys = project(source, 1);
-    const Tensor mixed = attention({queries, where}, keys, project(source, 2),
-                                   {.mask = mask, .causal = options_.causal});
+    const auto by_head = [&](const Tensor& tokens, std::int64_t third) {
+      return transpose(select(project(tokens, third, 1), 2, 0), 1, 2);
+    };
+    const AttentionOptions options{.mask = mask, .causal = options_.causal};
+    const Tensor mixed = context.defined() ? attention({by_head(x, 0), where}, by_head(context, 1),
+                                                       by_head(context, 2), options)
+                                           : self_attention({project(x, 0, 3), where}, options);
     return proj({flatten(transpose(mixed, 1, 2), 2), where});
   };
   return call(body, where);
@@ -94,8 +94,8 @@ Tensor TransformerBlock::with_mask(const Operand& x, const Tensor& mask) {
       return stochastic_depth({dropout({branch, where}, options_.dropout), where},
                               options_.stochastic_depth);
     };
-    const Operand y(x + with_dropout(attn.attend({norm1(x), where}, {}, mask)), where);
-    return y + with_dropout(mlp({norm2(y), where}));
+    const Operand y(x + with_dropout(attn.attend({norm1.for_matmul(x), where}, {}, mask)), where);
+    return y + with_dropout(mlp({norm2.for_matmul(y), where}));
   };
   return call(body, where);
 }

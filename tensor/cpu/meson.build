@@ -5,6 +5,7 @@ kernel_sources = files(
   'fused/batch_norm.cpp',
   'fused/characteristic_function.cpp',
   'fused/layer_norm.cpp',
+  'fused/max_pool.cpp',
   'fused/optimizers.cpp',
   'gemm/eigen.cpp',
   'indexing.cpp',

@@ -172,6 +172,12 @@ void CpuBackend::batch_norm(const Normalization& norm, const Array& x, const Arr
       const auto at = normalizers.of(strip);
       const auto* from = x.data<Stored>();
       auto* to = out.data<Stored>();
+      if (const auto* residual = norm.residual.data<Stored>()) {
+        return strip.for_each([&](Index i, Index lane) {
+          const T y = at(lane)(from[i]) + residual[i];
+          to[i] = relu ? formulas::positive_part(y) : y;
+        });
+      }
       strip.for_each([&](Index i, Index lane) {
         const T y = at(lane)(from[i]);
         to[i] = relu ? formulas::positive_part(y) : y;
@@ -181,7 +187,7 @@ void CpuBackend::batch_norm(const Normalization& norm, const Array& x, const Arr
 }
 
 void CpuBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                                 const Array& out) {
+                                 const ReluMask& mask, const Array& out) {
   with_variant(norm, x, [&]<class Stored, class T>(Stored, T, auto relu) {
     const Normalizers<T> normalizers(norm);
     const ChunkSums sums(x);
@@ -189,6 +195,13 @@ void CpuBackend::batch_norm_sums(const Normalization& norm, const Array& x, cons
       const auto at = normalizers.of(strip);
       const auto* input = x.data<Stored>();
       const auto* upstream = gradient.data<Stored>();
+      if (auto* masked = mask.masked.data<Stored>()) {
+        const auto* y = mask.output.data<Stored>();
+        strip.for_each([&](Index i, Index) {
+          masked[i] = formulas::WherePositive{}(T(upstream[i]), T(y[i]));
+        });
+        upstream = masked;
+      }
       std::array<T, Width> plain{};
       std::array<T, Width> weighted{};
       strip.for_each([&](Index i, Index lane) {
