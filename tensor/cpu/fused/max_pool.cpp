@@ -1,4 +1,5 @@
 // Max pooling of channels-last images. The inner loops run over the channels.
+#include <utility>
 #include <vector>
 
 #include "tensor/cpu/cpu_backend.h"
