@@ -46,6 +46,19 @@ void multiply(Engine engine, const Matrix<T>& a, const Matrix<T>& b, const Matri
   eigen::multiply(a, b, out);
 }
 
+/// `result` itself if it is f32, and else new memory in which to compute it.
+[[maybe_unused]] Array for_f32(const Array& result) {
+  return result.dtype() == DType::f32 ? result
+                                      : Array::empty(result.shape(), DType::f32, result.device());
+}
+
+[[maybe_unused]] Attention in_f32(Attention a) {
+  for (Array* x : {&a.q, &a.k, &a.v})
+    *x = x->dtype() == DType::f32 ? *x : x->contiguous().to(DType::f32);
+  a.out = for_f32(a.out);
+  return a;
+}
+
 }  // namespace
 
 CpuBackend::CpuBackend() : engine_(chosen_engine()) {}
@@ -105,7 +118,7 @@ void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unkn
     if constexpr (has_onednn && has_gemm) {
       // Without AMX, oneDNN takes twice as long for these as weft's GEMM does in f32.
       if (engine_ == Engine::gemm && unknown == Convolution::Part::weight &&
-          convolution.stride.width > 1 && gemm::can_convolve_directly(convolution) &&
+          convolution.stride.width > 1 && gemm::can_convolve(convolution, unknown) &&
           !onednn::has_amx())
         return convolve_widened(convolution, unknown);
     }
@@ -124,6 +137,51 @@ void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unkn
   }
   convolution.groups > 1 ? convolve_by_groups(convolution, unknown)
                          : eigen::convolve(convolution, unknown);
+}
+
+void CpuBackend::convolve_and_normalize(const Convolution& convolution, const Normalization& norm) {
+  if constexpr (has_gemm) {
+    if (engine_ == Engine::gemm && convolution.input.dtype() == DType::f32 &&
+        gemm::convolve(convolution, Convolution::Part::output, &norm))
+      return;
+  }
+  Backend::convolve_and_normalize(convolution, norm);
+}
+
+bool CpuBackend::has(Fused group) const {
+  return group != Fused::attention || engine_ == Engine::gemm;
+}
+
+// For a few queries, as in decoding, packing the keys and values would cost more than it saves.
+bool CpuBackend::suits_attention(const AttentionSizes& sizes) const {
+  return sizes.dtype != DType::f64 && sizes.queries >= 4 && sizes.key_width > 0 &&
+         sizes.value_width > 0;
+}
+
+bool CpuBackend::attention(const Attention& attention) {
+  if constexpr (has_gemm) {
+    const Attention wide = in_f32(attention);
+    gemm::attention(wide);
+    if (attention.out.dtype() == DType::bf16) copy(wide.out, attention.out);
+  }
+  return has_gemm;
+}
+
+bool CpuBackend::attention_backward(const Attention& attention,
+                                    const AttentionGradients& gradients) {
+  if constexpr (has_gemm) {
+    Attention wide = in_f32(attention);
+    wide.out = widened(attention.out);
+    const AttentionGradients g{for_f32(gradients.q), for_f32(gradients.k), for_f32(gradients.v),
+                               widened(gradients.out)};
+    gemm::attention_backward(wide, g);
+    if (attention.out.dtype() == DType::bf16) {
+      copy(g.q, gradients.q);
+      copy(g.k, gradients.k);
+      copy(g.v, gradients.v);
+    }
+  }
+  return has_gemm;
 }
 
 }  // namespace weft::cpu

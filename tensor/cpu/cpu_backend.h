@@ -42,10 +42,11 @@ class CpuBackend final : public Backend {
   void fill(double value, const Array& out) override;
 
   // The fused kernels, in fused/; softmax is in reduce.cpp.
-  bool has(Fused /*group*/) const override { return true; }
+  bool has(Fused group) const override;
   void softmax(const Array& x, bool logarithm, const Array& out) override;
   void batch_norm_stats(const Array& x, const Array& out) override;
   void batch_norm(const Normalization& norm, const Array& x, const Array& out) override;
+  void convolve_and_normalize(const Convolution& convolution, const Normalization& norm) override;
   void batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
                        const ReluMask& mask, const Array& out) override;
   void batch_norm_backward(const Normalization& norm, const Array& x, const Array& gradient,
@@ -59,6 +60,9 @@ class CpuBackend final : public Backend {
                 const Array& taps) override;
   void max_pool_backward(const Pooling& pooling, const Array& gradient, const Array& taps,
                          const Array& out) override;
+  bool suits_attention(const AttentionSizes& sizes) const override;
+  bool attention(const Attention& attention) override;
+  bool attention_backward(const Attention& attention, const AttentionGradients& gradients) override;
   void characteristic_sums(const formulas::Frequencies& frequencies, const Array& x,
                            const Array& out) override;
   void characteristic_sums_backward(const formulas::Frequencies& frequencies, const Array& x,

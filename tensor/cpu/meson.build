@@ -20,7 +20,8 @@ endif
 # tensor/runtime/devices.cpp chooses among these at run time.
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma']
-  gemm = files('gemm/direct_conv.cpp', 'gemm/matmul.cpp', 'gemm/winograd_conv.cpp')
+  gemm = files('gemm/attention.cpp', 'gemm/direct_conv.cpp', 'gemm/implicit.cpp', 'gemm/implicit_transposed.cpp',
+               'gemm/matmul.cpp', 'gemm/microkernel.cpp', 'gemm/winograd_conv.cpp')
   instruction_sets = {
     'baseline': {},
     'avx2': {'sources': gemm, 'flags': avx2},

@@ -45,9 +45,13 @@ bool convolve(const Convolution& convolution, Convolution::Part unknown);
 namespace gemm {
 /// Of whole batches, as `Backend::matmul` takes them.
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
-bool convolve(const Convolution& convolution, Convolution::Part unknown);
-/// Whether `convolve` takes it even where Winograd's algorithm does not.
-bool can_convolve_directly(const Convolution& convolution);
+/// With a `norm`, it is `Backend::convolve_and_normalize`.
+bool convolve(const Convolution& convolution, Convolution::Part unknown,
+              const Normalization* norm = nullptr);
+bool can_convolve(const Convolution& convolution, Convolution::Part unknown);
+/// As in `Backend`, for f32.
+void attention(const Attention& attention);
+void attention_backward(const Attention& attention, const AttentionGradients& gradients);
 }  // namespace gemm
 
 }  // namespace weft::cpu

@@ -1,7 +1,7 @@
-// The microkernel of weft's GEMM: a tile of the result, two vectors wide, summed in registers.
+// The microkernel of weft's GEMM: a tile of the result, summed in registers.
 #pragma once
 
-#include <cstring>
+#include <array>
 #include <span>
 
 #include "tensor/cpu/gemm/engines.h"
@@ -9,89 +9,110 @@
 namespace weft::cpu::gemm {
 
 constexpr Index lanes = vector_bytes / sizeof(float);
-constexpr Index tile_rows = lanes == 16 ? 8 : 6;  // AVX2 has only sixteen registers
-constexpr Index tile_columns = 2 * lanes;
+constexpr Index tile_rows = 6;
+constexpr Index tile_columns = (lanes == 16 ? 4 : 2) * lanes;  // AVX2 has only sixteen registers
+using Vector [[gnu::vector_size(vector_bytes), gnu::may_alias, gnu::aligned(4)]] = float;
 
-/// One term of a tile's sum: `depth` columns of A times `depth` rows of B, at these offsets.
+/// One term of a tile's sum: `depth` numbers of each row of A from offset `a` on, times the rows of
+/// B from `b` on.
 struct Term {
   Index a;
   Index b;
   Index depth;
 };
 
-struct Tile {
-  const float* a;
-  Index a_row_step;
-  Index a_depth_step;
-  const float* b;  ///< a panel: rows of `tile_columns` numbers, one after the other
-  float* out;
-  Index out_row_step;
-  bool add;                     ///< to what `out` holds
-  const float* bias = nullptr;  ///< or else to this row
+/// Cache lines that later tiles will need. The microkernel requests them one at a time between its
+/// multiplications, so that memory is read while it computes.
+class Prefetches {
+ public:
+  /// Drops those that no tile had time for.
+  void clear() { next_ = end_ = 0; }
+  void add(const float* first, Index count) {
+    constexpr Index line = 16;
+    const auto before = static_cast<Index>(reinterpret_cast<std::uintptr_t>(first) / 4 % line);
+    const Index lines = std::min(divide_up(before + count, line), std::ssize(lines_) - end_);
+    for (Index i = 0; i < lines; ++i) lines_[end_ + i] = first - before + i * line;
+    end_ += lines;
+  }
+
+ private:
+  friend struct Tile;
+  std::array<const float*, 1024> lines_;
+  Index next_ = 0;
+  Index end_ = 0;
 };
 
-template <Index Rows>
-[[gnu::noinline]] void compute_rows(const Tile& tile, std::span<const Term> terms) {
-  using Vector [[gnu::vector_size(4 * lanes), gnu::may_alias]] = float;
-  Vector sums[Rows][2] = {};  // NOLINT(*-avoid-c-arrays): a template would drop the attributes
-  const Index row_step = tile.a_row_step;
-  const Index depth_step = tile.a_depth_step;
-#pragma GCC unroll 8
-  for (Index row = 0; row < Rows; ++row) __builtin_prefetch(tile.out + row * tile.out_row_step, 1);
-  for (const Term& term : terms) {
-    const float* a = tile.a + term.a;
-    const auto* b = reinterpret_cast<const Vector*>(tile.b + term.b);
-#pragma GCC unroll 4
-    for (Index k = 0; k < term.depth; ++k, a += depth_step, b += 2) {
-      __builtin_prefetch(b + 16);
-      if (lanes > 8) __builtin_prefetch(b + 17);
-#pragma GCC unroll 8
-      for (Index row = 0; row < Rows; ++row) {
-        sums[row][0] += a[row * row_step] * b[0];
-        sums[row][1] += a[row * row_step] * b[1];
-      }
+struct Tile {
+  std::array<const float*, tile_rows> a;  ///< all must be readable, even beyond `rows`
+  Index a_step = 1;                       ///< along the depth
+  const float* b;                         ///< a panel: rows that are `tile_columns` apart
+  std::array<float*, tile_rows> out;
+  Index rows;
+  Index columns;                ///< `b` is padded to whole vectors
+  bool add = false;             ///< to what `out` holds
+  const float* bias = nullptr;  ///< or else to this row
+
+  /// The rows of `a` and `out` from `row` on. The columns are those of `out`.
+  static Tile at(const Matrix<float>& a, const float* b, const Matrix<float>& out, Index row,
+                 bool add) {
+    Tile tile{{}, a.column_step, b, {}, std::min(tile_rows, out.rows - row), out.columns, add};
+    for (Index i = 0; i < tile_rows; ++i) {
+      tile.a[i] = a.at(row + std::min(i, tile.rows - 1), 0);
+      tile.out[i] = out.at(row + std::min(i, tile.rows - 1), 0);
     }
+    return tile;
   }
-#pragma GCC unroll 8
-  for (Index row = 0; row < Rows; ++row) {
-    float* out = tile.out + row * tile.out_row_step;
-    const float* before = tile.add ? out : tile.bias;
-#pragma GCC unroll 2
-    for (Index half = 0; half < 2; ++half) {  // a row need not be aligned
-      Vector sum = {};
-      if (before != nullptr) std::memcpy(&sum, before + lanes * half, sizeof sum);
-      sum += sums[row][half];
-      std::memcpy(out + lanes * half, &sum, sizeof sum);
-    }
+
+  /// Sets `out` to the sum of the terms. More than `tile_columns` columns take several panels,
+  /// which are `panel_step` apart.
+  void compute(std::span<const Term> terms, Index panel_step, Prefetches& prefetches) const;
+
+ private:
+  template <Index Vectors>
+  void compute_panel(std::span<const Term> terms, const float* panel, Index column,
+                     Prefetches& prefetches) const;
+};
+
+/// Copies the column-major `m` to rows that are `row_step` apart.
+void copy_transposed(const Matrix<float>& m, float* to, Index row_step);
+
+/// A matrix B, as panels of `tile_columns` columns.
+struct Panels {
+  float* data;
+  Index depth;
+  Index columns;
+
+  static Index size(Index depth, Index columns) {
+    return divide_up(columns, tile_columns) * depth * tile_columns;
   }
-}
-
-/// Sets the tile's first `rows` rows, or all if that is fewer, to the sum of the terms.
-template <Index Most = tile_rows>
-void compute(const Tile& tile, Index rows, std::span<const Term> terms) {
-  if constexpr (Most > 1) {
-    if (rows < Most) return compute<Most - 1>(tile, rows, terms);
+  Index step() const { return depth * tile_columns; }
+  float* at(Index row, Index column) const {
+    return data + column / tile_columns * step() + row * tile_columns + column % tile_columns;
   }
-  compute_rows<Most>(tile, terms);
-}
+  /// Copies `m` to the rows from `row` on, and the columns from the panel at `column` on.
+  void pack(const Matrix<float>& m, Index row = 0, Index column = 0) const;
+  /// The same on all threads.
+  void pack_in_parallel(const Matrix<float>& m, Index row = 0) const;
+};
 
-/// Copies `m` into panels that are `panel_step` apart. The last is padded with zeros.
-void pack(const Matrix<float>& m, float* panels, Index panel_step);
-
-/// The weight as [panels, taps, depth, tile_columns]. The depth is channels forward, else filters.
-Array packed_taps(const Convolution& convolution, bool forward);
-
-/// Takes channels and filters that fill whole panels. Returns false where it would be slower.
-bool convolve_by_winograd(const Convolution& convolution, Convolution::Part unknown);
+/// Sets `out` to the first rows of `b`, or adds them, weighted by `a`. All should be in the cache.
+void multiply_block(const Matrix<float>& a, const Panels& b, Index b_row, const Matrix<float>& out,
+                    bool add, Prefetches& prefetches);
 
 inline Array scratch(const Shape& shape) { return Array::empty(shape, DType::f32, Device::cpu()); }
+
+/// The size of the even parts that `size` needs so that none is over `most`: a multiple of `unit`.
+inline Index even_part(Index size, Index most, Index unit) {
+  return divide_up(divide_up(size, divide_up(size, most)), unit) * unit;
+}
 
 /// `parallel_tasks`, where `task(i, memory)` has `size` numbers to itself while it runs.
 void tasks_with_scratch(Index count, Index work, Index size, const auto& task) {
   const bool is_alone = count < 2 || threads_for(work) == 1;
-  const Array memory = scratch({is_alone ? 1 : threads(), size});
+  const Index whole_lines = divide_up(size, 16) * 16;
+  const Array memory = scratch({is_alone ? 1 : threads(), whole_lines});
   parallel_tasks(count, work, [&](Index i) {
-    task(i, memory.data<float>() + (is_alone ? 0 : omp_get_thread_num()) * size);
+    task(i, memory.data<float>() + (is_alone ? 0 : omp_get_thread_num()) * whole_lines);
   });
 }
 

@@ -8,14 +8,20 @@
 #include <Eigen/Core>
 #include <array>
 
-#include "tensor/cpu/gemm/microkernel.h"
+#include "tensor/cpu/gemm/implicit.h"
+#include "tensor/cpu/gemm/packed_weights.h"
 
 namespace weft::cpu::gemm {
 namespace {
 
 using Part = Convolution::Part;
-/// The channels of one panel.
-using Group = Eigen::Array<float, tile_columns, 1>;
+/// The channels that are transformed together.
+constexpr Index group_size = 2 * lanes;
+using Group = Eigen::Array<float, group_size, 1>;
+inline Index knob(const char* name, Index usual) {
+  const char* t = getenv(name);
+  return t ? atoi(t) : usual;
+}
 template <std::size_t Size>
 using Line = std::array<Group, Size>;
 
@@ -63,27 +69,24 @@ template <std::size_t In>
   }
 }
 
-/// A matrix [squares, channels] for each point.
+/// A matrix [rows, channels] for each point.
 struct Planes {
   float* data;
-  Index point_step;
-  Index square_step;
-  Index group_step;
+  Index rows;
+  Index channels;
+  bool is_packed;  ///< as `Panels`, and else row-major
 
-  static Index size(Index squares, Index channels) {
-    return points * (squares * (channels + skew) + skew);
+  static Index size(Index rows, Index channels) {
+    return points * (std::max(rows * (channels + skew), Panels::size(rows, channels)) + skew);
   }
-  static Planes in_rows(float* data, Index squares, Index channels) {
-    return {data, size(squares, channels) / points, channels + skew, tile_columns};
+  float* of(Index point) const { return data + point * (size(rows, channels) / points); }
+  Matrix<float> matrix(Index point) const {
+    return {of(point), rows, channels, channels + skew, 1};
   }
-  static Planes in_panels(float* data, Index squares, Index channels) {
-    return {data, size(squares, channels) / points, tile_columns, squares * tile_columns};
-  }
-
-  float* of(Index point) const { return data + point * point_step; }
-  auto at(Index square, Index group) const {
-    return [first = data + square * square_step + group * group_step, step = point_step](
-               Index y, Index x) { return first + (4 * y + x) * step; };
+  Panels panels(Index point) const { return {of(point), rows, channels}; }
+  auto at(Index row, Index channel) const {
+    return [first = is_packed ? panels(0).at(row, channel) : matrix(0).at(row, channel),
+            step = of(1) - data](Index y, Index x) { return first + (4 * y + x) * step; };
   }
 };
 
@@ -99,37 +102,57 @@ class Squares {
 
   Index count() const { return count_; }
 
-  /// Calls `body(a square's index from first on, group, its pixels)`. Those are `Size` × `Size`,
-  /// around the square. For one that is outside the image, the address is `outside`.
+  /// The `Size` × `Size` pixels around a square. Those outside the image are `outside`.
   template <Index Size>
-  void for_each(Index first, Index count, std::span<float> outside, const auto& body) const {
-    for (Index square = first; square < first + count; ++square) {
-      const Index image = square / (down() * across());
-      const Index top = square / across() % down() * 2 - (Size - 2) / 2;
-      const Index left = square % across() * 2 - (Size - 2) / 2;
-      std::array<float*, Size * Size> pixels;
-      for (Index i = 0; i < Size * Size; ++i) {
-        const Index y = top + i / Size;
-        const Index x = left + i % Size;
-        const bool is_inside = y >= 0 && y < height_ && x >= 0 && x < width_;
-        pixels[i] =
-            is_inside ? data_ + ((image * height_ + y) * width_ + x) * channels : outside.data();
-      }
-      for (Index group = 0; group < channels / tile_columns; ++group) {
-        body(square - first, group,
-             [&](Index y, Index x) { return pixels[y * Size + x] + group * tile_columns; });
-      }
+  std::array<float*, Size * Size> pixels_of(Index square, float* outside) const {
+    const Index image = square / (down() * across());
+    const Index top = square / across() % down() * 2 - (Size - 2) / 2;
+    const Index left = square % across() * 2 - (Size - 2) / 2;
+    std::array<float*, Size * Size> pixels;
+    for (Index i = 0; i < Size * Size; ++i) {
+      const Index y = top + i / Size;
+      const Index x = left + i % Size;
+      const bool is_inside = y >= 0 && y < height_ && x >= 0 && x < width_;
+      pixels[i] = is_inside ? data_ + ((image * height_ + y) * width_ + x) * channels : outside;
     }
+    return pixels;
   }
 
   /// Into planes, from the pixels around each square and zeros beyond the image.
   template <Index Size>
   void spread(const auto& matrix, Index first, Index count, const Array& zeros,
               const Planes& planes) const {
-    for_each<Size>(first, count, std::span(zeros.data<float>(), channels),
-                   [&](Index square, Index group, auto pixels) {
-                     transform<Size>(matrix, pixels, planes.at(square, group));
-                   });
+    for (Index i = 0; i < count; ++i) {
+      const auto pixels = pixels_of<Size>(first + i, zeros.data<float>());
+      for (Index c = 0; c < channels; c += group_size)
+        transform<Size>(
+            matrix, [&](Index y, Index x) { return pixels[y * Size + x] + c; }, planes.at(i, c));
+    }
+  }
+
+  /// The reverse, for the output. What lies beyond the image is written to `spare`.
+  void collect(const Planes& planes, Index first, Index count, float* spare,
+               const Epilogue* epilogue) const {
+    for (Index i = 0; i < count; ++i) {
+      const auto pixels = pixels_of<2>(first + i, spare);
+      for (Index c = 0; c < channels; c += group_size)
+        transform<4>(a_transposed, planes.at(i, c),
+                     [&](Index y, Index x) { return pixels[y * 2 + x] + c; });
+      for (float* pixel : pixels) {
+        if (epilogue != nullptr && pixel != spare) epilogue->apply(pixel, 0, channels);
+      }
+    }
+  }
+
+  /// Part `part` of `parts` of the rows of pixels under those squares, and of the row after them.
+  void prefetch(Index first, Index count, Index part, Index parts, Prefetches& prefetches) const {
+    const auto start = [&](Index square) {
+      const Index line = std::min(square, count_) / across();
+      return (line / down() * height_ + line % down() * 2) * width_ * channels;
+    };
+    const Index begin = start(first + across());
+    const Index size = start(first + count + across()) - begin;
+    prefetches.add(data_ + begin + size * part / parts, size / parts);
   }
 
   Index channels;
@@ -148,59 +171,92 @@ Array zeros_for(const Geometry& g) {
   return Array::full({std::max(g.channels, g.filters)}, 0, DType::f32, Device::cpu());
 }
 
-/// [points, panels, depth, tile_columns]. For the input's gradient, the filter is flipped.
+/// `Planes` [depth, columns], packed. For the input's gradient, the filter is flipped.
 Array transformed_filters(const Convolution& c, bool forward) {
-  const Array taps = packed_taps(c, forward);
-  const Index depth = taps.shape()[2];
-  Array filters = scratch({points, taps.shape()[0] * depth * tile_columns + skew});
-  const Planes planes{filters.data<float>(), filters.shape()[1], tile_columns,
-                      depth * tile_columns};
-  parallel_tasks(taps.shape()[0], filters.size(), [&](Index panel) {
-    for (Index k = 0; k < depth; ++k) {
-      const auto tap = [&](Index y, Index x) {
-        const Index number = forward ? 3 * y + x : 8 - 3 * y - x;
-        return taps.data<float>() + ((panel * 9 + number) * depth + k) * tile_columns;
-      };
-      transform<3>(g_plain, tap, planes.at(k, panel));
-    }
-  });
+  const Geometry g(c);
+  const Index depth = forward ? g.channels : g.filters;
+  const Index columns = forward ? g.filters : g.channels;
+  Array filters = scratch({Planes::size(depth, columns)});
+  const Planes planes{filters.data<float>(), depth, columns, true};
+  const Index down = depth / group_size;
+  constexpr Index tap_size = group_size * tile_columns + skew;
+  tasks_with_scratch(
+      down * divide_up(columns, tile_columns), filters.size(), 9 * tap_size,
+      [&](Index task, float* taps) {
+        const Index top = task % down * group_size;
+        const Index left = task / down * tile_columns;
+        const Index width = std::min(tile_columns, columns - left);
+        for (Index tap = 0; tap < 9; ++tap) {
+          const Matrix<float> matrix{c.weight.data<float>() + tap * g.channels, g.filters,
+                                     g.channels, 9 * g.channels, 1};
+          Panels{taps + (forward ? tap : 8 - tap) * tap_size, group_size, width}.pack(
+              (forward ? matrix.transposed() : matrix)
+                  .row_range(top, top + group_size)
+                  .column_range(left, left + width));
+        }
+        for (Index k = 0; k < group_size; ++k) {
+          for (Index j = 0; j < width; j += group_size) {
+            const auto tap = [&](Index y, Index x) {
+              return taps + (3 * y + x) * tap_size + k * tile_columns + j;
+            };
+            transform<3>(g_plain, tap, planes.at(top + k, left + j));
+          }
+        }
+      });
   return filters;
 }
 
-void convolve_pixels(const Convolution& c, bool forward, Index work) {
+/// The size of blocks of at most `most` squares, of which each thread gets as many.
+Index block_of(Index squares, Index most, Index work) {
+  const Index workers = threads_for(work);
+  return divide_up(squares, divide_up(squares, most * workers) * workers * tile_rows) * tile_rows;
+}
+
+void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogue, Index work) {
   const Squares source(forward ? c.input : c.output);
   const Squares target(forward ? c.output : c.input);
-  const Array filters = transformed_filters(c, forward);
-  const Array zeros = zeros_for(Geometry(c));
   const Index depth = source.channels;
+  const auto pack = [&] { return transformed_filters(c, forward); };
+  const Array packed =
+      epilogue != nullptr ? packed_once(c.weight, Packing::winograd, pack) : pack();
+  const Planes filters{packed.data<float>(), depth, target.channels, true};
+  const Array zeros = zeros_for(Geometry(c));
   // Few enough to stay in the cache, unless the filters do not.
-  const Index block = (filters.bytes() > 1 << 19 ? 11 : 4) * tile_rows;
-  const Index blocks = divide_up(source.count(), block);
+  const bool streams = packed.bytes() > 1 << 19;
+  const Index block =
+      block_of(source.count(), (streams ? knob("WB", 11) : knob("WS", 6)) * tile_rows, work);
   const Index inputs_size = Planes::size(block, depth);
   const Index planes_size = inputs_size + Planes::size(block, target.channels);
+  const Index filters_size = Panels::size(depth, target.channels);
 
-  tasks_with_scratch(blocks, work, planes_size + target.channels, [&](Index i, float* own) {
-    const Planes inputs = Planes::in_rows(own, block, depth);
-    const Planes outputs = Planes::in_rows(own + inputs_size, block, target.channels);
-    const Term term{0, 0, depth};
-    const Index count = std::min(block, source.count() - i * block);
-    source.spread<4>(b_transposed, i * block, count, zeros, inputs);
-    for (Index point = 0; point < points; ++point) {
-      for (Index column = 0; column < target.channels; column += tile_columns) {
-        const float* panel = filters.data<float>() + point * filters.shape()[1] + column * depth;
-        for (Index row = 0; row < count; row += tile_rows) {
-          compute(
-              {inputs.of(point) + row * inputs.square_step, inputs.square_step, 1, panel,
-               outputs.of(point) + row * outputs.square_step + column, outputs.square_step, false},
-              count - row, {&term, 1});
+  tasks_with_scratch(
+      divide_up(source.count(), block), work, planes_size + target.channels,
+      [&](Index i, float* own) {
+        const Planes inputs{own, block, depth, false};
+        const Planes outputs{own + inputs_size, block, target.channels, false};
+        const Term term{0, 0, depth};
+        const Index count = std::min(block, source.count() - i * block);
+        const Index tiles = divide_up(count, tile_rows);
+        Prefetches prefetches;
+        source.spread<4>(b_transposed, i * block, count, zeros, inputs);
+        for (Index point = 0; point < points; ++point) {
+          for (Index t = 0; t < tiles; ++t) {
+            prefetches.clear();
+            if (streams) {
+              prefetches.add(inputs.matrix(point).at((t + 1) * tile_rows, 0),
+                             tile_rows * (depth + skew));
+              prefetches.add(filters.of((point + 1) % points) + filters_size * t / tiles,
+                             filters_size / tiles);
+            }
+            source.prefetch((i + 1) * block, block, point * tiles + t, points * tiles, prefetches);
+            target.prefetch(i * block, block, point * tiles + t, points * tiles, prefetches);
+            Tile::at(inputs.matrix(point), filters.of(point),
+                     outputs.matrix(point).row_range(0, count), t * tile_rows, false)
+                .compute({&term, 1}, filters.panels(point).step(), prefetches);
+          }
         }
-      }
-    }
-    target.for_each<2>(i * block, count, std::span(own + planes_size, target.channels),
-                       [&](Index square, Index group, auto pixels) {
-                         transform<4>(a_transposed, outputs.at(square, group), pixels);
-                       });
-  });
+        target.collect(outputs, i * block, count, own + planes_size, epilogue);
+      });
 }
 
 // The adjoint of the formula: dw = Gᵀ·[Σ (A·dy·Aᵀ) ∘ (Bᵀ·d·B)]·G
@@ -209,51 +265,60 @@ void convolve_weight(const Convolution& c, Index work) {
   const Squares input(c.input);
   const Squares output(c.output);
   const Array zeros = zeros_for(g);
-  const Index block = g.channels * g.filters > 64 * 64 ? 128 : 48;
+  const Index block = block_of(
+      input.count(), g.channels * g.filters > 64 * 64 ? knob("GB", 132) : knob("GS", 60), work);
   const Index blocks = divide_up(input.count(), block);
   const Index parts = std::min<Index>(blocks, threads_for(work));
   const Index inputs_size = Planes::size(block, g.channels);
   const Array memory = scratch({parts, inputs_size + Planes::size(block, g.filters)});
   const Array partials = scratch({parts, Planes::size(g.filters, g.channels)});
   const auto sums_of = [&](Index part) {
-    return Planes::in_panels(partials.data<float>() + part * partials.shape()[1], g.filters,
-                             g.channels);
+    return Planes{partials.data<float>() + part * partials.shape()[1], g.filters, g.channels,
+                  false};
   };
+  const Index tiles = divide_up(g.filters, tile_rows);
+  const bool streams = memory.bytes() / parts > 1 << 20;
 
   parallel_tasks(parts, work, [&](Index part) {
     float* own = memory.data<float>() + part * memory.shape()[1];
-    const Planes inputs = Planes::in_panels(own, block, g.channels);
-    const Planes outputs = Planes::in_rows(own + inputs_size, block, g.filters);
+    const Planes inputs{own, block, g.channels, true};
+    const Planes outputs{own + inputs_size, block, g.filters, false};
     const Planes sums = sums_of(part);
     const Index begin = blocks * part / parts;
+    Prefetches prefetches;
     for (Index i = begin; i < blocks * (part + 1) / parts; ++i) {
       const Term term{0, 0, std::min(block, input.count() - i * block)};
       input.spread<4>(b_transposed, i * block, term.depth, zeros, inputs);
       output.spread<2>(a_plain, i * block, term.depth, zeros, outputs);
       for (Index point = 0; point < points; ++point) {
-        for (Index group = 0; group < g.channels / tile_columns; ++group) {
-          for (Index filter = 0; filter < g.filters; filter += tile_rows) {
-            compute({outputs.of(point) + filter, 1, outputs.square_step,
-                     inputs.of(point) + group * inputs.group_step,
-                     sums.of(point) + group * sums.group_step + filter * tile_columns, tile_columns,
-                     i > begin},
-                    g.filters - filter, {&term, 1});
+        for (Index t = 0; t < tiles; ++t) {
+          prefetches.clear();
+          prefetches.add(sums.matrix(point).at((t + 1) * tile_rows, 0),
+                         tile_rows * (g.channels + skew));
+          for (const Planes& planes : {inputs, outputs}) {
+            const Index size = (planes.of(1) - planes.data) / tiles;
+            if (streams && point + 1 < points)
+              prefetches.add(planes.of(point + 1) + t * size, size);
           }
+          input.prefetch((i + 1) * block, block, point * tiles + t, points * tiles, prefetches);
+          output.prefetch((i + 1) * block, block, point * tiles + t, points * tiles, prefetches);
+          Tile::at(outputs.matrix(point).transposed(), inputs.of(point), sums.matrix(point),
+                   t * tile_rows, i > begin)
+              .compute({&term, 1}, inputs.panels(point).step(), prefetches);
         }
       }
     }
   });
 
-  parallel_tasks(g.channels / tile_columns, partials.size(), [&](Index group) {
-    for (Index filter = 0; filter < g.filters; ++filter) {
-      const auto total = sums_of(0).at(filter, group);
+  parallel_tasks(g.filters, partials.size(), [&](Index filter) {
+    for (Index channel = 0; channel < g.channels; channel += group_size) {
+      const auto total = sums_of(0).at(filter, channel);
       for (Index part = 1; part < parts; ++part) {
-        const auto other = sums_of(part).at(filter, group);
+        const auto other = sums_of(part).at(filter, channel);
         for (Index i = 0; i < points; ++i) Group::Map(total(0, i)) += Group::Map(other(0, i));
       }
       transform<4>(g_transposed, total, [&](Index y, Index x) {
-        return c.weight.data<float>() + (filter * 9 + 3 * y + x) * g.channels +
-               group * tile_columns;
+        return c.weight.data<float>() + (filter * 9 + 3 * y + x) * g.channels + channel;
       });
     }
   });
@@ -261,18 +326,20 @@ void convolve_weight(const Convolution& c, Index work) {
 
 }  // namespace
 
-bool convolve_by_winograd(const Convolution& convolution, Part unknown) {
+bool convolve_by_winograd(const Convolution& convolution, Part unknown, const Epilogue* epilogue) {
   const Geometry g(convolution);
   const auto suits = [](const auto& axis) {
-    return axis.kernel == 3 && axis.stride == 1 && axis.padding == 1 && axis.input >= 4;
+    return axis.kernel == 3 && axis.stride == 1 && axis.padding == 1 && axis.dilation == 1 &&
+           axis.input >= 4;
   };
   // With fewer channels or squares, the transforms cost more than they save.
   if (!suits(g.y) || !suits(g.x) || std::min(g.channels, g.filters) < 32 ||
-      Squares(convolution.input).count() < 128)
+      g.channels % group_size != 0 || g.filters % group_size != 0 ||
+      Squares(convolution.input).count() < knob("WM", 128))
     return false;
   const Index work = g.multiplications() / multiplications_per_element;
   unknown == Part::weight ? convolve_weight(convolution, work)
-                          : convolve_pixels(convolution, unknown == Part::output, work);
+                          : convolve_pixels(convolution, unknown == Part::output, epilogue, work);
   return true;
 }
 

@@ -1,0 +1,205 @@
+// out = A · B. B is packed, and a block of it stays in the L2 cache while the rows of A pass by.
+#include "tensor/cpu/gemm/implicit.h"
+
+#include <unistd.h>
+
+#include "tensor/kernels/formulas.h"
+
+namespace weft::cpu::gemm {
+namespace {
+
+constexpr Index block_depth = 512;
+
+/// The numbers in a block of B. It does not change the order of any sum.
+Index block_size() {
+  static const Index size =
+      std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 1280 << 10) / 8;
+  return size;
+}
+
+/// The tiles of all groups, numbered in order.
+class Tiles {
+ public:
+  explicit Tiles(std::span<const RowGroup> groups) : groups_(groups) {
+    for (const RowGroup& group : groups) {
+      Index cost = 16;  // of storing a tile
+      for (const Term& term : group.terms) cost += term.depth;
+      starts_.push_back(starts_.back() + divide_up(group.size(), tile_rows));
+      costs_.push_back(costs_.back() + cost * divide_up(group.size(), tile_rows));
+    }
+  }
+
+  Index count() const { return starts_.back(); }
+  /// The multiplications for each column.
+  Index cost() const { return costs_.back() * tile_rows; }
+
+  /// Where part `part` of `parts` begins, so that all have about the same cost.
+  Index boundary(Index part, Index parts) const {
+    if (part == parts) return count();
+    const Index cost = costs_.back() * part / parts;
+    const auto i = std::ranges::upper_bound(costs_, cost) - costs_.begin() - 1;
+    return starts_[i] +
+           (cost - costs_[i]) / ((costs_[i + 1] - costs_[i]) / (starts_[i + 1] - starts_[i]));
+  }
+
+  /// Calls `body(group, its first row, its end)` for the tiles from `begin` to `end`.
+  void for_each_group(Index begin, Index end, const auto& body) const {
+    for (auto i = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1; starts_[i] < end;
+         ++i) {
+      body(groups_[i], std::max<Index>(begin - starts_[i], 0) * tile_rows,
+           std::min((end - starts_[i]) * tile_rows, groups_[i].size()));
+    }
+  }
+
+ private:
+  std::span<const RowGroup> groups_;
+  std::vector<Index> starts_{0};
+  std::vector<Index> costs_{0};
+};
+
+/// The product with one block of B.
+struct Block {
+  const float* a;
+  const Panels& b;
+  const float* bias;
+  const Epilogue* epilogue;  // null, unless this block ends the sums
+  float* out;
+  Index left;
+  Index columns;
+  Index top;
+  Index bottom;
+
+  Tile tile_at(const RowGroup& group, Index row) const {
+    Tile tile{.a = {},
+              .b = b.at(0, left),
+              .out = {},
+              .rows = std::min(tile_rows, group.size() - row),
+              .columns = columns,
+              .add = top > 0,
+              .bias = bias != nullptr ? bias + left : nullptr};
+    std::array<RowGroup::Offsets, tile_rows> offsets;
+    group.get_offsets(row, std::span(offsets).first(tile.rows));
+    for (Index i = 0; i < tile_rows; ++i) {
+      tile.a[i] = a + offsets[i < tile.rows ? i : 0].a;
+      tile.out[i] = out + offsets[i < tile.rows ? i : 0].out + left;
+    }
+    return tile;
+  }
+
+  void prefetch(const Tile& tile, std::span<const Term> terms, Prefetches& prefetches) const {
+    for (Index i = 0; i < tile.rows; ++i) {
+      for (const Term& term : terms) {
+        if (term.depth >= 32) prefetches.add(tile.a[i] + term.a, term.depth);
+      }
+    }
+    for (Index i = 0; i < tile.rows; ++i) prefetches.add(tile.out[i], columns);
+    for (Index i = 0; i < tile.rows && epilogue != nullptr; ++i)
+      epilogue->prefetch(tile.out[i], columns, prefetches);
+  }
+
+  void multiply(const RowGroup& group, Index begin, Index end) const {
+    const std::vector<Term> terms = group.terms_within(top, bottom);
+    if (terms.empty() && top > 0 && epilogue == nullptr) return;
+    Prefetches prefetches;
+    Tile next = tile_at(group, begin);
+    for (Index row = begin; row < end; row += tile_rows) {
+      const Tile tile = next;
+      prefetches.clear();
+      if (row + tile_rows < group.size())
+        prefetch(next = tile_at(group, row + tile_rows), terms, prefetches);
+      tile.compute(terms, b.step(), prefetches);
+      for (Index i = 0; i < tile.rows && epilogue != nullptr; ++i)
+        epilogue->apply(tile.out[i], left, columns);
+    }
+  }
+};
+
+}  // namespace
+
+void RowGroup::get_offsets(Index first, std::span<Offsets> offsets) const {
+  const Index line = first / loops[2].size;
+  std::array<Index, 3> at{line / loops[1].size, line % loops[1].size, first % loops[2].size};
+  for (Offsets& row : offsets) {
+    row = {0, out};
+    for (std::size_t i = 0; i < 3; ++i)
+      row = {row.a + at[i] * loops[i].a_step, row.out + at[i] * loops[i].out_step};
+    if (++at[2] < loops[2].size) continue;
+    at = at[1] + 1 < loops[1].size ? std::array{at[0], at[1] + 1, Index{0}}
+                                   : std::array{at[0] + 1, Index{0}, Index{0}};
+  }
+}
+
+std::vector<Term> RowGroup::terms_within(Index begin, Index end) const {
+  std::vector<Term> parts;
+  for (const Term& term : terms) {
+    const Index first = std::max(term.b, begin);
+    const Index last = std::min(term.b + term.depth, end);
+    if (first < last) parts.push_back({term.a + first - term.b, first, last - first});
+  }
+  return parts;
+}
+
+Epilogue::Epilogue(const Normalization& norm, const Array& output)
+    : output_(output.data<float>()), residual_(norm.residual.data<float>()), relu_(norm.relu) {
+  const auto channels = norm.channels<float>();
+  for (Index c = 0; c < channels.count; ++c) {
+    const auto [centre, scale, shift] = channels.normalizer(c);
+    centres_.push_back(centre);
+    scales_.push_back(scale);
+    shifts_.push_back(shift);
+  }
+}
+
+void Epilogue::apply(float* piece, Index channel, Index count) const {
+  const float* centre = &centres_[channel];
+  const float* scale = &scales_[channel];
+  const float* shift = &shifts_[channel];
+  const float* residual = residual_ != nullptr ? residual_ + (piece - output_) : nullptr;
+  const bool relu = relu_;
+#pragma omp simd
+  for (Index i = 0; i < count; ++i) {
+    float y = formulas::Normalizer<float>{centre[i], scale[i], shift[i]}(piece[i]);
+    if (residual != nullptr) y += residual[i];
+    piece[i] = relu ? formulas::positive_part(y) : y;
+  }
+}
+
+void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const float* bias,
+              const Epilogue* epilogue, float* out) {
+  const Tiles tiles(rows);
+  const Index work = tiles.cost() * b.columns / multiplications_per_element;
+  const Index workers = threads_for(work);
+  const Index depth = even_part(b.depth, block_depth, 16);
+  const Index panels = divide_up(b.columns, tile_columns);
+  const Index panels_per_block =
+      std::clamp<Index>(block_size() / (depth * tile_columns), 1, 512 / tile_columns);
+
+  // If B has one block in depth, that stays in the cache from one task to the next, and small tasks
+  // balance the load. Otherwise each task reads its columns of B anew, and so should have many
+  // rows.
+  const Index tiles_per_task = depth >= b.depth ? 32 : 160;
+  Index row_parts = divide_up(tiles.count(), tiles_per_task);
+  Index column_parts = divide_up(panels, panels_per_block);
+  while (row_parts * column_parts % workers != 0 && row_parts * column_parts < 8 * workers) {
+    const bool has_panels = panels % (column_parts + 1) == 0 || panels > 8 * column_parts;
+    ++(has_panels && b.columns / column_parts > tiles.count() * tile_rows / row_parts / 4
+           ? column_parts
+           : row_parts);
+  }
+
+  parallel_tasks(row_parts * column_parts, work, [&](Index task) {
+    const Index left = panels * (task / row_parts) / column_parts * tile_columns;
+    const Index right =
+        std::min(panels * (task / row_parts + 1) / column_parts * tile_columns, b.columns);
+    const Index begin = tiles.boundary(task % row_parts, row_parts);
+    const Index end = tiles.boundary(task % row_parts + 1, row_parts);
+    for (Index top = 0; top < b.depth && begin < end; top += depth) {
+      const bool is_last = top + depth >= b.depth;
+      const Block block{
+          a, b, bias, is_last ? epilogue : nullptr, out, left, right - left, top, top + depth};
+      tiles.for_each_group(begin, end, [&](auto&&... range) { block.multiply(range...); });
+    }
+  });
+}
+
+}  // namespace weft::cpu::gemm

@@ -1,0 +1,206 @@
+// B = Aᵀ · out, as for a weight's gradient. The sum runs over the rows, which may be many, so both
+// operands are packed a block of rows at a time, and the next block is prefetched meanwhile.
+#include <cstring>
+#include <memory>
+#include <numeric>
+
+#include "tensor/cpu/gemm/implicit.h"
+
+namespace weft::cpu::gemm {
+namespace {
+
+constexpr Index most_rows = 256;        // in a block
+constexpr Index most_columns = 384;     // of a task's part of B
+constexpr Index block_size = 64 << 10;  // of the packed rows of `out`
+constexpr Index strip_width = 8;        // a tile's columns of A, in 32 bytes
+constexpr Index strips = 8;             // that are packed at a time
+constexpr Index strip_step =
+    (most_rows + 2) * strip_width;  // so that they meet different cache sets
+
+struct Buffers {
+  alignas(64) std::array<float, block_size + most_rows * tile_columns> panels;
+  alignas(64) std::array<float, strips * strip_step> strips_of_a;
+};
+
+/// Some rows of one group.
+struct RowBlock {
+  std::vector<RowGroup::Offsets> rows;
+  std::vector<Term> chunks;  ///< the group's terms, in pieces that fill the strips
+};
+
+/// One task: a part of B, summed over some of the rows.
+class PartialSum {
+ public:
+  PartialSum(const float* a, const float* out, const Matrix<float>& b, Index top, Index bottom)
+      : a_(a), out_(out), b_(b), top_(top), bottom_(bottom) {}
+
+  /// Over part `part` of `parts` of each group's rows.
+  void compute(std::span<const RowGroup> groups, Index part, Index parts) {
+    const bool covers_b =
+        groups.size() == 1 && groups[0].terms.size() == 1 && groups[0].terms[0].depth == b_.rows;
+    for (Index row = top_; row < bottom_ && !covers_b; ++row)
+      std::fill_n(b_.at(row, 0), b_.columns, 0.0F);
+    adds_ = !covers_b;
+    for (const RowGroup& group : groups) {
+      const Index begin = group.size() * part / parts;
+      const Index end = group.size() * (part + 1) / parts;
+      const std::vector<Term> chunks = chunks_of(group);
+      if (begin == end || chunks.empty()) continue;
+      const Index height = even_part(end - begin, std::min(most_rows, block_size / b_.columns), 1);
+      for (Index row = begin; row < end; row += height) {
+        next_.chunks = chunks;
+        next_.rows.resize(std::min(height, end - row));
+        group.get_offsets(row, next_.rows);
+        advance();
+      }
+    }
+    next_ = {};
+    advance();
+  }
+
+ private:
+  std::vector<Term> chunks_of(const RowGroup& group) const {
+    std::vector<Term> chunks;
+    for (const Term& term : group.terms_within(top_, bottom_)) {
+      for (Index at = 0; at < term.depth; at += strips * tile_rows)
+        chunks.push_back({term.a + at, term.b + at, std::min(strips * tile_rows, term.depth - at)});
+    }
+    return chunks;
+  }
+
+  /// Adds the current block, and makes the next one current.
+  void advance() {
+    if (!block_.rows.empty()) add_block();
+    std::swap(block_, next_);
+  }
+
+  void pack_strips(const Term& chunk, float* to) const {
+    for (const RowGroup::Offsets& row : block_.rows) {
+      const float* from = a_ + row.a + chunk.a;
+      float* strip = to;
+      Index i = 0;
+      for (; i + strip_width <= chunk.depth; i += tile_rows, strip += strip_step)
+        std::memcpy(strip, from + i, strip_width * sizeof(float));
+      if (i + tile_rows <= chunk.depth) {
+        std::memcpy(strip, from + i, tile_rows * sizeof(float));
+        i += tile_rows;
+        strip += strip_step;
+      }
+#pragma GCC unroll 8
+      for (Index j = 0; j < tile_rows - 1; ++j) {
+        if (i + j >= chunk.depth) break;
+        strip[j] = from[i + j];
+      }
+      to += strip_width;
+    }
+  }
+
+  void pack_panels(const Panels& panels) const {
+    const Index whole = b_.columns / lanes * lanes;
+    for (Index k = 0; k < panels.depth; ++k) {
+      const float* from = out_ + block_.rows[k].out;
+      for (Index j = 0; j < whole; j += lanes)
+        *reinterpret_cast<Vector*>(panels.at(k, j)) = *reinterpret_cast<const Vector*>(from + j);
+      for (Index j = whole; j < divide_up(b_.columns, lanes) * lanes; ++j)
+        *panels.at(k, j) = j < b_.columns ? from[j] : 0;
+    }
+  }
+
+  /// Part `part` of `parts` of a block's rows.
+  static std::span<const RowGroup::Offsets> share(const RowBlock& block, Index part, Index parts) {
+    const Index size = std::ssize(block.rows);
+    return {block.rows.begin() + size * part / parts,
+            block.rows.begin() + size * (part + 1) / parts};
+  }
+
+  void add_block() {
+    thread_local const std::unique_ptr<Buffers> buffers(new Buffers);
+    const Panels panels{buffers->panels.data(), std::ssize(block_.rows), b_.columns};
+    const Term term{0, 0, panels.depth};
+    pack_panels(panels);
+    const Index chunks = std::ssize(block_.chunks);
+    for (Index i = 0; i < chunks; ++i) {
+      const Term& chunk = block_.chunks[i];
+      pack_strips(chunk, buffers->strips_of_a.data());
+      const RowBlock& coming = i + 1 < chunks ? block_ : next_;
+      const Index tiles = divide_up(chunk.depth, tile_rows);
+      for (Index t = 0; t < tiles; ++t) {
+        const Index top = chunk.b + t * tile_rows;
+        prefetches_.clear();
+        for (const RowGroup::Offsets& row : share(coming, t, tiles)) {
+          const Term& ahead = coming.chunks[(i + 1) % chunks];
+          if (ahead.depth >= 16) prefetches_.add(a_ + row.a + ahead.a, ahead.depth);
+        }
+        for (const RowGroup::Offsets& row : share(next_, i * tiles + t, chunks * tiles))
+          prefetches_.add(out_ + row.out, b_.columns);
+        for (Index row = top + tile_rows; row < std::min(top + 2 * tile_rows, bottom_); ++row)
+          prefetches_.add(b_.at(row, 0), b_.columns);
+        const Matrix<float> strip{&buffers->strips_of_a[t * strip_step], tile_rows, panels.depth, 1,
+                                  strip_width};
+        Tile::at(strip, panels.data, b_.row_range(top, chunk.b + chunk.depth), 0, adds_)
+            .compute({&term, 1}, panels.step(), prefetches_);
+      }
+    }
+    adds_ = true;
+  }
+
+  const float* a_;
+  const float* out_;
+  Matrix<float> b_;  // the task's columns, of which it computes the rows from `top_` to `bottom_`
+  Index top_;
+  Index bottom_;
+  bool adds_ = false;
+  RowBlock block_;
+  RowBlock next_;
+  Prefetches prefetches_;
+};
+
+}  // namespace
+
+void multiply_transposed(const float* a, std::span<const RowGroup> rows, const float* out,
+                         const Matrix<float>& b) {
+  Index count = 0;
+  for (const RowGroup& group : rows) count += group.size();
+  const Index size = b.rows * b.columns;
+  const Index work = count * size / multiplications_per_element;
+  const Index workers = threads_for(work);
+
+  // Threads take parts of B. If there are too few of those, they take parts of the sum too.
+  const Index panels = divide_up(b.columns, tile_columns);
+  const Index column_parts = divide_up(panels, most_columns / tile_columns);
+  Index row_parts = divide_up(b.rows, 1024);
+  const auto is_balanced = [&](Index tasks) {
+    return tasks % workers == 0 || tasks >= 8 * workers;
+  };
+  const Index sum_parts =
+      is_balanced(row_parts * column_parts)
+          ? 1
+          : std::clamp<Index>(count / 512, 1,
+                              workers / std::gcd(row_parts * column_parts, workers));
+  while (!is_balanced(sum_parts * row_parts * column_parts)) ++row_parts;
+
+  const Array partials = sum_parts > 1 ? scratch({sum_parts - 1, size}) : Array();
+  const Index height = divide_up(b.rows, row_parts * tile_rows) * tile_rows;
+  parallel_tasks(sum_parts * row_parts * column_parts, work, [&](Index task) {
+    const Index part = task / (row_parts * column_parts);
+    const Index top = task / column_parts % row_parts * height;
+    const Index left = panels * (task % column_parts) / column_parts * tile_columns;
+    const Index right =
+        std::min(panels * (task % column_parts + 1) / column_parts * tile_columns, b.columns);
+    const Matrix<float> sum =
+        part == 0 ? b
+                  : Matrix<float>::row_major(partials.data<float>() + (part - 1) * size, b.rows,
+                                             b.columns);
+    PartialSum(a, out + left, sum.column_range(left, right), top, std::min(top + height, b.rows))
+        .compute(rows, part, sum_parts);
+  });
+  if (sum_parts == 1) return;
+  parallel_ranges(size, sum_parts, [&](Index begin, Index end) {
+    for (Index part = 1; part < sum_parts; ++part) {
+      const float* partial = partials.data<float>() + (part - 1) * size;
+      for (Index i = begin; i < end; ++i) b.data[i] += partial[i];
+    }
+  });
+}
+
+}  // namespace weft::cpu::gemm
