@@ -44,11 +44,14 @@ def ranks_of(count: int) -> list[Settings]:
 
 
 class Contender:
-    def __init__(self, name: str, words: list[str], settings: Settings, ranks: int = 1) -> None:
+    def __init__(
+        self, name: str, words: list[str], settings: Settings, ranks: int = 1, runs: int = 1
+    ) -> None:
         """The first word is a script in bench/, or a program in build/bench/."""
         is_script = words[0].endswith(".py")
         program = [sys.executable, BENCH / words[0]] if is_script else [BUILD / "bench" / words[0]]
         self.name = name
+        self.runs = runs  # that work at once, each on its own
         self.seconds: list[float] = []  # per iteration, in each round
         self.result = 0.0
         self.processes = [
@@ -60,7 +63,7 @@ class Contender:
                 env=os.environ | settings | rank,
                 process_group=0,  # so that a loader's workers stop with it
             )
-            for rank in ranks_of(ranks)
+            for rank in ranks_of(ranks) * runs
         ]
 
     def send(self, number: signal.Signals) -> None:
@@ -74,6 +77,7 @@ class Contender:
         for process in self.processes:
             with contextlib.suppress(BrokenPipeError):  # the missing answer shows that it has ended
                 print(workload, count, file=process.stdin, flush=True)
+        seconds = 0.0
         for process in reversed(self.processes):
             assert process.stdout
             if not select.select([process.stdout], [], [], limit)[0]:
@@ -81,9 +85,10 @@ class Contender:
             answer = process.stdout.readline().split()
             if not answer:
                 raise FailedError(f"{self.name} ended with status {process.wait()}")
+            seconds = max(seconds, float(answer[0]))
         self.send(signal.SIGSTOP)
         self.result = float(answer[1])
-        return float(answer[0]) / max(count, 1)
+        return seconds / max(count * self.runs, 1)
 
     def megabytes(self, field: str = "VmHWM") -> float:
         """The first rank's resident memory: by default its peak, or with VmRSS that of now."""

@@ -29,6 +29,8 @@ Classifier classifier_named(const std::string& name) {
   };
   if (name == "resnet18")
     return {shared(nn::resnet18({.classes = 10, .small_stem = true})), 32, 10};
+  if (name.starts_with("resnet18-"))
+    return {shared(nn::resnet18()), std::stoll(name.substr(9)), 1000};
   if (name == "vit_tiny")
     return {shared(nn::vit_tiny({.classes = 10, .size = 32, .patch = 4})), 32, 10};
   if (name == "resnet50") return {shared(damped_resnet50(1000)), 224, 1000};

@@ -44,6 +44,16 @@ def chain(setting: Setting) -> Workload:
     return forward_and_backward({"x": x}, in_python, setting)
 
 
+def attend(tokens: int, setting: Setting) -> Workload:
+    shape = (2, 6, tokens, 64)
+    x = {name: torch.randn(shape, device=setting.device, requires_grad=True) for name in "qkv"}
+
+    def loss() -> Tensor:
+        return nn.functional.scaled_dot_product_attention(*x.values()).square().mean()
+
+    return forward_and_backward(x, loss, setting)
+
+
 def clip_and_adamw(setting: Setting) -> Workload:
     """The fused step applies the clipping factor, which saves a pass over memory."""
     weights = [torch.zeros(500, 500, device=setting.device, requires_grad=True) for _ in range(100)]
@@ -111,6 +121,7 @@ def workload_named(name: str, setting: Setting) -> Workload:
         "quick_start": lambda: peer_step.quick_start(setting),
         "simclr": lambda: peer_models.simclr(int(size), setting),
         "chain": lambda: chain(setting),
+        "attention": lambda: attend(int(size), setting),
         "adamw": lambda: clip_and_adamw(setting),
         "all_reduce": lambda: all_reduce(int(size), setting),
         "limit": lambda: limit(size, setting),

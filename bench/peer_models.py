@@ -5,7 +5,7 @@ import itertools
 import os
 
 import torch
-from peer_workload import Setting, Tensors, Workload, step_of, with_gradients
+from peer_workload import Function, Setting, Tensors, Workload, step_of, with_gradients
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -44,6 +44,8 @@ def model_named(name: str) -> tuple[nn.Module, int, int]:
 
     if name == "resnet50":
         return torchvision.models.resnet50(), 224, 1000
+    if name.startswith("resnet18-"):
+        return torchvision.models.resnet18(), int(name.removeprefix("resnet18-")), 1000
     model = torchvision.models.resnet18(num_classes=10)
     model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
     model.maxpool = nn.Identity()
@@ -70,12 +72,27 @@ def training(model: nn.Module, x: Tensor, labels: Tensor, task: str, setting: Se
     return Workload(step_of(parameters, lambda: loss_of(x, labels), setting, optimizer.step), check)
 
 
+def in_onnx_runtime(model: nn.Module, images: Tensor) -> Function:
+    """With all its graph optimisations, which are the default."""
+    import onnxruntime
+
+    images = images.contiguous()
+    program = torch.onnx.export(model.to(memory_format=torch.contiguous_format), (images,), verbose=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+    feed = {session.get_inputs()[0].name: images.numpy()}
+    return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+
 def inference(model: nn.Module, images: Tensor, setting: Setting) -> Workload:
     """Compiling freezes the weights, which folds the batch norms and packs the filters."""
     dtype = torch.bfloat16 if setting.bf16 else torch.float32
     served = copy.deepcopy(model.eval()).to(dtype)
     inputs = images.to(dtype)
     forward = setting.prepared(lambda: served(inputs), freezing=True)
+    if setting.mode == "onnx":
+        forward = in_onnx_runtime(served, inputs)
 
     def check(given: Tensors) -> Tensors:
         model.load_state_dict({name: given[name] for name in model.state_dict()})

@@ -14,6 +14,7 @@ class Row:
     flops: float = 0  # of the matmuls and convolutions, by the algorithms that weft uses
     traffic: float = 0  # the bytes that must be read or written, if it is memory-bound
     ranks: int = 1
+    runs: int = 1  # of weft at once, on the same cores; the baseline is then one run alone
     bf16: bool = False
     tolerance: float = 1e-3  # of the relative error between the two sides' results
     needs: str = "torch"  # the peer's package
@@ -38,8 +39,10 @@ def resnet_multiplications(depth: int, winograd: bool) -> float:
 
 
 def vit_multiplications(width: int, side: int, patch: int) -> float:
+    """Of the last block, only the keys and values are needed for all tokens."""
     tokens = 1 + (side // patch) ** 2
-    return 12 * tokens * (12 * width * width + 2 * tokens * width) + 3 * side * side * width
+    block = tokens * (12 * width * width + 2 * tokens * width)
+    return 11 * block + 2 * tokens * width * width + 3 * side * side * width
 
 
 def full_size_rows(on_cpu: bool, batch: int, bf16: bool) -> list[Row]:
@@ -66,6 +69,23 @@ def full_size_rows(on_cpu: bool, batch: int, bf16: bool) -> list[Row]:
             needs="timm" if key.startswith("vits") else "torchvision",
         )
         for key, title, workload, flops in rows
+    ]
+
+
+def other_size_rows() -> list[Row]:
+    """For the CPU: shapes that nothing was tuned for, and the rivals in inference."""
+    resnet = partial(step, needs="torchvision")
+    onnx = partial(Row, peer="ONNX Runtime", modes=("onnx",), needs="onnxruntime")
+    sizes = [(224, 5), (97, 13), (64, 50)]
+    return [
+        onnx("resnet50-onnx", "ResNet-50, inference, f32", "resnet50:inference:16"),
+        onnx("vits-onnx", "ViT-S/16, inference, f32", "vit_small:inference:16"),
+        onnx("single-onnx", "ResNet-50, inference of one image", "resnet50:inference:1"),
+        *(
+            resnet(f"resnet{side}", f"ResNet-18, {n} images of {side}", f"resnet18-{side}:adamw:{n}")
+            for side, n in sizes
+        ),
+        Row("twice", "Two quick starts at once", "quick_start", "one run alone", (), runs=2),
     ]
 
 
@@ -100,6 +120,7 @@ def component_rows() -> list[Row]:
         loss("vicreg", "VICReg, 256 by 2,048", "vicreg", flops=grams(2048)),
         loss("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", flops=4 * 8192**2 * 128),
         loss("sigreg", "SIGReg, 256 by 512", "sigreg", flops=4 * 256 * 512 * 1024),
+        Row("attention", "Attention, 2,048 tokens", "attention:2048", flops=14 * 12 * 64 * 2048**2),
         Row("adamw", "Clipping and AdamW, 25 million", "adamw", modes=EAGER, traffic=800e6),
         reduce("reduce4K", "All-reduce of 4 KiB", f"all_reduce:{4 << 10}"),
         reduce("reduce1M", "All-reduce of 1 MiB", f"all_reduce:{1 << 20}"),
@@ -113,5 +134,5 @@ def rows_for(on_cpu: bool, batch: int) -> list[Row]:
     wide = full_size_rows(on_cpu, batch if on_cpu else max(batch // 2, 1), bf16=False)
     quick, *small = small_image_rows(on_cpu)
     if on_cpu:
-        return [*wide, *narrow, quick, *small, *component_rows()]
+        return [*wide, *narrow, quick, *small, *other_size_rows(), *component_rows()]
     return [*narrow[:3], quick, *narrow[3:], *wide, *small, *component_rows()]

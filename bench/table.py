@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -43,7 +43,7 @@ class Table:
 
     def weft(self, row: Row) -> Contender:
         words = ["workloads", row.workload, self.arguments.device, "tf32"] + ["bf16"] * row.bf16
-        return Contender("weft", words, self.arguments.settings, row.ranks)
+        return Contender("weft", words, self.arguments.settings, row.ranks, row.runs)
 
     def peer(self, row: Row, mode: str, settings: Settings) -> Contender:
         words = ["peer.py", row.workload, self.arguments.peer_device, mode] + ["--bf16"] * row.bf16
@@ -70,6 +70,9 @@ class Table:
         return self.peer(Row("", "", f"limit:{kind}"), "eager", {})
 
     def add_peers(self, race: Race, row: Row, stack: ExitStack) -> None:
+        if row.runs > 1:
+            race.peers.append(stack.enter_context(closing(self.weft(replace(row, runs=1)))))
+            return
         if missing := [name for name in (row.needs, "safetensors") if not find_spec(name)]:
             race.remark = f"{missing[0]} is not installed"
             return

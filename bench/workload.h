@@ -42,7 +42,8 @@ inline NamedTensors with_gradients(const NamedTensors& inputs, const Tensor& los
 // Whole models, in models.cpp.
 
 Workload quick_start(const Setting& in);
-/// On one batch of noise. `task` is "adamw", "lars" or "inference".
+/// On one batch of noise. `task` is "adamw", "lars" or "inference". A `model` such as "resnet18-96"
+/// names its image size.
 Workload classifier(const std::string& model, const std::string& task, std::int64_t batch,
                     const Setting& in);
 /// ResNet-50, on the JPEG files in $BENCH_PHOTOS.

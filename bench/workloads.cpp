@@ -45,6 +45,18 @@ Workload sigreg(const Setting& in) {
                               [=] { return losses::sigreg({z}, directions(), {}); });
 }
 
+/// Of 2 samples with 6 heads of width 64.
+Workload attend(std::int64_t tokens, const Setting& in) {
+  const auto draw = [&] { return variable(randn({2, 6, tokens, 64}, {.device = in.device})); };
+  const NamedTensors x{{"q", draw()}, {"k", draw()}, {"v", draw()}};
+  const auto loss = [x](bool is_mixed) {
+    const MixedPrecision precision(is_mixed);
+    return mean(square(attention(x.at("q"), x.at("k"), x.at("v"))));
+  };
+  return {forward_and_backward(x, [=] { return loss(in.dtype == DType::bf16); }).steps,
+          [=] { return with_gradients(x, loss(false)); }};
+}
+
 /// 100 matrices, whose gradients have a norm of about 5.
 Workload clip_and_adamw(const Setting& in) {
   const Tensor gradient = randn({500, 500}, {.device = in.device}) / 1000;
@@ -87,6 +99,7 @@ Workload workload_named(const std::string& name, const Setting& in) {
   if (kind == "vicreg") return of_two_views({256, 2048}, in, &losses::vicreg);
   if (kind == "nt_xent") return of_two_views({4096, 128}, in, &losses::nt_xent);
   if (kind == "sigreg") return sigreg(in);
+  if (kind == "attention") return attend(std::stoll(next()), in);
   if (kind == "adamw") return clip_and_adamw(in);
   if (kind == "all_reduce") return all_reduce(std::stoll(next()), in);
   const std::string task = next();

@@ -11,6 +11,7 @@ kernel_sources = files(
   'indexing.cpp',
   'reduce.cpp',
   'scan_sort.cpp',
+  'thread_pool.cpp',
   'windows.cpp',
 )
 if onednn.found()

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <vector>
 
-#include "tensor/cpu/signals.h"
+#include "tensor/cpu/thread_pool.h"
 #include "tensor/kernels/portable.h"
 
 namespace weft::cpu {
@@ -18,10 +18,13 @@ constexpr Index vector_bytes = 64;
 constexpr Index vector_bytes = 32;
 #endif
 
+/// Whether this thread is in a task, of weft's or of the program's own OpenMP region.
+inline bool is_in_parallel() { return team_member() >= 0 || omp_in_parallel() != 0; }
+
 /// The threads that are worth waking for `work`, counted in elements of a simple loop.
 inline int threads_for(Index work) {
   constexpr Index least_share = 16384;
-  if (work < 2 * least_share || omp_in_parallel() != 0) return 1;
+  if (work < 2 * least_share || is_in_parallel()) return 1;
   return static_cast<int>(std::min<Index>(threads(), work / least_share));
 }
 
@@ -32,42 +35,38 @@ void parallel_tasks(Index count, Index work, const auto& task) {
     for (Index i = 0; i < count; ++i) task(i);
     return;
   }
-  // A thread starts on the range that `parallel_ranges` would give it, whose data is in its cache,
-  // and then steals work from the others.
+  // Each thread starts on a range of its own, where it may find its last results in its cache, and
+  // then steals work from the others.
   struct alignas(64) Range {
     std::atomic<Index> taken = 0;
   };
   const int team = threads();
   std::vector<Range> ranges(team);
-  const Index grain = divide_up(count, 16 * team);
-  // Always the whole team: OpenMP runtimes end and restart threads when a team's size changes.
-#pragma omp parallel num_threads(team)
-  {
-    block_signals_in_worker();
+  const Index grain = divide_up(count, 32 * team);
+  const auto work_as = [&](int member) {
     for (int turn = 0; turn < team; ++turn) {
-      const int owner = (omp_get_thread_num() + turn) % team;
-      const Index end = count * (owner + 1) / team;
-      const auto take = [&] { return count * owner / team + ranges[owner].taken.fetch_add(grain); };
+      const int owner = (member + turn) % team;
+      const Index end = divide_up(count * (owner + 1), team);
+      const auto take = [&] {
+        return divide_up(count * owner, team) + ranges[owner].taken.fetch_add(grain);
+      };
       for (Index first = take(); first < end; first = take()) {
         for (Index i = first; i < std::min(first + grain, end); ++i) task(i);
       }
     }
-  }
+  };
+  run_on_team(team, std::cref(work_as));
 }
 
-/// Splits [0, count) evenly over the threads, and runs `body(begin, end)` on each range.
+/// Splits [0, count) evenly, and runs `body(begin, end)` on each range. A thread has several if
+/// they are long, so that another can take some over.
 void parallel_ranges(Index count, Index work_per_item, const auto& body) {
-  const Index parts = std::min<Index>(count, threads_for(count * work_per_item));
-  if (parts == 1) return body(Index{0}, count);
-  if (parts == 0) return;
-    // A fixed range for each thread, so that it finds its own last results in its cache.
-#pragma omp parallel num_threads(threads())
-  {
-    block_signals_in_worker();
-#pragma omp for schedule(static) nowait
-    for (Index part = 0; part < parts; ++part)
-      body(count * part / parts, count * (part + 1) / parts);
-  }
+  const Index work = count * work_per_item;
+  const Index workers = threads_for(work);
+  const Index parts =
+      std::min(count, workers == 1 ? 1 : workers * std::clamp<Index>(work / workers >> 17, 1, 8));
+  parallel_tasks(parts, work,
+                 [&](Index part) { body(count * part / parts, count * (part + 1) / parts); });
 }
 
 }  // namespace weft::cpu

@@ -154,13 +154,18 @@ struct Gpus {
 
 /// With thread binding on, OpenMP pins the thread that loads it to the first core. The data
 /// loader's threads and all ranks would inherit that one core, so binding is off while it loads.
+/// Its threads, which oneDNN uses, would also spin for milliseconds on cores that others need.
 Runtime* start_cpu() {
   const char* binding = std::getenv("OMP_PROC_BIND");
   const std::string asked = binding == nullptr ? "" : binding;
   const bool would_bind = !asked.empty() || std::getenv("OMP_PLACES") != nullptr ||
                           std::getenv("GOMP_CPU_AFFINITY") != nullptr;
   if (would_bind) setenv("OMP_PROC_BIND", "false", 1);
+  const bool sets_spin =
+      std::getenv("OMP_WAIT_POLICY") == nullptr && std::getenv("GOMP_SPINCOUNT") == nullptr;
+  if (sets_spin) setenv("GOMP_SPINCOUNT", "3000", 1);
   const OnExit restore([&] {
+    if (sets_spin) unsetenv("GOMP_SPINCOUNT");
     if (would_bind)
       asked.empty() ? unsetenv("OMP_PROC_BIND") : setenv("OMP_PROC_BIND", asked.c_str(), 1);
   });

@@ -69,44 +69,47 @@ struct Block {
   Index top;
   Index bottom;
 
-  Tile tile_at(const RowGroup& group, Index row) const {
-    Tile tile{.a = {},
-              .b = b.at(0, left),
-              .out = {},
-              .rows = std::min(tile_rows, group.size() - row),
-              .columns = columns,
-              .add = top > 0,
-              .bias = bias != nullptr ? bias + left : nullptr};
-    std::array<RowGroup::Offsets, tile_rows> offsets;
-    group.get_offsets(row, std::span(offsets).first(tile.rows));
+  void place(Tile& tile, RowCursor& cursor, Index rows_left) const {
+    tile.rows = std::min(tile_rows, rows_left);
+    RowCursor::Offsets offsets{};
     for (Index i = 0; i < tile_rows; ++i) {
-      tile.a[i] = a + offsets[i < tile.rows ? i : 0].a;
-      tile.out[i] = out + offsets[i < tile.rows ? i : 0].out + left;
+      if (i < tile.rows) offsets = cursor.next();
+      tile.a[i] = a + offsets.a;
+      tile.out[i] = out + offsets.out + left;
     }
-    return tile;
   }
 
-  void prefetch(const Tile& tile, std::span<const Term> terms, Prefetches& prefetches) const {
-    for (Index i = 0; i < tile.rows; ++i) {
-      for (const Term& term : terms) {
-        if (term.depth >= 32) prefetches.add(tile.a[i] + term.a, term.depth);
-      }
-    }
-    for (Index i = 0; i < tile.rows; ++i) prefetches.add(tile.out[i], columns);
-    for (Index i = 0; i < tile.rows && epilogue != nullptr; ++i)
-      epilogue->prefetch(tile.out[i], columns, prefetches);
+  /// Of a convolution's taps, earlier pixels have read all but those of the last rows.
+  static std::vector<Term> unread(std::vector<Term> terms, const RowGroup& group) {
+    Index end = 0;
+    for (const Term& term : terms) end = std::max(end, term.a + term.depth);
+    const Index line = group.loops[1].size > 1 ? group.loops[1].a_step : end;
+    std::erase_if(terms, [&](const Term& term) {
+      return term.depth < 32 || term.a + term.depth <= end - line;
+    });
+    return terms;
   }
 
   void multiply(const RowGroup& group, Index begin, Index end) const {
     const std::vector<Term> terms = group.terms_within(top, bottom);
     if (terms.empty() && top > 0 && epilogue == nullptr) return;
+    const std::vector<Term> fetched = unread(terms, group);
     Prefetches prefetches;
-    Tile next = tile_at(group, begin);
-    for (Index row = begin; row < end; row += tile_rows) {
-      const Tile tile = next;
+    RowCursor cursor(group, begin);
+    std::array<Tile, 2> tiles;
+    tiles.fill(
+        {{}, 1, b.at(0, left), {}, 0, columns, top > 0, bias != nullptr ? bias + left : nullptr});
+    place(tiles[0], cursor, end - begin);
+    for (Index row = begin, turn = 0; row < end; row += tile_rows, turn = 1 - turn) {
+      const Tile& tile = tiles[turn];
+      Tile& next = tiles[1 - turn];
       prefetches.clear();
-      if (row + tile_rows < group.size())
-        prefetch(next = tile_at(group, row + tile_rows), terms, prefetches);
+      place(next, cursor, group.size() - row - tile_rows);
+      for (Index i = 0; i < next.rows; ++i) {
+        for (const Term& term : fetched) prefetches.add(next.a[i] + term.a, term.depth);
+        prefetches.add(next.out[i], columns);
+        if (epilogue != nullptr) epilogue->prefetch(next.out[i], columns, prefetches);
+      }
       tile.compute(terms, b.step(), prefetches);
       for (Index i = 0; i < tile.rows && epilogue != nullptr; ++i)
         epilogue->apply(tile.out[i], left, columns);
@@ -116,16 +119,11 @@ struct Block {
 
 }  // namespace
 
-void RowGroup::get_offsets(Index first, std::span<Offsets> offsets) const {
-  const Index line = first / loops[2].size;
-  std::array<Index, 3> at{line / loops[1].size, line % loops[1].size, first % loops[2].size};
-  for (Offsets& row : offsets) {
-    row = {0, out};
-    for (std::size_t i = 0; i < 3; ++i)
-      row = {row.a + at[i] * loops[i].a_step, row.out + at[i] * loops[i].out_step};
-    if (++at[2] < loops[2].size) continue;
-    at = at[1] + 1 < loops[1].size ? std::array{at[0], at[1] + 1, Index{0}}
-                                   : std::array{at[0] + 1, Index{0}, Index{0}};
+RowCursor::RowCursor(const RowGroup& group, Index row)
+    : loops_(group.loops), offsets_{0, group.out} {
+  for (int i = 2; i >= 0; row /= loops_[i--].size) {
+    at_[i] = row % loops_[i].size;
+    offsets_ = {offsets_.a + at_[i] * loops_[i].a_step, offsets_.out + at_[i] * loops_[i].out_step};
   }
 }
 

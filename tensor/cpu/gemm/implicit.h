@@ -15,10 +15,6 @@ struct RowGroup {
     Index a_step = 0;
     Index out_step = 0;
   };
-  struct Offsets {
-    Index a;
-    Index out;
-  };
 
   std::array<Loop, 3> loops;  ///< over the rows, outermost first
   Index out = 0;              ///< the first row's offset in the output
@@ -28,10 +24,37 @@ struct RowGroup {
     return {{Loop{}, Loop{}, Loop{rows, a_step, out_step}}, 0, {{0, 0, depth}}};
   }
   Index size() const { return loops[0].size * loops[1].size * loops[2].size; }
-  /// Those of the rows from `first` on.
-  void get_offsets(Index first, std::span<Offsets> offsets) const;
   /// The parts of the terms that meet the rows of B from `begin` to `end`.
   std::vector<Term> terms_within(Index begin, Index end) const;
+};
+
+/// Walks through a group's rows.
+class RowCursor {
+ public:
+  struct Offsets {
+    Index a;
+    Index out;
+  };
+
+  RowCursor(const RowGroup& group, Index row);
+
+  /// Those of the present row, and then moves on.
+  Offsets next() {
+    const Offsets present = offsets_;
+    for (int i = 2; i >= 0; --i) {
+      const RowGroup::Loop& loop = loops_[i];
+      const Index move = at_[i] + 1 < loop.size ? 1 : -at_[i];
+      at_[i] += move;
+      offsets_ = {offsets_.a + move * loop.a_step, offsets_.out + move * loop.out_step};
+      if (move == 1) break;
+    }
+    return present;
+  }
+
+ private:
+  std::array<RowGroup::Loop, 3> loops_;
+  std::array<Index, 3> at_;
+  Offsets offsets_;
 };
 
 /// A batch norm with fixed statistics, applied to each piece of the output while it is in the

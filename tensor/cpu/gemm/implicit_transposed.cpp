@@ -9,23 +9,19 @@
 namespace weft::cpu::gemm {
 namespace {
 
-constexpr Index most_rows = 256;        // in a block
-constexpr Index most_columns = 384;     // of a task's part of B
-constexpr Index block_size = 64 << 10;  // of the packed rows of `out`
-constexpr Index strip_width = 8;        // a tile's columns of A, in 32 bytes
-constexpr Index strips = 8;             // that are packed at a time
-constexpr Index strip_step =
-    (most_rows + 2) * strip_width;  // so that they meet different cache sets
+constexpr Index most_rows = 128;              // in a block
+constexpr Index most_columns = 384;           // of a task's part of B
+constexpr Index strip_width = 8 * tile_rows;  // the columns of A that are packed at a time
 
 struct Buffers {
-  alignas(64) std::array<float, block_size + most_rows * tile_columns> panels;
-  alignas(64) std::array<float, strips * strip_step> strips_of_a;
+  alignas(64) std::array<float, most_rows * most_columns> panels;
+  alignas(64) std::array<float, most_rows * strip_width> strip;
 };
 
 /// Some rows of one group.
 struct RowBlock {
-  std::vector<RowGroup::Offsets> rows;
-  std::vector<Term> chunks;  ///< the group's terms, in pieces that fill the strips
+  std::vector<RowCursor::Offsets> rows;
+  std::vector<Term> chunks;  ///< the group's terms, in pieces as wide as the strip
 };
 
 /// One task: a part of B, summed over some of the rows.
@@ -46,11 +42,12 @@ class PartialSum {
       const Index end = group.size() * (part + 1) / parts;
       const std::vector<Term> chunks = chunks_of(group);
       if (begin == end || chunks.empty()) continue;
-      const Index height = even_part(end - begin, std::min(most_rows, block_size / b_.columns), 1);
+      const Index height = even_part(end - begin, most_rows, 1);
+      RowCursor cursor(group, begin);
       for (Index row = begin; row < end; row += height) {
         next_.chunks = chunks;
         next_.rows.resize(std::min(height, end - row));
-        group.get_offsets(row, next_.rows);
+        for (RowCursor::Offsets& offsets : next_.rows) offsets = cursor.next();
         advance();
       }
     }
@@ -62,8 +59,8 @@ class PartialSum {
   std::vector<Term> chunks_of(const RowGroup& group) const {
     std::vector<Term> chunks;
     for (const Term& term : group.terms_within(top_, bottom_)) {
-      for (Index at = 0; at < term.depth; at += strips * tile_rows)
-        chunks.push_back({term.a + at, term.b + at, std::min(strips * tile_rows, term.depth - at)});
+      for (Index at = 0; at < term.depth; at += strip_width)
+        chunks.push_back({term.a + at, term.b + at, std::min(strip_width, term.depth - at)});
     }
     return chunks;
   }
@@ -74,40 +71,41 @@ class PartialSum {
     std::swap(block_, next_);
   }
 
-  void pack_strips(const Term& chunk, float* to) const {
-    for (const RowGroup::Offsets& row : block_.rows) {
-      const float* from = a_ + row.a + chunk.a;
-      float* strip = to;
-      Index i = 0;
-      for (; i + strip_width <= chunk.depth; i += tile_rows, strip += strip_step)
-        std::memcpy(strip, from + i, strip_width * sizeof(float));
-      if (i + tile_rows <= chunk.depth) {
-        std::memcpy(strip, from + i, tile_rows * sizeof(float));
-        i += tile_rows;
-        strip += strip_step;
+  void pack_strip(const Term& chunk, float* to) const {
+    // Two copies of a fixed size cover any width up to twice that, and need no call.
+    const auto copy_rows = [&](auto size) {
+      for (const RowCursor::Offsets& row : block_.rows) {
+        const float* from = a_ + row.a + chunk.a;
+        std::memcpy(to, from, size * sizeof(float));
+        if constexpr (size < strip_width)
+          std::memcpy(to + chunk.depth - size, from + chunk.depth - size, size * sizeof(float));
+        to += strip_width;
       }
-#pragma GCC unroll 8
-      for (Index j = 0; j < tile_rows - 1; ++j) {
-        if (i + j >= chunk.depth) break;
-        strip[j] = from[i + j];
-      }
-      to += strip_width;
-    }
+    };
+    [&]<Index... Size>(std::integer_sequence<Index, Size...>) {
+      std::ignore =
+          ((chunk.depth >= Size && (copy_rows(std::integral_constant<Index, Size>()), true)) ||
+           ...);
+    }(std::integer_sequence<Index, strip_width, 32, 16, 8, 4, 2, 1>());
   }
 
   void pack_panels(const Panels& panels) const {
-    const Index whole = b_.columns / lanes * lanes;
+    const Index columns = b_.columns;
+    const Index step = panels.step();
     for (Index k = 0; k < panels.depth; ++k) {
       const float* from = out_ + block_.rows[k].out;
-      for (Index j = 0; j < whole; j += lanes)
-        *reinterpret_cast<Vector*>(panels.at(k, j)) = *reinterpret_cast<const Vector*>(from + j);
-      for (Index j = whole; j < divide_up(b_.columns, lanes) * lanes; ++j)
-        *panels.at(k, j) = j < b_.columns ? from[j] : 0;
+      float* to = panels.at(k, 0);
+      Index j = 0;
+      for (; j + tile_columns <= columns; j += tile_columns, to += step)
+        std::memcpy(to, from + j, tile_columns * sizeof(float));
+      for (; j + lanes <= columns; j += lanes, to += lanes)
+        *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from + j);
+      for (Index i = 0; i < lanes && j < columns; ++i) to[i] = j + i < columns ? from[j + i] : 0;
     }
   }
 
   /// Part `part` of `parts` of a block's rows.
-  static std::span<const RowGroup::Offsets> share(const RowBlock& block, Index part, Index parts) {
+  static std::span<const RowCursor::Offsets> share(const RowBlock& block, Index part, Index parts) {
     const Index size = std::ssize(block.rows);
     return {block.rows.begin() + size * part / parts,
             block.rows.begin() + size * (part + 1) / parts};
@@ -121,21 +119,21 @@ class PartialSum {
     const Index chunks = std::ssize(block_.chunks);
     for (Index i = 0; i < chunks; ++i) {
       const Term& chunk = block_.chunks[i];
-      pack_strips(chunk, buffers->strips_of_a.data());
+      pack_strip(chunk, buffers->strip.data());
       const RowBlock& coming = i + 1 < chunks ? block_ : next_;
       const Index tiles = divide_up(chunk.depth, tile_rows);
       for (Index t = 0; t < tiles; ++t) {
         const Index top = chunk.b + t * tile_rows;
         prefetches_.clear();
-        for (const RowGroup::Offsets& row : share(coming, t, tiles)) {
+        for (const RowCursor::Offsets& row : share(coming, t, tiles)) {
           const Term& ahead = coming.chunks[(i + 1) % chunks];
           if (ahead.depth >= 16) prefetches_.add(a_ + row.a + ahead.a, ahead.depth);
         }
-        for (const RowGroup::Offsets& row : share(next_, i * tiles + t, chunks * tiles))
+        for (const RowCursor::Offsets& row : share(next_, i * tiles + t, chunks * tiles))
           prefetches_.add(out_ + row.out, b_.columns);
         for (Index row = top + tile_rows; row < std::min(top + 2 * tile_rows, bottom_); ++row)
           prefetches_.add(b_.at(row, 0), b_.columns);
-        const Matrix<float> strip{&buffers->strips_of_a[t * strip_step], tile_rows, panels.depth, 1,
+        const Matrix<float> strip{&buffers->strip[t * tile_rows], tile_rows, panels.depth, 1,
                                   strip_width};
         Tile::at(strip, panels.data, b_.row_range(top, chunk.b + chunk.depth), 0, adds_)
             .compute({&term, 1}, panels.step(), prefetches_);

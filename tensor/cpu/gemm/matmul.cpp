@@ -8,7 +8,7 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
   const Index rows = out.shape()[1];
   const Index columns = out.shape()[2];
   const Index depth = a.shape()[2];
-  if (columns < lanes || rows < 2 * tile_rows) return false;
+  if (columns < 4 || rows < 2 * tile_rows) return false;
   const bool is_transposed = matrix_of<float>(a, 0).column_step != 1;
   if (is_transposed && bias.defined()) return multiply(a.contiguous(), b, bias, out);
   if (is_transposed && matrix_of<float>(b, 0).column_step != 1)

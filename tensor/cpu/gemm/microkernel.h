@@ -28,16 +28,24 @@ class Prefetches {
   /// Drops those that no tile had time for.
   void clear() { next_ = end_ = 0; }
   void add(const float* first, Index count) {
-    constexpr Index line = 16;
-    const auto before = static_cast<Index>(reinterpret_cast<std::uintptr_t>(first) / 4 % line);
-    const Index lines = std::min(divide_up(before + count, line), std::ssize(lines_) - end_);
-    for (Index i = 0; i < lines; ++i) lines_[end_ + i] = first - before + i * line;
+    using Addresses [[gnu::vector_size(vector_bytes), gnu::may_alias, gnu::aligned(8)]] =
+        std::uintptr_t;
+    constexpr Index width = vector_bytes / 8;
+    const auto address = reinterpret_cast<std::uintptr_t>(first);
+    const Index lines =
+        std::min((static_cast<Index>(address % 64) + 4 * count + 63) >> 6, capacity - end_);
+    Addresses next = {};
+    for (Index i = 0; i < width; ++i) next[i] = 64 * i;
+    next += address;
+    for (Index i = 0; i < lines; i += width, next += 64 * width)
+      *reinterpret_cast<Addresses*>(&lines_[end_ + i]) = next;
     end_ += lines;
   }
 
  private:
   friend struct Tile;
-  std::array<const float*, 1024> lines_;
+  static constexpr Index capacity = 1024;
+  std::array<const float*, capacity + 8> lines_;
   Index next_ = 0;
   Index end_ = 0;
 };
@@ -112,7 +120,7 @@ void tasks_with_scratch(Index count, Index work, Index size, const auto& task) {
   const Index whole_lines = divide_up(size, 16) * 16;
   const Array memory = scratch({is_alone ? 1 : threads(), whole_lines});
   parallel_tasks(count, work, [&](Index i) {
-    task(i, memory.data<float>() + (is_alone ? 0 : omp_get_thread_num()) * whole_lines);
+    task(i, memory.data<float>() + (is_alone ? 0 : team_member()) * whole_lines);
   });
 }
 

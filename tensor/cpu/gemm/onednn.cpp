@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tensor/cpu/gemm/engines.h"
+#include "tensor/cpu/signals.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
 
@@ -26,11 +27,12 @@ constexpr bool has_tuned_gemm = false;
 class ExactTeam {
  public:
   [[nodiscard]] ExactTeam() {
-    const bool can_fork = omp_in_parallel() == 0 && omp_get_max_active_levels() > 0;
+    const bool can_fork = !is_in_parallel() && omp_get_max_active_levels() > 0;
     omp_set_dynamic(0);
     omp_set_num_threads(can_fork ? std::min(threads(), omp_get_thread_limit()) : 1);
   }
   ~ExactTeam() {
+    note_openmp_region();
     omp_set_dynamic(was_dynamic_);
     omp_set_num_threads(outer_threads_);
     pthread_sigmask(SIG_SETMASK, &outer_signals_, nullptr);

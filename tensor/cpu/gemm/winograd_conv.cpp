@@ -18,10 +18,6 @@ using Part = Convolution::Part;
 /// The channels that are transformed together.
 constexpr Index group_size = 2 * lanes;
 using Group = Eigen::Array<float, group_size, 1>;
-inline Index knob(const char* name, Index usual) {
-  const char* t = getenv(name);
-  return t ? atoi(t) : usual;
-}
 template <std::size_t Size>
 using Line = std::array<Group, Size>;
 
@@ -223,8 +219,7 @@ void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogu
   const Array zeros = zeros_for(Geometry(c));
   // Few enough to stay in the cache, unless the filters do not.
   const bool streams = packed.bytes() > 1 << 19;
-  const Index block =
-      block_of(source.count(), (streams ? knob("WB", 11) : knob("WS", 6)) * tile_rows, work);
+  const Index block = block_of(source.count(), (streams ? 11 : 6) * tile_rows, work);
   const Index inputs_size = Planes::size(block, depth);
   const Index planes_size = inputs_size + Planes::size(block, target.channels);
   const Index filters_size = Panels::size(depth, target.channels);
@@ -265,8 +260,7 @@ void convolve_weight(const Convolution& c, Index work) {
   const Squares input(c.input);
   const Squares output(c.output);
   const Array zeros = zeros_for(g);
-  const Index block = block_of(
-      input.count(), g.channels * g.filters > 64 * 64 ? knob("GB", 132) : knob("GS", 60), work);
+  const Index block = block_of(input.count(), g.channels * g.filters > 64 * 64 ? 132 : 72, work);
   const Index blocks = divide_up(input.count(), block);
   const Index parts = std::min<Index>(blocks, threads_for(work));
   const Index inputs_size = Planes::size(block, g.channels);
@@ -335,7 +329,7 @@ bool convolve_by_winograd(const Convolution& convolution, Part unknown, const Ep
   // With fewer channels or squares, the transforms cost more than they save.
   if (!suits(g.y) || !suits(g.x) || std::min(g.channels, g.filters) < 32 ||
       g.channels % group_size != 0 || g.filters % group_size != 0 ||
-      Squares(convolution.input).count() < knob("WM", 128))
+      Squares(convolution.input).count() < 128)
     return false;
   const Index work = g.multiplications() / multiplications_per_element;
   unknown == Part::weight ? convolve_weight(convolution, work)
