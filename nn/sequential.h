@@ -4,7 +4,8 @@
 
 namespace weft::nn {
 
-/// Modules in a row, named "0", "1" and so on. A `BatchNorm` and a `ReLU` after it run as one op.
+/// Modules in a row, named "0", "1" and so on. A `BatchNorm` and a `ReLU` after it run as one op,
+/// and in inference so does a `Conv2d` without a bias before them.
 /// Braces around a single `Sequential` move it, as C++ has it; `add` nests it.
 class WEFT_API Sequential : public Cloneable<Sequential> {
  public:

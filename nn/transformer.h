@@ -85,6 +85,10 @@ class WEFT_API TransformerBlock : public Cloneable<TransformerBlock> {
   void declare(Members& members) override;
 
  private:
+  friend class ViT;
+  /// With `first_only`, only the first token's result is computed.
+  Tensor compute(const Operand& x, const Tensor& mask, bool first_only);
+
   std::int64_t heads_;
   TransformerBlockOptions options_;
 };

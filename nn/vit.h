@@ -50,6 +50,7 @@ class WEFT_API ViT : public Cloneable<ViT> {
 
  private:
   Tensor positions(const Shape& images) const;
+  Tensor embed(const Operand& images, const Tensor& kept);
 
   ViTLayout layout_;
   ViTOptions options_;

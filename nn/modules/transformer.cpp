@@ -46,7 +46,7 @@ Tensor MultiheadAttention::attend(const Operand& x, const Tensor& context, const
                      {tokens.shape()[0], tokens.shape()[1], thirds, heads_, width / heads_});
     };
     const auto by_head = [&](const Tensor& tokens, std::int64_t third) {
-      return transpose(select(project(tokens, third, 1), 2, 0), 1, 2);
+      return transpose(squeeze(project(tokens, third, 1), 2), 1, 2);
     };
     const AttentionOptions options{.mask = mask, .causal = options_.causal};
     const Tensor mixed = context.defined() ? attention({by_head(x, 0), where}, by_head(context, 1),
@@ -87,6 +87,10 @@ TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t heads,
 }
 
 Tensor TransformerBlock::with_mask(const Operand& x, const Tensor& mask) {
+  return compute(x, mask, /*first_only=*/false);
+}
+
+Tensor TransformerBlock::compute(const Operand& x, const Tensor& mask, bool first_only) {
   const Source where = x.where();
   const auto body = [&] {
     const auto with_dropout = [&](const Tensor& branch) {
@@ -94,7 +98,13 @@ Tensor TransformerBlock::with_mask(const Operand& x, const Tensor& mask) {
       return stochastic_depth({dropout({branch, where}, options_.dropout), where},
                               options_.stochastic_depth);
     };
-    const Operand y(x + with_dropout(attn.attend({norm1.for_matmul(x), where}, {}, mask)), where);
+    const auto wanted = [&](const Operand& tokens) {
+      return first_only ? Operand(slice(tokens, 1, 0, 1), where) : tokens;
+    };
+    const Operand normalized(norm1.for_matmul(x), where);
+    const Tensor attended =
+        attn.attend(wanted(normalized), first_only ? Tensor(normalized) : Tensor(), mask);
+    const Operand y(wanted(x) + with_dropout(attended), where);
     return y + with_dropout(mlp({norm2.for_matmul(y), where}));
   };
   return call(body, where);

@@ -1,6 +1,8 @@
 #include <weft/autograd/factories.h>
 #include <weft/nn/vit.h>
 
+#include <typeinfo>
+
 #include "tensor/fail.h"
 
 namespace weft::nn {
@@ -71,29 +73,42 @@ Tensor ViT::positions(const Shape& images) const {
   return cat({slice(pos_embed, 1, 0, 1), transpose(flatten(resized, 2), 1, 2)}, 1);
 }
 
-Tensor ViT::tokens(const Operand& images, const Tensor& kept) {
+/// The tokens that go into the first block.
+Tensor ViT::embed(const Operand& images, const Tensor& kept) {
   const Source where = images.where();
-  const auto body = [&] {
-    const Tensor embedding = positions(images.shape());
-    const std::int64_t batch = images.shape()[0];
-    const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
-    Tensor x =
-        Operand(cat({expand(cls_token, {batch, 1, -1}), patches}, 1, where), where) + embedding;
-    if (kept.defined()) {
-      if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
-        fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),
-             kept.shape());
-      const Tensor chosen = gather({slice(x, 1, 1, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
-      x = cat({slice(x, 1, 0, 1), chosen}, 1, where);
-    }
-    return norm({blocks({x, where}), where});
-  };
-  return call(body, where);
+  const Tensor embedding = positions(images.shape());
+  const std::int64_t batch = images.shape()[0];
+  const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
+  Tensor x =
+      Operand(cat({expand(cls_token, {batch, 1, -1}), patches}, 1, where), where) + embedding;
+  if (!kept.defined()) return x;
+  if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
+    fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),
+         kept.shape());
+  const Tensor chosen = gather({slice(x, 1, 1, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
+  return cat({slice(x, 1, 0, 1), chosen}, 1, where);
 }
 
+Tensor ViT::tokens(const Operand& images, const Tensor& kept) {
+  const Source where = images.where();
+  return call([&] { return norm({blocks({embed(images, kept), where}), where}); }, where);
+}
+
+// Only the class token is read, so the last block need not compute the others.
 Tensor ViT::forward(const Tensor& x) {
-  const Tensor features = select(tokens({x, caller()}), 1, 0);
-  return head ? (*head)({features, caller()}) : features;
+  const Source where = caller();
+  Tensor y = embed({x, where}, {});
+  const auto all_blocks = [&] {
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      Module& block = blocks[i];
+      y = i + 1 == blocks.size() && typeid(block) == typeid(TransformerBlock)
+              ? static_cast<TransformerBlock&>(block).compute({y, where}, {}, /*first_only=*/true)
+              : block({y, where});
+    }
+    return y;
+  };
+  const Tensor features = norm({select({blocks.call(all_blocks, where), where}, 1, 0), where});
+  return head ? (*head)({features, where}) : features;
 }
 
 void ViT::declare(Members& members) {

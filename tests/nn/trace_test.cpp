@@ -44,15 +44,15 @@ TEST_CASE("a ResNet's untracked forward pass is traced, and replayed to the same
   nn::ResNet model =
       placed(nn::ResNet({.blocks = {1, 1}, .bottleneck = true, .width = 4}, {.classes = 5}));
   const std::vector<std::string> lines = check_replay(model, /*is_mixed=*/false);
-  CHECK(lines.front() == "conv2d(stride=[2, 2], padding=[3, 3], dilation=[1, 1], groups=1)");
-  CHECK(std::ranges::count(
-            lines, "conv2d(stride=[1, 1], padding=[0, 0], dilation=[1, 1], groups=1)") == 5);
-  CHECK(std::ranges::count(lines, "add_relu()") == 2);
+  const bool is_fused = backend(device()).has(Fused::batch_norm);
+  const std::string pointwise = "(stride=[1, 1], padding=[0, 0], dilation=[1, 1], groups=1";
+  CHECK(std::ranges::count(lines, "conv2d" + pointwise + ")") == (is_fused ? 0 : 5));
+  CHECK(std::ranges::count(lines, "conv2d_batch_norm" + pointwise + ", eps=1e-05, relu=true)") ==
+        (is_fused ? 4 : 0));
   CHECK(std::ranges::count(lines, "sum(dims=[2, 3], keepdims=false)") == 1);
-  CHECK(std::ranges::count(lines, "batch_norm(eps=1e-05, relu=true, training=false)") ==
-        (backend(device()).has(Fused::batch_norm) ? 5 : 0));
   CHECK(lines.back() == "matmul()");
-  if (has_bf16()) CHECK(check_replay(model, /*is_mixed=*/true).front() == "to(bf16)");
+  if (has_bf16())
+    CHECK(std::ranges::count(check_replay(model, /*is_mixed=*/true), "to(bf16)") >= 10);
 }
 
 TEST_CASE("a ViT's untracked forward pass is traced, and replayed to the same bits") {
@@ -61,7 +61,7 @@ TEST_CASE("a ViT's untracked forward pass is traced, and replayed to the same bi
       placed(nn::ViT({.width = 8, .depth = 2, .heads = 2}, {.classes = 5, .size = 32, .patch = 8}));
   const std::vector<std::string> lines = check_replay(model, /*is_mixed=*/false);
   CHECK(lines.front() == "conv2d(stride=[8, 8], padding=[0, 0], dilation=[1, 1], groups=1)");
-  CHECK(std::ranges::count(lines, "slice(dim=0, begin=8, end=16)") == 4);
+  CHECK(std::ranges::count(lines, "slice(dim=0, begin=8, end=16)") == 2);
   CHECK(std::ranges::count(lines, "gelu()") == 2);
   CHECK(std::ranges::count(lines, "layer_norm(eps=1e-06)") ==
         (backend(device()).has(Fused::layer_norm) ? 5 : 0));

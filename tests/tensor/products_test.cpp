@@ -13,8 +13,8 @@ double error_in(const Tensor& narrow, const Tensor& exact) {
 
 TEST_CASE("3 x 3 Winograd convolutions have an error under 1e-5, at odd sizes too" * cpu_only()) {
   // Images, channels, height, width and filters.
-  for (const Shape& size :
-       {Shape{3, 32, 13, 15, 48}, Shape{33, 128, 4, 4, 80}, Shape{1, 64, 31, 32, 32}}) {
+  for (const Shape& size : {Shape{3, 32, 13, 15, 48}, Shape{33, 128, 4, 4, 80},
+                            Shape{1, 64, 31, 32, 32}, Shape{4, 96, 12, 11, 160}}) {
     INFO(size);
     const Tensor x = randn({size[0], size[1], size[2], size[3]});
     const Tensor w = randn({size[4], size[1], 3, 3});
@@ -40,8 +40,9 @@ TEST_CASE("matmuls of ragged sizes are right in every layout, in batches and wit
     return turned ? transpose(randn({batch, columns, rows}), 1, 2) : randn({batch, rows, columns});
   };
   // The batch, rows, depth and columns.
-  for (const Shape& size : {Shape{9, 65, 64, 65}, Shape{1, 1201, 259, 17}, Shape{1, 25, 300, 531},
-                            Shape{3, 53, 1, 47}}) {
+  for (const Shape& size :
+       {Shape{9, 65, 64, 65}, Shape{1, 1201, 259, 17}, Shape{1, 25, 300, 531}, Shape{3, 53, 1, 47},
+        Shape{1, 100, 1100, 5}, Shape{1, 1030, 530, 400}}) {
     for (int layout = 0; layout < 4; ++layout) {
       INFO(size, " ", layout);
       const Tensor a = matrices(size[0], size[1], size[2], layout % 2 == 1);

@@ -166,7 +166,9 @@ void multiply_transposed(const float* a, std::span<const RowGroup> rows, const f
   // Threads take parts of B. If there are too few of those, they take parts of the sum too.
   const Index panels = divide_up(b.columns, tile_columns);
   const Index column_parts = divide_up(panels, most_columns / tile_columns);
-  Index row_parts = divide_up(b.rows, 1024);
+  // Each group of rows passes over a task's part again, so with several it should fit in the cache.
+  Index row_parts =
+      divide_up(b.rows, rows.size() > 1 ? (96 << 10) * column_parts / b.columns : 1024);
   const auto is_balanced = [&](Index tasks) {
     return tasks % workers == 0 || tasks >= 8 * workers;
   };
