@@ -1,13 +1,25 @@
 // An array's memory: making it, copying it and moving it. The views are in views.cpp.
 #include "tensor/array.h"
 
+#include <mutex>
+
 #include "tensor/backend.h"
 #include "tensor/kernels/bfloat16.h"
 #include "tensor/runtime/allocator.h"
 
 namespace weft {
 
+namespace {
+std::mutex packing_mutex;
+}  // namespace
+
 struct Array::Storage {
+  struct Packed {
+    Array source;  // without its storage
+    int layout;
+    Array copy;
+  };
+
   Storage(Allocator& owner, std::int64_t size)
       : allocator(owner), bytes(size), block(size > 0 ? owner.allocate(size) : nullptr) {}
   Storage(const Storage&) = delete;
@@ -19,6 +31,7 @@ struct Array::Storage {
   Allocator& allocator;
   std::int64_t bytes;
   void* block;
+  std::unique_ptr<Packed> packed;
 };
 
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
@@ -62,6 +75,25 @@ void Array::to_host(void* values) const { backend(device_).download(contiguous()
 
 std::pair<std::weak_ptr<const void>, std::int64_t> Array::watch_memory() const {
   return {storage_, storage_ ? storage_->bytes : 0};
+}
+
+Array Array::packed(int layout, const std::function<Array()>& pack) const {
+  if (const std::lock_guard lock(packing_mutex); storage_->packed) {
+    const auto& [source, its_layout, copy] = *storage_->packed;
+    if (its_layout == layout && source.data_ == data_ && source.shape_ == shape_ &&
+        source.strides_ == strides_)
+      return copy;
+  }
+  Array source = meta();
+  source.data_ = data_;
+  auto made = std::make_unique<Storage::Packed>(Storage::Packed{source, layout, pack()});
+  const std::lock_guard lock(packing_mutex);
+  std::swap(storage_->packed, made);
+  return storage_->packed->copy;
+}
+
+void Array::forget_packed() const {
+  if (storage_) storage_->packed = nullptr;
 }
 
 Array Array::meta() const {

@@ -5,6 +5,7 @@
 #include <weft/tensor/shape.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -54,6 +55,10 @@ class WEFT_API Array {
   }
   /// A weak reference to the storage of this array, and its size in bytes.
   std::pair<std::weak_ptr<const void>, std::int64_t> watch_memory() const;
+  /// `pack()`, which copies this array into a kernel's `layout`. The copy stays with the memory,
+  /// and serves later calls until `forget_packed`, which whoever writes to the memory must call.
+  Array packed(int layout, const std::function<Array()>& pack) const;
+  void forget_packed() const;
   /// This meta array as a view of `owner`'s memory, from `offset` bytes after its first element.
   Array in_memory_of(const Array& owner, std::ptrdiff_t offset) const;
 

@@ -71,6 +71,7 @@ const Array& mutate(const Tensor& variable) {
   note_write(variable);
   TensorImpl& impl = TensorImpl::of(variable);
   if (impl.value.is_shared()) impl.value = impl.value.clone();
+  impl.value.forget_packed();
   return impl.value;
 }
 

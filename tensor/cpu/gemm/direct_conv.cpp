@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "tensor/cpu/gemm/implicit.h"
-#include "tensor/cpu/gemm/packed_weights.h"
 
 namespace weft::cpu::gemm {
 namespace {
@@ -100,7 +99,7 @@ void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogu
                               tap * g.filters);
     return packed;
   };
-  const Array packed = epilogue != nullptr ? packed_once(c.weight, Packing::panels, pack) : pack();
+  const Array packed = epilogue != nullptr ? c.weight.packed(as_panels, pack) : pack();
   multiply((forward ? c.input : c.output).data<float>(), row_groups(c, forward),
            {packed.data<float>(), depth, columns}, nullptr, epilogue,
            (forward ? c.output : c.input).data<float>());

@@ -77,6 +77,9 @@ class Epilogue {
   bool relu_;
 };
 
+/// The layouts in which inference keeps a weight; see `Array::packed`.
+enum Packing : std::uint8_t { as_panels, as_winograd };
+
 /// out = A · b + bias. The bias and the epilogue may be null.
 void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const float* bias,
               const Epilogue* epilogue, float* out);

@@ -9,7 +9,6 @@
 #include <array>
 
 #include "tensor/cpu/gemm/implicit.h"
-#include "tensor/cpu/gemm/packed_weights.h"
 
 namespace weft::cpu::gemm {
 namespace {
@@ -213,8 +212,7 @@ void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogu
   const Squares target(forward ? c.output : c.input);
   const Index depth = source.channels;
   const auto pack = [&] { return transformed_filters(c, forward); };
-  const Array packed =
-      epilogue != nullptr ? packed_once(c.weight, Packing::winograd, pack) : pack();
+  const Array packed = epilogue != nullptr ? c.weight.packed(as_winograd, pack) : pack();
   const Planes filters{packed.data<float>(), depth, target.channels, true};
   const Array zeros = zeros_for(Geometry(c));
   // Few enough to stay in the cache, unless the filters do not.
