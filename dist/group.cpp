@@ -5,7 +5,7 @@
 #include "autograd/distributed/invariants.h"
 #include "autograd/engine/variable.h"
 #include "dist/group_impl.h"
-#include "dist/transport/gloo_transport.h"
+#include "dist/transport/job_transport.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
 #include "tensor/runtime/cores.h"
@@ -42,8 +42,9 @@ Group Group::split(std::int64_t colour, Source where) const {
   }
   next_group_id = id + 1;
   if (members.size() == 1) return GroupImpl::group(nullptr, local_rank_);
-  const auto child = std::make_shared<GroupImpl>(split_gloo(communicator.transport(), members, id),
-                                                 state_->options(), id, local_rank_);
+  const auto child =
+      std::make_shared<GroupImpl>(split_job_transport(communicator.transport(), members, id),
+                                  state_->options(), id, local_rank_);
   child->parent_ = state_;
   return GroupImpl::group(child);
 }
@@ -79,7 +80,7 @@ Group init(InitOptions options) {
       return static_cast<int>(std::ranges::count(rendezvous->all_gather(identity), identity));
     };
     share_cores({ranks_with(identity_of_cores()), ranks_with(identity_of_cgroup())});
-    impl = std::make_shared<GroupImpl>(connect_gloo(job, *rendezvous, id, timeout), options, id,
+    impl = std::make_shared<GroupImpl>(connect_job(job, *rendezvous, id, timeout), options, id,
                                        job.local_rank);
   } catch (const std::exception& error) {
     fail("dist::init: rank {} of {} cannot join the others: {}{}", job.rank, job.size, error.what(),

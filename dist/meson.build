@@ -8,6 +8,7 @@ endif
 light_sources += files(
   'collectives/collectives.cpp',
   'collectives/communicator.cpp',
+  'collectives/router.cpp',
   'collectives/transfers.cpp',
   'elastic/coordinator.cpp',
   'elastic/coordinator_client.cpp',
@@ -32,5 +33,9 @@ light_sources += files(
   'timeline.cpp',
   'transport/connection.cpp',
   'transport/elastic_transport.cpp',
-  'transport/gloo_transport.cpp',
+  'transport/gloo_mesh.cpp',
+  'transport/job_transport.cpp',
+  'transport/peer_monitor.cpp',
+  'transport/shared_memory.cpp',
 )
+sources += files('collectives/sum.cpp')

@@ -11,7 +11,7 @@ suites = {
   'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'traps',
                'unary'],
   'dist': ['calls', 'collectives', 'disagreement', 'elastic/faults', 'failure', 'global', 'global_property', 'layers',
-           'memory', 'own_rows', 'promise', 'proof', 'property', 'sharded_state', 'shards', 'two_groups'],
+           'memory', 'own_rows', 'promise', 'proof', 'property', 'sharded_state', 'shards', 'transports', 'two_groups'],
   'nn': ['batch_norm', 'layers', 'models', 'module', 'trace'],
   'losses': ['losses', 'ssl'],
   'optim': ['layerwise', 'optim', 'rounds', 'state'],

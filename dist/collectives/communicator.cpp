@@ -16,23 +16,13 @@
 namespace weft::dist {
 namespace {
 
-/// The first message of every collective. Its size is bounded whatever the call, which matters:
-/// Gloo aborts the process when a message is longer than its buffer.
+/// What every collective begins with. A short payload follows it. Its size is bounded whatever the
+/// call, which matters: Gloo aborts the process when a message is longer than its buffer.
 struct Header {
-  std::uint64_t fingerprint;  // of the whole of `Call::what`
+  std::uint64_t fingerprint;  // of `Call::what`
   std::int64_t count;
   std::size_t payload_bytes;
-  std::array<char, 256> what;
-  std::array<char, 160> where;
 };
-
-Header header_for(const Call& call, std::size_t payload_bytes) {
-  Header header{dist::fingerprint(call.what), call.count, payload_bytes, {}, {}};
-  call.what.copy(header.what.data(), header.what.size() - 1);
-  const std::size_t room = header.where.size() - 1;  // the end of a path says the most
-  call.where.copy(header.where.data(), room, call.where.size() - std::min(call.where.size(), room));
-  return header;
-}
 
 void refuse_if_alone(const Call& call) {
   if (AloneScope::active_remedy == nullptr) return;
@@ -56,7 +46,7 @@ Communicator::Communicator(std::unique_ptr<Transport> transport, std::chrono::mi
       size_(static_cast<int>(job_ranks().size())),
       link_timeout_(timeout),
       timeout_(timeout),
-      inboxes_(size_, std::vector<std::byte>(sizeof(Header) + inline_bytes)),
+      router_(*transport_),
       worker_([this] { work(); }) {}
 
 Communicator::~Communicator() {
@@ -82,7 +72,7 @@ void Communicator::run(const Call& call, const std::function<void()>& collective
   if (has_lost_peer_) throw PeerLost(failure_);
   if (!failure_.empty()) throw Error(failure_);
   const Span span(call.what, Work::phase, Track::communication);
-  deadline_ = Clock::now() + timeout_.load();
+  router_.deadline = Clock::now() + timeout_.load();
   try {
     collective();
   } catch (const PeerLost& lost) {
@@ -186,30 +176,20 @@ void Communicator::leave(const std::string& where) {
 
 // The comparison.
 
-void Communicator::exchange(const Transport::Outgoing& out, const Transport::Incoming& in) {
-  for (int peer = 0; peer < size_; ++peer) bytes_sent_ += peer == rank_ ? 0 : std::ssize(out[peer]);
-  transport_->exchange(out, in, deadline_);
-}
-
 Communicator::Replies Communicator::compare(const Call& call, std::span<const std::byte> payload) {
-  const Header mine = header_for(call, payload.size());
-  const std::size_t inlined = payload.size() <= inline_bytes ? payload.size() : 0;
-  std::memcpy(inboxes_[rank_].data(), &mine, sizeof mine);
-  std::copy_n(payload.begin(), inlined, inboxes_[rank_].begin() + sizeof mine);
-  exchange({inboxes_.size(), {inboxes_[rank_].data(), sizeof mine + inlined}},
-           {inboxes_.begin(), inboxes_.end()});
+  const Header mine{fingerprint(call.what), call.count, payload.size()};
+  const std::span inlined = payload.first(payload.size() <= inline_bytes() ? payload.size() : 0);
+  std::vector<std::byte> message(sizeof mine + inlined.size());
+  std::memcpy(message.data(), &mine, sizeof mine);
+  std::ranges::copy(inlined, message.begin() + sizeof mine);
+  const Transport::Outgoing messages =
+      router_.all_gather_short(message, sizeof mine + inline_bytes());
   ++compared_;
 
   std::vector<Header> headers(size_);
   for (int rank = 0; rank < size_; ++rank) {
-    std::memcpy(&headers[rank], inboxes_[rank].data(), sizeof(Header));
-    if (headers[rank].fingerprint == headers[0].fingerprint) continue;
-    fail(
-        "ranks disagree on collective {}: rank {} calls {} at {}, but rank {} calls {} at {}; "
-        "every rank must make the same calls, which include ops on global tensors, reading those, "
-        "and batch norm in training",
-        compared_, job_ranks()[0], headers[0].what.data(), headers[0].where.data(),
-        job_ranks()[rank], headers[rank].what.data(), headers[rank].where.data());
+    std::memcpy(&headers[rank], messages[rank].data(), sizeof(Header));
+    if (headers[rank].fingerprint != headers[0].fingerprint) report_disagreement(call, rank);
   }
 
   Replies replies{{}, std::vector<std::string>(size_)};
@@ -218,16 +198,30 @@ Communicator::Replies Communicator::compare(const Call& call, std::span<const st
     replies.counts.push_back(headers[rank].count);
     replies.payloads[rank].resize(headers[rank].payload_bytes);
     const std::span bytes = std::as_writable_bytes(std::span(replies.payloads[rank]));
-    if (rank == rank_) {
-      std::ranges::copy(payload, bytes.begin());
-    } else if (bytes.size() <= inline_bytes) {
-      std::copy_n(inboxes_[rank].begin() + sizeof mine, bytes.size(), bytes.begin());
-    } else {
-      remaining[rank] = bytes;
-    }
+    std::ranges::copy(rank == rank_ ? payload : messages[rank].subspan(sizeof mine), bytes.begin());
+    if (bytes.size() > inline_bytes()) remaining[rank] = bytes;
   }
-  exchange({inboxes_.size(), payload.subspan(inlined)}, remaining);
+  router_.all_gather(remaining);
   return replies;
+}
+
+/// Every rank has seen the same fingerprints, so all come here, and tell each other their calls.
+void Communicator::report_disagreement(const Call& call, int other) {
+  constexpr std::size_t longest_part = 255;
+  const std::size_t skipped = call.where.size() - std::min(call.where.size(), longest_part);
+  // The end of a path says the most.
+  const std::string own =
+      Call{call.what.substr(0, longest_part), call.where.substr(skipped)}.name();
+  const Transport::Outgoing names =
+      router_.all_gather_short(std::as_bytes(std::span(own)), 3 * longest_part);
+  const auto name_on = [&](int rank) {
+    return std::string_view(reinterpret_cast<const char*>(names[rank].data()), names[rank].size());
+  };
+  fail(
+      "ranks disagree on collective {}: rank {} calls {}, but rank {} calls {}; every rank must "
+      "make the same calls, which include ops on global tensors, reading those, and batch norm in "
+      "training",
+      compared_, job_ranks()[0], name_on(0), job_ranks()[other], name_on(other));
 }
 
 // The link.

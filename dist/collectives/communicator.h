@@ -12,7 +12,7 @@
 #include <optional>
 #include <thread>
 
-#include "dist/transport/transport.h"
+#include "dist/collectives/router.h"
 #include "tensor/runtime/device_transport.h"
 
 namespace weft::dist {
@@ -62,8 +62,9 @@ class Communicator {
   /// Each rank's number in the whole job, by which errors name it.
   const std::vector<int>& job_ranks() const { return transport_->job_ranks; }
   const Transport& transport() const { return *transport_; }
-  /// The bytes that have gone through the transport.
-  std::int64_t bytes_sent() const { return bytes_sent_; }
+  /// What this rank has sent through the transport.
+  std::int64_t bytes_sent() const { return router_.bytes_sent; }
+  std::int64_t messages_sent() const { return router_.messages_sent; }
   /// The number of calls so far, which is the same on every rank.
   std::uint64_t calls() const { return calls_; }
 
@@ -110,7 +111,8 @@ class Communicator {
   using OverHost = std::function<void(const Call&, const std::vector<ShardedArray>&)>;
 
   /// A payload up to this size travels with the comparison, and so costs no second exchange.
-  static constexpr std::size_t inline_bytes = 32 << 10;
+  /// Every rank receives all the payloads, so the size falls in a large group.
+  std::size_t inline_bytes() const { return (256 << 10) / std::max(size_, 8); }
 
   std::shared_future<void> start(Call call, std::vector<ShardedArray> arrays,
                                  const OverLink& on_link, OverHost on_host);
@@ -123,10 +125,12 @@ class Communicator {
   Result over_link(const Call& call,
                    const std::function<Array(const DeviceTransport::Counts&)>& collective);
 
-  void exchange(const Transport::Outgoing& out, const Transport::Incoming& in);
   Replies compare(const Call& call, std::span<const std::byte> payload);
+  [[noreturn]] void report_disagreement(const Call& call, int other);
   Result gather_rows(const Call& call, const Array& x, bool is_count_rows);
   std::vector<std::int64_t> sum_into(const Call& call, const Array& x, const Array& total);
+  void sum_by_messages(const Array& x, const Array& total);
+  void sum_in_shared_memory(const Array& x, const Array& total, const Transport::Incoming& buffers);
   void reduce_own_part(const std::vector<Array>& parts, const Array& total);
 
   std::unique_ptr<Transport> transport_;
@@ -140,10 +144,8 @@ class Communicator {
   std::unique_ptr<DeviceTransport> link_;
 
   // These belong to whichever thread is running a collective.
-  Clock::time_point deadline_;
+  Router router_;
   std::uint64_t compared_ = 0;
-  std::int64_t bytes_sent_ = 0;
-  std::vector<std::vector<std::byte>> inboxes_;
   std::string failure_;
   bool has_lost_peer_ = false;
 

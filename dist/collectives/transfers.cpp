@@ -5,37 +5,18 @@
 
 #include "autograd/debug/profiler.h"
 #include "dist/collectives/communicator.h"
+#include "dist/collectives/sum.h"
 #include "tensor/compute.h"
-#include "tensor/kernels/dispatch.h"
 
 namespace weft::dist {
 namespace {
 
-/// A large all-reduce goes in chunks with this much for each rank, so that they stay in the cache.
+/// Over a network, a large all-reduce goes in chunks with this much for each rank, so that they
+/// stay in the cache.
 constexpr std::int64_t chunk_bytes = 4 << 20;
 
 std::span<std::byte> bytes_of(const Array& x) {
   return {x.data(), static_cast<std::size_t>(x.bytes())};
-}
-
-/// out = the sum of `terms`, in their order. `out` may be one of them. It uses no threads,
-/// since it also runs beside a backward pass that has the cores.
-void sum_in_order(const std::vector<const void*>& terms, const Array& out) {
-  const auto add = [&]<class T>(T) {
-    // Signed integers add as unsigned ones, which wrap.
-    using Number = std::conditional_t<std::is_same_v<T, std::int64_t>, std::uint64_t, T>;
-    std::array<Computed<Number>, 1024> block;
-    for (std::int64_t begin = 0; begin < out.size(); begin += std::ssize(block)) {
-      const std::int64_t count = std::min(std::ssize(block), out.size() - begin);
-      std::copy_n(static_cast<const Number*>(terms.front()) + begin, count, block.data());
-      for (std::size_t rank = 1; rank < terms.size(); ++rank) {
-        const Number* term = static_cast<const Number*>(terms[rank]) + begin;
-        for (std::int64_t i = 0; i < count; ++i) block[i] += term[i];
-      }
-      std::copy_n(block.data(), count, out.data<Number>() + begin);
-    }
-  };
-  out.dtype() == DType::bf16 ? add(BFloat16{}) : with_number_type(out.dtype(), add);
 }
 
 /// An array with the dtype and the row shape of `like`, and as many rows as the counts add up to.
@@ -90,21 +71,28 @@ void Communicator::reduce_own_part(const std::vector<Array>& parts, const Array&
     in.push_back(bytes_of(received.slice(0, rank, rank + 1)));
     terms.push_back(rank == rank_ ? own.data() : in.back().data());
   }
-  exchange(spans_of<const std::byte>(parts), in);
-  sum_in_order(terms, total);
+  router_.all_to_all(spans_of<const std::byte>(parts), in,
+                     std::ranges::max(parts, {}, &Array::size).bytes());
+  sum_in_order(total.dtype(), total.size(), terms, {total.data()});
 }
 
 std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& x,
                                                  const Array& total) {
-  if (bytes_of(x).size() <= inline_bytes) {
+  if (bytes_of(x).size() <= inline_bytes()) {
     const Replies replies = compare(call, bytes_of(x));
     std::vector<const void*> terms(size_);
     std::ranges::transform(replies.payloads, terms.begin(), std::ranges::data);
-    sum_in_order(terms, total);
+    sum_in_order(total.dtype(), total.size(), terms, {total.data()});
     return replies.counts;
   }
-  // A reduce-scatter and then an all-gather.
   const Replies replies = compare(call, {});
+  const Transport::Incoming buffers = transport_->shared_buffers();
+  buffers.empty() ? sum_by_messages(x, total) : sum_in_shared_memory(x, total, buffers);
+  return replies.counts;
+}
+
+/// A reduce-scatter and then an all-gather.
+void Communicator::sum_by_messages(const Array& x, const Array& total) {
   const std::int64_t chunk = chunk_bytes * size_ / size_of(x.dtype());
   for (std::int64_t begin = 0; begin < x.size(); begin += chunk) {
     const std::int64_t count = std::min(chunk, x.size() - begin);
@@ -116,10 +104,41 @@ std::vector<std::int64_t> Communicator::sum_into(const Call& call, const Array& 
     };
     const std::vector<Array> sums = parts_of(total);
     reduce_own_part(parts_of(x), sums[rank_]);
-    const auto in = spans_of<std::byte>(sums);
-    exchange({in.size(), in[rank_]}, in);
+    router_.all_gather(spans_of<std::byte>(sums));
   }
-  return replies.counts;
+}
+
+/// The same sums, a chunk at a time. Each rank copies the others' parts into its buffer, and then
+/// sums its own part across the buffers. It writes the sum over the terms, so that a cache line
+/// goes to another core and back only once.
+void Communicator::sum_in_shared_memory(const Array& x, const Array& total,
+                                        const Transport::Incoming& buffers) {
+  constexpr std::int64_t cache_line = 64;
+  const std::int64_t chunk = std::ssize(buffers[rank_]);
+  for (std::int64_t begin = 0; begin < x.bytes(); begin += chunk) {
+    const std::int64_t bytes = std::min(chunk, x.bytes() - begin);
+    const auto start_of = [&](int rank) {
+      return rank == size_ ? bytes : bytes * rank / size_ / cache_line * cache_line;
+    };
+    const std::int64_t first = start_of(rank_);
+    const std::int64_t last = start_of(rank_ + 1);
+    const auto copy_other_parts = [&](const std::byte* from, std::byte* to) {
+      std::memcpy(to, from, first);
+      std::memcpy(to + last, from + last, bytes - last);
+    };
+    std::vector<const void*> terms(size_);
+    std::vector<void*> sums(size_);
+    for (int rank = 0; rank < size_; ++rank) terms[rank] = sums[rank] = &buffers[rank][first];
+    terms[rank_] = x.data() + begin + first;
+    sums[rank_] = total.data() + begin + first;
+
+    copy_other_parts(x.data() + begin, buffers[rank_].data());
+    router_.barrier();
+    sum_in_order(x.dtype(), (last - first) / size_of(x.dtype()), terms, sums);
+    router_.barrier();
+    copy_other_parts(buffers[rank_].data(), total.data() + begin);
+    router_.bytes_sent += bytes + (size_ - 2) * (last - first);
+  }
 }
 
 Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) {
@@ -184,9 +203,13 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
   const Array own = (link != nullptr ? x : x.to(Device::cpu())).contiguous().reshape({x.size()});
   Result result;
   run_after_queue(call, [&] {
-    for (const std::string& theirs : compare(call, std::as_bytes(std::span(rows))).payloads)
-      std::memcpy(&result.counts.emplace_back(), &theirs[rank_ * sizeof(std::int64_t)],
-                  sizeof(std::int64_t));
+    std::vector<std::int64_t> their_rows(size_);
+    std::int64_t most_rows = 0;
+    for (const std::string& theirs : compare(call, std::as_bytes(std::span(rows))).payloads) {
+      std::memcpy(their_rows.data(), theirs.data(), theirs.size());
+      result.counts.push_back(their_rows[rank_]);
+      most_rows = std::max(most_rows, std::ranges::max(their_rows));
+    }
     result.value = empty_rows(result.counts, x, x.device());
     const Array all = result.value.reshape({result.value.size()});
     const DeviceTransport::Counts sent = elements_in(rows, x);
@@ -199,7 +222,7 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
       const auto out = spans_of<const std::byte>(split_flat(own, sent));
       const auto in = spans_of<std::byte>(split_flat(host, received));
       std::ranges::copy(out[rank_], in[rank_].begin());
-      exchange(out, in);
+      router_.all_to_all(out, in, elements_in({most_rows}, x).front() * size_of(x.dtype()));
     });
   });
   return result;
@@ -232,7 +255,7 @@ std::shared_future<void> Communicator::start_all_gather(Call call,
         const auto in = spans_of<std::byte>(split_flat(host, array.counts));
         const Array own = array.part.to(Device::cpu());
         std::ranges::copy(bytes_of(own), in[rank_].begin());
-        exchange({in.size(), in[rank_]}, in);
+        router_.all_gather(in);
       });
     }
   };

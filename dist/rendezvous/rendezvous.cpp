@@ -86,7 +86,7 @@ class RendezvousServer final : public Rendezvous {
     // Only this rank knows who is missing, so it must say so before any other gives up.
     deadline_ = std::min(
         deadline_, Clock::now() + std::clamp(milliseconds(hello.milliseconds_left), 0ms, timeout_));
-    client.trust(max_text_bytes);
+    client.trust(max_text_bytes, 1);  // a rank waits for the reply before it sends again
     clients_[hello.rank] = std::move(client);
   }
 
@@ -114,7 +114,7 @@ class RendezvousClient final : public Rendezvous {
     server = Connection(loop, endpoint_, deadline);
     if (!server.wait_until_connected(deadline))
       fail("{} on {}", timeout_message({0}, timeout), endpoint_.text());
-    server.trust(max_text_bytes);
+    server.trust(max_text_bytes, size_ + 2);  // a reply, and then an error
     request(packed(Hello::of(job, number, deadline)), deadline + 1s);
   }
 

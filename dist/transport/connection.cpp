@@ -85,8 +85,8 @@ EventLoop::EventLoop() : context_(std::make_unique<Context>()) {}
 
 EventLoop::~EventLoop() = default;
 
-void EventLoop::poll() {
-  context_->io.run_one_for(20ms);
+void EventLoop::poll(Clock::duration longest_wait) {
+  context_->io.run_one_for(longest_wait);
   // The bound lets the caller go on while a fast peer keeps sending.
   for (int events = 0; events < 16 * most_ranks && context_->io.poll_one() > 0;) ++events;
 }
@@ -196,7 +196,8 @@ struct Connection::State : std::enable_shared_from_this<State> {
     read(sizeof(std::uint64_t), [this](const std::string& header) {
       const auto size = unpacked<std::uint64_t>(header);
       if (size == heartbeat) return read_frame();
-      if (size > max_frame_bytes.value_or(max_untrusted_bytes)) return close();
+      if (size > max_frame_bytes.value_or(max_untrusted_bytes) || inbox.size() >= max_queued_frames)
+        return close();
       read(size, [this](std::string frame) {
         inbox.push_back(std::move(frame));
         if (max_frame_bytes) read_frame();
@@ -226,6 +227,7 @@ struct Connection::State : std::enable_shared_from_this<State> {
   bool is_reading = false;
   bool is_writing = false;
   std::optional<std::uint64_t> max_frame_bytes;  // set by `trust`
+  std::size_t max_queued_frames = SIZE_MAX;
   Clock::time_point last_heard = Clock::now();
   std::string incoming;
   std::deque<std::string> inbox;
@@ -244,7 +246,8 @@ Connection& Connection::operator=(Connection&& other) noexcept {
   return *this;
 }
 
-void Connection::trust(std::uint64_t max_frame_bytes) {
+void Connection::trust(std::uint64_t max_frame_bytes, std::size_t max_queued_frames) {
+  state_->max_queued_frames = max_queued_frames;
   state_->max_frame_bytes = max_frame_bytes;
   state_->read_frame();
 }

@@ -26,8 +26,8 @@ class WEFT_API EventLoop {
   EventLoop();
   ~EventLoop();
 
-  /// Waits up to 20 ms for an event, and then handles all that are ready.
-  void poll();
+  /// Waits for an event, and then handles all that are ready.
+  void poll(Clock::duration longest_wait = std::chrono::milliseconds(20));
   /// Returns whether the condition came true by the deadline.
   bool poll_until(Clock::time_point deadline, const std::function<bool()>& condition);
   void post(std::function<void()> task);
@@ -52,8 +52,9 @@ class WEFT_API Connection {
   Connection& operator=(Connection&& other) noexcept;
   ~Connection() { close(); }
 
-  /// From now on, frames up to this size are read as they arrive.
-  void trust(std::uint64_t max_frame_bytes = UINT64_MAX);
+  /// From now on, frames up to this size are read as they arrive. The connection closes on a
+  /// longer one, or if more than `max_queued_frames` wait for `receive`.
+  void trust(std::uint64_t max_frame_bytes = UINT64_MAX, std::size_t max_queued_frames = SIZE_MAX);
   /// Sends heartbeats often enough for a peer that gives up after `timeout` of silence.
   void start_heartbeats(Clock::duration timeout);
 

@@ -103,6 +103,7 @@ TEST_CASE("a killed rank, a hung rank and each kind of mismatch end every rank" 
       ranks.emplace_back(
           here / std::to_string(rank),
           this_test_again({"WEFT_TEST_ATTEMPT=" + std::to_string(attempt), "OMP_NUM_THREADS=1",
+                           "WEFT_SHARED_MEMORY=" + std::to_string((attempt + attempt / 10) % 2),
                            "WEFT_JOB=" + here.path(), "WEFT_RANK=" + std::to_string(rank),
                            "WEFT_WORLD_SIZE=" + std::to_string(size_of(attempt))}));
     }

@@ -83,6 +83,21 @@ TEST_CASE("a frame over the limit closes the connection") {
   CHECK_FALSE(server.accepted.is_open());
 }
 
+TEST_CASE("more unread frames than the limit close the connection") {
+  Server server;
+  Connection client = server.client("hello");
+  REQUIRE(server.serve_until([&] { return server.accepted.is_open(); }));
+  server.accepted.trust(10, 2);
+  for (int round = 0; round < 3; ++round) {
+    for (const char* frame : {"a", "b"}) client.send(frame);
+    for (const char* frame : {"a", "b"}) CHECK((server.accepted.receive(soon()) == frame));
+  }
+  for (const char* frame : {"a", "b", "c"}) client.send(frame);
+  REQUIRE(server.loop.poll_until(soon(), [&] { return !server.accepted.is_open(); }));
+  for (const char* frame : {"a", "b"}) CHECK((server.accepted.receive() == frame));
+  CHECK_FALSE(server.accepted.receive());
+}
+
 TEST_CASE("a listener evicts the oldest of too many silent clients") {
   Server server;
   std::deque<Connection> silent;
