@@ -49,14 +49,18 @@ class CudaBackend final : public Backend {
   void batch_norm_stats(const Array& x, const Array& out) override;
   void batch_norm(const Normalization& norm, const Array& x, const Array& out) override;
   void batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                       const Array& out) override;
+                       const ReluMask& mask, const Array& out) override;
   void batch_norm_backward(const Normalization& norm, const Array& x, const Array& gradient,
                            const Array& sums, std::int64_t rows, const Array& out) override;
   void update_running_stats(const formulas::RunningUpdate& formula, const Array& mean,
                             const Array& variance, const RunningStatistics& running) override;
-  void layer_norm(const formulas::RowNorm& norm, const Array& x, const Array& out) override;
-  void layer_norm_backward(const formulas::RowNorm& norm, const Array& x, const Array& gradient,
-                           const Array& out) override;
+  void layer_norm(const LayerNormalization& norm, const Array& x, const Array& out) override;
+  void layer_norm_backward(const LayerNormalization& norm, const Array& x, const Array& gradient,
+                           const Array& out, const Array& sums) override;
+  void max_pool(const Pooling& pooling, const Array& x, const Array& out,
+                const Array& taps) override;
+  void max_pool_backward(const Pooling& pooling, const Array& gradient, const Array& taps,
+                         const Array& out) override;
   void characteristic_sums(const formulas::Frequencies& frequencies, const Array& x,
                            const Array& out) override;
   void characteristic_sums_backward(const formulas::Frequencies& frequencies, const Array& x,

@@ -50,6 +50,11 @@ Gpu::Gpu(int index) : index_(index) {
   check(cudaHostGetDevicePointer(&device, host, 0), "cudaHostGetDevicePointer");
   fault_ = new (host) IndexError{};
   fault_on_device_ = static_cast<IndexError*>(device);
+
+  const std::size_t bytes = 4 * sizeof(unsigned) * multiprocessors();
+  check(cudaMalloc(&device, bytes), "cudaMalloc");
+  check(cudaMemsetAsync(device, 0, bytes, stream_), "cudaMemsetAsync");
+  block_counters_ = static_cast<unsigned*>(device);
 }
 
 void Gpu::require_ampere(const char* format) const {

@@ -84,6 +84,10 @@ class Gpu {
     }
   }
 
+  /// Counters in the GPU's memory, four for each multiprocessor, by which a kernel's blocks find
+  /// out which of them ends last. Every kernel finds them at 0, and leaves them so.
+  unsigned* block_counters() const { return block_counters_; }
+
   IndexCheck index_check(const char* op, Index size);
   /// Makes `throw_failure` throw this from now on: any later result may be corrupt.
   void add_failure(const std::string& message);
@@ -98,6 +102,7 @@ class Gpu {
   cudaStream_t stream_ = nullptr;
   cudaStream_t side_stream_ = nullptr;
   cudaStream_t upload_stream_ = nullptr;
+  unsigned* block_counters_ = nullptr;
 
   std::mutex mutex_;
   volatile IndexError* fault_ = nullptr;

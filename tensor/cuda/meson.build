@@ -47,7 +47,7 @@ cuda_libraries = [cuda_toolkit, dl]
 cuda_sources = files('vendor/cublas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'vendor/matmul_conv.cpp', 'self_test.cpp')
 cuda_kernel_names = [
   'augment', 'batch_norm', 'binary', 'characteristic_function', 'elementwise', 'im2col', 'indexing',
-  'layer_norm', 'optimizers', 'reduce', 'scan_sort', 'unary', 'windows',
+  'layer_norm', 'max_pool', 'optimizers', 'reduce', 'scan_sort', 'unary', 'windows',
 ]
 cuda_kernels = []
 foreach name : cuda_kernel_names

@@ -4,8 +4,11 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
+#include <cstdint>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace weft::emulated {
@@ -20,6 +23,21 @@ struct Place {
 extern Place place;
 
 void barrier(int line);
+std::uint64_t shuffle_xor_bits(unsigned members, std::uint64_t bits, int lanes);
+
+template <class T>
+T shuffle_xor(unsigned members, T value, int lanes) {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) >= 4,
+                "CUDA shuffles 32-bit and 64-bit numbers");
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  return std::bit_cast<T>(
+      static_cast<Bits>(shuffle_xor_bits(members, std::bit_cast<Bits>(value), lanes)));
+}
+
+/// Threads run one at a time, so every operation is atomic, and a fence has nothing to do.
+inline unsigned atomic_increment(unsigned* counter, unsigned limit) {
+  return std::exchange(*counter, *counter >= limit ? 0 : *counter + 1);
+}
 
 using Arguments = std::vector<std::span<const std::byte>>;
 cudaError_t launch_threads(const cudaLaunchConfig_t& config, const Arguments& arguments,
@@ -60,5 +78,8 @@ inline const dim3& gridDim = weft::emulated::place.blocks;
 #define __shared__ static
 #define __launch_bounds__(...)
 #define __syncthreads() weft::emulated::barrier(__LINE__)
+#define __threadfence() static_cast<void>(0)
+#define __shfl_xor_sync weft::emulated::shuffle_xor
+#define atomicInc weft::emulated::atomic_increment
 #define cudaLaunchKernelEx weft::emulated::launch_kernel
 // NOLINTEND(bugprone-reserved-identifier)

@@ -169,6 +169,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   });
 }
 
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  return call(__func__, [&] {
+    require_device_memory(to, bytes, 1);
+    enqueue(stream, [=] { std::memset(to, value, bytes); });
+  });
+}
+
 // Streams and events.
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {

@@ -1,6 +1,7 @@
-// Runs a kernel's threads, one at a time. Each runs as far ahead as it may, up to its next barrier,
-// and launches go forwards or backwards by turns of a coin: so a missing barrier gives a wrong
-// result.
+// Runs a kernel's threads, one at a time. Each runs as far ahead as it may, up to its next barrier
+// or shuffle, and launches go forwards or backwards by turns of a coin: so a missing barrier gives
+// a wrong result.
+#include <array>
 #include <boost/context/fiber.hpp>
 #include <cstring>
 #include <memory>
@@ -26,7 +27,7 @@ uint3 unfold(std::size_t number, dim3 sizes) {
 
 std::size_t volume(dim3 sizes) { return std::size_t{sizes.x} * sizes.y * sizes.z; }
 
-/// A fiber runs one thread after another, and only a thread that waits at a barrier keeps one.
+/// A fiber runs one thread after another, and only a thread that waits for others keeps one.
 class Scheduler {
  public:
   void run_grid(dim3 blocks, dim3 threads, const std::function<void()>& thread) {
@@ -49,7 +50,22 @@ class Scheduler {
     place.thread = thread;
   }
 
+  /// One warp runs at a time, up to its next barrier, so only its lanes can be waiting here.
+  std::uint64_t shuffle_xor(std::uint64_t bits, int lanes) {
+    const uint3 thread = place.thread;
+    const unsigned number = (thread.z * place.threads.y + thread.y) * place.threads.x + thread.x;
+    if (!shuffling_.empty() && number / warp_size != warp_) crash(incomplete_shuffle);
+    warp_ = number / warp_size;
+    offered_[number % warp_size] = bits;
+    yield(shuffling_);
+    place.thread = thread;
+    return exchanged_[(number ^ lanes) % warp_size];
+  }
+
  private:
+  static constexpr unsigned warp_size = 32;
+  static constexpr const char* incomplete_shuffle = "not all lanes of a warp reach a shuffle";
+
   struct Worker {
     fiber own;
     fiber scheduler;
@@ -60,25 +76,39 @@ class Scheduler {
   }
 
   void run_block() {
-    for (started_ = 0; started_ < volume(place.threads);) {
-      if (idle_.empty()) idle_.push_back(new_worker());
-      Worker* worker = idle_.back();
-      idle_.pop_back();
-      resume(worker);
-    }
-    for (std::vector<Worker*> released; !waiting_.empty(); released.clear()) {
-      if (waiting_.size() < volume(place.threads))
+    for (started_ = 0;;) {
+      if (shuffling_.size() == warp_size) {
+        exchanged_ = offered_;
+        release(shuffling_);
+      }
+      if (!ready_.empty()) {
+        resume_last(ready_);
+      } else if (started_ < volume(place.threads)) {
+        if (idle_.empty()) idle_.push_back(new_worker());
+        resume_last(idle_);
+      } else if (!shuffling_.empty()) {
+        crash(incomplete_shuffle);
+      } else if (waiting_.empty()) {
+        return;
+      } else if (waiting_.size() < volume(place.threads)) {
         crash("a thread ended while others wait at a barrier");
-      std::swap(released, waiting_);
-      for (Worker* worker : released) resume(worker);
+      } else {
+        release(waiting_);
+      }
     }
+  }
+
+  /// They run next, in the order in which they came.
+  void release(std::vector<Worker*>& workers) {
+    ready_.insert(ready_.end(), workers.rbegin(), workers.rend());
+    workers.clear();
   }
 
   Worker* new_worker() {
     Worker* worker = workers_.emplace_back(std::make_unique<Worker>()).get();
     worker->own = fiber([this, worker](fiber&& scheduler) -> fiber {
       for (worker->scheduler = std::move(scheduler);; yield(idle_)) {
-        while (started_ < volume(place.threads)) {
+        while (ready_.empty() && started_ < volume(place.threads)) {
           place.thread = in_order(started_++, place.threads);
           (*thread_)();
         }
@@ -87,8 +117,9 @@ class Scheduler {
     return worker;
   }
 
-  void resume(Worker* worker) {
-    running_ = worker;
+  void resume_last(std::vector<Worker*>& list) {
+    Worker* worker = running_ = list.back();
+    list.pop_back();
     worker->own = std::move(worker->own).resume();
   }
 
@@ -104,7 +135,12 @@ class Scheduler {
   int line_ = 0;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<Worker*> idle_;
+  std::vector<Worker*> ready_;
   std::vector<Worker*> waiting_;
+  std::vector<Worker*> shuffling_;
+  unsigned warp_ = 0;
+  std::array<std::uint64_t, warp_size> offered_{};
+  std::array<std::uint64_t, warp_size> exchanged_{};
   Worker* running_ = nullptr;
 };
 
@@ -116,6 +152,12 @@ Scheduler& scheduler() {
 }  // namespace
 
 void barrier(int line) { scheduler().wait_at_barrier(line); }
+
+std::uint64_t shuffle_xor_bits(unsigned members, std::uint64_t bits, int lanes) {
+  if (members != 0xFFFFFFFF || lanes < 0 || lanes > 31)
+    crash("only shuffles within a whole warp are emulated");
+  return scheduler().shuffle_xor(bits, lanes);
+}
 
 cudaError_t launch_threads(const cudaLaunchConfig_t& config, const Arguments& arguments,
                            std::function<void()> thread) {

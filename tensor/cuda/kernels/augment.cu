@@ -101,7 +101,7 @@ struct BlockTeam {
   __device__ static double sum(Index count, const Term& term) {
     double total = 0;
     for (Index i = threadIdx.x; i < count; i += block_size) total += term(i);
-    return merge_threads({count, 1, true, 1, block_size}, total, formulas::Add{});
+    return merge_threads({count, 1, 1, block_size}, total, formulas::Add{});
   }
 };
 

@@ -73,7 +73,8 @@ __device__ std::array<Normalizer<T>, Width> normalizers_of(const Channels<T>& ch
   return all;
 }
 
-template <class Stored, int Width>
+/// With `Masks`, the ReLU is that of a `ReluMask`.
+template <class Stored, int Width, bool Masks>
 struct GradientSums : TwoSums<Stored, Width> {
   using Total = typename TwoSums<Stored, Width>::Total;
   using T = Computed<Stored>;
@@ -82,16 +83,24 @@ struct GradientSums : TwoSums<Stored, Width> {
   bool relu;
   const Stored* x;
   const Stored* gradient;
+  const Stored* output;
+  Stored* masked;
   double* out;
 
   __device__ auto reader(Index column) const {
     return [this, column, at = normalizers_of<Width>(channels, column)](Index row) {
       const Index offset = row * channels.count + column * Width;
       const auto input = load<Width>(x + offset);
-      const auto upstream = load<Width>(gradient + offset);
+      auto upstream = load<Width>(gradient + offset);
+      if constexpr (Masks) {
+        const auto y = load<Width>(output + offset);
+        for (int lane = 0; lane < Width; ++lane)
+          upstream[lane] = y[lane] <= 0 ? Stored{} : upstream[lane];
+        store_pack(masked + row * channels.count, column, upstream);
+      }
       Total total;
       for (int lane = 0; lane < Width; ++lane) {
-        const T g = at[lane].gate(input[lane], upstream[lane], relu);
+        const T g = at[lane].gate(input[lane], upstream[lane], relu && !Masks);
         total.first[lane] = g;
         total.second[lane] = g * (input[lane] - at[lane].centre);
       }
@@ -111,9 +120,10 @@ struct GradientSums : TwoSums<Stored, Width> {
   }
 };
 
-template <class T, int Width>
+template <class T, int Width, bool HasResidual>
 WEFT_KERNEL void batch_norm_kernel(Tiling tiling, Channels<Computed<T>> channels, bool relu,
-                                   const T* __restrict__ x, T* __restrict__ out) {
+                                   const T* __restrict__ x, const T* __restrict__ residual,
+                                   T* __restrict__ out) {
   tiling.for_each_column([&](Index column, bool exists) {
     if (!exists) return;
     const auto at = normalizers_of<Width>(channels, column);
@@ -121,8 +131,10 @@ WEFT_KERNEL void batch_norm_kernel(Tiling tiling, Channels<Computed<T>> channels
     for (Index row = tiling.first_row(); row < tiling.rows; row += tiling.row_step()) {
       const Index offset = row * channels.count + column * Width;
       Pack<T, Width> pack = load<Width>(x + offset);
+      const Pack<T, Width> added = HasResidual ? load<Width>(residual + offset) : pack;
       for (int lane = 0; lane < Width; ++lane) {
-        const Computed<T> y = at[lane](pack[lane]);
+        Computed<T> y = at[lane](pack[lane]);
+        if constexpr (HasResidual) y += added[lane];
         pack[lane] = relu ? formulas::positive_part(y) : y;
       }
       store_pack(out, row * tiling.columns + column, pack);
@@ -179,7 +191,8 @@ void with_packs(std::initializer_list<const Array*> arrays, const Body& body) {
     bool in_packs = channels % width == 0;
     for (const Array* array : arrays) in_packs &= start_at_packs(width, *array);
     if (in_packs) {
-      body(Pack<T, width>{}, Tiling::of(rows, channels / width, /*is_along_memory=*/false));
+      body(Pack<T, width>{},
+           Tiling::of(rows, channels / width, /*is_along_memory=*/false, packs_in_line));
     } else {
       body(Pack<T, 1>{}, Tiling::of(rows, channels, /*is_along_memory=*/false));
     }
@@ -199,24 +212,34 @@ void CudaBackend::batch_norm_stats(const Array& x, const Array& out) {
 
 void CudaBackend::batch_norm(const Normalization& norm, const Array& x, const Array& out) {
   if (x.size() == 0) return;
-  with_packs({&x, &out}, [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-    launch(gpu_, batch_norm_kernel<T, Width>, tiling.grid(gpu_, 16), tiling,
-           norm.channels<Computed<T>>(), norm.relu, x.data<T>(), out.data<T>());
-  });
+  with_packs({&x, &norm.residual, &out},
+             [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+               launch(gpu_,
+                      norm.residual.defined() ? batch_norm_kernel<T, Width, true>
+                                              : batch_norm_kernel<T, Width, false>,
+                      tiling.grid(gpu_, 16), tiling, norm.channels<Computed<T>>(), norm.relu,
+                      x.data<T>(), norm.residual.data<T>(), out.data<T>());
+             });
 }
 
 void CudaBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
-                                  const Array& out) {
+                                  const ReluMask& mask, const Array& out) {
   if (x.size() == 0) return fill(0, out);
-  with_packs({&x, &gradient}, [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-    reduce_columns(gpu_, tiling,
-                   GradientSums<T, Width>{{},
-                                          norm.channels<Computed<T>>(),
-                                          norm.relu,
-                                          x.data<T>(),
-                                          gradient.data<T>(),
-                                          out.data<double>()});
-  });
+  const auto start = [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+    const auto sum = [&]<bool Masks>(std::bool_constant<Masks>) {
+      reduce_columns(gpu_, tiling,
+                     GradientSums<T, Width, Masks>{{},
+                                                   norm.channels<Computed<T>>(),
+                                                   norm.relu,
+                                                   x.data<T>(),
+                                                   gradient.data<T>(),
+                                                   mask.output.data<T>(),
+                                                   mask.masked.data<T>(),
+                                                   out.data<double>()});
+    };
+    mask.output.defined() ? sum(std::true_type{}) : sum(std::false_type{});
+  };
+  with_packs({&x, &gradient, &mask.output, &mask.masked}, start);
 }
 
 void CudaBackend::batch_norm_backward(const Normalization& norm, const Array& x,

@@ -1,6 +1,7 @@
 // What all of weft's kernels share: launching, grid-stride loops, and loading 16 bytes at a time.
 //
-// No kernel uses an atomic, so every sum has a fixed order, and the same inputs give the same bits.
+// No kernel adds floats atomically, so every sum has a fixed order, and the same inputs give the
+// same bits.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -11,6 +12,7 @@
 namespace weft::cuda {
 
 constexpr int block_size = 256;
+constexpr int warp_size = 32;
 
 /// Asking for only two blocks on a multiprocessor leaves a thread up to 128 registers. Left to
 /// itself, ptxas would spill a few to fit one more block.
@@ -84,13 +86,17 @@ __device__ void store_pack(T* array, Index number, const Pack<T, Width>& pack) {
   reinterpret_cast<Moved<T, Width>*>(array)[number] = std::bit_cast<Moved<T, Width>>(pack);
 }
 
+template <class To, class From, int Width>
+__device__ Pack<To, Width> converted(const Pack<From, Width>& from) {
+  Pack<To, Width> pack;
+  for (int lane = 0; lane < Width; ++lane) pack[lane] = static_cast<To>(from[lane]);
+  return pack;
+}
+
 /// A pack, in the type that it is computed in.
 template <int Width, class T>
 __device__ Pack<Computed<T>, Width> load_computed(const T* from) {
-  const Pack<T, Width> stored = load<Width>(from);
-  Pack<Computed<T>, Width> pack;
-  for (int lane = 0; lane < Width; ++lane) pack[lane] = stored[lane];
-  return pack;
+  return converted<Computed<T>>(load<Width>(from));
 }
 
 /// Whether the arrays are aligned to a pack. A view can start anywhere.

@@ -49,7 +49,9 @@ template <class Formula, class T, int Down, int Across>
 void reduce_in_packs(const Gpu& gpu, const Array& x, const Array& out) {
   const Middle middle{x.shape()[1], x.shape()[2]};
   reduce_columns(
-      gpu, Tiling::of(middle.size / Down, out.size() / Across, middle.inner == 1),
+      gpu,
+      Tiling::of(middle.size / Down, out.size() / Across, middle.inner == 1,
+                 Across > 1 ? packs_in_line : warp_size),
       Reduce<Formula, T, Down, Across>{middle, x.data<T>(), out.data(), size_of(out.dtype()) == 8});
 }
 

@@ -12,7 +12,7 @@ WEFT_KERNEL void running_sum_kernel(Tiling tiling, Middle middle, bool backwards
   __shared__ std::array<Wide, block_size> ranges;
   const Index length = divide_up(tiling.rows, tiling.height);
   const Index begin = tiling.depth() * length;
-  const int step = tiling.is_along_memory ? 1 : tiling.width;
+  const int step = 1 << tiling.depth_shift;
   tiling.for_each_column([&](Index column, bool exists) {
     const Index end = exists ? std::min(begin + length, tiling.rows) : 0;
     const Index start = middle.start_of(column);
