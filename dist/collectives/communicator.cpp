@@ -109,7 +109,7 @@ std::shared_future<void> Communicator::start(Call call, std::vector<ShardedArray
     transfers.reserve(arrays.size());
     over_link(call, [&](const DeviceTransport::Counts&) {
       for (const ShardedArray& array : arrays)
-        transfers.push_back(on_link(*link, call.name(), array));
+        transfers.push_back(on_link(*link, {call.name(), /*overlaps=*/true}, array));
       return Array();
     });
     // The streams synchronise when the result is first asked for, or when the future is destroyed.

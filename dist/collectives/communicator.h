@@ -107,7 +107,7 @@ class Communicator {
   };
 
   using OverLink = std::function<std::unique_ptr<Transfer>(
-      DeviceTransport&, const std::string& name, const ShardedArray&)>;
+      DeviceTransport&, const DeviceTransport::Request&, const ShardedArray&)>;
   using OverHost = std::function<void(const Call&, const std::vector<ShardedArray>&)>;
 
   /// A payload up to this size travels with the comparison, and so costs no second exchange.

@@ -1,5 +1,4 @@
 // How each collective moves its data: over a link between GPUs, or else through the host.
-// When a link's `Transfer` is discarded, the device's later work waits for it at once.
 #include <cstring>
 #include <numeric>
 
@@ -145,7 +144,7 @@ Communicator::Result Communicator::all_reduce(const Call& call, const Array& x) 
   if (DeviceTransport* link = link_for(call, x)) {
     return over_link(call, [&](const DeviceTransport::Counts&) {
       Array total = Array::empty(x.shape(), x.dtype(), x.device());
-      link->all_reduce(call.name(), x.contiguous(), total);
+      link->all_reduce({call.name()}, x.contiguous(), total);
       return total;
     });
   }
@@ -165,7 +164,7 @@ Communicator::Result Communicator::gather_rows(const Call& call, const Array& x,
   if (DeviceTransport* link = link_for(call, x)) {
     return over_link(call, [&](const DeviceTransport::Counts& counts) {
       Array all = empty_rows(rows_for(counts), x, x.device());
-      link->all_gather(call.name(), x.contiguous(), elements_in(rows_for(counts), x), all);
+      link->all_gather({call.name()}, x.contiguous(), elements_in(rows_for(counts), x), all);
       return all;
     });
   }
@@ -215,7 +214,7 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
     const DeviceTransport::Counts sent = elements_in(rows, x);
     const DeviceTransport::Counts received = elements_in(result.counts, x);
     if (link != nullptr) {
-      link->all_to_all(call.name(), own, sent, received, all);
+      link->all_to_all({call.name()}, own, sent, received, all);
       return;
     }
     fill_on_host(all, [&](const Array& host) {
@@ -229,9 +228,9 @@ Communicator::Result Communicator::all_to_all(const Call& call, const Array& x,
 }
 
 std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& x) {
-  const auto on_link = [](DeviceTransport& link, const std::string& name,
+  const auto on_link = [](DeviceTransport& link, const DeviceTransport::Request& request,
                           const ShardedArray& array) {
-    return link.all_reduce(name, array.whole, array.whole);
+    return link.all_reduce(request, array.whole, array.whole);
   };
   const auto on_host = [this](const Call& called, const std::vector<ShardedArray>& arrays) {
     const Array& whole = arrays.front().whole;
@@ -244,9 +243,9 @@ std::shared_future<void> Communicator::start_all_reduce(Call call, const Array& 
 
 std::shared_future<void> Communicator::start_all_gather(Call call,
                                                         std::vector<ShardedArray> arrays) {
-  const auto on_link = [](DeviceTransport& link, const std::string& name,
+  const auto on_link = [](DeviceTransport& link, const DeviceTransport::Request& request,
                           const ShardedArray& array) {
-    return link.all_gather(name, array.part, array.counts, array.whole);
+    return link.all_gather(request, array.part, array.counts, array.whole);
   };
   const auto on_host = [this](const Call& called, const std::vector<ShardedArray>& all) {
     compare(called, {});
@@ -264,9 +263,9 @@ std::shared_future<void> Communicator::start_all_gather(Call call,
 
 std::shared_future<void> Communicator::start_reduce_scatter(Call call,
                                                             std::vector<ShardedArray> arrays) {
-  const auto on_link = [](DeviceTransport& link, const std::string& name,
+  const auto on_link = [](DeviceTransport& link, const DeviceTransport::Request& request,
                           const ShardedArray& array) {
-    return link.reduce_scatter(name, array.whole, array.counts, array.part);
+    return link.reduce_scatter(request, array.whole, array.counts, array.part);
   };
   const auto on_host = [this](const Call& called, const std::vector<ShardedArray>& all) {
     compare(called, {});

@@ -24,18 +24,24 @@ class DeviceTransport {
   /// The number of elements of each rank. Any may be 0.
   using Counts = std::vector<std::int64_t>;
 
+  struct Request {
+    std::string name;  ///< for errors
+    /// Whether the collective gives a `Transfer`. Otherwise the device's later work waits for it.
+    bool overlaps = false;
+  };
+
   /// Lets the collectives finish first, unless the transport was aborted.
   virtual ~DeviceTransport() = default;
 
-  /// `name` is for errors. `out` may be `x`.
-  virtual std::unique_ptr<Transfer> all_reduce(const std::string& name, const Array& x,
+  /// `out` may be `x`.
+  virtual std::unique_ptr<Transfer> all_reduce(const Request& request, const Array& x,
                                                const Array& out) = 0;
-  virtual std::unique_ptr<Transfer> all_gather(const std::string& name, const Array& x,
+  virtual std::unique_ptr<Transfer> all_gather(const Request& request, const Array& x,
                                                const Counts& counts, const Array& out) = 0;
-  virtual std::unique_ptr<Transfer> reduce_scatter(const std::string& name, const Array& x,
+  virtual std::unique_ptr<Transfer> reduce_scatter(const Request& request, const Array& x,
                                                    const Counts& counts, const Array& out) = 0;
   /// Sends the next `sent[r]` elements of `x` to rank r, and takes `received[r]` from it.
-  virtual std::unique_ptr<Transfer> all_to_all(const std::string& name, const Array& x,
+  virtual std::unique_ptr<Transfer> all_to_all(const Request& request, const Array& x,
                                                const Counts& sent, const Counts& received,
                                                const Array& out) = 0;
 

@@ -147,6 +147,38 @@ TEST_CASE("replaying one step's launches takes the next steps, as a captured gra
   CHECK(gap(replayed.encoder().state_dict(), expected) == 0);
 }
 
+TEST_CASE("batch norm's collectives take no event and no wait, and a bucket takes two events") {
+  on_ranks({2}, [](const dist::Group& world) {
+    nn::Sequential model;
+    for (int layer = 0; layer < 53; ++layer) model.add(nn::BatchNorm(2));  // as ResNet-50 has
+    model.to(device());
+    model.replicate(world);
+    const Tensor x = variable(randn({3, 2}));
+    const auto step = [&] { return backward(sum(model(x))); };
+    for (int pass = 0; pass < 5; ++pass) step();  // the first ones also compare checksums
+    CHECK(dist::all_reduce(scalar(1), world).item<double>() == 2);
+    const emulated::Counts before = emulated::counts();
+    step();
+    const emulated::Counts after = emulated::counts();
+    CHECK(after.collectives - before.collectives == 2 * 53 + 1);
+    CHECK(after.events - before.events == 2);
+    CHECK(after.waits == before.waits);
+    // The host now runs further ahead than the transport allows.
+    for (int more = 0; more < 3; ++more) model(x);
+    CHECK(dist::all_reduce(scalar(1), world).item<double>() == 2);
+  });
+}
+
+TEST_CASE("a collective on the kernels' stream waits for the bucket before it") {
+  on_ranks({2}, [](const dist::Group& world) {
+    const Tensor w = variable(ones({5}));
+    dist::replicate({w}, world);
+    const Gradients gradients = backward(sum(w * w));
+    CHECK(dist::all_reduce(scalar(1), world).item<double>() == 2);
+    CHECK(values(gradients[w]) == Values(5, 2));
+  });
+}
+
 TEST_CASE("backward continues while a bucket's collective hangs, and the timeout ends the wait") {
   on_ranks({2}, [](const dist::Group& world) {
     dist::all_reduce(scalar(0), world);  // so that both start the short deadline together

@@ -14,6 +14,7 @@ struct Counts {
   std::int64_t serialized_upload_bytes = 0;
   std::int64_t launches = 0;     ///< kernels and copies, those of the libraries included
   std::int64_t collectives = 0;  ///< NCCL's
+  std::int64_t events = 0;       ///< that were created
   std::int64_t waits = 0;        ///< calls in which the host waited for the device
   std::int64_t stalls = 0;       ///< waits that left their stream with nothing to do
 };

@@ -183,7 +183,9 @@ void queue_with_peer(const std::shared_ptr<State>& state, const Collective& tran
 /// The input is read at the start and again at the end, and must not have changed.
 void queue(const std::shared_ptr<State>& state, const Collective& collective) {
   const int number = ++state->last_number;
+  const Mark previous = state->queued.empty() ? Mark{} : state->queued.back().mark;
   const auto begin = [=] {
+    if (!is_reached(previous)) crash(collective.signature + " overtakes the collective before it");
     if (!state->is_aborted && !hangs) state->mail.send(number, collective.message());
   };
   const auto finish = [=] {

@@ -164,8 +164,12 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     is_upload ? require_pinned_memory(from, bytes) : require_device_memory(from, bytes, 1);
     is_download ? require_pinned_memory(to, bytes) : require_device_memory(to, bytes, 1);
     require_stream(stream);
-    if (is_upload) return enqueue_upload(stream, bytes, [=] { std::memcpy(to, from, bytes); });
-    enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+    const auto copy = [=] { std::memcpy(to, from, bytes); };
+    if (is_upload) return enqueue_upload(stream, bytes, copy);
+    if (!is_download || is_out_of_reach(to)) return enqueue(stream, copy);
+    // The host may poll mapped memory without a wait, so this runs as early as it may.
+    ++tally().launches;
+    add_work(stream, {.begin = copy});
   });
 }
 
@@ -200,15 +204,11 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
-  return call(__func__, [&] {
-    require_stream(stream);
-    add_work(stream, {.begin = [=] { function(argument); }});
-  });
-}
-
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return call(__func__, [&] { *event = new CUevent_st{current_device()}; });
+  return call(__func__, [&] {
+    ++tally().events;
+    *event = new CUevent_st{current_device()};
+  });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
