@@ -92,8 +92,8 @@ struct Fault {
 
 const std::vector<Fault> faults{
     {"rank 5 is gone: its connection closed\n", [] { raise(SIGKILL); }},
-    {"rank 5 did not answer within 2 s; if it is only slow", [] { raise(SIGSTOP); }},
-    {"rank 5 did not answer within 2 s; if it is only slow", [] { pause(); }},
+    {"rank 5 did not answer within 40 s; if it is only slow", [] { raise(SIGSTOP); }},
+    {"rank 5 did not answer within 40 s; if it is only slow", [] { pause(); }},
 };
 
 }  // namespace
@@ -168,10 +168,9 @@ TEST_CASE("shared memory has no name and no open descriptor, and ends with its g
 TEST_CASE("a dead, stopped or hung rank is named also by those that never hear from it" *
           cpu_only()) {
   if (const int attempt = count_from("WEFT_TEST_ATTEMPT", -1); attempt >= 0) {
-    const dist::Group patient = dist::init();  // so that all start the short timeout together
-    const dist::Group world = dist::init({.timeout = 2s});
-    dist::barrier(patient);
-    patient.leave();
+    // The connections get a long time, on a busy machine, and only the last call a short one.
+    const dist::Group world = dist::init({.timeout = 40s});
+    communicator_of(world).exchange_timeout(2s);
     if (world.rank() == culprit) faults[attempt].act();
     // The ranks that wait for the culprit itself are not the first to time out.
     if (world.rank() > 0) std::this_thread::sleep_for(300ms);
