@@ -4,17 +4,27 @@
 #include <weft/autograd/ops.h>
 #include <weft/optim/optimizer.h>
 
-#include "tensor/backend.h"
+#include "tensor/kernels/optimizers.h"
 
 namespace weft::detail {
 
-/// A slot's learning rate, step count and clipping factor, where a kernel can read them.
-struct FusedStep : StepScalars {
-  FusedStep(const optim::Optimizer& optimizer, const optim::Optimizer::Slot& slot);
-
+/// A built-in optimizer's access to the base class.
+struct FusedStep {
   /// Marks an optimizer as built in, with the name that its saved state has. It must skip a step at
   /// an invalid learning rate, so that the host need not wait to learn whether a step is skipped.
   static void name(optim::Optimizer& optimizer, const char* kind) { optimizer.kind_ = kind; }
+
+  /// For `update`: adds the slot to the multi-tensor kernels that run at the end of the step.
+  /// Returns false, having done nothing, if the backend has none.
+  static bool defer(const optim::Optimizer& optimizer, const formulas::Update& formula,
+                    const optim::Optimizer::Slot& slot, const Tensor& gradient);
+
+  /// A slot's learning rate and step count, as f64 scalars on its device.
+  struct Scalars {
+    Tensor lr;
+    Tensor steps;
+  };
+  static Scalars scalars(const optim::Optimizer& optimizer, const optim::Optimizer::Slot& slot);
 };
 
 }  // namespace weft::detail
@@ -34,7 +44,7 @@ inline Tensor is_valid_lr(const Tensor& lr) { return (lr >= 0) & is_finite(lr); 
 /// One parameter's step, for an update that is written with ops.
 class PlainStep {
  public:
-  PlainStep(const StepScalars& scalars, const Tensor& parameter, double lr_scale);
+  PlainStep(const FusedStep::Scalars& scalars, const Tensor& parameter, double lr_scale);
 
   Tensor lr() const { return (lr_ * lr_scale_).to(dtype_); }
   /// `assign`, unless the step is skipped.
@@ -42,8 +52,8 @@ class PlainStep {
     assign(variable, where(is_valid_, value, variable));
   }
   /// Updates Adam's two moments in `state`, and returns the bias-corrected m / (√v + eps).
-  Tensor adam_direction(const std::vector<Tensor>& state, const Tensor& gradient, double beta1,
-                        double beta2, double eps) const;
+  Tensor adam_direction(const std::vector<Tensor>& state, const Tensor& gradient,
+                        const formulas::MomentSettings& settings) const;
 
  private:
   Tensor lr_;

@@ -4,6 +4,7 @@
 #include "autograd/debug/profiler.h"
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/variable.h"
+#include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -39,19 +40,50 @@ Entries in_shared_order(const GradientTable& table) {
   return ordered;
 }
 
+/// The sum over arrays that have one device and dtype, as an f64 scalar there.
+Tensor sum_of_squares(const std::vector<Array>& arrays) {
+  const Device device = arrays.front().device();
+  if (has_fused(device, Fused::optimizers)) {
+    const Array total = Array::empty({}, DType::f64, device);
+    backend(device).sum_of_squares(arrays, total);
+    return constant(total);
+  }
+  const Array squares = Array::empty({arrays.size(), 1}, DType::f64, device);
+  for (std::int64_t i = 0; i < std::ssize(arrays); ++i)
+    reduce_into(formulas::SumOfSquares{}, arrays[i], squares.slice(0, i, i + 1));
+  return sum(constant(squares));
+}
+
 Tensor sum_of_squares(const Entries& entries, Device device) {
-  const Array squares = Array::empty({entries.size(), 1}, DType::f64, device);
-  for (std::int64_t index = 0; const GradientEntry* entry : entries) {
+  // Gradients that one kernel can read. Their clipping factor is applied to their sum.
+  struct Alike {
+    Array factor;
+    std::vector<Array> arrays;
+  };
+  std::vector<Alike> sets;
+  for (const GradientEntry* entry : entries) {
     if (is_recorded(entry->value)) {
       fail(
           "global_norm: has no gradient, but is given differentiable gradients; compute their norm "
           "with ops, or call it under NoGrad");
     }
-    reduce_into(formulas::SumOfSquares{}, array_of(entry->wait()),
-                squares.slice(0, index, index + 1));
-    ++index;
+    if (entry->arrival.valid()) await(entry->arrival);
+    const Array x = widened(array_of(entry->value));
+    const Array factor = entry->factor.defined() ? array_of(entry->factor) : Array();
+    auto set = std::ranges::find_if(sets, [&](const Alike& other) {
+      return other.factor.data() == factor.data() && other.arrays[0].dtype() == x.dtype() &&
+             other.arrays[0].device() == x.device();
+    });
+    if (set == sets.end()) set = sets.insert(set, {factor, {}});
+    set->arrays.push_back(x.laid_out(x.memory_order()));
   }
-  return sum(constant(squares));
+  Tensor total;
+  for (const auto& [factor, arrays] : sets) {
+    Tensor squares = sum_of_squares(arrays);
+    if (factor.defined()) squares = squares * square(constant(factor.to(DType::f64)));
+    total = total.defined() ? total + squares.to(device) : squares.to(device);
+  }
+  return total.defined() ? total : constant(Array::full({}, 0, DType::f64, device));
 }
 
 }  // namespace

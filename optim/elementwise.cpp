@@ -1,48 +1,25 @@
-// SGD, Adam and AdamW. Each runs the backend's fused kernel, whose formula is in
+// SGD, Adam and AdamW. Each runs the backend's multi-tensor kernel, whose formula is in
 // tensor/kernels/optimizers.h, or else the plain twin that is written here.
-#include "autograd/engine/variable.h"
 #include "optim/built_in.h"
 #include "tensor/fail.h"
 
 namespace weft::optim {
-namespace {
 
-/// Returns false, having done nothing, if the backend has no fused optimizers.
-bool try_fused(const auto& formula, const StepScalars& scalars, const Tensor& w,
-               const Tensor& gradient, const std::vector<Tensor>& state) {
-  if (!has_fused(w.device(), Fused::optimizers)) return false;
-  ParameterUpdate step{formula, scalars, mutate(w), array_of(gradient)};
-  std::ranges::transform(state, step.state.begin(), mutate);
-  backend(w.device()).update(step);
-  return true;
-}
-
-void adam_step(const formulas::AdamWUpdate& adam, const StepScalars& scalars, const Tensor& w,
-               const Tensor& gradient, const std::vector<Tensor>& state) {
-  if (try_fused(adam, scalars, w, gradient, state)) return;
-  const PlainStep step(scalars, w, adam.lr_scale);
-  const Tensor g = adam.penalty == 0 ? gradient : gradient + adam.penalty * w;
-  const Tensor direction = step.adam_direction(state, g, adam.beta1, adam.beta2, adam.eps);
-  step.set(w, w - step.lr() * (direction + adam.weight_decay * w));
-}
-
-}  // namespace
-
-PlainStep::PlainStep(const StepScalars& scalars, const Tensor& parameter, double lr_scale)
-    : lr_(constant(scalars.lr.to(parameter.device()))),
-      steps_(constant(scalars.steps.reshape({}).to(parameter.device()))),
+PlainStep::PlainStep(const FusedStep::Scalars& scalars, const Tensor& parameter, double lr_scale)
+    : lr_(scalars.lr),
+      steps_(scalars.steps),
       is_valid_(is_valid_lr(lr_)),
       lr_scale_(lr_scale),
       dtype_(parameter.dtype()) {}
 
 Tensor PlainStep::adam_direction(const std::vector<Tensor>& state, const Tensor& gradient,
-                                 double beta1, double beta2, double eps) const {
+                                 const formulas::MomentSettings& settings) const {
   const auto corrected_average = [&](const Tensor& moment, double beta, const Tensor& value) {
     set(moment, beta * moment + (1 - beta) * value);
     return moment / (1 - pow(beta, steps_)).to(dtype_);
   };
-  return corrected_average(state[0], beta1, gradient) /
-         (sqrt(corrected_average(state[1], beta2, square(gradient))) + eps);
+  return corrected_average(state[0], settings.beta1, gradient) /
+         (sqrt(corrected_average(state[1], settings.beta2, square(gradient))) + settings.eps);
 }
 
 void check_adam(double beta1, double beta2, double eps) {
@@ -61,16 +38,17 @@ SGD::SGD(const std::vector<Tensor>& parameters, SGDOptions options)
 }
 
 void SGD::update(const Slot& slot, const Tensor& gradient) {
-  const formulas::SgdUpdate sgd{slot.lr_scale, options_.momentum, slot.weight_decay,
-                                options_.nesterov};
-  const FusedStep scalars(*this, slot);
+  const double momentum = options_.momentum;
+  const formulas::Update formula = momentum == 0
+                                       ? formulas::Update(formulas::SgdUpdate<0>{})
+                                       : formulas::SgdUpdate<1>{{}, momentum, options_.nesterov};
+  if (FusedStep::defer(*this, formula, slot, gradient)) return;
   const Tensor& w = slot.parameter;
-  if (try_fused(sgd, scalars, w, gradient, slot.state)) return;
-  const PlainStep step(scalars, w, sgd.lr_scale);
-  const Tensor g = gradient + sgd.weight_decay * w;
-  const Tensor velocity = slot.state.empty() ? g : sgd.momentum * slot.state[0] + g;
+  const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
+  const Tensor g = gradient + slot.weight_decay * w;
+  const Tensor velocity = slot.state.empty() ? g : momentum * slot.state[0] + g;
   if (!slot.state.empty()) step.set(slot.state[0], velocity);
-  step.set(w, w - step.lr() * (sgd.nesterov ? sgd.momentum * velocity + g : velocity));
+  step.set(w, w - step.lr() * (options_.nesterov ? momentum * velocity + g : velocity));
 }
 
 Adam::Adam(const std::vector<Tensor>& parameters, AdamOptions options)
@@ -80,10 +58,14 @@ Adam::Adam(const std::vector<Tensor>& parameters, AdamOptions options)
 }
 
 void Adam::update(const Slot& slot, const Tensor& gradient) {
-  const formulas::AdamWUpdate formula{slot.lr_scale,      options_.beta1,
-                                      options_.beta2,     options_.eps,
-                                      /*weight_decay=*/0, /*penalty=*/slot.weight_decay};
-  adam_step(formula, FusedStep(*this, slot), slot.parameter, gradient, slot.state);
+  const formulas::MomentSettings moments{options_.beta1, options_.beta2, options_.eps};
+  if (FusedStep::defer(*this, formulas::AdamUpdate{{}, moments, /*decouples_decay=*/false}, slot,
+                       gradient))
+    return;
+  const Tensor& w = slot.parameter;
+  const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
+  const Tensor g = slot.weight_decay == 0 ? gradient : gradient + slot.weight_decay * w;
+  step.set(w, w - step.lr() * step.adam_direction(slot.state, g, moments));
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, AdamWOptions options)
@@ -93,9 +75,14 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, AdamWOptions options)
 }
 
 void AdamW::update(const Slot& slot, const Tensor& gradient) {
-  const formulas::AdamWUpdate formula{slot.lr_scale, options_.beta1,    options_.beta2,
-                                      options_.eps,  slot.weight_decay, /*penalty=*/0};
-  adam_step(formula, FusedStep(*this, slot), slot.parameter, gradient, slot.state);
+  const formulas::MomentSettings moments{options_.beta1, options_.beta2, options_.eps};
+  if (FusedStep::defer(*this, formulas::AdamUpdate{{}, moments, /*decouples_decay=*/true}, slot,
+                       gradient))
+    return;
+  const Tensor& w = slot.parameter;
+  const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
+  const Tensor direction = step.adam_direction(slot.state, gradient, moments);
+  step.set(w, w - step.lr() * (direction + slot.weight_decay * w));
 }
 
 }  // namespace weft::optim

@@ -1,3 +1,5 @@
+// LARS and LAMB run the backend's multi-tensor kernels, whose formulas are in
+// tensor/kernels/optimizers.h, or else the plain twins that are written here. Muon has only ops.
 #include <weft/optim/layerwise.h>
 
 #include "autograd/distributed/sharding.h"
@@ -39,8 +41,10 @@ LARS::LARS(const std::vector<Tensor>& parameters, LARSOptions options)
 }
 
 void LARS::update(const Slot& slot, const Tensor& gradient) {
+  const formulas::LarsUpdate formula{{}, options_.momentum, options_.trust};
+  if (FusedStep::defer(*this, formula, slot, gradient)) return;
   const Tensor& w = slot.parameter;
-  const PlainStep step(FusedStep(*this, slot), w, slot.lr_scale);
+  const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
   Tensor lr = step.lr();
   if (slot.adapt) {
     const Tensor weight_norm = l2_norm(w, shard_spec_of(w));
@@ -63,11 +67,12 @@ LAMB::LAMB(const std::vector<Tensor>& parameters, LAMBOptions options)
 }
 
 void LAMB::update(const Slot& slot, const Tensor& gradient) {
+  const formulas::MomentSettings moments{options_.beta1, options_.beta2, options_.eps};
+  if (FusedStep::defer(*this, formulas::LambUpdate{{}, moments}, slot, gradient)) return;
   const Tensor& w = slot.parameter;
-  const PlainStep step(FusedStep(*this, slot), w, slot.lr_scale);
+  const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
   const Tensor direction =
-      step.adam_direction(slot.state, gradient, options_.beta1, options_.beta2, options_.eps) +
-      slot.weight_decay * w;
+      step.adam_direction(slot.state, gradient, moments) + slot.weight_decay * w;
   Tensor lr = step.lr();
   if (slot.adapt) {
     const Tensor weight_norm = l2_norm(w, shard_spec_of(w));
@@ -87,7 +92,7 @@ Muon::Muon(const std::vector<Tensor>& parameters, MuonOptions options)
 
 void Muon::update(const Slot& slot, const Tensor& gradient) {
   const Tensor& w = slot.parameter;
-  const PlainStep step(FusedStep(*this, slot), w, slot.lr_scale);
+  const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
   const auto blended = [&](const Tensor& old) {
     return options_.momentum * old + (1 - options_.momentum) * gradient;
   };

@@ -11,4 +11,5 @@ light_sources += files(
   'replicas.cpp',
   'schedules.cpp',
   'state.cpp',
+  'update_batch.cpp',
 )

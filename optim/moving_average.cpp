@@ -6,7 +6,9 @@
 #include "autograd/distributed/lazy_tensor.h"
 #include "autograd/distributed/sharding.h"
 #include "autograd/engine/autocast.h"
+#include "autograd/engine/variable.h"
 #include "autograd/name_mismatch.h"
+#include "optim/update_batch.h"
 #include "tensor/fail.h"
 #include "tensor/kernels/bfloat16.h"
 
@@ -23,6 +25,15 @@ NamedTensors variables_of(const nn::Module& module, bool buffers) {
 bool are_sharded_alike(const Tensor& a, const Tensor& b) {
   return is_sharded(a) && is_sharded(b) && shard_spec_of(a)->group == shard_spec_of(b)->group &&
          a.dtype() == b.dtype() && a.dtype() != DType::bf16 && a.device() == b.device();
+}
+
+/// Whether the backend's multi-tensor kernel can update what this rank stores of the teacher.
+bool suits_kernel(const Tensor& teacher, const Tensor& student) {
+  if (is_global(teacher) || is_global(student)) return false;
+  if (!has_fused(teacher.device(), Fused::optimizers)) return false;
+  if (is_sharded(teacher) || is_sharded(student)) return are_sharded_alike(teacher, student);
+  return teacher.dtype() == student.dtype() && teacher.device() == student.device() &&
+         teacher.dtype() != DType::bf16 && teacher.dtype() != DType::boolean;
 }
 
 }  // namespace
@@ -60,7 +71,15 @@ void MovingAverage::Entry::set(const Tensor& value) {
 void MovingAverage::update(double momentum) {
   if (!(momentum >= 0 && momentum <= 1))
     fail("MovingAverage: the momentum must be from 0 to 1, got {}", momentum);
+  UpdateBatch batch(Array::number(1 - momentum, DType::f64));
   for (Entry& entry : entries_) {
+    if (suits_kernel(entry.teacher, entry.student)) {
+      const Array value = array_of(stored_part(entry.student));
+      const Array& average = mutate(part_to_write(entry.teacher));
+      batch.add(formulas::AverageUpdate{}, {average, value.laid_out(average.memory_order())}, {});
+      entry.precise = {};
+      continue;
+    }
     if (are_sharded_alike(entry.teacher, entry.student)) {  // so each rank updates its own shard
       const Tensor old = detach(stored_part(entry.teacher));
       assign(part_to_write(entry.teacher),
@@ -77,6 +96,7 @@ void MovingAverage::update(double momentum) {
     }
     entry.set(value);
   }
+  batch.run();
 }
 
 NamedTensors MovingAverage::state_dict() const { return fetched(lazy_state_dict()); }

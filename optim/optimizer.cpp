@@ -1,6 +1,7 @@
 #include <weft/autograd/factories.h>
 #include <weft/autograd/scopes.h>
 #include <weft/optim/clipping.h>
+#include <weft/optim/layerwise.h>
 #include <weft/optim/optimizer.h>
 
 #include <cmath>
@@ -11,6 +12,8 @@
 #include "autograd/engine/variable.h"
 #include "optim/built_in.h"
 #include "optim/step_watcher.h"
+#include "optim/update_batch.h"
+#include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
@@ -24,15 +27,14 @@ Array matching(const Tensor& parameter, const Tensor& x) {
   return array_of(x).to(model.device()).to(model.dtype()).laid_out(model.memory_order());
 }
 
-/// A kernel takes a scalar on the CPU by value.
-Array for_kernel(const Array& scalar, Device device) {
-  return scalar.device().is_cpu() ? scalar : scalar.to(device);
-}
+/// Where the built-in optimizers' `update` leaves its work, during a step on this thread.
+thread_local UpdateBatch* open_batch = nullptr;
 
 /// Whether a fused kernel applies the clipping factor, which saves a pass. A subclass may not.
 bool fuses_clipping(const Optimizer& optimizer, Device device) {
   const std::type_info& type = typeid(optimizer);
-  return (type == typeid(SGD) || type == typeid(Adam) || type == typeid(AdamW)) &&
+  return (type == typeid(SGD) || type == typeid(Adam) || type == typeid(AdamW) ||
+          type == typeid(LARS) || type == typeid(LAMB)) &&
          has_fused(device, Fused::optimizers);
 }
 
@@ -180,6 +182,8 @@ void Optimizer::update_sharded(Slot& slot, const Tensor& gradient) {
 void Optimizer::step_all(const Pending& pending) {
   if (pending.slots.empty()) return;
   count_step(pending);
+  UpdateBatch batch(array_of(lr_), array_of(steps_));
+  const Scoped opened(open_batch, &batch);
   for (Slot* slot : pending.slots) {
     const GradientEntry& entry = entry_for(slot->parameter, pending.gradients);
     clip_factor_ = fuses_clipping(*this, slot->parameter.device()) ? entry.factor : Tensor();
@@ -190,6 +194,7 @@ void Optimizer::step_all(const Pending& pending) {
     is_sharded(slot->parameter) ? update_sharded(*slot, gradient)
                                 : update(*slot, constant(matching(slot->parameter, gradient)));
   }
+  batch.run();
 }
 
 void Optimizer::step_if(const Tensor& are_finite, const Pending& pending) {
@@ -232,7 +237,8 @@ void Optimizer::step_unless_overflowed(const Gradients& reduced, const Pending& 
   if (!skipped_.defined() || skipped_.device() != device)
     skipped_ = variable(skipped_.defined() ? skipped_.to(device) : zeros({}, {DType::i64, device}),
                         {.trainable = false});
-  assign(skipped_, skipped_ + (~are_finite).to(DType::i64));
+  const Array& skipped = mutate(skipped_);
+  map_into(formulas::Add{}, skipped, array_of(~are_finite).to(DType::i64), skipped);
 }
 
 std::int64_t Optimizer::skipped_steps() const {
@@ -288,13 +294,33 @@ void Optimizer::step(const Gradients& gradients, Source where) {
 
 }  // namespace weft::optim
 
-weft::detail::FusedStep::FusedStep(const optim::Optimizer& optimizer,
-                                   const optim::Optimizer::Slot& slot) {
+namespace weft::detail {
+
+bool FusedStep::defer(const optim::Optimizer& optimizer, const formulas::Update& formula,
+                      const optim::Optimizer::Slot& slot, const Tensor& gradient) {
   const Tensor& w = slot.parameter;
-  const std::int64_t index = &slot - optimizer.slots_.data();
-  lr = optim::for_kernel(array_of(optimizer.lr_), w.device());
-  steps = optim::for_kernel(array_of(optimizer.steps_).slice(0, index, index + 1), w.device());
-  clip_factor = optimizer.clip_factor_.defined()
-                    ? optim::for_kernel(array_of(optimizer.clip_factor_).to(w.dtype()), w.device())
-                    : Array::number(1, w.dtype());
+  if (!has_fused(w.device(), Fused::optimizers)) return false;
+  ParameterUpdate parameter{.weight = mutate(w),
+                            .gradient = array_of(gradient),
+                            .lr_scale = slot.lr_scale,
+                            .weight_decay = slot.weight_decay,
+                            .slot = &slot - optimizer.slots_.data()};
+  std::ranges::transform(slot.state, parameter.state.begin(), mutate);
+  const auto is_layerwise = []<class F>(F) { return std::is_base_of_v<formulas::Layerwise, F>; };
+  const Tensor& factor = optimizer.clip_factor_;
+  optim::open_batch->add(formula, std::move(parameter),
+                         {.clip_factor = factor.defined() ? array_of(factor) : Array(),
+                          .has_trust_ratio = slot.adapt && std::visit(is_layerwise, formula),
+                          .shard_spec = shard_spec_of(w)});
+  return true;
 }
+
+FusedStep::Scalars FusedStep::scalars(const optim::Optimizer& optimizer,
+                                      const optim::Optimizer::Slot& slot) {
+  const Device device = slot.parameter.device();
+  const std::int64_t index = &slot - optimizer.slots_.data();
+  return {constant(array_of(optimizer.lr_).to(device)),
+          constant(array_of(optimizer.steps_).slice(0, index, index + 1).reshape({}).to(device))};
+}
+
+}  // namespace weft::detail

@@ -32,6 +32,12 @@ struct SelfTest {
   std::string detail;  ///< the relative error, or the reason
 };
 
+/// A function's calls to a backend, as a graph.
+struct CapturedGraph {
+  std::function<void()> replay;  ///< repeats them, with the same arguments and addresses
+  std::string why_not;           ///< if there is no `replay`
+};
+
 /// Everything that a device does. Each backend is a shared library, loaded on first use. One that
 /// implements only the pure virtual functions, the required core, runs everything.
 ///
@@ -118,6 +124,12 @@ class Backend {
   /// result says why, and arrays must travel through the host.
   virtual Connection connect(const ConnectOptions& options) {
     return {nullptr, "the device's backend has no collectives"};
+  }
+  /// Runs `body` once, and captures its calls unless they transfer data to or from the host, draw
+  /// random numbers or release memory.
+  virtual CapturedGraph capture(const std::function<void()>& body) {
+    body();
+    return {nullptr, "the device's backend has no graphs"};
   }
   /// Throws an `InputError` if the device's matmuls and convolutions cannot take this dtype.
   virtual void check_supports(DType dtype) const {}
@@ -219,7 +231,13 @@ class Backend {
 
   // Fused::optimizers and Fused::schedule. Their plain twins are in optim/.
 
-  virtual void update(const ParameterUpdate& step) { missing(__func__); }
+  virtual void update(const MultiTensorUpdate& step) { missing(__func__); }
+  /// For a layer-wise formula, fills `step.squares` with the sums over these arrays.
+  virtual void layer_squares(const MultiTensorUpdate& step) { missing(__func__); }
+  /// The f64 scalar `out` gets the sum over one or more dense arrays, all f32 or all f64.
+  virtual void sum_of_squares(const std::vector<Array>& arrays, const Array& out) {
+    missing(__func__);
+  }
   /// Adds 1 to each of the contiguous f64 `steps`, if the scalar `lr` is valid.
   virtual void count_step(const Array& lr, const Array& steps) { missing(__func__); }
   /// Both arrays are contiguous f64.

@@ -103,26 +103,41 @@ struct AttentionGradients {
   Array out;
 };
 
-/// What changes from one optimizer step to the next, as scalars on the device or on the CPU.
-struct StepScalars {
-  Array lr;           ///< f64; the step is skipped unless `formulas::is_valid_lr`
-  Array steps;        ///< f64, including the current one
-  Array clip_factor;  ///< multiplies the gradient, and has its dtype
-};
-
-/// One parameter's optimizer step, in place, on dense arrays that have one layout.
+/// One parameter's share of a step. Its arrays are dense, and have one layout.
 struct ParameterUpdate {
-  std::variant<formulas::SgdUpdate, formulas::AdamWUpdate> formula;
-  StepScalars scalars;
   Array weight;
   Array gradient;
-  std::array<Array, 2> state = {};  ///< SGD's momentum buffer, if it has one, or Adam's moments
+  std::array<Array, 2> state = {};  ///< as many as the formula uses
+  double lr_scale = 1;
+  double weight_decay = 0;
+  Index slot = 0;  ///< its index in `steps`
 
-  /// Calls `body(the formula as its own type, the state that it uses...)`.
-  void visit(const auto& body) const {
-    if (formula.index() == 1) return body(std::get<1>(formula), state[0], state[1]);
-    state[0].defined() ? body(std::get<0>(formula), state[0]) : body(std::get<0>(formula));
+  template <class T>
+  formulas::Parameter<T> as() const {
+    return {weight.data<T>(),
+            gradient.data<T>(),
+            {state[0].data<T>(), state[1].data<T>()},
+            weight.size(),
+            lr_scale,
+            weight_decay,
+            slot};
   }
+};
+
+/// An optimizer's step, in place, on one or more parameters that have one dtype.
+struct MultiTensorUpdate {
+  formulas::Update formula;
+  // These two scalars are on the device or on the CPU.
+  Array lr;           ///< f64; the step is skipped unless `formulas::is_valid_lr`
+  Array clip_factor;  ///< multiplies the gradients, and has their dtype
+  /// Contiguous f64: each slot's steps, including this one. Undefined if the formula needs none.
+  Array steps = {};
+  std::vector<ParameterUpdate> parameters = {};
+  /// For a layer-wise formula, contiguous f64 [parameters, 2]: the squared norms of each weight and
+  /// of its direction. If it is undefined, every trust ratio is 1.
+  Array squares = {};
+
+  DType dtype() const { return parameters.front().weight.dtype(); }
 };
 
 /// Row v · samples + s of a batch of views has the key `key[epoch][samples[s]][first_view + v]`.

@@ -27,7 +27,7 @@ suites = {
 cpu_suites = suites.keys()
 suites += {'core_only': ['twins']}
 if has_cuda
-  suites += {'cuda': ['convolutions', 'device', 'kernels', 'train']}
+  suites += {'cuda': ['convolutions', 'device', 'graph', 'kernels', 'optimizer_kernels', 'sort_kernels', 'train']}
 endif
 
 sanitize = get_option('b_sanitize') == 'none' ? '' : '-fsanitize=' + get_option('b_sanitize')

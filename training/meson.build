@@ -21,6 +21,7 @@ light_sources += files(
   'loop/fixed_ranks.cpp',
   'loop/resolve_settings.cpp',
   'loop/run_loop.cpp',
+  'loop/step_graph.cpp',
   'loop/trainer.cpp',
   'loop/worker_states.cpp',
   'methods/barlow.cpp',

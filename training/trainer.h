@@ -12,7 +12,8 @@
 
 namespace weft::detail {
 class BatchSource;
-}
+class StepGraph;
+}  // namespace weft::detail
 
 namespace weft::training {
 
@@ -127,7 +128,9 @@ class WEFT_API Trainer {
           std::optional<dist::Workers> workers);
 
   Step next_step(std::vector<datasets::Unreadable>& unreadable);
-  PendingStep queue_step();
+  bool is_measured(std::int64_t number) const;
+  Tensor compute_step(StepTimes& times, std::vector<datasets::Unreadable>& unreadable);
+  PendingStep queue_step(bool ends_run);
   StepReport finish_step();
   bool synchronize_workers();
   void adopt_membership();
@@ -160,6 +163,7 @@ class WEFT_API Trainer {
   std::shared_ptr<detail::BatchSource> batches_;
   // The steps so far, or NaN once one has diverged. It is on the device, so a step uploads nothing.
   Tensor step_counter_;
+  std::shared_ptr<detail::StepGraph> graph_;
 };
 
 }  // namespace weft::training

@@ -63,7 +63,9 @@ class CpuBackend final : public Backend {
                            const Array& out) override;
   void characteristic_sums_backward(const formulas::Frequencies& frequencies, const Array& x,
                                     const Array& gradient, const Array& out) override;
-  void update(const ParameterUpdate& step) override;
+  void update(const MultiTensorUpdate& step) override;
+  void layer_squares(const MultiTensorUpdate& step) override;
+  void sum_of_squares(const std::vector<Array>& arrays, const Array& out) override;
   void count_step(const Array& lr, const Array& steps) override;
   void schedule(const formulas::WarmupCosine& formula, const Array& x, const Array& out) override;
   void augment(const ViewKeys& rows, const ViewSource& source, const Array& out) override;

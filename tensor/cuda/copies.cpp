@@ -37,6 +37,7 @@ void Uploads::take_next_buffer() {
 }
 
 void Uploads::start(const void* host, const Array& out) {
+  gpu_.capture().interrupt("it uploads data from the host");
   const bool is_large = out.bytes() > 64 << 10;  // a smaller one is faster without the second copy
   const std::lock_guard lock(mutex_);
   for (Index done = 0; done < out.bytes();) {
@@ -82,6 +83,7 @@ std::shared_ptr<std::byte> Downloads::borrow(Index bytes) {
 }
 
 Downloads::Download Downloads::start(const Array& x) {
+  gpu_.capture().interrupt("it reads a tensor on the host");
   const Index bytes = x.bytes();
   const std::shared_ptr<std::byte> block = borrow(bytes);
   if (bytes > 0) copy(block.get(), x.data(), bytes, cudaMemcpyDeviceToHost, gpu_.stream());

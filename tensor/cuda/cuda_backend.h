@@ -39,6 +39,7 @@ class CudaBackend final : public Backend {
 
   std::function<void(void*)> start_download(const Array& x) override { return downloads_.start(x); }
   Connection connect(const ConnectOptions& options) override;
+  CapturedGraph capture(const std::function<void()>& body) override;
   void check_supports(DType dtype) const override;
   void self_test(const std::function<void(const SelfTest&)>& report) override;
   std::string serialized_properties() override;
@@ -65,7 +66,9 @@ class CudaBackend final : public Backend {
                            const Array& out) override;
   void characteristic_sums_backward(const formulas::Frequencies& frequencies, const Array& x,
                                     const Array& gradient, const Array& out) override;
-  void update(const ParameterUpdate& step) override;
+  void update(const MultiTensorUpdate& step) override;
+  void layer_squares(const MultiTensorUpdate& step) override;
+  void sum_of_squares(const std::vector<Array>& arrays, const Array& out) override;
   void count_step(const Array& lr, const Array& steps) override;
   void schedule(const formulas::WarmupCosine& formula, const Array& x, const Array& out) override;
   void augment(const ViewKeys& rows, const ViewSource& source, const Array& out) override;

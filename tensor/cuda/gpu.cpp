@@ -64,10 +64,14 @@ void Gpu::require_ampere(const char* format) const {
       device(), properties_.name, properties_.major, properties_.minor);
 }
 
-void Gpu::select() const { check(cudaSetDevice(index_), "cudaSetDevice"); }
+void Gpu::select() const {
+  capture_.admit_thread();
+  check(cudaSetDevice(index_), "cudaSetDevice");
+}
 
 cudaStream_t Gpu::selected(cudaStream_t stream) const {
   select();
+  if (stream != stream_) capture_.interrupt("it uses a second stream");
   return stream;
 }
 
@@ -84,6 +88,7 @@ std::byte* Gpu::allocate(Index bytes) const {
 }
 
 void Gpu::release(void* block) const {
+  capture_.interrupt("it returns memory to the driver");
   Event(stream()).wait();  // the manual says only that cudaFree may wait
   check(cudaFree(block), "cudaFree");
 }

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "tensor/cuda/capture.h"
 #include "tensor/kernels/portable.h"
 
 namespace weft::cuda {
@@ -66,6 +67,8 @@ class Gpu {
   /// Where large uploads run, overlapping the kernels.
   cudaStream_t upload_stream() const { return selected(upload_stream_); }
 
+  StreamCapture& capture() const { return capture_; }
+
   /// Null if the GPU is out of memory.
   std::byte* allocate(Index bytes) const;
   /// Waits for the kernels' stream first.
@@ -103,6 +106,8 @@ class Gpu {
   cudaStream_t side_stream_ = nullptr;
   cudaStream_t upload_stream_ = nullptr;
   unsigned* block_counters_ = nullptr;
+
+  mutable StreamCapture capture_;
 
   std::mutex mutex_;
   volatile IndexError* fault_ = nullptr;

@@ -44,10 +44,10 @@ endif
 
 cuda_headers = [cuda_toolkit.partial_dependency(compile_args: true, includes: true)]
 cuda_libraries = [cuda_toolkit, dl]
-cuda_sources = files('vendor/cublas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'vendor/matmul_conv.cpp', 'self_test.cpp')
+cuda_sources = files('vendor/cublas.cpp', 'capture.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'vendor/matmul_conv.cpp', 'self_test.cpp')
 cuda_kernel_names = [
   'augment', 'batch_norm', 'binary', 'characteristic_function', 'elementwise', 'im2col', 'indexing',
-  'layer_norm', 'max_pool', 'optimizers', 'reduce', 'scan_sort', 'unary', 'windows',
+  'layer_norm', 'max_pool', 'optimizers', 'radix_sort', 'reduce', 'scan_sort', 'unary', 'windows',
 ]
 cuda_kernels = []
 foreach name : cuda_kernel_names

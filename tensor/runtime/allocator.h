@@ -2,6 +2,7 @@
 
 #include <weft/tensor/device.h>
 
+#include <functional>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
@@ -46,5 +47,8 @@ class Allocator {
 };
 
 Allocator& allocator(Device device);
+
+/// Calls `body`, in which this thread's arrays on the GPU `device` come from `pool`.
+void with_pool(Device device, Allocator& pool, const std::function<void()>& body);
 
 }  // namespace weft

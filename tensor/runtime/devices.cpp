@@ -15,6 +15,7 @@ namespace weft {
 namespace {
 
 std::atomic<bool> allows_tf32 = false;
+thread_local std::pair<Device, Allocator*> own_pool{Device::cpu(), nullptr};
 
 /// The instruction sets that this CPU has and weft has kernels for, best first.
 std::vector<std::string> instruction_sets() {
@@ -190,7 +191,16 @@ Device device_for(int rank) {
 
 Backend& backend(Device device) { return runtime(device).backend; }
 
-Allocator& allocator(Device device) { return runtime(device).allocator; }
+Allocator& allocator(Device device) {
+  if (device.is_cuda() && own_pool.first == device) return *own_pool.second;
+  return runtime(device).allocator;
+}
+
+void with_pool(Device device, Allocator& pool, const std::function<void()>& body) {
+  const OnExit restore([outer = own_pool] { own_pool = outer; });
+  own_pool = {device, &pool};
+  body();
+}
 
 bool has_fused(Device device, Fused group) { return backend(device).has(group); }
 

@@ -12,16 +12,23 @@ NamedTensors trained(const auto& options, DType dtype, Device on) {
   const auto random = [&] { return weft::randn({5, 7}, {.dtype = dtype}).to(on); };
   const Tensor w = variable(random());
   const Tensor grouped = variable(transpose(random(), 0, 1));
-  Optimizer optimizer({w}, options);
+  const Tensor large = variable(weft::randn({33'001}, {.dtype = dtype}).to(on));  // of three chunks
+  const Tensor bias = variable(random());
+  Optimizer optimizer({w, large}, options);
+  optimizer.add_group({bias}, {.adapt = false});
   optimizer.add_group({grouped}, {.lr_scale = 0.5, .weight_decay = 0.3});
   for (const double lr : Values{NAN, 0.1, 0.05, -1, 0.2}) {
     optimizer.set_device_lr(weft::full({}, lr, {DType::f64, on}));
     const Tensor target = random();
-    const Tensor loss = sum(square(w - target)) + sum(square(transpose(grouped, 0, 1) * target));
+    const Tensor loss = sum(square(w + bias - target)) +
+                        sum(square(transpose(grouped, 0, 1) * target)) +
+                        0.01 * sum(square(large - 10));
     optimizer.step(optim::clip_by_norm(backward(loss), 3));
   }
   NamedTensors result = optimizer.state_dict();
   result.add("w", w);
+  result.add("large", large);
+  result.add("bias", bias);
   result.add("grouped", grouped);
   return result;
 }
@@ -62,6 +69,28 @@ TEST_CASE("the fused SGD agrees with its twin") {
 TEST_CASE("the fused Adam and AdamW agree with their twin") {
   compare<optim::Adam>(optim::AdamOptions{});
   compare<optim::AdamW>(optim::AdamWOptions{.beta1 = 0.8, .beta2 = 0.9, .eps = 1e-3});
+}
+
+TEST_CASE("the fused LARS and LAMB agree with their twins") {
+  compare<optim::LARS>(optim::LARSOptions{.weight_decay = 0.1, .trust = 0.2});
+  compare<optim::LAMB>(optim::LAMBOptions{.beta1 = 0.8, .beta2 = 0.9, .eps = 1e-3});
+}
+
+TEST_CASE("the fused moving average agrees with its twin, whatever the layouts") {
+  const auto averaged_on = [](Device on) {
+    manual_seed(1);
+    nn::Sequential student{nn::Linear(200, 101), nn::BatchNorm(101)};
+    nn::Sequential teacher{nn::Linear(200, 101), nn::BatchNorm(101)};
+    dynamic_cast<nn::Linear&>(student[0]).weight =
+        variable(transpose(weft::randn({200, 101}), 0, 1));
+    student(weft::randn({4, 200}));
+    student.to(on);
+    teacher.to(on);
+    optim::MovingAverage average(teacher, student);
+    for (const double momentum : {0.9, 1.0, 0.5}) average.update(momentum);
+    return teacher.state_dict();
+  };
+  CHECK(gap(averaged_on(device()), averaged_on(Device::cpu())) < 1e-6);
 }
 
 TEST_CASE("the fused schedule agrees with its twin") {

@@ -135,6 +135,30 @@ TEST_CASE("a program's step with clipping and a schedule makes the host wait for
   CHECK(clock.item<double>() == 3);
 }
 
+TEST_CASE("a step on as many parameters as ResNet-50 has takes few launches") {
+  std::vector<Tensor> all;
+  all.reserve(161);
+  while (all.size() < 161) all.push_back(variable(ones({4})));
+  const auto launches = [&](optim::Optimizer&& optimizer, bool is_mixed) {
+    optimizer.add_group({all.begin() + 54, all.end()}, {.weight_decay = 0, .adapt = false});
+    const auto gradients = [&] {
+      const MixedPrecision precision(is_mixed);
+      return backward(sum(matmul(stack(all), ones({4, 1}))));
+    };
+    optimizer.step(gradients());
+    optimizer.step(gradients());
+    const Gradients last = gradients();
+    const emulated::Counts before = emulated::counts();
+    optimizer.step(last);
+    CHECK(emulated::counts().uploads == before.uploads);
+    CHECK(emulated::counts().allocations == before.allocations);
+    return emulated::counts().launches - before.launches;
+  };
+  CHECK(launches(optim::AdamW(all), false) == 4);
+  CHECK(launches(optim::LARS(all), false) == 6);
+  CHECK(launches(optim::AdamW(all), true) <= 1);
+}
+
 TEST_CASE("replaying one step's launches takes the next steps, as a captured graph must") {
   training::Trainer stepped = small_trainer();
   stepped.run(6, {});

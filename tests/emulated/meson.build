@@ -4,7 +4,7 @@ if wanted.auto() and not cpp.has_header('boost/context/fiber.hpp')
   subdir_done()
 endif
 
-stand_ins = files('cublas.cpp', 'cublas_lt.cpp', 'loader.cpp', 'memory.cpp', 'runtime.cpp', 'streams.cpp', 'threads.cpp')
+stand_ins = files('cub.cpp', 'cublas.cpp', 'cublas_lt.cpp', 'graphs.cpp', 'loader.cpp', 'memory.cpp', 'runtime.cpp', 'streams.cpp', 'threads.cpp')
 foreach name : cuda_extras
   stand_ins += name == 'cudnn' ? files('cudnn.cpp', 'cudnn_graph.cpp') : files('nccl.cpp')
 endforeach
@@ -17,7 +17,7 @@ endforeach
 
 emulated_device = shared_library(
   'weft-emulated', cuda_sources, stand_ins, emulated_kernels,
-  include_directories: [includes, cuda_includes],
+  include_directories: [includes, cuda_includes, include_directories('include')],
   implicit_include_directories: false,
   cpp_args: ['-fwrapv', '-Wno-unknown-pragmas'],
   link_args: ['-lboost_context', '-Wl,--wrap=dlopen'],

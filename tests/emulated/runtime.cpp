@@ -200,6 +200,10 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return call(__func__, [&] { wait_for(end_of(stream)); });
+}
+
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
   return call(__func__, [&] {
     require_stream(stream);

@@ -14,6 +14,7 @@ struct CUstream_st {
   std::uint64_t finished = 0;
   std::uint64_t uploads = 0;
   std::deque<weft::emulated::Work> queue = {};
+  std::optional<std::vector<std::function<void()>>> captured = {};
 };
 
 namespace weft::emulated {
@@ -79,7 +80,23 @@ void require_stream(cudaStream_t stream) {
   require(stream->device == current_device(), "the stream is not the current device's");
 }
 
-Mark end_of(cudaStream_t stream) { return {stream, stream->finished + stream->queue.size()}; }
+Mark end_of(cudaStream_t stream) {
+  require(!stream->captured, "only kernels and copies on the device are emulated in a capture");
+  return {stream, stream->finished + stream->queue.size()};
+}
+
+void begin_capture(cudaStream_t stream) {
+  require_stream(stream);
+  require(!stream->captured, "the stream is already capturing");
+  stream->captured.emplace();
+}
+
+std::vector<std::function<void()>> end_capture(cudaStream_t stream) {
+  require_stream(stream);
+  auto captured = std::exchange(stream->captured, std::nullopt);
+  if (!captured) throw Refusal("the stream is not capturing");
+  return *std::move(captured);
+}
 
 Mark add_work(cudaStream_t stream, Work work) {
   stream->queue.push_back(std::move(work));
@@ -89,6 +106,7 @@ Mark add_work(cudaStream_t stream, Work work) {
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   require_stream(stream);
+  if (stream->captured) return stream->captured->push_back(std::move(work));
   ++tally().launches;
   if (machine().recording) machine().recording->emplace_back(stream, work);
   add_work(stream, {.finish = [work = std::move(work)] {

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "tests/emulated/inspect.h"
 
@@ -36,6 +37,11 @@ Mark add_work(cudaStream_t stream, Work work);
 /// `enqueue`, for a copy from the host.
 void enqueue_upload(cudaStream_t stream, std::size_t bytes, std::function<void()> copy);
 Mark end_of(cudaStream_t stream);
+
+/// Between these two, what `enqueue` is given for the stream is only recorded. Any other use of the
+/// stream is refused.
+void begin_capture(cudaStream_t stream);
+std::vector<std::function<void()>> end_capture(cudaStream_t stream);
 
 bool is_reached(Mark mark);
 /// Runs what it can toward the mark, and says whether that is reached.

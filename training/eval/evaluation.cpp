@@ -98,6 +98,38 @@ class Neighbours {
   std::priority_queue<Neighbour, std::vector<Neighbour>, std::greater<>> nearest_;
 };
 
+/// Calls `body(the first query, the first row of the bank, their cosine similarities)` for a block
+/// of each at a time, since all similarities would take gigabytes. The bank's blocks come in order.
+void for_each_block(const Tensor& queries, const Tensor& bank,
+                    const std::function<void(std::int64_t, std::int64_t, const Tensor&)>& body) {
+  for (std::int64_t first = 0; first < bank.shape()[0]; first += block_rows) {
+    const Tensor columns = transpose(losses::unit_rows(rows_from(bank, first, block_rows)), 0, 1);
+    for (std::int64_t begin = 0; begin < queries.shape()[0]; begin += block_rows) {
+      const Tensor rows = rows_from(queries, begin, block_rows).to(DType::f32);
+      body(begin, first, matmul(losses::unit_rows(rows), columns));
+    }
+  }
+}
+
+/// For each block of queries, the `count` most similar rows of the bank, in the bank's order. Of
+/// equally similar rows it keeps the first. All of this stays on the device.
+std::vector<Sorted> most_similar(const Tensor& queries, const Tensor& bank, std::int64_t count) {
+  const Tensor numbers = arange(bank.shape()[0]).to(bank.device());
+  std::vector<Sorted> best;
+  for_each_block(queries, bank, [&](std::int64_t begin, std::int64_t first, const Tensor& block) {
+    const Tensor rows = broadcast_to(rows_from(numbers, first, block_rows), block.shape());
+    Sorted& kept = first == 0 ? best.emplace_back(Sorted{block, rows}) : best[begin / block_rows];
+    if (first > 0) kept = {cat({kept.values, block}, 1), cat({kept.indices, rows}, 1)};
+    const Sorted top = topk(kept.values, std::min(count, kept.values.shape()[1]));
+    kept = {top.values, gather(kept.indices, 1, top.indices)};
+  });
+  for (Sorted& kept : best) {
+    const Sorted by_row = sort(kept.indices);
+    kept = {gather(kept.values, 1, by_row.indices), by_row.values};
+  }
+  return best;
+}
+
 /// The rows of `all` that a classifier is fitted to. They are read a block at a time, so that the
 /// features are never copied whole.
 struct FittedRows {
@@ -218,19 +250,32 @@ double knn_accuracy(const Labelled& train, const Labelled& test, KnnOptions opti
   }
   const std::vector<std::int64_t> known = all.labels.to_vector<std::int64_t>();
   const std::int64_t count = test.labels.size();
-  std::vector<Neighbours> neighbours(count, Neighbours(std::min(options.k, std::ssize(known))));
+  const std::int64_t k = std::min(options.k, std::ssize(known));
+  std::vector<Neighbours> neighbours(count, Neighbours(k));
 
-  // The similarities are computed a block at a time, since all of them would take gigabytes.
-  for (std::int64_t first = 0; first < std::ssize(known); first += block_rows) {
-    const Tensor bank =
-        transpose(losses::unit_rows(rows_from(all.features, first, block_rows)), 0, 1);
-    for (std::int64_t begin = 0; begin < count; begin += block_rows) {
-      const Tensor queries = rows_from(detach(test.features), begin, block_rows).to(DType::f32);
-      const Array block =
-          array_of(matmul(losses::unit_rows(queries), bank)).to(Device::cpu()).contiguous();
-      const std::int64_t width = block.shape()[1];
-      for (std::int64_t row = 0; row < block.shape()[0]; ++row)
-        neighbours[begin + row].consider(block.data<float>() + row * width, &known[first], width);
+  // The labels of successive queries are `stride` apart.
+  const auto consider = [&](std::int64_t begin, const Tensor& similarities,
+                            const std::int64_t* labels, std::int64_t stride) {
+    const Array block = array_of(similarities).to(Device::cpu()).contiguous();
+    const std::int64_t width = block.shape()[1];
+    for (std::int64_t row = 0; row < block.shape()[0]; ++row)
+      neighbours[begin + row].consider(block.data<float>() + row * width, labels + row * stride,
+                                       width);
+  };
+  const Tensor queries = detach(test.features);
+  if (queries.device().is_cpu()) {
+    for_each_block(queries, all.features, [&](auto begin, auto first, const Tensor& block) {
+      consider(begin, block, &known[first], 0);
+    });
+  } else {
+    // Fewer than k rows are more similar than the k-th, and `Neighbours` admits at most the first k
+    // that tie with it. So with these candidates it ends as it would with all rows.
+    for (std::int64_t begin = 0;
+         const Sorted& best : most_similar(queries, all.features, 2 * k - 1)) {
+      std::vector<std::int64_t> labels = best.indices.to_vector<std::int64_t>();
+      for (std::int64_t& row : labels) row = known[row];
+      consider(begin, best.values, labels.data(), best.values.shape()[1]);
+      begin += block_rows;
     }
   }
   std::vector<std::int64_t> predicted(count);

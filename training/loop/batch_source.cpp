@@ -44,6 +44,8 @@ class TensorBatches : public BatchSource {
     return batch;
   }
 
+  void note_replay(std::int64_t step) override { next_ = step + 1; }
+
  private:
   Tensor counter(const Shape& shape) const {
     return variable(zeros(shape, {DType::i64, images_.device()}), {.trainable = false});

@@ -20,6 +20,8 @@ class BatchSource {
 
   /// Steps may be requested in any order, but consecutive ones are fastest.
   virtual RankBatch batch(std::int64_t step, const std::vector<datasets::Views>& kinds) = 0;
+  /// A CUDA graph may have done the work of `batch` for this step.
+  virtual void note_replay(std::int64_t /*step*/) {}
 };
 
 /// Images in a tensor must be on the device.

@@ -20,6 +20,7 @@
 #include "training/loop/batch_source.h"
 #include "training/loop/collapse.h"
 #include "training/loop/resolve_settings.h"
+#include "training/loop/step_graph.h"
 #include "training/loop/stopwatch.h"
 #include "training/loop/worker_states.h"
 #include "training/model/build_model.h"
@@ -101,6 +102,8 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
   method_ = std::move(model.method);
   optimizer_ = std::move(model.optimizer);
   settings_.options = std::move(model.options);
+  graph_ =
+      detail::StepGraph::make(settings_, *method_, device_, group_, images_.pixels().defined());
   if (!workers_) return;
   if (settings_.parallel != "diloco")
     fail<InputError>("Trainer: workers are for \"diloco\", and `parallel` is '{}'",
@@ -130,8 +133,12 @@ Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
   return step;
 }
 
-/// It reads back the loss, the gradient's norm, and at some steps `measure_embeddings`' results.
-Trainer::PendingStep Trainer::queue_step() {
+bool Trainer::is_measured(std::int64_t number) const {
+  return number % 10 == 0 || number + 1 == steps_;
+}
+
+/// Returns the loss, the gradient's norm, and at some steps `measure_embeddings`' results.
+Tensor Trainer::compute_step(StepTimes& times, std::vector<datasets::Unreadable>& unreadable) {
   const bool is_mixed = settings_.dtype == DType::bf16;
   const MixedPrecision precision(is_mixed);
   const Scoped random(context().random, RandomSequence{method_seed_, method_drawn_});
@@ -140,8 +147,6 @@ Trainer::PendingStep Trainer::queue_step() {
     method_drawn_ = context().random->drawn;
   });
   Stopwatch watch;
-  StepTimes times;
-  std::vector<datasets::Unreadable> unreadable;
   const Step step = next_step(unreadable);
   times.views = watch.lap();
   const Loss loss = [&] {
@@ -168,11 +173,24 @@ Trainer::PendingStep Trainer::queue_step() {
 
   const NoGrad no_grad;
   method_->after_step(step);
-  const bool is_measured = step.number % 10 == 0 || step.number + 1 == steps_;
-  if (is_measured && loss.embeddings.defined())
+  if (is_measured(step.number) && loss.embeddings.defined())
     numbers = cat({numbers, measure_embeddings(loss.embeddings,
                                                workers_ ? group_.share(batch_) : rows_, group_)});
   times.update = watch.lap();
+  return numbers;
+}
+
+Trainer::PendingStep Trainer::queue_step(bool ends_run) {
+  StepTimes times;
+  std::vector<datasets::Unreadable> unreadable;
+  const auto compute = [&] { return compute_step(times, unreadable); };
+  const std::int64_t number = step_ + std::ssize(pending_);
+  // An epoch's first step uploads its order. A run's last one leaves the optimizer with its
+  // learning rate, for a checkpoint.
+  const bool is_usual =
+      !is_measured(number) && !ends_run && number % (images_.size() / settings_.batch) != 0;
+  const Tensor numbers = graph_ ? graph_->take(compute, is_usual) : compute();
+  if (graph_) batches_->note_replay(number);
   return {Readback(numbers), times, std::move(unreadable)};
 }
 
@@ -233,6 +251,7 @@ void Trainer::adopt_membership() {
 void Trainer::continue_from(std::int64_t step) {
   step_ = step;
   pending_.clear();
+  if (graph_) graph_->forget();
   assign(step_counter_, tensor<double>({static_cast<double>(step_)}, {}));
   unsharded_.reset();
   if (is_done() && is_sharded(settings_)) unsharded_ = method_->encoder.clone();
@@ -252,7 +271,8 @@ void Trainer::run(std::int64_t steps, const std::function<void(const StepReport&
   rounds_.clear();
   for (const std::int64_t end = step_ + steps; synchronize_workers() && step_ < end;) {
     const std::int64_t last = std::min({end, step_ + steps_alone(), step_ + lead + 1});
-    while (step_ + std::ssize(pending_) < last) pending_.push_back(queue_step());
+    for (std::int64_t next = step_ + std::ssize(pending_); next < last; ++next)
+      pending_.push_back(queue_step(next + 1 == end));
     const StepReport finished = finish_step();
     if (report) report(finished);
   }
@@ -277,6 +297,7 @@ void Trainer::check_finite(const char* owner, const NamedTensors& state) const {
 io::Checkpoint Trainer::checkpoint() const {
   if (!pending_.empty())
     fail("Trainer: a step is in progress; take a checkpoint between calls of run");
+  if (graph_) graph_->forget();  // the checkpoint shares the optimizer's state
   const auto number = [](std::int64_t value) { return tensor<std::int64_t>({value}, {}); };
   const auto [seed, drawn] = random_sequence();
   const NamedTensors own{{"skips_in_a_row", number(skips_in_a_row_)},

@@ -46,6 +46,7 @@ void CudaBackend::copy_where(const Array& mask, const Array& x, const Array& out
 
 void CudaBackend::random(Distribution distribution, RandomKey key, std::int64_t first,
                          const Array& out) {
+  gpu_.capture().interrupt("it draws random numbers, whose key changes on the host");
   with_floating_type(out.dtype(), [&]<class T>(T) {
     launch(gpu_, random_kernel<T>, grid_for(gpu_, out.size()), distribution, key, first, out.size(),
            out.data<T>());

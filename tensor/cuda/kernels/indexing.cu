@@ -1,5 +1,6 @@
 // Gather and scatter-add, along the middle of [outer, rows, inner].
 #include "tensor/cuda/kernels/launch.cuh"
+#include "tensor/cuda/kernels/radix_sort.h"
 
 namespace weft::cuda {
 namespace {
@@ -65,6 +66,54 @@ WEFT_KERNEL void scatter_kernel(Indices indices, IndexCheck range, Index span, I
   }
 }
 
+/// Each index's value is its number, and its key is the number of the element of `out` that it
+/// names, or else `out_of_range`.
+WEFT_KERNEL void target_keys_kernel(Indices indices, IndexCheck range, Index count,
+                                    Index out_of_range, Index* keys, Index* values) {
+  for (Index number = first_item(); number < count; number += item_step()) {
+    const Index i = number % indices.inner;
+    const Index row = number / indices.inner;
+    const Index block = row / indices.rows;
+    const Index at = indices.at(block, row % indices.rows, i);
+    keys[number] =
+        accepts(range, at) ? (block * range.size + at) * indices.inner + i : out_of_range;
+    values[number] = number;
+  }
+}
+
+/// The threads at the start of a run of equal keys add up that run, in the order of its indices.
+/// An index stands for `width` adjacent elements.
+template <class T>
+WEFT_KERNEL void add_runs_kernel(Index count, Index width, Index out_of_range, const Index* keys,
+                                 const Index* values, const T* x, T* out) {
+  for (Index item = first_item(); item < count * width; item += item_step()) {
+    const Index first = item / width;
+    const Index i = item - first * width;
+    const Index key = keys[first];
+    if (key == out_of_range || (first > 0 && keys[first - 1] == key)) continue;
+    T total = out[key * width + i];
+    for (Index at = first; at < count && keys[at] == key; ++at) total += x[values[at] * width + i];
+    out[key * width + i] = total;
+  }
+}
+
+void scatter_by_sorting(const Gpu& gpu, Indices indices, const IndexCheck& range, const Array& x,
+                        const Array& out) {
+  // Where a whole row has one index, as in an embedding's gradient, only the rows are sorted.
+  const Index width = indices.strides[2] == 0 ? indices.inner : 1;
+  indices.inner /= width;
+  const Index count = x.size() / width;
+  const Index out_of_range = out.size() / width;
+  SortPairs pairs(gpu, count);
+  launch(gpu, target_keys_kernel, grid_for(gpu, count), indices, range, count, out_of_range,
+         pairs.keys.data<Index>(), pairs.values.data<Index>());
+  radix_sort(gpu, pairs, static_cast<int>(std::bit_width(static_cast<SortKey>(out_of_range))));
+  with_number_type(x.dtype(), [&]<class T>(T) {
+    launch(gpu, add_runs_kernel<T>, grid_for(gpu, x.size()), count, width, out_of_range,
+           pairs.keys.data<Index>(), pairs.values.data<Index>(), x.data<T>(), out.data<T>());
+  });
+}
+
 }  // namespace
 
 void CudaBackend::gather(const char* op, const Array& x, const Array& index, const Array& out) {
@@ -86,10 +135,15 @@ void CudaBackend::scatter_add(const char* op, const Array& x, const Array& index
   const Index columns = x.size() / x.shape()[1];
   const Index resident_threads = Index{2048} * gpu_.multiprocessors();
   const Index span = divide_up(size, divide_up(resident_threads, columns));
+  const IndexCheck range = gpu_.index_check(op, out.shape()[1]);
+  // A sort takes several launches, so it pays only where many threads would read many indices.
+  constexpr Index most_rows_unsorted = 1024;
+  if (x.shape()[1] > most_rows_unsorted && span < size)
+    return scatter_by_sorting(gpu_, Indices(index), range, x, out);
   const Index items = columns * divide_up(size, span);
   with_number_type(x.dtype(), [&]<class T>(T) {
-    launch(gpu_, scatter_kernel<T>, grid_for(gpu_, items), Indices(index),
-           gpu_.index_check(op, out.shape()[1]), span, items, x.data<T>(), out.data<T>());
+    launch(gpu_, scatter_kernel<T>, grid_for(gpu_, items), Indices(index), range, span, items,
+           x.data<T>(), out.data<T>());
   });
 }
 

@@ -1,5 +1,6 @@
 // Cumulative sums and sorting, along the middle of [outer, size, inner].
 #include "tensor/cuda/kernels/column_reduce.cuh"
+#include "tensor/cuda/kernels/radix_sort.h"
 
 namespace weft::cuda {
 namespace {
@@ -31,35 +32,43 @@ WEFT_KERNEL void running_sum_kernel(Tiling tiling, Middle middle, bool backwards
   });
 }
 
-/// One round of a merge sort, which joins sorted runs of `run` elements in pairs. Each element
-/// finds its new index by a binary search of the other run. A null `from` is the identity.
+/// A key of `8 * sizeof(T)` bits that sorts as `formulas::Order` does, when that is ascending.
 template <class T>
-WEFT_KERNEL void merge_kernel(Middle middle, Index elements, Index run,
-                              formulas::Order comes_before, const T* x, const Index* from,
-                              Index* to) {
-  for (Index element = first_item(); element < elements; element += item_step()) {
-    const Index index = element / middle.inner % middle.size;
-    const Index start = element - index * middle.inner;
-    const auto source = [&](Index at) {
-      return from != nullptr ? from[start + at * middle.inner] : at;
-    };
-    const auto value = [&](Index at) { return x[start + source(at) * middle.inner]; };
+__device__ SortKey key_of(T x) {
+  constexpr SortKey sign = SortKey{1} << (8 * sizeof(T) - 1);
+  if constexpr (std::is_integral_v<T>) {
+    return std::is_signed_v<T> ? static_cast<SortKey>(x) ^ sign : static_cast<SortKey>(x);
+  } else {
+    if (formulas::is_nan(x)) return sign | (sign - 1);
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    const SortKey magnitude = std::bit_cast<Bits>(x) & (sign - 1);
+    return x < 0 ? sign - magnitude : sign + magnitude;  // so that both zeros are equal
+  }
+}
 
-    const Index pair = index / (2 * run) * (2 * run);
-    const bool is_left = index < pair + run;
-    const Index other = is_left ? std::min(pair + run, middle.size) : pair;
-    const T own = value(index);
-    Index low = other;
-    for (Index high = std::min(other + run, middle.size); low < high;) {
-      const Index half = (low + high) / 2;
-      // Of equal elements, the left run's go first.
-      if (is_left ? comes_before(value(half), own) : !comes_before(own, value(half))) {
-        low = half + 1;
-      } else {
-        high = half;
-      }
-    }
-    to[start + (index - (is_left ? 0 : run) + low - other) * middle.inner] = source(index);
+/// An element's value is its column times the column's size, plus its index there.
+template <class T>
+WEFT_KERNEL void element_keys_kernel(Middle middle, Index elements, bool descending, const T* x,
+                                     SortKey* keys, Index* values) {
+  for (Index i = first_item(); i < elements; i += item_step()) {
+    const SortKey key =
+        key_of(x[middle.start_of(i / middle.size) + i % middle.size * middle.inner]);
+    keys[i] = descending ? ~key : key;
+    values[i] = i;
+  }
+}
+
+WEFT_KERNEL void column_keys_kernel(Index size, Index elements, const Index* values,
+                                    SortKey* keys) {
+  for (Index i = first_item(); i < elements; i += item_step()) keys[i] = values[i] / size;
+}
+
+WEFT_KERNEL void sorted_indices_kernel(Middle middle, Index elements, const Index* values,
+                                       Index* out) {
+  for (Index i = first_item(); i < elements; i += item_step()) {
+    const Index column = i / middle.size;
+    const Index first = column * middle.size;
+    out[middle.start_of(column) + (i - first) * middle.inner] = values[i] - first;
   }
 }
 
@@ -74,21 +83,25 @@ void CudaBackend::running_sum(const Array& x, bool backwards, const Array& out) 
   });
 }
 
+/// All elements are sorted by value, and then stably by column. That keeps the whole GPU busy,
+/// whether the columns are long or many.
 void CudaBackend::argsort(const Array& x, formulas::Order order, const Array& out) {
+  if (x.size() == 0) return;
   const Middle middle{x.shape()[1], x.shape()[2]};
-  // The rounds alternate between two arrays, and the last must end in `out`.
-  const std::array indices{out, Array::empty_like(out)};
-  const int rounds =
-      std::max(1, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(middle.size - 1))));
-  const Index* from = nullptr;
-  for (int round = 0; round < rounds; ++round) {
-    auto* to = indices[(rounds - 1 - round) % 2].data<Index>();
-    with_number_type(x.dtype(), [&]<class T>(T) {
-      launch(gpu_, merge_kernel<T>, grid_for(gpu_, x.size()), middle, x.size(), Index{1} << round,
-             order, x.data<T>(), from, to);
-    });
-    from = to;
+  const Grid grid = grid_for(gpu_, x.size());
+  SortPairs pairs(gpu_, x.size());
+  with_number_type(x.dtype(), [&]<class T>(T) {
+    launch(gpu_, element_keys_kernel<T>, grid, middle, x.size(), order.descending, x.data<T>(),
+           pairs.keys.data<SortKey>(), pairs.values.data<Index>());
+    radix_sort(gpu_, pairs, 8 * sizeof(T));
+  });
+  if (const SortKey last_column = x.size() / middle.size - 1; last_column > 0) {
+    launch(gpu_, column_keys_kernel, grid, middle.size, x.size(), pairs.values.data<Index>(),
+           pairs.keys.data<SortKey>());
+    radix_sort(gpu_, pairs, static_cast<int>(std::bit_width(last_column)));
   }
+  launch(gpu_, sorted_indices_kernel, grid, middle, x.size(), pairs.values.data<Index>(),
+         out.data<Index>());
 }
 
 }  // namespace weft::cuda
