@@ -118,7 +118,7 @@ struct SGDOptions {
   bool nesterov = false;
 };
 
-/// `torch.optim.SGD`, as one fused kernel for each parameter.
+/// `torch.optim.SGD`, as a fused multi-tensor kernel.
 class WEFT_API SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, SGDOptions options = {});
@@ -137,7 +137,7 @@ struct AdamOptions {
   double weight_decay = 0;
 };
 
-/// `torch.optim.Adam`, as one fused kernel for each parameter.
+/// `torch.optim.Adam`, as a fused multi-tensor kernel.
 class WEFT_API Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<Tensor>& parameters, AdamOptions options = {});
@@ -155,7 +155,7 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
-/// `torch.optim.AdamW`, as one fused kernel for each parameter.
+/// `torch.optim.AdamW`, as a fused multi-tensor kernel.
 class WEFT_API AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Tensor>& parameters, AdamWOptions options = {});

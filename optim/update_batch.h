@@ -12,7 +12,6 @@ class UpdateBatch {
   /// They are those of `MultiTensorUpdate`, on any device.
   explicit UpdateBatch(Array lr, Array steps = {}) : lr_(std::move(lr)), steps_(std::move(steps)) {}
 
-  /// What the parameters of one call have in common, beside their dtype and device.
   struct Options {
     Array clip_factor = {};
     /// Whether to measure the norms of a layer-wise formula.
@@ -22,7 +21,7 @@ class UpdateBatch {
   };
 
   void add(const formulas::Update& formula, ParameterUpdate parameter, const Options& options);
-  /// Runs the kernels. With a trust ratio on parts of parameters, it is a collective.
+  /// Runs the kernels, once. With a trust ratio on parts of parameters, it is a collective.
   void run();
 
  private:
@@ -30,12 +29,21 @@ class UpdateBatch {
     MultiTensorUpdate update;
     const void* clip_factor;
     bool has_trust_ratio;
-    std::vector<std::shared_ptr<ProcessGroup>> groups;
   };
+  /// Adjacent parameters of one call.
+  struct Rows {
+    std::size_t call;
+    Index begin;
+    Index end;
+  };
+
+  void sum_squares_over(ProcessGroup& group, const std::vector<Rows>& parts) const;
 
   Array lr_;
   Array steps_;
   std::vector<Call> calls_;
+  /// The parameters that each group holds in parts, in the order of `add`, which its ranks share.
+  ByGroup<std::vector<Rows>> parts_;
 };
 
 /// The scalar as a kernel on `device` takes it: by value if it is on the CPU.

@@ -27,6 +27,7 @@ struct EmbeddingHealth {
 };
 
 /// Where the host's time went, in seconds. A GPU runs asynchronously, behind the host.
+/// They are 0 for a step that a CUDA graph replays.
 struct StepTimes {
   double views = 0;  ///< including the wait for the loader
   double forward = 0;

@@ -7,6 +7,7 @@ namespace {
 /// 200 of them: one empty, some of several chunks, and the last few in f64.
 std::vector<Tensor> parameters_on(Device where) {
   std::vector<Tensor> all;
+  all.reserve(200);
   for (std::int64_t i = 0; i < 200; ++i) {
     const TensorOptions options{i < 197 ? DType::f32 : DType::f64};
     all.push_back(variable(weft::randn({i % 66 == 65 ? 33'001 : i}, options).to(where)));

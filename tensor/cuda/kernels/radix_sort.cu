@@ -16,9 +16,7 @@ void radix_sort(const Gpu& gpu, SortPairs& pairs, int bits) {
                                           gpu.stream()),
           "CUB's radix sort");
   };
-  // Without a workspace it only reports how large that must be. It also loads the kernels, which
-  // takes memory.
-  gpu.retry_with_room([&] { sort(nullptr); });
+  sort(nullptr);  // which only reports how large the workspace must be
   sort(Array::empty({std::max<std::size_t>(bytes, 1)}, DType::u8, gpu.device()).data());
   if (keys.selector == 1) pairs.keys = spare.keys;
   if (values.selector == 1) pairs.values = spare.values;
