@@ -119,6 +119,9 @@ class Backend {
   virtual Connection connect(const ConnectOptions& options) {
     return {nullptr, "the device's backend has no collectives"};
   }
+  /// Adds the gradient of the input to `convolution.input`, or returns false and leaves that as it
+  /// is.
+  virtual bool add_input_gradient(const Convolution& convolution) { return false; }
   /// Throws an `InputError` if the device's matmuls and convolutions cannot take this dtype.
   virtual void check_supports(DType dtype) const {}
   /// Compares each path through a vendor's library with the CPU's result, in a few seconds.
@@ -201,6 +204,18 @@ class Backend {
   /// Both return false if they decline after all, and the twin then runs.
   virtual bool attention(const Attention& attention) { missing(__func__); }
   virtual bool attention_backward(const Attention& attention, const AttentionGradients& gradients) {
+    missing(__func__);
+  }
+
+  // Fused::mixed_precision, which spares autocast some casts. With it, `reduce`, and `matmul`
+  // without a bias, also take bf16 with an `out` of f32. All arrays here are contiguous.
+
+  /// Rounds two f32 arrays to bf16, such as a layer's weight and bias. `b` may be undefined.
+  virtual void round_both(const Array& a, const Array& b, const Array& a_out, const Array& b_out) {
+    missing(__func__);
+  }
+  /// f32 plus bf16, of one shape, into f32.
+  virtual void add_mixed(const Array& wide, const Array& narrow, const Array& out) {
     missing(__func__);
   }
 

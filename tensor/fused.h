@@ -15,6 +15,8 @@ enum class Fused : std::uint8_t {
   layer_norm,
   max_pool,
   attention,
+  mixed_precision,
+  relu_bits,
   characteristic_function,
   optimizers,
   schedule,
@@ -33,6 +35,9 @@ struct Normalization {
   double eps = 0;
   bool relu = false;
   Array residual = {};  ///< like y, or undefined; only forward has one
+  /// With a residual and Fused::relu_bits, contiguous u8 [rows, channels / 8] for bf16, or
+  /// undefined. It gets a bit for each element of y: whether that is not at most 0.
+  Array relu_bits = {};
 
   template <class T>
   formulas::Channels<T> channels() const {
@@ -43,8 +48,9 @@ struct Normalization {
 
 /// The ReLU after a residual, whose mask cannot be worked out from x alone. Both are like x.
 struct ReluMask {
-  Array output;  ///< the forward's
-  Array masked;  ///< gets the gradient where `output` is not at most 0, and 0 elsewhere
+  Array output;     ///< the forward's
+  Array masked;     ///< gets the gradient where `output` is not at most 0, and 0 elsewhere
+  Array bits = {};  ///< the forward's `relu_bits`, which are less to read than `output`
 };
 
 struct RunningStatistics {

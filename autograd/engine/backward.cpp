@@ -180,10 +180,13 @@ class Pass {
     wanted_.clear();
     for (const Edge& edge : record.edges) wanted_.push_back(node_behind(edge) != nullptr);
     const Scoped sharers(context().shared_by, record.shared_by.get());  // for what the rule records
+    const bool lends_sum =
+        wanted_[0] && !options_.differentiable && !observer_ && !checks_anomalies_;
+    Tensor* const sum = lends_sum ? &node_behind(record.edges[0])->gradient : nullptr;
     const Contributions contributions =
         divisor != nullptr
             ? Contributions{node.gradient / constant(*divisor)}  // a mean, over all ranks' rows
-            : record.primitive->backward({node.record, std::move(node.gradient), wanted_});
+            : record.primitive->backward({node.record, std::move(node.gradient), wanted_, sum});
     if (record.group) reducers_.at(record.group)->passed_collective();
 
     for (std::size_t i = 0; i < wanted_.size(); ++i) {

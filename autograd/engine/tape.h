@@ -133,8 +133,9 @@ bool is_recorded(const Tensor& x);
 /// written with ordinary ops can be differentiated in turn.
 class WEFT_API Pullback {
  public:
-  Pullback(const std::shared_ptr<Record>& record, Tensor gradient, const std::vector<bool>& wanted)
-      : record_(record), gradient_(std::move(gradient)), wanted_(wanted) {}
+  Pullback(const std::shared_ptr<Record>& record, Tensor gradient, const std::vector<bool>& wanted,
+           Tensor* sum = nullptr)
+      : record_(record), gradient_(std::move(gradient)), wanted_(wanted), sum_(sum) {}
 
   /// The gradient at the op's output.
   const Tensor& gradient() const { return gradient_; }
@@ -148,6 +149,10 @@ class WEFT_API Pullback {
   const Shape& shape(std::size_t index) const { return meta(index).shape(); }
   /// Whether the input needs a contribution. For the others a rule may return an undefined tensor.
   bool wants(std::size_t index) const { return wanted_[index]; }
+
+  /// Takes from the engine the sum of the first input's earlier contributions, which the rule's
+  /// must then include. It is undefined if there is none, or if the pass records or shows each sum.
+  Tensor take_sum() const { return sum_ != nullptr ? std::exchange(*sum_, {}) : Tensor(); }
 
   /// Takes a function for each input, and calls those whose input needs a contribution.
   Contributions each(const auto&... functions) const {
@@ -165,6 +170,7 @@ class WEFT_API Pullback {
   const std::shared_ptr<Record>& record_;
   Tensor gradient_;
   const std::vector<bool>& wanted_;
+  Tensor* sum_;
 };
 
 /// "file:line", for errors.

@@ -1,6 +1,7 @@
 #include <weft/autograd/factories.h>
 
 #include "autograd/ops/rules.h"
+#include "tensor/backend.h"
 
 namespace weft {
 namespace {
@@ -12,6 +13,34 @@ struct Add {
   Contributions backward(const Pullback& p) const {
     return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
                   [&] { return sum_to(p.gradient(), p.shape(1)); });
+  }
+};
+
+// Under autocast, f32 plus bf16 of the same shape in one pass, as in a transformer's residual add.
+// Rule of mixed_add: da = g, db = g rounded to bf16
+struct MixedAdd {
+  Traits traits() const {
+    return {.name = "mixed_add",
+            .autocast = Autocast::none,
+            .is_elementwise = true,
+            .linearity = Linearity::sum};
+  }
+  Array forward(Arrays in) const {
+    const Dims order = row_major(in[0].ndim());
+    if (in[0].shape() != in[1].shape() || !in[0].is_laid_out(order) || !in[1].is_laid_out(order))
+      return map("add", formulas::Add{}, in[0], widened(in[1]));
+    Array sum = Array::empty_like(in[0]);
+    backend(sum.device()).add_mixed(in[0], in[1], sum);
+    return sum;
+  }
+  Contributions backward(const Pullback& p) const {
+    return p.each([&] { return sum_to(p.gradient(), p.shape(0)); },
+                  [&] { return sum_to(p.gradient(), p.shape(1)).to(DType::bf16); });
+  }
+  static bool suits(const Tensor& a, const Tensor& b) {
+    return b.dtype() == DType::bf16 && a.dtype() == DType::f32 && MixedPrecision::is_on() &&
+           a.ndim() > 0 && a.shape() == b.shape() && a.device() == b.device() &&
+           has_fused(a.device(), Fused::mixed_precision);
   }
 };
 
@@ -123,7 +152,9 @@ Operand number(const char* op, detail::Number given, const Operand& x) {
   return {constant(Array::number(value, x.dtype())), x.where()};
 }
 
-Tensor operator+(const Operand& a, const Operand& b) { return apply(Add{}, a, b); }
+Tensor operator+(const Operand& a, const Operand& b) {
+  return MixedAdd::suits(a, b) ? apply(MixedAdd{}, a, b) : apply(Add{}, a, b);
+}
 Tensor operator-(const Operand& a, const Operand& b) { return apply(Subtract{}, a, b); }
 Tensor operator*(const Operand& a, const Operand& b) { return apply(Multiply{}, a, b); }
 Tensor operator/(const Operand& a, const Operand& b) { return apply(Divide{}, a, b); }

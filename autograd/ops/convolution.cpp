@@ -38,6 +38,21 @@ struct Convolve {
     }
     return out;
   }
+  /// Adds it to a `sum` of bf16 in place, if nothing else uses that memory and the backend can.
+  /// That saves two passes where a residual block's branches meet.
+  bool adds_input_gradient(const Pullback& p, Tensor& sum) const {
+    if (unknown != Part::output || sum.dtype() != DType::bf16 || is_global(sum) ||
+        is_global(p.gradient()) || sum.size() == 0 || p.gradient().size() == 0)
+      return false;
+    const Array total = array_of(std::exchange(sum, {}));
+    const bool is_own = !total.is_shared() && total.is_laid_out(channels_last(4));
+    sum = constant(total);
+    const auto dense = [](const Tensor& x) { return array_of(x).laid_out(channels_last(4)); };
+    return is_own &&
+           backend(total.device())
+               .add_input_gradient({total, dense(p.input(1)), dense(p.gradient()), options.stride,
+                                    options.padding, options.dilation, options.groups});
+  }
   Contributions backward(const Pullback& p) const {
     const auto solve = [&](Part part) {
       std::array others{p.input(0), p.input(1), p.input(2)};
@@ -46,8 +61,13 @@ struct Convolve {
       return weft::apply(Convolve{part, p.shape(static_cast<int>(part)), options, where}, where,
                          others);
     };
-    return p.each([&] { return solve(Part::input); }, [&] { return solve(Part::weight); },
-                  [&] { return solve(Part::output); });
+    const auto to_input = [&] {
+      Tensor sum = p.take_sum();
+      if (!sum.defined()) return solve(Part::input);
+      return adds_input_gradient(p, sum) ? sum : sum + solve(Part::input);
+    };
+    return p.each(
+        to_input, [&] { return solve(Part::weight); }, [&] { return solve(Part::output); });
   }
   Tensor split(const Split& given) const {
     if (!is_global(given.input(0)) || layout_of(given.input(0)).dim != 0) return {};

@@ -1,4 +1,6 @@
 #include "autograd/ops/rules.h"
+#include "tensor/backend.h"
+#include "tensor/kernels/bfloat16.h"
 
 namespace weft {
 namespace {
@@ -50,6 +52,73 @@ Tensor matmul_of_matrices(const Operand& a, const Tensor& b) {
   return apply(Matmul{"matmul"}, a, b, Tensor());
 }
 
+// `linear` under autocast, of rows in bf16, and a weight and a bias in f32. One kernel rounds both,
+// and their gradients are written in f32, so that they need no casts.
+// Rule of mixed_linear: with b rounded to bf16: da = g·b, db = gᵀ·a, dc = Σ g
+struct MixedLinear {
+  Source where;
+  Traits traits() const { return {"mixed_linear", Save::inputs, Autocast::none}; }
+  Array forward(Arrays in) const {
+    const auto rounded = [](const Array& x) {
+      return x.defined() ? Array::empty(x.shape(), DType::bf16, x.device()) : x;
+    };
+    const Array given = in.inputs[2].defined() ? in[2].contiguous() : Array();
+    const Array weight = rounded(in[1]);
+    const Array bias = rounded(given);
+    backend(weight.device()).round_both(in[1].contiguous(), given, weight, bias);
+    // A sharded weight is gathered again for backward, so no whole copy stays.
+    if (in.auxiliary != nullptr && context().active.unshard == nullptr) *in.auxiliary = weight;
+    return matrix_product(in[0], weight.transpose(0, 1), bias);
+  }
+  Contributions fused_backward(const Pullback& p) const {
+    const Array g = array_of(p.gradient()).contiguous();
+    const auto to_weight = [&] {
+      if (g.size() == 0) return constant(Array::full(p.shape(1), 0, DType::f32, g.device()));
+      const Array x = array_of(p.input(0)).contiguous();
+      const auto as_batch = [](const Array& a) {
+        return a.reshape({1, a.shape()[0], a.shape()[1]});
+      };
+      const Array sum = Array::empty(p.shape(1), DType::f32, g.device());
+      backend(g.device()).matmul(as_batch(g).transpose(1, 2), as_batch(x), {}, as_batch(sum));
+      return constant(sum);
+    };
+    const auto to_input = [&] {
+      const Array kept = p.auxiliary();
+      return constant(
+          matrix_product(g, kept.defined() ? kept : array_of(p.input(1)).to(DType::bf16)));
+    };
+    return p.each(to_input, to_weight, [&] {
+      return constant(reduce("linear", formulas::Sum{}, g, {0}, DType::f32).reshape(p.shape(2)));
+    });
+  }
+  Tensor split(const Split& given) const {
+    if (!is_global(given.input(0)) || layout_of(given.input(0)).dim != 0) return {};
+    const Split s = given.led_by(0);
+    return s.global(s.local({0, {}, {}}), 0);
+  }
+  Tensor twin(Inputs in) const {
+    const MixedPrecision autocast;
+    return apply(Matmul{"linear"}, {in[0], where}, transposed(in[1]), in[2]);
+  }
+};
+
+Tensor linear_of_rows(const Operand& x, const Tensor& weight, const Tensor& bias) {
+  const auto is_wide = [&](const Tensor& parameter) {
+    return parameter.dtype() == DType::f32 && parameter.device() == x.device() &&
+           !is_global(parameter);
+  };
+  const bool is_mixed = MixedPrecision::is_on() && computed(x.dtype()) == DType::f32 &&
+                        is_wide(weight) && (!bias.defined() || is_wide(bias)) &&
+                        weight.size() > 0 && has_fused(x.device(), Fused::mixed_precision);
+  // With a frozen weight, `Matmul` does not keep x.
+  if (!is_mixed || (is_recorded(x) && !is_recorded(weight)))
+    return apply(Matmul{"linear"}, x, transposed(weight), bias);
+  const Source where = x.where();
+  return apply(MixedLinear{where},
+               {x.dtype() == DType::bf16 ? Tensor(x) : x.to(DType::bf16, where), where}, weight,
+               bias);
+}
+
 }  // namespace
 
 Tensor matmul(const Operand& a, const Operand& b) {
@@ -87,12 +156,12 @@ Tensor linear(const Operand& x, const Tensor& weight, const Tensor& bias) {
     fail("linear: needs a bias [{}], got {}", weight.shape()[0], bias.shape());
   }
   const Source where = x.where();
-  if (x.ndim() == 2) return apply(Matmul{"linear"}, x, transposed(weight), bias);
+  if (x.ndim() == 2) return linear_of_rows(x, weight, bias);
   Shape shape = x.shape();
   shape[-1] = 1;
   const Tensor rows = reshape(x, {shape.elements(), x.shape()[-1]});
   shape[-1] = weight.shape()[0];
-  return reshape({apply(Matmul{"linear"}, {rows, where}, transposed(weight), bias), where}, shape);
+  return reshape({linear_of_rows({rows, where}, weight, bias), where}, shape);
 }
 
 }  // namespace weft

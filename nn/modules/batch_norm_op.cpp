@@ -129,8 +129,14 @@ struct Normalize {  // of x, the weight, the bias, the mean, the variance and th
   }
   Array forward(Arrays in) const {
     Array y = channels_last_like(in[0]);
-    backend(y.device())
-        .batch_norm(normalization(in, y.shape()[1], eps, relu), as_rows(in[0]), as_rows(y));
+    const Array rows = as_rows(y);
+    Normalization norm = normalization(in, y.shape()[1], eps, relu);
+    if (has_residual && in.auxiliary != nullptr && y.dtype() == DType::bf16 &&
+        y.shape()[1] % 8 == 0 && has_fused(y.device(), Fused::relu_bits)) {
+      norm.relu_bits = Array::empty({rows.shape()[0], y.shape()[1] / 8}, DType::u8, y.device());
+      *in.auxiliary = norm.relu_bits;
+    }
+    backend(y.device()).batch_norm(norm, as_rows(in[0]), rows);
     return y;
   }
   Contributions fused_backward(const Pullback& p) const {
@@ -142,7 +148,8 @@ struct Normalize {  // of x, the weight, the bias, the mean, the variance and th
     const Tensor sums = constant(empty_sums(in[0]));
     const Array masked = has_residual ? channels_last_like(in[0]) : Array();
     const ReluMask mask =
-        has_residual ? ReluMask{as_rows(array_of(p.output())), as_rows(masked)} : ReluMask{};
+        has_residual ? ReluMask{as_rows(array_of(p.output())), as_rows(masked), p.auxiliary()}
+                     : ReluMask{};
     backend(g.device()).batch_norm_sums(norm, rows, g, mask, array_of(sums));
     if (has_residual) g = mask.masked;
 

@@ -149,6 +149,7 @@ void CpuBackend::convolve_and_normalize(const Convolution& convolution, const No
 }
 
 bool CpuBackend::has(Fused group) const {
+  if (group == Fused::mixed_precision || group == Fused::relu_bits) return false;
   return group != Fused::attention || engine_ == Engine::gemm;
 }
 

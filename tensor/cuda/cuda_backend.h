@@ -39,6 +39,7 @@ class CudaBackend final : public Backend {
 
   std::function<void(void*)> start_download(const Array& x) override { return downloads_.start(x); }
   Connection connect(const ConnectOptions& options) override;
+  bool add_input_gradient(const Convolution& c) override;
   void check_supports(DType dtype) const override;
   void self_test(const std::function<void(const SelfTest&)>& report) override;
   std::string serialized_properties() override;
@@ -61,6 +62,13 @@ class CudaBackend final : public Backend {
                 const Array& taps) override;
   void max_pool_backward(const Pooling& pooling, const Array& gradient, const Array& taps,
                          const Array& out) override;
+  bool suits_attention(const AttentionSizes& sizes) const override;
+  bool attention(const Attention& a) override { return attend_by_cudnn(a, nullptr); }
+  bool attention_backward(const Attention& a, const AttentionGradients& gradients) override {
+    return attend_by_cudnn(a, &gradients);
+  }
+  void round_both(const Array& a, const Array& b, const Array& a_out, const Array& b_out) override;
+  void add_mixed(const Array& wide, const Array& narrow, const Array& out) override;
   void characteristic_sums(const formulas::Frequencies& frequencies, const Array& x,
                            const Array& out) override;
   void characteristic_sums_backward(const formulas::Frequencies& frequencies, const Array& x,
@@ -77,7 +85,9 @@ class CudaBackend final : public Backend {
   Blas& blas();
   /// Throws the reason if cuDNN cannot be used.
   Dnn& dnn();
-  bool convolve_by_cudnn(const Convolution& c, Convolution::Part unknown);
+  bool starts_cudnn();
+  bool convolve_by_cudnn(const Convolution& c, Convolution::Part unknown, bool adds = false);
+  bool attend_by_cudnn(const Attention& a, const AttentionGradients* gradients);
 
   Gpu gpu_;
   Uploads uploads_;

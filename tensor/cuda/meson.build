@@ -47,7 +47,7 @@ cuda_libraries = [cuda_toolkit, dl]
 cuda_sources = files('vendor/cublas.cpp', 'copies.cpp', 'cuda_backend.cpp', 'gpu.cpp', 'vendor/matmul_conv.cpp', 'self_test.cpp')
 cuda_kernel_names = [
   'augment', 'batch_norm', 'binary', 'characteristic_function', 'elementwise', 'im2col', 'indexing',
-  'layer_norm', 'max_pool', 'optimizers', 'reduce', 'scan_sort', 'unary', 'windows',
+  'layer_norm', 'max_pool', 'mixed_precision', 'optimizers', 'reduce', 'scan_sort', 'unary', 'windows',
 ]
 cuda_kernels = []
 foreach name : cuda_kernel_names
@@ -60,7 +60,7 @@ cuda_config = configuration_data()
 cuda_run_path = []
 cuda_extras = []
 toolkit_root = fs.parent(fs.parent(nvcc.full_path()))
-foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'sources': ['vendor/cudnn.cpp']},
+foreach name, extra : {'cudnn': {'file': 'libcudnn.so.9', 'sources': ['vendor/cudnn.cpp', 'vendor/cudnn_attention.cpp', 'vendor/cudnn_graph.cpp']},
                        'nccl': {'file': 'libnccl.so.2', 'sources': ['vendor/nccl_transport.cpp']}}
   given = get_option(name + '_root')
   found = false

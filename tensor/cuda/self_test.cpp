@@ -6,6 +6,7 @@
 #include "tensor/compute.h"
 #include "tensor/cuda/cuda_backend.h"
 #include "tensor/cuda/vendor/dynamic_library.h"
+#include "tensor/kernels/bfloat16.h"
 #include "tensor/kernels/unary.h"
 #include "tensor/on_exit.h"
 
@@ -62,11 +63,11 @@ double kernel_error(Device device) {
 }
 
 double matmul_error(const Multiply& multiply, Index batch, bool has_bias, DType dtype,
-                    Device device) {
+                    Device device, bool widens = false) {
   const Array a = normal({batch, 64, 128}, dtype, device);
   const Array b = normal({batch, 96, 128}, dtype, device).transpose(1, 2);
   const Array bias = has_bias ? normal({96}, dtype, device) : Array();
-  const Array out = Array::full({batch, 64, 96}, NAN, dtype, device);
+  const Array out = Array::full({batch, 64, 96}, NAN, widens ? computed(dtype) : dtype, device);
   multiply(a, b, bias, out);
   return relative_error(out, matrix_product(in_f64_on_cpu(a), in_f64_on_cpu(b),
                                             has_bias ? in_f64_on_cpu(bias) : bias));
@@ -88,6 +89,18 @@ double convolution_error(const Convolve& convolve, DType dtype, Device device) {
     }
   }
   return worst;
+}
+
+/// The worst of the output and the three gradients, causal or not, for some heads of a ViT's.
+double attention_error(Dnn& dnn, Device device) {
+  const Array qkv = Array::empty({2, 197, 3, 2, 64}, DType::bf16, device);
+  const Array part = qkv.slice(2, 0, 1).reshape({2, 197, 2, 64}).transpose(1, 2);
+  const Array out = Array::empty(part.shape(), {0, 2, 1, 3}, DType::bf16, device);
+  const AttentionGradients gradients{part, part, part, out};
+  const auto error = [&](bool causal) {
+    return dnn.attention_error({part, part, part, out, {}, 0.125, causal}, &gradients);
+  };
+  return std::max(error(false), error(true));
 }
 
 /// One rank shows that NCCL loads and starts, and nothing about the interconnect.
@@ -148,21 +161,31 @@ void CudaBackend::self_test(const std::function<void(const SelfTest&)>& report) 
     convolve_by_im2col(gpu_, blas(), c, unknown);
   };
   const Convolve by_cudnn = [&](const Convolution& c, Part unknown) {
-    if (const std::string failure = dnn().convolve(c, unknown); !failure.empty())
-      throw Error(failure);
+    const auto run = [&](bool adds) {
+      if (const std::string failure = dnn().convolve(c, unknown, adds); !failure.empty())
+        throw Error(failure);
+    };
+    run(false);
+    if (unknown != Part::input) return;
+    run(true);  // which doubles it
+    const Array half = Array::number(0.5, c.input.dtype()).broadcast_to(c.input.shape());
+    map(formulas::Multiply{}, c.input, half, c.input);
   };
 
   report(outcome_of("copies", 0, [&] { return copy_error(device); }));
   report(outcome_of("weft's kernels", f32.tolerance, [&] { return kernel_error(device); }));
   test("cuBLAS", {f64, f32, tf32_inputs, bf16}, [&](DType dtype) {
-    return std::max(matmul_error(by_cublas, 1, false, dtype, device),
-                    matmul_error(by_cublas, 3, false, dtype, device));
+    return std::max({matmul_error(by_cublas, 1, false, dtype, device),
+                     matmul_error(by_cublas, 3, false, dtype, device),
+                     matmul_error(by_cublas, 1, false, dtype, device, /*widens=*/true)});
   });
   test("cuBLASLt", {f32, tf32_inputs, bf16},
        [&](DType dtype) { return matmul_error(by_cublas_lt, 1, true, dtype, device); });
   test("im2col", {f32}, [&](DType dtype) { return convolution_error(by_im2col, dtype, device); });
   test("cuDNN", {f32, tf32_inputs, bf16},
        [&](DType dtype) { return convolution_error(by_cudnn, dtype, device); });
+  test("attention", {{"bf16", DType::bf16, attention_tolerance}},
+       [&](DType) { return attention_error(dnn(), device); });
   report(outcome_of(nccl_name(), 0, [&] { return nccl_error(*this, device); }));
 }
 

@@ -2,7 +2,10 @@
 #include <cmath>
 
 #include "autograd/engine/tape.h"
+#include "autograd/ops/rules.h"
 #include "datasets/views.h"
+#include "nn/modules/batch_norm_op.h"
+#include "tensor/backend.h"
 #include "tensor/compute.h"
 #include "tensor/kernels/bfloat16.h"
 #include "tests/support/support.h"
@@ -127,6 +130,129 @@ TEST_CASE("batch norm takes any number of rows and channels, at any address") {
                norm.num_batches_tracked.to(y.dtype());
       });
     }
+  }
+}
+
+TEST_CASE("batch norm adds a residual before its ReLU, at any address") {
+  for (const Shape& shape : {Shape{700, 16}, {300, 3}, {9, 1'104}}) {
+    for (const std::int64_t offset : {0, 1}) {
+      INFO(shape, " at offset ", offset);
+      const Shape flat{shape.elements() + 1};
+      check_against_cpu({flat, flat, {shape[1]}, {shape[1]}}, [&](In x) {
+        const Tensor fixed = ones({shape[1]}, {DType::f64, x[0].device()});
+        return nn::normalize(from_offset(x[0], offset, shape), x[2], x[3], {fixed / 4, fixed}, 0,
+                             /*relu=*/true, from_offset(x[1], offset, shape));
+      });
+    }
+  }
+}
+
+TEST_CASE("layer norm takes a weight and a bias, and may change the dtype") {
+  for (const Shape& shape : {Shape{197, 384}, {700, 12}, {3, 2'052}, {45, 197}, {1, 1}}) {
+    CAPTURE(shape);
+    check_against_cpu({shape, {shape[1]}, {shape[1]}},
+                      [](In x) { return layer_norm(x[0], x[1], x[2]); });
+  }
+  if (!has_bf16()) return;
+  const auto results_on = [](Device where, DType dtype) {
+    manual_seed(0);
+    const auto draw = [&](const Shape& shape, DType as) {
+      return weft::randn(shape).to(as).to(where);
+    };
+    const DType other = dtype == DType::f32 ? DType::bf16 : DType::f32;
+    const LayerNormalization norm{{.centres = true, .eps = 1e-5},
+                                  array_of(draw({24}, DType::f32)),
+                                  array_of(draw({24}, DType::f32))};
+    const Tensor x = draw({70, 24}, dtype);
+    const Tensor g = draw({70, 24}, other);
+    std::vector results{zeros_like(g), zeros_like(x), draw({2, 24}, DType::f32)};
+    backend(where).layer_norm(norm, array_of(x), array_of(results[0]));
+    backend(where).layer_norm_backward(norm, array_of(x), array_of(g), array_of(results[1]),
+                                       array_of(results[2]));
+    return results;
+  };
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const std::vector<Tensor> expected = results_on(Device::cpu(), dtype);
+    for (std::size_t i = 0; const Tensor& result : results_on(device(), dtype))
+      CHECK(gap(result, expected[i++]) < (result.dtype() == DType::bf16 ? 0x1p-7 : 3e-6));
+  }
+}
+
+TEST_CASE("max pooling takes windows that overlap, overhang or leave gaps, and ties") {
+  for (const std::int64_t channels : {3, 16}) {
+    for (const PoolOptions options : {PoolOptions{.stride = 2, .padding = 1},
+                                      {.stride = 1},
+                                      {.stride = {4, 5}},
+                                      {.stride = 2, .ceil_mode = true}}) {
+      check_against_cpu({{2, channels, 10, 13}}, [&](In x) {
+        return max_pool2d(relu(x[0]), {3, 2}, options);
+      });
+    }
+  }
+  const Tensor pooled = max_pool2d(tensor<float>({1, NAN, 3, 2}, {1, 1, 2, 2}), 2);
+  CHECK(std::isnan(pooled.item<float>()));
+}
+
+TEST_CASE("under autocast, a linear layer and a residual add match their casts and plain ops") {
+  if (!has_bf16()) return;
+  for (const auto& [rows, width] : {std::pair{300, 24}, {5, 7}, {0, 8}}) {
+    CAPTURE(rows);
+    const Tensor x = variable(randn({rows, width}));
+    const Tensor w = variable(randn({width, width}));
+    const Tensor b = variable(randn({width}));
+    const Tensor seed = randn({rows, width});
+    const auto rounded = [](const Tensor& a) { return a.to(DType::bf16); };
+    const Tensor plain = x + linear(rounded(x), rounded(w), rounded(b)).to(DType::f32);
+    const MixedPrecision precision;
+    const Tensor fused = x + linear(x, w, b);
+    CHECK(gap(fused, plain) == 0);
+    const Gradients gradients = vjp(fused, seed);
+    CHECK(gap(gradients[x], vjp(plain, seed)[x]) == 0);
+    // The parameters' gradients are not rounded to bf16.
+    const Tensor g = rounded(seed).to(DType::f64);
+    CHECK(gap(gradients[w], matmul(transpose(g, 0, 1), rounded(x).to(DType::f64))) < 3e-6);
+    CHECK(gap(gradients[b], sum(g, 0)) < 3e-6);
+  }
+}
+
+TEST_CASE("a convolution adds its input's gradient to that of other uses, which stays as it was") {
+  // The gradient of the first sum is a new tensor, and that of the second is shared.
+  check_against_cpu({{2, 8, 6, 6}, {8, 8, 3, 3}, {2, 8, 6, 6}}, [](In x) {
+    const Tensor y = conv2d(x[0], x[1], {1, 1});
+    const Tensor z = y + conv2d(x[0], x[1], {1, 2, 2}) + conv2d(y, x[1], {1, 1});
+    return conv2d(z + x[2], x[1]);
+  });
+}
+
+TEST_CASE("attention in bf16 matches f64, in every layout and with or without a causal mask") {
+  if (!has_bf16()) return;
+  const auto check = [](const std::vector<Shape>& shapes,
+                        const std::function<Tensor(In)>& function) {
+    const auto results_in = [&](DType dtype) {
+      manual_seed(0);
+      const auto draw = [&](const Shape& shape) { return randn(shape).to(DType::bf16).to(dtype); };
+      std::vector<Tensor> inputs;
+      inputs.reserve(shapes.size());
+      for (const Shape& shape : shapes) inputs.push_back(variable(draw(shape)));
+      std::vector<Tensor> results{function(inputs)};
+      const Gradients gradients = vjp(results[0], draw(results[0].shape()));
+      for (const Tensor& input : inputs) results.push_back(gradients[input]);
+      return results;
+    };
+    const std::vector<Tensor> expected = results_in(DType::f64);
+    for (std::size_t i = 0; const Tensor& result : results_in(DType::bf16))
+      CHECK(gap(result, expected[i++]) < 0x1p-6);
+  };
+  for (const bool causal : {false, true}) {
+    CAPTURE(causal);
+    const auto attend = [&](In x) { return attention(x[0], x[1], x[2], {.causal = causal}); };
+    check({{2, 37, 3, 2, 16}}, [&](In x) { return self_attention(x[0], {.causal = causal}); });
+    check({{2, 3, 20, 8}, {2, 3, 45, 8}, {2, 3, 45, 24}}, attend);
+    check({{300, 8}, {17, 8}, {17, 8}}, attend);
+    check({{2, 3, 20, 8}, {2, 1, 20, 8}, {1, 1, 20, 8}}, attend);  // shared keys and values
+    check({{2, 20, 11}}, [&](In x) {                               // rows at odd addresses
+      return attend({slice(x[0], 2, 1, 9), slice(x[0], 2, 0, 8), slice(x[0], 2, 3, 11)});
+    });
   }
 }
 

@@ -92,7 +92,10 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     require_current(handle);
     require(algorithm == CUBLAS_GEMM_DEFAULT, "only the default algorithm is emulated");
     require(m >= 0 && n >= 0 && k >= 0 && batch >= 0, "sizes must not be negative");
-    const Numbers numbers = blas_numbers(compute, {a_type, b_type, c_type});
+    // The manual's table has bf16 factors with a result in bf16 or in f32.
+    const bool widens = a_type == CUDA_R_16BF && c_type == CUDA_R_32F;
+    const Numbers numbers = blas_numbers(compute, {a_type, b_type, widens ? a_type : c_type});
+    const Numbers results = widens ? Numbers{} : numbers;
     const Layout a_layout{m, k, lda, transposes(a_operation), a_stride};
     const Layout b_layout{k, n, ldb, transposes(b_operation), b_stride};
     const Layout c_layout{m, n, ldc, false, c_stride};
@@ -106,12 +109,12 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     require(c != a && c != b, "the result must not be one of the factors");
     a_layout.check_memory(a, numbers, batch, numbers.bytes());
     b_layout.check_memory(b, numbers, batch, numbers.bytes());
-    c_layout.check_memory(c, numbers, batch, numbers.bytes());
+    c_layout.check_memory(c, results, batch, results.bytes());
     handle->workspace.check(256);  // It may have been freed since it was set.
     enqueue(handle->stream,
             Gemm{numbers, numbers.scalar(alpha) * (has_fault("cuBLAS is inexact") ? 1.001 : 1),
                  numbers.scalar(beta), a_layout, b_layout, c_layout, c_layout, a, b, c, c,
-                 handle->workspace, batch});
+                 handle->workspace, batch, nullptr, results});
   });
 }
 

@@ -7,15 +7,11 @@
 #include <limits>
 #include <random>
 
-#include "tests/emulated/machine.h"
+#include "tests/emulated/cudnn_common.h"
 #include "tests/emulated/products.h"
+#include "tests/emulated/streams.h"
 
 using namespace weft::emulated;
-
-struct cudnnContext {
-  int device;
-  cudaStream_t stream = nullptr;
-};
 
 struct cudnnTensorStruct {
   cudnnTensorFormat_t format;
@@ -54,28 +50,6 @@ struct cudnnConvolutionStruct {
 };
 
 namespace {
-
-thread_local std::string last_error;
-
-/// `answer`, which also keeps the reason for a refusal. A body with no status to return succeeds.
-cudnnStatus_t dnn_call(const char* call, const auto& body) {
-  return answer(call, CUDNN_STATUS_BAD_PARAM, [&] {
-    try {
-      if constexpr (std::is_void_v<decltype(body())>)
-        return body(), CUDNN_STATUS_SUCCESS;
-      else
-        return body();
-    } catch (const Refusal& refusal) {
-      last_error = refusal.what();
-      throw;
-    }
-  });
-}
-
-cudnnStatus_t unsupported(const char* reason) {
-  last_error = reason;
-  return CUDNN_STATUS_NOT_SUPPORTED;
-}
 
 auto& opened(auto* descriptor) {
   require(descriptor != nullptr, "a descriptor must not be null");
@@ -285,6 +259,8 @@ struct Problem {
     require_device_memory(y_data, numbers.bytes(y.count()), 16);
     require(std::ranges::count(std::array{x_data, w_data, y_data}, target) == 1,
             "the result must not be one of the inputs");
+    // An input's gradient that is added to is read as well as written.
+    if (numbers.scalar(beta) != 0) tally().bytes += numbers.bytes(x.count());
     enqueue(stream, [=, *this, scale = numbers.scalar(alpha), kept = numbers.scalar(beta)] {
       Workspace{given.data, needed}.scribble();
       std::vector<double> result = sums(x_data, w_data, y_data);
@@ -303,7 +279,7 @@ struct Problem {
 
 extern "C" {
 
-size_t cudnnGetVersion() { return CUDNN_VERSION; }
+size_t cudnnGetVersion() { return has_fault("cuDNN is old") ? 91002 : CUDNN_VERSION; }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
   switch (status) {

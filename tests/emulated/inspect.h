@@ -12,7 +12,9 @@ struct Counts {
   std::int64_t uploads = 0;
   /// The bytes of uploads that queue behind a kernel or a wait, and so cannot run beside them.
   std::int64_t serialized_upload_bytes = 0;
-  std::int64_t launches = 0;     ///< kernels and copies, those of the libraries included
+  std::int64_t launches = 0;  ///< kernels and copies, those of the libraries included
+  /// For each launch, the size of every block of the device's memory that it is given, once.
+  std::int64_t bytes = 0;
   std::int64_t collectives = 0;  ///< NCCL's
   std::int64_t waits = 0;        ///< calls in which the host waited for the device
   std::int64_t stalls = 0;       ///< waits that left their stream with nothing to do

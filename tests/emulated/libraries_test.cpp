@@ -153,7 +153,8 @@ TEST_CASE("doctor tests each vendor path, and tells what is missing from what is
           doctest::skip(!WEFT_HAS_CUDNN)) {
   const Workspace here;
   const std::string sound = here.succeeds("WEFT_EMULATED_RUNTIME=12090" + doctor).out;
-  CHECK(sound == has("CUDA 12.9 on a driver", "cuBLASLt bf16   passed", "cuDNN TF32      passed"));
+  CHECK(sound == has("CUDA 12.9 on a driver", "cuBLASLt bf16   passed", "cuDNN TF32      passed",
+                     "attention bf16  passed"));
   CHECK(sound != has("FAILED"));
   CHECK(sound != has("unavailable"));
 
@@ -166,6 +167,7 @@ TEST_CASE("doctor tests each vendor path, and tells what is missing from what is
            {"cuBLAS is inexact", "cuBLAS f32      FAILED: relative error 1.0e-03"},
            {"cuDNN fails", "cuDNN f32       FAILED: cudnnConvolutionForward failed"},
            {"cuDNN gives NaN in bf16", "cuDNN bf16      FAILED"},
+           {"wrong attention backward", "attention bf16  FAILED: relative error"},
            {"real libraries", "FAILED: NCCL: nccl"}}) {
     const Outcome outcome = shell(here, "NCCL_SOCKET_IFNAME=lo " + with_fault(fault) + doctor);
     CHECK(outcome.status == 1);

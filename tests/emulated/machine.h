@@ -45,6 +45,10 @@ bool is_unloading();
 /// Whether WEFT_EMULATED_FAULT has this value. Each stand-in names the faults that it can show.
 bool has_fault(const std::string& name);
 
+/// Whether WEFT_EMULATED_DRY is set. Launches are then checked and counted but do not run,
+/// downloads give zeros, and the device has 256 GiB, which nothing touches.
+bool is_dry();
+
 /// Whether the device has the memory free that a library takes for itself.
 bool has_room_for_library();
 
@@ -52,7 +56,9 @@ bool has_room_for_library();
 int current_device();
 
 /// Refuses unless the bytes lie in one live allocation of the current device, suitably aligned.
-void require_device_memory(const void* start, std::size_t bytes, std::size_t alignment);
+/// An operand, unlike a workspace, counts among the bytes of the next launch.
+void require_device_memory(const void* start, std::size_t bytes, std::size_t alignment,
+                           bool is_operand = true);
 
 /// Queues `work`, which runs as late as it may. Only such work can touch the device's memory: for
 /// the host that is a segmentation fault. Refuses a stream that is not the current device's, and

@@ -5,9 +5,7 @@
 
 namespace weft::emulated {
 
-constexpr std::size_t memory_bytes = std::size_t{4} << 30;
-
-/// `memory_bytes`, or fewer if WEFT_EMULATED_MEMORY gives them in MiB.
+/// 4 GiB, or fewer if WEFT_EMULATED_MEMORY gives them in MiB.
 std::size_t total_memory();
 std::size_t free_memory();
 
@@ -18,8 +16,13 @@ void free_on_device(void* block);
 void* allocate_pinned(std::size_t bytes, bool is_mapped);
 void require_pinned_memory(const void* start, std::size_t bytes, bool is_mapped = false);
 
-/// Whether this is an address in the process that the current device could not follow.
+/// Whether this is an address in the process that the current device could not follow. One in the
+/// device's memory counts as an operand.
 bool is_out_of_reach(const void* address);
+
+/// The total size of the blocks that operands and kernels' arguments have pointed into since the
+/// last call.
+std::size_t take_operand_bytes();
 
 /// The device's memory can be touched only while one of these lives.
 class MemoryAccess {

@@ -6,7 +6,7 @@ endif
 
 stand_ins = files('cublas.cpp', 'cublas_lt.cpp', 'loader.cpp', 'memory.cpp', 'runtime.cpp', 'streams.cpp', 'threads.cpp')
 foreach name : cuda_extras
-  stand_ins += name == 'cudnn' ? files('cudnn.cpp', 'cudnn_graph.cpp') : files('nccl.cpp')
+  stand_ins += name == 'cudnn' ? files('cudnn.cpp', 'cudnn_engine.cpp', 'cudnn_graph.cpp') : files('nccl.cpp')
 endforeach
 
 # Meson would hand a .cu file to nvcc, so each gets a .cpp that includes it.
@@ -30,16 +30,20 @@ emulated_device = shared_library(
 emulating = on_gpu + {'WEFT_CUDA_LIBRARY': emulated_device.full_path(), 'WEFT_EXPECT_KERNELS': 'emulated', 'CUDA_VISIBLE_DEVICES': '0,1,2,3'}
 on_emulated = gpu_tests + {'env': emulating, 'backends': emulated_device, 'timeout': 1800}
 
+# It prints the launches and the bytes of a training step at its real size.
+step_counts = executable('step-counts', 'step_counts.cpp', link_with: emulated_device, kwargs: test_options + {
+  'cpp_args': ['-DWEFT_EMULATED_LIBRARY="@0@"'.format(emulated_device.full_path())]})
+
 # This folder's own suite needs the stand-in for NCCL.
 if 'nccl' in cuda_extras
-  suites += {'emulated': ['backend', 'libraries', 'stand_ins']}
+  suites += {'emulated': ['attention', 'backend', 'counts', 'libraries', 'stand_ins']}
   test_sources = []
   foreach stem : suites['emulated']
     test_sources += stem + '_test.cpp'
   endforeach
   programs += {'emulated': executable('test-emulated', test_sources, link_with: [support, emulated_device],
                                       kwargs: test_options + {'dependencies': test_options['dependencies'] + cuda_headers})}
-  started_by += {'emulated': [weft_command, cuda_backend]}
+  started_by += {'emulated': [weft_command, cuda_backend, step_counts]}
   on_emulated += {'tests': gpu_tests['tests'] + ['emulated']}
 endif
 

@@ -83,7 +83,7 @@ struct Workspace {
   std::size_t bytes = 0;
 
   void check(std::size_t alignment) const {
-    if (bytes != 0) require_device_memory(data, bytes, alignment);
+    if (bytes != 0) require_device_memory(data, bytes, alignment, /*is_operand=*/false);
   }
   /// Leaves NaNs for whoever else believes the memory is theirs. Filling all of a workspace of many
   /// megabytes would take longer than most products, so only its two ends are spoiled.
@@ -158,6 +158,7 @@ struct Gemm {
   Workspace workspace;
   Index batch = 1;
   const void* bias = nullptr;
+  Numbers results = numbers;  ///< of C and D
 
   void operator()() const {
     workspace.scribble();
@@ -168,9 +169,9 @@ struct Gemm {
           [&](Index l, Index j) { return numbers.factor(b, b_layout.at(matrix, l, j)); },
           [&](Index i, Index j, double sum) {
             sum *= alpha;
-            if (beta != 0) sum += beta * numbers.load(c, c_layout.at(matrix, i, j));
+            if (beta != 0) sum += beta * results.load(c, c_layout.at(matrix, i, j));
             if (bias != nullptr) sum += numbers.load(bias, i);
-            numbers.store(d, d_layout.at(matrix, i, j), sum);
+            results.store(d, d_layout.at(matrix, i, j), sum);
           });
   }
 };

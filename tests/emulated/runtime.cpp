@@ -164,6 +164,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     is_upload ? require_pinned_memory(from, bytes) : require_device_memory(from, bytes, 1);
     is_download ? require_pinned_memory(to, bytes) : require_device_memory(to, bytes, 1);
     require_stream(stream);
+    if (is_download && is_dry()) std::memset(to, 0, bytes);
     if (is_upload) return enqueue_upload(stream, bytes, [=] { std::memcpy(to, from, bytes); });
     enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   });

@@ -22,10 +22,11 @@ struct Fixture {
   }
   ~Fixture() { cudaEventDestroy(event); }
 
-  cudaError_t launch(void (*kernel)(float*), float* argument, unsigned blocks = 1) const {
+  cudaError_t launch(void (*kernel)(float*), float* argument, unsigned blocks = 1,
+                     unsigned threads = 2) const {
     cudaLaunchConfig_t config{};
     config.gridDim = blocks;
-    config.blockDim = 2;
+    config.blockDim = threads;
     config.stream = stream;
     return cudaLaunchKernelEx(&config, kernel, argument);
   }
@@ -62,6 +63,16 @@ __global__ void diverge(float* /*unused*/) {
   if (threadIdx.x == 0) __syncthreads();
 }
 
+__global__ void sum_lanes(float* out) {
+  auto total = static_cast<float>(threadIdx.x);
+  for (int lanes = 1; lanes < 32; lanes *= 2) total += __shfl_xor_sync(0xFFFFFFFF, total, lanes);
+  out[63 - threadIdx.x] = total;
+}
+
+__global__ void shuffle_alone(float* out) {
+  if (threadIdx.x != 40) *out = __shfl_xor_sync(0xFFFFFFFF, 1.0F, 1);
+}
+
 }  // namespace
 
 TEST_CASE_FIXTURE(Fixture, "a stream that does not wait for another sees none of its work") {
@@ -93,6 +104,16 @@ TEST_CASE_FIXTURE(Fixture, "an overrun, a divergent barrier and a read by the ho
   CHECK(run(write_one, 63));
   CHECK(run(diverge, 0));
   CHECK(ends_the_process([&] { *pinned = *memory; }));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a shuffle stays within its warp, and needs all its lanes") {
+  const auto run = [&](void (*kernel)(float*), unsigned threads) {
+    launch(kernel, memory, 1, threads);
+    return read(stream);
+  };
+  CHECK(run(sum_lanes, 64) == (32 + 63) * 16);
+  CHECK(ends_the_process([&] { run(sum_lanes, 48); }));
+  CHECK(ends_the_process([&] { run(shuffle_alone, 64); }));
 }
 
 TEST_CASE_FIXTURE(Fixture,

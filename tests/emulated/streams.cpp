@@ -90,6 +90,8 @@ Mark add_work(cudaStream_t stream, Work work) {
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   require_stream(stream);
   ++tally().launches;
+  tally().bytes += static_cast<std::int64_t>(take_operand_bytes());
+  if (is_dry()) work = [] {};
   if (machine().recording) machine().recording->emplace_back(stream, work);
   add_work(stream, {.finish = [work = std::move(work)] {
              work();

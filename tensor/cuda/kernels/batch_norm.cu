@@ -73,6 +73,14 @@ __device__ std::array<Normalizer<T>, Width> normalizers_of(const Channels<T>& ch
   return all;
 }
 
+/// A bit for each element of a ReLU's output, which is set where the gradient passes.
+template <class T, int Width>
+__device__ unsigned relu_bits_of(const Pack<T, Width>& y) {
+  unsigned bits = 0;
+  for (int lane = 0; lane < Width; ++lane) bits |= y[lane] <= 0 ? 0 : 1U << lane;
+  return bits;
+}
+
 /// With `Masks`, the ReLU is that of a `ReluMask`.
 template <class Stored, int Width, bool Masks>
 struct GradientSums : TwoSums<Stored, Width> {
@@ -83,7 +91,8 @@ struct GradientSums : TwoSums<Stored, Width> {
   bool relu;
   const Stored* x;
   const Stored* gradient;
-  const Stored* output;
+  const Stored* output;  ///< null if there are `bits`
+  const std::uint8_t* bits;
   Stored* masked;
   double* out;
 
@@ -93,9 +102,10 @@ struct GradientSums : TwoSums<Stored, Width> {
       const auto input = load<Width>(x + offset);
       auto upstream = load<Width>(gradient + offset);
       if constexpr (Masks) {
-        const auto y = load<Width>(output + offset);
+        const unsigned passed =
+            output != nullptr ? relu_bits_of(load<Width>(output + offset)) : bits[offset / Width];
         for (int lane = 0; lane < Width; ++lane)
-          upstream[lane] = y[lane] <= 0 ? Stored{} : upstream[lane];
+          upstream[lane] = (passed >> lane & 1) != 0 ? upstream[lane] : Stored{};
         store_pack(masked + row * channels.count, column, upstream);
       }
       Total total;
@@ -123,7 +133,7 @@ struct GradientSums : TwoSums<Stored, Width> {
 template <class T, int Width, bool HasResidual>
 WEFT_KERNEL void batch_norm_kernel(Tiling tiling, Channels<Computed<T>> channels, bool relu,
                                    const T* __restrict__ x, const T* __restrict__ residual,
-                                   T* __restrict__ out) {
+                                   T* __restrict__ out, std::uint8_t* __restrict__ bits) {
   tiling.for_each_column([&](Index column, bool exists) {
     if (!exists) return;
     const auto at = normalizers_of<Width>(channels, column);
@@ -138,6 +148,8 @@ WEFT_KERNEL void batch_norm_kernel(Tiling tiling, Channels<Computed<T>> channels
         pack[lane] = relu ? formulas::positive_part(y) : y;
       }
       store_pack(out, row * tiling.columns + column, pack);
+      if (HasResidual && Width == 8 && bits != nullptr)
+        bits[row * tiling.columns + column] = static_cast<std::uint8_t>(relu_bits_of(pack));
     }
   });
 }
@@ -212,14 +224,19 @@ void CudaBackend::batch_norm_stats(const Array& x, const Array& out) {
 
 void CudaBackend::batch_norm(const Normalization& norm, const Array& x, const Array& out) {
   if (x.size() == 0) return;
-  with_packs({&x, &norm.residual, &out},
-             [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
-               launch(gpu_,
-                      norm.residual.defined() ? batch_norm_kernel<T, Width, true>
-                                              : batch_norm_kernel<T, Width, false>,
-                      tiling.grid(gpu_, 16), tiling, norm.channels<Computed<T>>(), norm.relu,
-                      x.data<T>(), norm.residual.data<T>(), out.data<T>());
-             });
+  if (norm.relu_bits.defined() && !start_at_packs(8, x, norm.residual)) {  // a pack makes a byte
+    Normalization aligned = norm;
+    aligned.residual = norm.residual.clone();
+    return batch_norm(aligned, x.clone(), out);
+  }
+  const auto start = [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
+    launch(gpu_,
+           norm.residual.defined() ? batch_norm_kernel<T, Width, true>
+                                   : batch_norm_kernel<T, Width, false>,
+           tiling.grid(gpu_, 16), tiling, norm.channels<Computed<T>>(), norm.relu, x.data<T>(),
+           norm.residual.data<T>(), out.data<T>(), norm.relu_bits.data<std::uint8_t>());
+  };
+  with_packs({&x, &norm.residual, &out}, start);
 }
 
 void CudaBackend::batch_norm_sums(const Normalization& norm, const Array& x, const Array& gradient,
@@ -228,14 +245,16 @@ void CudaBackend::batch_norm_sums(const Normalization& norm, const Array& x, con
   const auto start = [&]<class T, int Width>(Pack<T, Width>, const Tiling& tiling) {
     const auto sum = [&]<bool Masks>(std::bool_constant<Masks>) {
       reduce_columns(gpu_, tiling,
-                     GradientSums<T, Width, Masks>{{},
-                                                   norm.channels<Computed<T>>(),
-                                                   norm.relu,
-                                                   x.data<T>(),
-                                                   gradient.data<T>(),
-                                                   mask.output.data<T>(),
-                                                   mask.masked.data<T>(),
-                                                   out.data<double>()});
+                     GradientSums<T, Width, Masks>{
+                         {},
+                         norm.channels<Computed<T>>(),
+                         norm.relu,
+                         x.data<T>(),
+                         gradient.data<T>(),
+                         Width == 8 && mask.bits.defined() ? nullptr : mask.output.data<T>(),
+                         mask.bits.data<std::uint8_t>(),
+                         mask.masked.data<T>(),
+                         out.data<double>()});
     };
     mask.output.defined() ? sum(std::true_type{}) : sum(std::false_type{});
   };

@@ -13,7 +13,7 @@ struct Reduce {
   Middle middle;
   const T* x;
   void* out;
-  bool is_out_wide;
+  DType result;
 
   __device__ static Total start() { return Total::of(Formula::template start<Wide>); }
 
@@ -36,8 +36,10 @@ struct Reduce {
 
   __device__ void finish(Index column, const Total& total) const {
     for (int lane = 0; lane < Across; ++lane) {
-      if (is_out_wide) {
+      if (result == DType::f64 || result == DType::i64) {
         static_cast<Wide*>(out)[column * Across + lane] = total[lane];
+      } else if (result == DType::f32) {
+        static_cast<float*>(out)[column * Across + lane] = static_cast<float>(total[lane]);
       } else {
         static_cast<T*>(out)[column * Across + lane] = static_cast<T>(total[lane]);
       }
@@ -48,11 +50,10 @@ struct Reduce {
 template <class Formula, class T, int Down, int Across>
 void reduce_in_packs(const Gpu& gpu, const Array& x, const Array& out) {
   const Middle middle{x.shape()[1], x.shape()[2]};
-  reduce_columns(
-      gpu,
-      Tiling::of(middle.size / Down, out.size() / Across, middle.inner == 1,
-                 Across > 1 ? packs_in_line : warp_size),
-      Reduce<Formula, T, Down, Across>{middle, x.data<T>(), out.data(), size_of(out.dtype()) == 8});
+  reduce_columns(gpu,
+                 Tiling::of(middle.size / Down, out.size() / Across, middle.inner == 1,
+                            Across > 1 ? packs_in_line : warp_size),
+                 Reduce<Formula, T, Down, Across>{middle, x.data<T>(), out.data(), out.dtype()});
 }
 
 template <class Formula, class T>
