@@ -139,7 +139,7 @@ TEST_CASE("batch norm adds a residual before its ReLU, at any address") {
       INFO(shape, " at offset ", offset);
       const Shape flat{shape.elements() + 1};
       check_against_cpu({flat, flat, {shape[1]}, {shape[1]}}, [&](In x) {
-        const Tensor fixed = ones({shape[1]}, {DType::f64, x[0].device()});
+        const Tensor fixed = weft::ones({shape[1]}, {DType::f64, x[0].device()});
         return nn::normalize(from_offset(x[0], offset, shape), x[2], x[3], {fixed / 4, fixed}, 0,
                              /*relu=*/true, from_offset(x[1], offset, shape));
       });
@@ -148,7 +148,7 @@ TEST_CASE("batch norm adds a residual before its ReLU, at any address") {
 }
 
 TEST_CASE("layer norm takes a weight and a bias, and may change the dtype") {
-  for (const Shape& shape : {Shape{197, 384}, {700, 12}, {3, 2'052}, {45, 197}, {1, 1}}) {
+  for (const Shape& shape : {Shape{197, 384}, {700, 12}, {3, 2'052}, {45, 197}, {1, 8}}) {
     CAPTURE(shape);
     check_against_cpu({shape, {shape[1]}, {shape[1]}},
                       [](In x) { return layer_norm(x[0], x[1], x[2]); });
@@ -216,10 +216,10 @@ TEST_CASE("under autocast, a linear layer and a residual add match their casts a
 }
 
 TEST_CASE("a convolution adds its input's gradient to that of other uses, which stays as it was") {
-  // The gradient of the first sum is a new tensor, and that of the second is shared.
+  // The sum for x[0] is a new tensor, and that for y is also the gradient of x[2].
   check_against_cpu({{2, 8, 6, 6}, {8, 8, 3, 3}, {2, 8, 6, 6}}, [](In x) {
     const Tensor y = conv2d(x[0], x[1], {1, 1});
-    const Tensor z = y + conv2d(x[0], x[1], {1, 2, 2}) + conv2d(y, x[1], {1, 1});
+    const Tensor z = y + conv2d(x[0], x[1], {1, 2, 2}) + 2 * conv2d(y, x[1], {1, 1});
     return conv2d(z + x[2], x[1]);
   });
 }

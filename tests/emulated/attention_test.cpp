@@ -55,7 +55,7 @@ TEST_CASE("attention is one launch in bf16, and cuDNN is not asked for what it l
     CHECK(launches_of({2, 2, 20, 12}, DType::bf16) > 1);
     CHECK(launches_of({2, 2, 20, 136}, DType::bf16) > 1);
     CHECK(launches_of({2, 2, 20, 8}, DType::bf16, {.scale = -1}) > 1);
-    CHECK(launches_of({2, 2, 20, 8}, DType::bf16, {.mask = zeros({20, 20})}) > 1);
+    CHECK(launches_of({2, 2, 20, 8}, DType::bf16, {.mask = ones({20, 20}) > 0}) > 1);
   });
   CHECK(errors.empty());
 }

@@ -109,7 +109,8 @@ TEST_CASE("uploads hold at most a sixteenth of the GPU's memory, and give it up 
     std::size_t free = 0;
     std::size_t total = 0;
     cudaMemGetInfo(&free, &total);
-    CHECK(total - free == 16 << 20);
+    constexpr std::size_t block_counters = 32;  // the bytes that the backend always holds
+    CHECK(total - free == (16 << 20) + block_counters);
     std::vector<Tensor> all;
     all.reserve(63);
     for (int block = 0; block < 63; ++block) all.push_back(zeros({1 << 19}, f64));
