@@ -16,6 +16,7 @@ struct Counts {
   /// For each launch, the size of every block of the device's memory that it is given, once.
   std::int64_t bytes = 0;
   std::int64_t collectives = 0;  ///< NCCL's
+  std::int64_t events = 0;       ///< that were created
   std::int64_t waits = 0;        ///< calls in which the host waited for the device
   std::int64_t stalls = 0;       ///< waits that left their stream with nothing to do
 };
