@@ -164,9 +164,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     is_upload ? require_pinned_memory(from, bytes) : require_device_memory(from, bytes, 1);
     is_download ? require_pinned_memory(to, bytes) : require_device_memory(to, bytes, 1);
     require_stream(stream);
+    if (is_download && is_dry()) std::memset(to, 0, bytes);
     const auto copy = [=] { std::memcpy(to, from, bytes); };
     if (is_upload) return enqueue_upload(stream, bytes, copy);
-    if (!is_download || is_out_of_reach(to)) return enqueue(stream, copy);
+    if (!is_download || is_dry() || is_out_of_reach(to)) return enqueue(stream, copy);
     // The host may poll mapped memory without a wait, so this runs as early as it may.
     ++tally().launches;
     add_work(stream, {.begin = copy});

@@ -108,6 +108,8 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
   require_stream(stream);
   if (stream->captured) return stream->captured->push_back(std::move(work));
   ++tally().launches;
+  tally().bytes += static_cast<std::int64_t>(take_operand_bytes());
+  if (is_dry()) work = [] {};
   if (machine().recording) machine().recording->emplace_back(stream, work);
   add_work(stream, {.finish = [work = std::move(work)] {
              work();
