@@ -34,6 +34,7 @@ light_sources += files(
   'engine/graph.cpp',
   'engine/readback.cpp',
   'engine/recomputation.cpp',
+  'engine/slice_gradients.cpp',
   'engine/variable.cpp',
   'name_mismatch.cpp',
   'named_tensors.cpp',

@@ -8,8 +8,8 @@ endif
 # A suite is a folder. Its files, FOLDER/NAME_test.cpp, are linked into the program test-FOLDER.
 suites = {
   'tensor': ['array', 'kernels', 'products', 'random'],
-  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'traps',
-               'unary'],
+  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'slices',
+               'traps', 'unary'],
   'dist': ['calls', 'collectives', 'disagreement', 'elastic/faults', 'failure', 'global', 'global_property', 'layers',
            'memory', 'own_rows', 'promise', 'proof', 'property', 'sharded_state', 'shards', 'two_groups'],
   'nn': ['batch_norm', 'layers', 'models', 'module', 'trace'],

@@ -15,6 +15,7 @@
 #include "autograd/engine/gradient_table.h"
 #include "autograd/engine/primitive.h"
 #include "autograd/engine/recomputation.h"
+#include "autograd/engine/slice_gradients.h"
 #include "autograd/engine/variable.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
@@ -61,6 +62,7 @@ class Pass {
     bool has_rule_to_run = false;
     std::int64_t awaited = 0;  // contributions still to come: one for each edge that leads here
     Tensor gradient;           // the sum of those that have come
+    SliceGradients slices;     // but for these
     std::size_t unshards = 0;  // how many of the pass's are gathered before its rule runs
   };
 
@@ -175,6 +177,18 @@ class Pass {
     while (regathered_ < node.unshards) regather_next();
     if (record.recomputation) record.recomputation->run_again();
     const Span span(record.op, Work::rule);
+    if (defers_slices_ && is_slice(*record.primitive)) {
+      Node& whole = *node_behind(record.edges[0]);
+      whole.slices.keep(record, std::move(node.gradient), whole.gradient);
+      if (--whole.awaited == 0) complete(whole);
+    } else {
+      run_rule(node);
+    }
+    if (!options_.keep_tape && !options_.differentiable) record.free();
+  }
+
+  void run_rule(Node& node) {
+    const Record& record = *node.record;
     const Array* divisor = objective_ ? objective_->divisor_of(record) : nullptr;
     if (observer_) observer_->rule_begins(record, node.gradient, divisor);
     wanted_.clear();
@@ -194,17 +208,23 @@ class Pass {
       }
       deliver(*node_behind(record.edges[i]), contributions[i], &record);
     }
-    if (!options_.keep_tape && !options_.differentiable) record.free();
   }
 
-  /// The only place where contributions are added. A sum is a new tensor, so a buffer that a rule
-  /// passed on to several inputs is never written.
+  /// The only place where rules' contributions are added. A sum is a new tensor, so a buffer that a
+  /// rule passed on to several inputs is never written.
   void deliver(Node& node, const Tensor& contribution, const Record* from) {
+    node.slices.add_to(node.gradient);
     node.gradient = node.gradient.defined() ? node.gradient + contribution : contribution;
     if (checks_anomalies_ && from != nullptr) check_contribution(*from, node.gradient);
     --node.awaited;
     if (observer_) observer_->delivered({*node.record, contribution, node.gradient, node.awaited});
-    if (node.awaited > 0 || !node.is_target) return;
+    if (node.awaited == 0) complete(node);
+  }
+
+  /// Hands over the gradient of a target, once its last contribution has come.
+  void complete(Node& node) {
+    node.slices.add_to(node.gradient);
+    if (!node.is_target) return;
     if (const Placement* placement = reduced_placement(node)) {
       reducers_.at(placement->group)->offer(placement->slot, array_of(node.gradient));
       node.gradient = {};
@@ -216,6 +236,7 @@ class Pass {
   const VjpOptions& options_;
   ObservedPass observer_;
   bool checks_anomalies_ = AnomalyCheck::is_on();
+  bool defers_slices_ = !observer_ && !checks_anomalies_;  // both look at every partial sum
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<const Record*, Node> nodes_{&arena_};
   std::vector<Node*> order_;                             // newest first, once the pass is planned

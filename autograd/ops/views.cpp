@@ -1,4 +1,5 @@
 // Ops that move elements and compute nothing. Each is linear, and its rule is its adjoint.
+#include "autograd/engine/slice_gradients.h"
 #include "autograd/ops/rules.h"
 
 namespace weft {
@@ -153,6 +154,8 @@ struct Cat {
 };
 
 }  // namespace
+
+bool is_slice(const Primitive& primitive) { return typeid(PrimitiveOf<Part>) == typeid(primitive); }
 
 Tensor reshape(const Operand& x, const Shape& shape) { return apply(Reshape{shape}, x); }
 

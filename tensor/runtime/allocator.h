@@ -29,7 +29,7 @@ class Allocator {
   MemoryUse use();
   void reset_peak();
   /// The total bytes that the calling thread has allocated so far, on any device.
-  static std::int64_t allocated_by_this_thread();
+  WEFT_API static std::int64_t allocated_by_this_thread();
 
  private:
   std::int64_t capacity_for(std::int64_t bytes) const;
