@@ -37,9 +37,7 @@ Tensor huber(const Operand& prediction, const Tensor& target, const dist::Group&
   const double delta = options.delta;
   if (!(delta > 0)) fail("huber: delta must be positive, got {}", delta);
   return mean_of("huber", prediction, target, group, [&](const Operand& a, const Operand& b) {
-    const Tensor difference = a - b;
-    const Tensor inner = clamp(difference, -delta, delta);
-    return inner * (difference - inner / 2);
+    return huber_terms({a - b, a.where()}, delta);
   });
 }
 

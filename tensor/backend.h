@@ -40,8 +40,9 @@ struct SelfTest {
 /// - Results go to arrays that the caller allocated, so no size depends on a device's data.
 /// - Callers have checked shapes, dtypes and devices. Any array may be empty, unless stated.
 /// - The same inputs and thread count give the same bits.
-/// - bf16 goes only to the entries that move elements, to `map`, `reduce`, `softmax`, `matmul` and
-///   `convolve`, and to the norms, pooling and attention as x, the result and their gradients.
+/// - bf16 goes only to the entries that move elements, to the maps, `reduce`, `softmax`, `matmul`
+///   and `convolve`, and to batch norm, layer norm, pooling and attention as x, the result and
+///   their gradients.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -60,7 +61,7 @@ class Backend {
   /// `x` is contiguous.
   virtual void download(const Array& x, void* host) = 0;
 
-  // Elementwise, on arrays of one shape and any strides. Except in `copy`, `out` is dense.
+  // Elementwise, on arrays of one shape and any strides. In a unary `map`, `out` is dense.
 
   /// Converts to the dtype of `out`. `x` may be a broadcast scalar on the CPU.
   virtual void copy(const Array& x, const Array& out) = 0;
@@ -110,6 +111,17 @@ class Backend {
   virtual void fill(double value, const Array& out) {
     copy(Array::number(value, out.dtype()).broadcast_to(out.shape()), out);
   }
+  /// `a` where the bool `mask` is true, and else `b`. The arrays are as in a binary `map`.
+  virtual void select(const Array& mask, const Array& a, const Array& b, const Array& out) {
+    copy(b, out);
+    copy_where(mask, a, out);
+  }
+  /// The first k indices of `argsort`, for `out` [outer, k, inner], which is not empty.
+  virtual void top_indices(const Array& x, formulas::Order order, const Array& out) {
+    const Array all = Array::empty(x.shape(), DType::i64, x.device());
+    argsort(x, order, all);
+    copy(all.slice(1, 0, out.shape()[1]), out);
+  }
   /// `download` in two halves. A GPU's second half should not wait for the work of later calls.
   virtual std::function<void(void* host)> start_download(const Array& x) {
     return [this, x](void* host) { download(x, host); };
@@ -129,6 +141,13 @@ class Backend {
   // ---- Optional fused kernels, each called only if `has` is true for its group ----
 
   virtual bool has(Fused group) const { return false; }
+
+  /// Fused::map_backward: the rule of a formula that derives from `formulas::FusedRule`, given the
+  /// input or the output that it reads. The arrays are floating-point, and as in a unary `map`.
+  virtual void map_backward(const formulas::Unary& formula, const Array& gradient,
+                            const Array& saved, const Array& out) {
+    missing(__func__);
+  }
 
   /// Fused::softmax: softmax or log-softmax, along the middle of [outer, n, inner].
   virtual void softmax(const Array& x, bool logarithm, const Array& out) { missing(__func__); }
@@ -178,6 +197,20 @@ class Backend {
   /// `sums`, if defined, is [2, size] in the computed dtype, and gets Σ g and Σ g·x̂ over the rows.
   virtual void layer_norm_backward(const LayerNormalization& norm, const Array& x,
                                    const Array& gradient, const Array& out, const Array& sums) {
+    missing(__func__);
+  }
+
+  // Fused::group_norm, on f32 or f64 [images, channels, pixels], which is not empty. All such
+  // arrays are row-major, or all channels-last. The weight and the bias are [channels].
+
+  virtual void group_norm(const LayerNormalization& norm, std::int64_t groups, const Array& x,
+                          const Array& out) {
+    missing(__func__);
+  }
+  /// `sums` is f64 [2, images, channels], and gets Σ g and Σ g·x̂ over the pixels.
+  virtual void group_norm_backward(const LayerNormalization& norm, std::int64_t groups,
+                                   const Array& x, const Array& gradient, const Array& out,
+                                   const Array& sums) {
     missing(__func__);
   }
 

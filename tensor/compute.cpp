@@ -43,6 +43,27 @@ Array along(const Array& x, int dim, std::int64_t size, DType dtype, const auto&
   return out;
 }
 
+/// If a kept dimension lies between reduced ones in memory, as in a sum for each channel, reducing
+/// the innermost ones first spares a copy. This gives those, if they are large enough for that.
+Dims reduced_first(const Array& x, unsigned reduced) {
+  Dims run;
+  Dims last_run;
+  int runs = 0;
+  std::int64_t count = 1;
+  for (const std::int64_t dim : x.memory_order()) {
+    if (x.shape()[dim] == 1) continue;
+    if ((reduced >> dim & 1U) == 0) {
+      run = {};
+      continue;
+    }
+    runs += run.empty() ? 1 : 0;
+    count = (run.empty() ? 1 : count) * x.shape()[dim];
+    run.push_back(dim);
+    last_run = run;
+  }
+  return runs > 1 && count >= 16 ? last_run : Dims{};
+}
+
 Shape leading(const Array& matrices) {
   Shape shape;
   for (int dim = 0; dim < matrices.ndim() - 2; ++dim) shape.push_back(matrices.shape()[dim]);
@@ -126,9 +147,8 @@ Array choose(std::string_view op, const Array& mask, const Array& a, const Array
   const Array& larger = distinct_elements(left) >= distinct_elements(right) ? left : right;
   Array out =
       Array::empty(shape, larger.memory_order(), (a.is_number() ? b : a).dtype(), mask.device());
-  backend(out.device()).copy(right, out);
-  backend(out.device())
-      .copy_where(mask.broadcast_to(shape), a.to(out.dtype()).broadcast_to(shape), out);
+  const auto operand = [&](const Array& x) { return x.to(out.dtype()).broadcast_to(shape); };
+  backend(out.device()).select(mask.broadcast_to(shape), operand(a), operand(b), out);
   return out;
 }
 
@@ -141,6 +161,14 @@ Array reduce(std::string_view op, const formulas::Reduction& formula, const Arra
     if ((reduced >> dim & 1U) != 0) fail("{}: dimensions must not repeat, got {}", op, dims);
     reduced |= 1U << dim;
     shape[dim] = 1;
+  }
+
+  if (const Dims first = reduced_first(x, reduced); !first.empty()) {
+    const DType wide = is_floating(x.dtype()) ? DType::f64 : DType::i64;
+    const auto is_sum = []<class F>(F) { return std::is_base_of_v<formulas::Sum, F>; };
+    const Array partial = reduce(op, formula, x, first, wide);
+    return reduce(op, std::visit(is_sum, formula) ? formulas::Sum{} : formula, partial, dims, wide)
+        .to(result);
   }
 
   // View x as [outer, reduced, inner] in its own memory order. That needs no copy when the reduced
@@ -179,6 +207,12 @@ Array running_sum(const Array& x, int dim, bool backwards) {
 Array argsort(const Array& x, int dim, formulas::Order order) {
   return along(widened(x), dim, x.shape()[dim], DType::i64, [&](const Array& in, const Array& out) {
     backend(x.device()).argsort(in, order, out);
+  });
+}
+
+Array top_indices(const Array& x, int dim, formulas::Order order, std::int64_t count) {
+  return along(widened(x), dim, count, DType::i64, [&](const Array& in, const Array& out) {
+    backend(x.device()).top_indices(in, order, out);
   });
 }
 

@@ -38,6 +38,7 @@ WEFT_API Array softmax(const Array& x, int dim, bool logarithm);
 /// These work along `dim`, and tensor/backend.h explains them.
 Array running_sum(const Array& x, int dim, bool backwards);
 WEFT_API Array argsort(const Array& x, int dim, formulas::Order order);
+Array top_indices(const Array& x, int dim, formulas::Order order, std::int64_t count);
 Array window_sums(const Windows& windows, const Array& x, int dim);
 Array window_argmax(const Windows& windows, const Array& x, int dim);
 
@@ -54,7 +55,7 @@ WEFT_API Array matrix_product(const Array& a, const Array& b, const Array& bias 
 
 /// Broadcasts `x`, and converts it to the dtype and device of `out`.
 WEFT_API void copy_into(const Array& x, const Array& out);
-/// `a` and `b` broadcast to the dense `out`, and have its dtype and device.
+/// `a` and `b` broadcast to `out`, and have its dtype and device.
 void map_into(const formulas::Binary& formula, const Array& a, const Array& b, const Array& out);
 /// Reduces all of `x` into the one element of `out`, which may be on another device.
 void reduce_into(const formulas::Reduction& formula, const Array& x, const Array& out);

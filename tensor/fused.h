@@ -18,7 +18,9 @@ enum class Fused : std::uint8_t {
   characteristic_function,
   optimizers,
   schedule,
-  augmentation
+  augmentation,
+  map_backward,
+  group_norm
 };
 
 bool has_fused(Device device, Fused group);

@@ -7,7 +7,7 @@ endif
 
 # A suite is a folder. Its files, FOLDER/NAME_test.cpp, are linked into the program test-FOLDER.
 suites = {
-  'tensor': ['array', 'kernels', 'products', 'random'],
+  'tensor': ['array', 'kernels', 'layouts', 'products', 'random'],
   'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'slices',
                'traps', 'unary'],
   'dist': ['calls', 'collectives', 'disagreement', 'elastic/faults', 'failure', 'global', 'global_property', 'layers',

@@ -68,11 +68,11 @@ struct Extreme {
   }
 };
 
-// Rule of pow: da = g·b·a^(b-1), db = g·a^b·log(a)
+// Rule of pow: da = g·b·a^(b-1), db = g·y·log(a)
 // Where those are 0 times infinity, a base of 1 stands in and gives 0.
 struct Power {
   std::optional<double> exponent = {};  // if it is a number
-  Traits traits() const { return elementwise("pow", Save::inputs); }
+  Traits traits() const { return elementwise("pow", exponent ? Save::inputs : Save::everything); }
   Array forward(Arrays in) const { return map("pow", formulas::Power{}, in[0], in[1]); }
   Contributions backward(const Pullback& p) const {
     const Tensor& g = p.gradient();
@@ -86,7 +86,7 @@ struct Power {
         },
         [&] {
           const Tensor base = where(equal(a, 0) & (b >= 0), 1, a);
-          return sum_to(g * pow(a, b) * log(base), b.shape());
+          return sum_to(g * p.output() * log(base), b.shape());
         });
   }
 };
@@ -134,6 +134,8 @@ Tensor pow(const Operand& base, const Operand& exponent) { return apply(Power{},
 
 Tensor pow(const Operand& base, double exponent) {
   check_floating("pow", meta_of(base));
+  if (exponent == 2) return square(base);
+  if (std::abs(exponent) == 0.5) return exponent > 0 ? sqrt(base) : rsqrt(base);
   return apply(Power{exponent}, base, number("pow", exponent, base));
 }
 

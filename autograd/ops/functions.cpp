@@ -4,6 +4,7 @@
 #include <map>
 
 #include "autograd/ops/rules.h"
+#include "tensor/backend.h"
 #include "tensor/kernels/unary.h"
 
 namespace weft {
@@ -13,6 +14,16 @@ Tensor where_positive(const Operand& x, const Tensor& gate);
 Tensor gelu_derivative(const Operand& x) { return detail::unary("gelu_derivative", x); }
 
 namespace {
+
+/// The rule of `formula` as one kernel, or an undefined tensor if the rule must run on tensors.
+Tensor by_fused_rule(const formulas::Unary& formula, const Tensor& gradient, const Tensor& saved) {
+  const bool is_traced = context().active.tracer != nullptr;
+  if (Recording::is_on() || is_traced || !has_fused(saved.device(), Fused::map_backward)) return {};
+  check_alike("backward", meta_of(gradient), meta_of(saved));
+  const Array out = Array::empty_like(array_of(saved));
+  backend(out.device()).map_backward(formula, array_of(gradient), array_of(saved), out);
+  return constant(out);
+}
 
 /// Any function of unary.h as a primitive.
 template <class F>
@@ -34,10 +45,12 @@ struct Function {
   }
   Array forward(Arrays in) const { return map(F::name, f, in[0]); }
   Tensor backward(const Pullback& p) const {
-    if constexpr (reads_input) {
-      return f.backward_from_input(p.gradient(), p.input(0));
-    } else if constexpr (reads_output) {
-      return f.backward_from_output(p.gradient(), p.output());
+    if constexpr (reads_input || reads_output) {
+      const Tensor saved = reads_input ? p.input(0) : p.output();
+      const Tensor fused = std::is_base_of_v<formulas::FusedRule, F>
+                               ? by_fused_rule(f, p.gradient(), saved)
+                               : Tensor();
+      return fused.defined() ? fused : formulas::backward_from(f, p.gradient(), saved);
     } else {
       return f.backward(p.gradient());
     }
@@ -87,15 +100,16 @@ Tensor add_relu(const Operand& a, const Operand& b) {
 }
 
 Tensor leaky_relu(const Operand& x, double slope) {
-  check_floating("leaky_relu", meta_of(x));
-  return where({x > 0, x.where()}, x, x * slope);
+  return apply(Function<formulas::LeakyRelu>{{{}, {}, slope}}, x);
+}
+
+Tensor huber_terms(const Operand& x, double delta) {
+  return apply(Function<formulas::Huber>{{{}, {}, delta}}, x);
 }
 
 Tensor gelu(const Operand& x, GeluOptions options) {
   check_floating("gelu", meta_of(x));
-  if (!options.approximate) return detail::unary("gelu", x);
-  // (1 + tanh(u))/2 is sigmoid(2u).
-  return x * sigmoid((x + 0.044715 * x * square(x)) * (4 * formulas::normal_peak));
+  return detail::unary(options.approximate ? "gelu_tanh" : "gelu", x);
 }
 
 Tensor clamp(const Operand& x, double low, double high) {

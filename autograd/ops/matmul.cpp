@@ -50,6 +50,21 @@ Tensor matmul_of_matrices(const Operand& a, const Tensor& b) {
   return apply(Matmul{"matmul"}, a, b, Tensor());
 }
 
+/// Where several matrices of `a` meet the same one of `b`, as the heads in grouped-query attention
+/// do, they become the rows of one matrix. Then neither `b` nor its gradient is ever repeated.
+Tensor matmul_of_batches(const Operand& a, const Tensor& b) {
+  const bool folds = a.ndim() > 2 && b.ndim() > 2 && a.shape()[-3] > 1 && b.shape()[-3] == 1;
+  if (!folds || is_global(a) || is_global(b)) return matmul_of_matrices(a, b);
+  const auto with_sizes = [&](const Tensor& x, std::int64_t matrices, std::int64_t rows) {
+    Shape shape = x.shape();
+    shape[-3] = matrices;
+    shape[-2] = rows;
+    return Operand(reshape({x, a.where()}, shape), a.where());
+  };
+  const Tensor product = matmul_of_matrices(with_sizes(a, 1, a.shape()[-3] * a.shape()[-2]), b);
+  return with_sizes(product, a.shape()[-3], a.shape()[-2]);
+}
+
 }  // namespace
 
 Tensor matmul(const Operand& a, const Operand& b) {
@@ -61,7 +76,7 @@ Tensor matmul(const Operand& a, const Operand& b) {
     fail("matmul: inner sizes must agree, got {} and {}", a.shape(), b.shape());
   }
   if (a.ndim() >= 2 && b.ndim() >= 2 && (a.ndim() == 2 || b.ndim() > 2))
-    return matmul_of_matrices(a, b);
+    return matmul_of_batches(a, b);
 
   const Source where = a.where();
   Shape shape;

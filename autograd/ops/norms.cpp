@@ -1,9 +1,21 @@
-// Normalisation within a sample. Each kind is one fused op on rows.
+// Normalisation within a sample. Each kind is one fused op.
 #include "autograd/ops/rules.h"
 #include "tensor/backend.h"
 
 namespace weft {
 namespace {
+
+LayerNormalization normalization(formulas::RowNorm norm, const Tensor& weight, const Tensor& bias) {
+  const auto dense = [](const Tensor& x) {
+    return x.defined() ? array_of(x).contiguous() : Array();
+  };
+  return {norm, dense(weight), dense(bias)};
+}
+
+Tensor split_by_samples(const Split& s) {
+  if (!is_global(s.input(0)) || layout_of(s.input(0)).dim != 0) return {};
+  return s.led_by(0).global(s.led_by(0).local({0, {}, {}}), 0);
+}
 
 // Rule of layer_norm, group_norm: with â = (a - mean)/σ: da = (g·b - E[g·b] - â·E[g·b·â])/σ
 // Rule of rms_norm: with â = a/σ: da = (g·b - â·E[g·b·â])/σ
@@ -16,17 +28,11 @@ struct NormalizeRows {  // of x [rows, size], and a weight and a bias [size] tha
     return {op, Save::inputs, Autocast::none, Derivative::by_rule, Fused::layer_norm};
   }
   std::string attributes() const { return fmt::format("eps={}", norm.eps); }
-  LayerNormalization normalization(const Tensor& weight, const Tensor& bias) const {
-    const auto dense = [](const Tensor& x) {
-      return x.defined() ? array_of(x).contiguous() : Array();
-    };
-    return {norm, dense(weight), dense(bias)};
-  }
   Array forward(Arrays in) const {
     Array y = Array::empty(in[0].shape(), result, in[0].device());
     if (y.size() > 0)
       backend(y.device())
-          .layer_norm(normalization(in.inputs[1], in.inputs[2]), in[0].contiguous(), y);
+          .layer_norm(normalization(norm, in.inputs[1], in.inputs[2]), in[0].contiguous(), y);
     return y;
   }
   Contributions fused_backward(const Pullback& p) const {
@@ -38,7 +44,7 @@ struct NormalizeRows {  // of x [rows, size], and a weight and a bias [size] tha
             : Array();
     if (x.size() > 0) {
       backend(x.device())
-          .layer_norm_backward(normalization(p.input(1), {}), x,
+          .layer_norm_backward(normalization(norm, p.input(1), {}), x,
                                array_of(p.gradient()).contiguous(), dx, sums);
     } else if (sums.defined()) {
       fill_into(0, sums);
@@ -48,10 +54,7 @@ struct NormalizeRows {  // of x [rows, size], and a weight and a bias [size] tha
     };
     return p.each([&] { return constant(dx); }, [&] { return row(1); }, [&] { return row(0); });
   }
-  Tensor split(const Split& s) const {
-    if (!is_global(s.input(0)) || layout_of(s.input(0)).dim != 0) return {};
-    return s.led_by(0).global(s.led_by(0).local({0, {}, {}}), 0);
-  }
+  Tensor split(const Split& s) const { return split_by_samples(s); }
   Tensor twin(Inputs in) const {
     // Far from zero the mean is rounded coarsely, and the second subtraction makes up for that.
     const auto centre = [](const Tensor& x) { return x - mean(x, 1, {.keepdims = true}); };
@@ -61,6 +64,59 @@ struct NormalizeRows {  // of x [rows, size], and a weight and a bias [size] tha
     if (in[1].defined()) y = y * in[1];
     if (in[2].defined()) y = y + in[2];
     return y.to(result);
+  }
+};
+
+struct GroupNorm {  // of x [images, channels, ...], and a weight and a bias [channels], as above
+  std::int64_t groups;
+  formulas::RowNorm norm;
+  Source where;
+  Traits traits() const {
+    return {"group_norm", Save::inputs, Autocast::none, Derivative::by_rule, Fused::group_norm};
+  }
+  std::string attributes() const { return fmt::format("groups={}, eps={}", groups, norm.eps); }
+  static Dims order_of(const Array& x) {
+    return x.is_laid_out(channels_last(x.ndim())) ? channels_last(x.ndim()) : row_major(x.ndim());
+  }
+  static Array by_pixels(const Array& x) {
+    return x.reshape({x.shape()[0], x.shape()[1], x.size() / x.shape()[0] / x.shape()[1]});
+  }
+  Array forward(Arrays in) const {
+    if (in[0].size() == 0) return in[0];
+    const Array x = in[0].laid_out(order_of(in[0]));
+    Array y = Array::empty_like(x);
+    backend(x.device())
+        .group_norm(normalization(norm, in.inputs[1], in.inputs[2]), groups, by_pixels(x),
+                    by_pixels(y));
+    return y;
+  }
+  Contributions fused_backward(const Pullback& p) const {
+    if (p.gradient().size() == 0) return p.through_twin();
+    const Dims order = order_of(p.meta(0));
+    const Array x = array_of(p.input(0)).laid_out(order);
+    const Array dx = Array::empty_like(x);
+    const Array sums = Array::empty({2, x.shape()[0], x.shape()[1]}, DType::f64, x.device());
+    backend(x.device())
+        .group_norm_backward(normalization(norm, p.input(1), {}), groups, by_pixels(x),
+                             by_pixels(array_of(p.gradient()).laid_out(order)), by_pixels(dx),
+                             sums);
+    const auto total = [&](int i) { return sum(select(constant(sums), 0, i), 0).to(x.dtype()); };
+    return p.each([&] { return constant(dx); }, [&] { return total(1); }, [&] { return total(0); });
+  }
+  Tensor split(const Split& s) const { return split_by_samples(s); }
+  Tensor twin(Inputs in) const {
+    const Shape& shape = in[0].shape();
+    Shape rows{Shape{shape[0], groups}.elements(), shape[1] / groups};
+    Shape per_channel{shape[1]};
+    for (int dim = 2; dim < shape.size(); ++dim) {
+      rows[1] *= shape[dim];
+      per_channel.push_back(1);
+    }
+    const NormalizeRows each{"group_norm", norm, in[0].dtype()};
+    const Operand matrix(reshape({in[0], where}, rows), where);
+    Operand y(reshape({apply(each, matrix, Tensor(), Tensor()), where}, shape), where);
+    if (in[1].defined()) y = {y * reshape({in[1], where}, per_channel), where};
+    return in[2].defined() ? y + reshape({in[2], where}, per_channel) : Tensor(y);
   }
 };
 
@@ -127,24 +183,13 @@ Tensor group_norm(const Operand& x, std::int64_t groups, const Tensor& weight, c
         "{} and {}",
         x.shape(), groups);
   check_input("group_norm", x, eps);
-  const std::int64_t channels = x.shape()[1];
-  Shape rows{Shape{x.shape()[0], groups}.elements(), channels / groups};
-  Shape per_channel{channels};
-  for (int dim = 2; dim < x.ndim(); ++dim) {
-    rows[1] *= x.shape()[dim];
-    per_channel.push_back(1);
-  }
-  const Source where = x.where();
-  const auto fitted = [&](const Tensor& parameter) {
-    return reshape({checked("group_norm", x, parameter, {channels}), where}, per_channel);
-  };
-  const Operand wide = widened(x);
-  const NormalizeRows primitive{"group_norm", {.centres = true, .eps = eps}, wide.dtype()};
-  const Tensor standardized = apply(primitive, {reshape(wide, rows), where}, Tensor(), Tensor());
-  Operand y(reshape({standardized, where}, x.shape()), where);
-  if (weight.defined()) y = {y * fitted(weight), where};
-  if (bias.defined()) y = {y + fitted(bias), where};
-  return narrowed_like(x, y);
+  const Shape channels{x.shape()[1]};
+  const std::array<Tensor, 3> in{widened(x), checked("group_norm", x, weight, channels),
+                                 checked("group_norm", x, bias, channels)};
+  const GroupNorm fused{groups, {.centres = true, .eps = eps}, x.where()};
+  // The kernels' work for each channel pays only if that has a few pixels.
+  const bool suits = Shape(std::vector(x.shape().begin() + 2, x.shape().end())).elements() >= 4;
+  return narrowed_like(x, suits ? apply(fused, x.where(), in) : fused.twin(in));
 }
 
 }  // namespace weft

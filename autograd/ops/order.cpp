@@ -27,8 +27,9 @@ struct Argsort {
     return fmt::format("dim={}, descending={}, count={}", dim, descending, count);
   }
   Array forward(Arrays in) const {
-    const Array all = argsort(as_numbers(in[0]), dim, {descending});
-    return count == all.shape()[dim] ? all : all.slice(dim, 0, count).clone();  // to free the rest
+    const Array x = as_numbers(in[0]);
+    return count == x.shape()[dim] ? argsort(x, dim, {descending})
+                                   : top_indices(x, dim, {descending}, count);
   }
   Tensor split(const Split& s) const { return s.outside(dim); }
 };

@@ -54,7 +54,11 @@ struct Sum {
   std::string attributes() const { return fmt::format("dims={}, keepdims={}", dims, keepdims); }
   Array forward(Arrays in) const {
     const DType dtype = is_floating(in[0].dtype()) ? in[0].dtype() : DType::i64;
-    const Array kept = reduce("sum", formulas::Sum{}, in[0].to(dtype), dims, dtype);
+    // bf16 is the narrowest dtype that the kernels take, and it holds a byte exactly.
+    const bool is_byte = size_of(in[0].dtype()) == 1;
+    const Array kept = reduce("sum", formulas::Sum{}, in[0].to(is_byte ? DType::bf16 : dtype), dims,
+                              is_byte ? DType::f64 : dtype)
+                           .to(dtype);
     return keepdims ? kept : kept.reshape(without(kept.shape(), dims));
   }
   Tensor backward(const Pullback& p) const {
@@ -167,6 +171,51 @@ Tensor root(const Operand& x, double p) {
   return where(is_zero, 0, p == 2 ? sqrt(safe) : pow(safe, 1 / p));
 }
 
+/// The powers may overflow or vanish where the norm does not. Any scale gives the same function,
+/// so this one needs no gradient.
+Tensor scaled_norm(const Operand& x, const Dims& dims, NormOptions options) {
+  const Tensor largest = max(abs(detach(x)), dims, {.keepdims = true});
+  const Tensor scale = where((largest > 0) & is_finite(largest), largest, 1);
+  const Operand unit(x / scale, x.where());
+  const Tensor powers = sum(options.p == 2 ? square(unit) : pow(abs(unit), options.p), dims,
+                            {.keepdims = options.keepdims});
+  return Operand(root({powers, x.where()}, options.p), x.where()) * reshape(scale, powers.shape());
+}
+
+// For p = 1; or for p = 2 in f32, whose squares neither overflow nor vanish in f64.
+// Rule of norm: dx = g·sign(x) for p = 1; for p = 2, dx = g·x/y, or 0 where y is 0
+struct Norm {
+  Dims dims;
+  NormOptions options;
+  Traits traits() const { return {"norm", Save::everything}; }
+  std::string attributes() const {
+    return fmt::format("dims={}, p={}, keepdims={}", dims, options.p, options.keepdims);
+  }
+  Array forward(Arrays in) const {
+    const auto total = [&](auto formula) {
+      return reduce("norm", formula, in[0], dims, DType::f64);
+    };
+    const Array kept = (options.p == 1 ? total(formulas::SumOfMagnitudes{})
+                                       : array_of(sqrt(constant(total(formulas::SumOfSquares{})))))
+                           .to(in[0].dtype());
+    return options.keepdims ? kept : kept.reshape(without(kept.shape(), dims));
+  }
+  Tensor backward(const Pullback& p) const {
+    const Tensor g = reshape(p.gradient(), with_ones(p.shape(0), dims));
+    if (options.p == 1) return sign(p.input(0)) * g;
+    const Tensor y = reshape(p.output(), g.shape());
+    const Tensor is_zero = equal(y, 0);
+    return p.input(0) / where(is_zero, 1, y) * where(is_zero, 0, g);
+  }
+  Tensor split(const Split& s) const {
+    return split_reduction(s, dims, options.keepdims, [] { return Tensor(); });
+  }
+  Tensor twin(Inputs in) const {
+    return options.p == 1 ? sum(abs(in[0]), dims, {.keepdims = options.keepdims})
+                          : scaled_norm(in[0], dims, options);
+  }
+};
+
 }  // namespace
 
 Tensor sum(const Operand& x, const Dims& dims, ReduceOptions options) {
@@ -241,15 +290,10 @@ Tensor norm(const Operand& x, const Dims& dims, NormOptions options) {
   check_floating("norm", meta_of(x));
   if (!(options.p >= 1)) fail("norm: p must be at least 1, got {}", options.p);
   const ReduceOptions kept{.keepdims = options.keepdims};
-  if (options.p == 1 || count_of("norm", x, dims) == 0) return sum({abs(x), x.where()}, dims, kept);
+  if (count_of("norm", x, dims) == 0) return sum({abs(x), x.where()}, dims, kept);
   if (std::isinf(options.p)) return max({abs(x), x.where()}, dims, kept);
-  // The powers may overflow or vanish where the norm does not. Any scale gives the same function,
-  // so this one needs no gradient.
-  const Tensor largest = max(abs(detach(x)), dims, {.keepdims = true});
-  const Tensor scale = where((largest > 0) & is_finite(largest), largest, 1);
-  const Operand unit(x / scale, x.where());
-  const Tensor powers = sum(options.p == 2 ? square(unit) : pow(abs(unit), options.p), dims, kept);
-  return Operand(root({powers, x.where()}, options.p), x.where()) * reshape(scale, powers.shape());
+  const bool in_one_pass = options.p == 1 || (options.p == 2 && x.dtype() == DType::f32);
+  return in_one_pass ? apply(Norm{dims, options}, x) : scaled_norm(x, dims, options);
 }
 
 Tensor logsumexp(const Operand& x, const Dims& dims, ReduceOptions options) {

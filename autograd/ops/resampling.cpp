@@ -1,4 +1,4 @@
-// Pooling and resizing. Each works on the width and then on the height, and along one axis each
+// Pooling and resizing. Each works on one axis and then on the other, and along one axis each
 // output pixel is a weighted sum, or the maximum, of a window of input pixels.
 
 #include "autograd/ops/rules.h"
@@ -23,6 +23,7 @@ class Taps {
     weights_.push_back(weight);
   }
   void end_window() { starts_.push_back(std::ssize(indices_)); }
+  bool shrinks() const { return std::ssize(starts_) <= size_; }
   std::string summary() const {
     return fmt::format("windows={}, taps={}", starts_.size() - 1, indices_.size());
   }
@@ -106,6 +107,10 @@ Tensor resample(const char* op, Resampler resampler, const Operand& x, const aut
          x.shape());
   const Taps rows = taps_for(x.shape()[-2], &Size2d::height);
   const Taps columns = taps_for(x.shape()[-1], &Size2d::width);
+  // In a row-major image the width is the slower axis, so it gets the fewer rows. But the first of
+  // equal maxima is found along the width first.
+  if (resampler == weighted && rows.shrinks() && meta_of(x).strides()[-1] == 1)
+    return weighted(op, {weighted(op, x, x.ndim() - 2, rows), x.where()}, x.ndim() - 1, columns);
   return resampler(op, {resampler(op, x, x.ndim() - 1, columns), x.where()}, x.ndim() - 2, rows);
 }
 

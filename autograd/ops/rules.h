@@ -35,6 +35,9 @@ Tensor mean_from(const Operand& total, double count, bool over_batch = true);
 /// relu(a + b), in one pass.
 WEFT_API Tensor add_relu(const Operand& a, const Operand& b);
 
+/// x²/2 within ±delta, and from there on a straight line.
+Tensor huber_terms(const Operand& x, double delta);
+
 /// `layer_norm`, whose result is rounded to bf16 where autocast would round it for a matmul.
 Tensor layer_norm_for_matmul(const Operand& x, const Tensor& weight, const Tensor& bias,
                              double eps);

@@ -23,7 +23,11 @@ struct Flip {
   Array forward(Arrays in) const {
     const std::int64_t size = in[0].shape()[dim];
     const Tensor indices = static_cast<double>(size - 1) - arange(size, in[0].device());
-    return array_of(index_select(constant(in[0]), dim, indices));
+    // A gather's result is row-major, so it keeps the layout only if it sees x in memory order.
+    const Dims order = in[0].memory_order();
+    const Tensor flipped =
+        index_select(constant(in[0].permute(order)), inverse(order)[dim], indices);
+    return array_of(flipped).permute(inverse(order));
   }
   Tensor backward(const Pullback& p) const { return apply(*this, p.gradient()); }
   Tensor split(const Split& s) const { return s.outside(dim); }
@@ -144,17 +148,22 @@ Tensor pad(const Operand& x, std::int64_t dim, std::int64_t before, std::int64_t
   if (before < 0 || after < 0)
     fail("pad: the widths must not be negative, got {} and {}; use slice()", before, after);
   number("pad", options.value, x);  // which refuses one that the dtype cannot hold
-  const auto border = [&](std::int64_t first, std::int64_t width) {
-    Shape shape = x.shape();
-    shape[axis] = width;
-    if (options.mode == Padding::constant || width == 0) return full(shape, options.value, like(x));
-    if (size == 0) fail("pad: only a constant can pad dimension {} of shape {}", dim, x.shape());
-    const Array indices = Array::empty({width}, DType::i64, Device::cpu());
-    for (std::int64_t i = 0; i < width; ++i)
-      indices.data<std::int64_t>()[i] = stand_in(options.mode, first + i, size);
-    return index_select(x, axis, constant(indices.to(x.device())));
-  };
-  return cat({border(-before, before), x, border(size, after)}, axis, x.where());
+  if (options.mode == Padding::constant || (before == 0 && after == 0)) {
+    const auto border = [&](std::int64_t width) {
+      Shape shape = x.shape();
+      shape[axis] = width;
+      return full(shape, options.value, like(x));
+    };
+    return cat({border(before), x, border(after)}, axis, x.where());
+  }
+  if (size == 0) fail("pad: only a constant can pad dimension {} of shape {}", dim, x.shape());
+  if (std::max(before, after) > INT64_MAX / 4)
+    fail("pad: the widths {} and {} are too large", before, after);
+  const std::int64_t padded = before + size + after;
+  const Array indices = Array::empty({padded}, DType::i64, Device::cpu());
+  for (std::int64_t i = 0; i < padded; ++i)
+    indices.data<std::int64_t>()[i] = stand_in(options.mode, i - before, size);
+  return index_select(x, axis, constant(indices.to(x.device())));
 }
 
 }  // namespace weft

@@ -40,9 +40,13 @@ class CpuBackend final : public Backend {
   void convolve(const Convolution& convolution, Convolution::Part unknown) override;
 
   void fill(double value, const Array& out) override;
+  void select(const Array& mask, const Array& a, const Array& b, const Array& out) override;
+  void top_indices(const Array& x, formulas::Order order, const Array& out) override;
 
-  // The fused kernels, in fused/; softmax is in reduce.cpp.
+  // The fused kernels, in fused/; softmax is in reduce.cpp, and map_backward in elementwise.cpp.
   bool has(Fused /*group*/) const override { return true; }
+  void map_backward(const formulas::Unary& formula, const Array& gradient, const Array& saved,
+                    const Array& out) override;
   void softmax(const Array& x, bool logarithm, const Array& out) override;
   void batch_norm_stats(const Array& x, const Array& out) override;
   void batch_norm(const Normalization& norm, const Array& x, const Array& out) override;
@@ -55,6 +59,10 @@ class CpuBackend final : public Backend {
   void layer_norm(const LayerNormalization& norm, const Array& x, const Array& out) override;
   void layer_norm_backward(const LayerNormalization& norm, const Array& x, const Array& gradient,
                            const Array& out, const Array& sums) override;
+  void group_norm(const LayerNormalization& norm, std::int64_t groups, const Array& x,
+                  const Array& out) override;
+  void group_norm_backward(const LayerNormalization& norm, std::int64_t groups, const Array& x,
+                           const Array& gradient, const Array& out, const Array& sums) override;
   void max_pool(const Pooling& pooling, const Array& x, const Array& out,
                 const Array& taps) override;
   void max_pool_backward(const Pooling& pooling, const Array& gradient, const Array& taps,

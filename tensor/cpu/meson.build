@@ -4,6 +4,7 @@ kernel_sources = files(
   'fused/augment.cpp',
   'fused/batch_norm.cpp',
   'fused/characteristic_function.cpp',
+  'fused/group_norm.cpp',
   'fused/layer_norm.cpp',
   'fused/max_pool.cpp',
   'fused/optimizers.cpp',
@@ -22,7 +23,8 @@ if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma']
   gemm = files('gemm/direct_conv.cpp', 'gemm/matmul.cpp', 'gemm/winograd_conv.cpp')
   instruction_sets = {
-    'baseline': {},
+    # No vector crosses the library's boundary, so it does not matter how one would be passed.
+    'baseline': {'flags': ['-Wno-psabi']},
     'avx2': {'sources': gemm, 'flags': avx2},
     'avx512': {
       'sources': gemm,

@@ -1,4 +1,5 @@
 #include <array>
+#include <vector>
 
 #include "tensor/compute.h"
 #include "tensor/cpu/cpu_backend.h"
@@ -9,8 +10,8 @@
 namespace weft::cpu {
 namespace {
 
-constexpr Index strip = 64;       // the columns that one task reduces
-constexpr Index chunk = 1 << 15;  // the elements that one task reads, whatever the thread count
+constexpr Index strip = 1024;     // the columns that one task reduces
+constexpr Index chunk = 1 << 15;  // the least that one task reads, whatever the thread count
 
 /// Reduces `size` adjacent elements, in independent lanes so that the loop vectorises.
 template <class Formula, class Wide, class T>
@@ -27,7 +28,12 @@ Wide reduce_row(const T* x, Index size) {
 #pragma omp simd
       for (Index j = 0; j < width; ++j) lanes[j] = combine(lanes[j], Formula::term(Wide(x[i + j])));
     }
-    for (const Wide lane : lanes) total = combine(total, lane);
+#pragma GCC unroll 4
+    for (Index half = width / 2; half > 0; half /= 2) {
+#pragma omp simd
+      for (Index j = 0; j < half; ++j) lanes[j] = combine(lanes[j], lanes[half + j]);
+    }
+    total = lanes[0];
   }
   for (; i < size; ++i) total = combine(total, Formula::term(Wide(x[i])));
   return total;
@@ -38,26 +44,56 @@ template <class Formula, class Wide, class T>
 void reduce_columns(const T* x, Index rows, Index step, Index columns, Wide* __restrict totals) {
   const typename Formula::Combine combine;
   std::fill_n(totals, columns, Formula::template start<Wide>);
-  for (Index row = 0; row < rows; ++row, x += step) {
-    for (Index j = 0; j < columns; ++j) totals[j] = combine(totals[j], Formula::term(Wide(x[j])));
+  const auto term = [=](Index row, Index j) { return Formula::term(Wide(x[row * step + j])); };
+  Index row = 0;
+  // Four rows share a load and a store of the sums. With a test for NaN this would not vectorise.
+  for (; std::is_base_of_v<formulas::Sum, Formula> && row + 4 <= rows; row += 4) {
+    for (Index j = 0; j < columns; ++j) {
+      totals[j] = combine(totals[j], combine(combine(term(row, j), term(row + 1, j)),
+                                             combine(term(row + 2, j), term(row + 3, j))));
+    }
+  }
+  for (; row < rows; ++row) {
+    for (Index j = 0; j < columns; ++j) totals[j] = combine(totals[j], term(row, j));
+  }
+}
+
+/// Reduces each of `rows` short rows. The loop that vectorises runs across them.
+template <class Formula, class Wide, class T>
+void reduce_short_rows(const T* x, Index rows, Index size, Wide* __restrict totals) {
+  const typename Formula::Combine combine;
+  std::fill_n(totals, rows, Formula::template start<Wide>);
+  for (Index top = 0; top < rows; top += 128) {
+    const Index bottom = std::min(top + 128, rows);
+    for (Index j = 0; j < size; ++j) {
+#pragma omp simd
+      for (Index i = top; i < bottom; ++i)
+        totals[i] = combine(totals[i], Formula::term(Wide(x[i * size + j])));
+    }
   }
 }
 
 template <class Formula, class T>
 void reduce_as(const Array& x, const Array& out) {
-  using Wide = formulas::Wide<T>;
+  // An extreme needs no more bits than the elements have.
+  using Wide =
+      std::conditional_t<std::is_base_of_v<formulas::Sum, Formula>, formulas::Wide<T>, Computed<T>>;
   const Index outer = x.shape()[0];
   const Index size = x.shape()[1];
   const Index inner = x.shape()[2];
-  const Index rows_per_chunk = chunk / std::min(inner, strip);
+  const Index rows_per_chunk = std::max<Index>(chunk / inner, 128);
   const Index chunks = divide_up(size, rows_per_chunk);
   const Index strips = divide_up(inner, strip);
 
-  const Array scratch = Array::empty({chunks, out.size()}, dtype_of<Wide>, Device::cpu());
+  const Array scratch =
+      Array::empty({std::max<Index>(chunks, 1), out.size()}, dtype_of<Wide>, Device::cpu());
   Wide* partials = scratch.data<Wide>();
   parallel_ranges(
       outer * chunks * strips, x.size() / std::max<Index>(outer * chunks * strips, 1),
       [&](Index begin, Index end) {
+        if (inner == 1 && size < 32)
+          return reduce_short_rows<Formula>(x.data<T>() + begin * size, end - begin, size,
+                                            partials + begin);
         for (Index task = begin; task < end; ++task) {
           const Index column = task % strips * strip;
           const Index part = task / strips % chunks;
@@ -73,34 +109,40 @@ void reduce_as(const Array& x, const Array& out) {
         }
       });
 
-  parallel_ranges(out.size(), chunks + 1, [&](Index begin, Index end) {
-    const typename Formula::Combine combine;
-    for (Index i = begin; i < end; ++i) {
-      Wide total = Formula::template start<Wide>;
-      for (Index part = 0; part < chunks; ++part) {
-        total = combine(total, partials[part * out.size() + i]);
+  const auto finish = [&]<class Out>(Out* to) {
+    parallel_ranges(out.size(), chunks + 1, [&, count = out.size()](Index begin, Index end) {
+      const typename Formula::Combine combine;
+      if (chunks == 0) std::fill(partials + begin, partials + end, Formula::template start<Wide>);
+      for (Index part = 1; part < chunks; ++part) {
+        for (Index i = begin; i < end; ++i)
+          partials[i] = combine(partials[i], partials[part * count + i]);
       }
-      if (out.dtype() == dtype_of<Wide>) {
-        out.data<Wide>()[i] = total;
-      } else {
-        out.data<T>()[i] = static_cast<T>(total);
-      }
-    }
-  });
+      for (Index i = begin; i < end; ++i) to[i] = static_cast<Out>(partials[i]);
+    });
+  };
+  if (out.dtype() == dtype_of<formulas::Wide<T>>) return finish(out.data<formulas::Wide<T>>());
+  out.dtype() == x.dtype() ? finish(out.data<T>()) : finish(out.data<Computed<T>>());
 }
 
 /// A row at a time, so that it is read from memory only once.
 template <class T>
-void softmax_of_rows(const Array& input, const Array& out) {
+void softmax_of_rows(const Array& input, bool logarithm, const Array& out) {
   const Index size = input.shape()[1];
   parallel_ranges(input.shape()[0], 4 * size, [&](Index begin, Index end) {
+    std::vector<T> spare(logarithm ? size : 0);  // since `out` may be the input
     for (Index row = begin; row < end; ++row) {
       const T* x = input.data<T>() + row * size;
       T* y = out.data<T>() + row * size;
       const T largest = reduce_row<formulas::Max, T>(x, size);
-      map_simd([=](const Simd<T>& lanes) { return exp(lanes + -largest); }, x, 1, y, size);
-      const auto total = static_cast<T>(reduce_row<formulas::Sum, formulas::Wide<T>>(y, size));
-      for (Index i = 0; i < size; ++i) y[i] /= total;
+      T* powers = logarithm ? spare.data() : y;
+      map_simd([=](const Simd<T>& lanes) { return exp(lanes + -largest); }, x, 1, powers, size);
+      const auto total = static_cast<T>(reduce_row<formulas::Sum, double>(powers, size));
+      if (logarithm) {
+        const T shift = std::log(total);
+        for (Index i = 0; i < size; ++i) y[i] = x[i] - largest - shift;
+      } else {
+        for (Index i = 0; i < size; ++i) y[i] /= total;
+      }
     }
   });
 }
@@ -118,8 +160,9 @@ void CpuBackend::softmax(const Array& x, bool logarithm, const Array& out) {
     softmax(wide, logarithm, wide);
     return copy(wide, out);
   }
-  if (x.shape()[2] == 1 && !logarithm)
-    return with_floating_type(x.dtype(), [&]<class T>(T) { softmax_of_rows<T>(x, out); });
+  if (x.shape()[2] == 1 && (!logarithm || x.shape()[1] >= 32))
+    return with_floating_type(x.dtype(),
+                              [&]<class T>(T) { softmax_of_rows<T>(x, logarithm, out); });
   const Array totals = Array::empty({x.shape()[0], x.shape()[2]}, x.dtype(), x.device());
   const Array spread = totals.reshape({x.shape()[0], 1, x.shape()[2]}).broadcast_to(x.shape());
   const Array powers = logarithm ? Array::empty_like(out) : out;

@@ -44,7 +44,9 @@ class CudaBackend final : public Backend {
   std::string serialized_properties() override;
 
   // The fused kernels.
-  bool has(Fused /*group*/) const override { return true; }
+  bool has(Fused group) const override { return group != Fused::group_norm; }
+  void map_backward(const formulas::Unary& formula, const Array& gradient, const Array& saved,
+                    const Array& out) override;
   void softmax(const Array& x, bool logarithm, const Array& out) override;
   void batch_norm_stats(const Array& x, const Array& out) override;
   void batch_norm(const Normalization& norm, const Array& x, const Array& out) override;

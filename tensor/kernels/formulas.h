@@ -129,6 +129,9 @@ struct Sum {
 struct SumOfSquares : Sum {
   WEFT_PORTABLE static auto term(auto x) { return x * x; }
 };
+struct SumOfMagnitudes : Sum {
+  WEFT_PORTABLE static auto term(auto x) { return x < 0 ? -x : x; }
+};
 struct Max {
   using Combine = Maximum;
   template <class T>
@@ -144,7 +147,7 @@ struct Min {
   WEFT_PORTABLE static auto term(auto x) { return x; }
 };
 
-using Reduction = std::variant<Sum, SumOfSquares, Max, Min>;
+using Reduction = std::variant<Sum, SumOfSquares, SumOfMagnitudes, Max, Min>;
 
 template <class T>
 using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;

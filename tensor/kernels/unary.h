@@ -1,12 +1,12 @@
 // The functions of one element, each with its backward rule. To add one, write its struct, list it
 // in `Unary`, and give it a line in autograd/ops.h.
 //
-// Every backend compiles `operator()` into a kernel. A rule is a template that only autograd/
-// instantiates, with tensors: the gradient g at the output, and the input x or the output y. Its
+// Every backend compiles `operator()` into a kernel. A rule is a template that autograd/
+// instantiates with tensors: the gradient g at the output, and the input x or the output y. Its
 // name says which of those the tape must save.
 //
-// A formula that calls the C++ library derives from `Floating`, as `Sin` does. `Transcendental` is
-// for those made of exp, log, tanh and erf, which the CPU computes on whole vectors.
+// A formula that calls the C++ library derives from `Floating`, as `Floor` does. `Transcendental`
+// is for those made of the functions in tensor/cpu/simd.h, which the CPU computes on whole vectors.
 #pragma once
 
 #include <numbers>
@@ -15,11 +15,37 @@
 
 namespace weft::formulas {
 
+using std::abs;
+using std::cos;
+using std::expm1;
+using std::log1p;
+using std::sin;
+
+/// Backends also instantiate the rule of such a formula with numbers, as one kernel. That serves
+/// the first order, and the same rule on tensors is its plain twin.
+struct FusedRule {};
+
+/// A number, or a vector of them. What a fused rule calls needs an overload for these.
+template <class X>
+concept Numeric = std::is_arithmetic_v<X> || requires { typename X::Scalar; };
+
+WEFT_PORTABLE auto square(Numeric auto x) { return x * x; }
+WEFT_PORTABLE auto sigmoid(Numeric auto x) { return 1 / (exp(-x) + 1); }
+
+/// The rule, whichever of the input and the output it reads.
+WEFT_PORTABLE auto backward_from(const auto& formula, const auto& g, const auto& saved) {
+  if constexpr (requires { formula.backward_from_input(g, saved); }) {
+    return formula.backward_from_input(g, saved);
+  } else {
+    return formula.backward_from_output(g, saved);
+  }
+}
+
 // Rule of square: dx = g·2x
-struct Square {
+struct Square : FusedRule {
   static constexpr auto name = "square";
   WEFT_PORTABLE auto operator()(auto x) const { return x * x; }
-  static auto backward_from_input(auto g, auto x) { return g * (2 * x); }
+  WEFT_PORTABLE static auto backward_from_input(auto g, auto x) { return g * (2 * x); }
 };
 
 // Rule of sqrt: dx = g/(2y)
@@ -44,9 +70,9 @@ struct Exp : Transcendental {
 };
 
 // Rule of expm1: dx = g·exp(x)
-struct Expm1 : Floating {
+struct Expm1 : Transcendental {
   static constexpr auto name = "expm1";
-  WEFT_PORTABLE auto operator()(auto x) const { return std::expm1(x); }
+  WEFT_PORTABLE auto operator()(auto x) const { return expm1(x); }
   static auto backward_from_input(auto g, auto x) { return g * exp(x); }
 };
 
@@ -58,31 +84,31 @@ struct Log : Transcendental {
 };
 
 // Rule of log1p: dx = g/(1 + x)
-struct Log1p : Floating {
+struct Log1p : Transcendental {
   static constexpr auto name = "log1p";
-  WEFT_PORTABLE auto operator()(auto x) const { return std::log1p(x); }
+  WEFT_PORTABLE auto operator()(auto x) const { return log1p(x); }
   static auto backward_from_input(auto g, auto x) { return g / (1 + x); }
 };
 
 // Rule of sin: dx = g·cos(x)
-struct Sin : Floating {
+struct Sin : Transcendental {
   static constexpr auto name = "sin";
-  WEFT_PORTABLE auto operator()(auto x) const { return std::sin(x); }
+  WEFT_PORTABLE auto operator()(auto x) const { return sin(x); }
   static auto backward_from_input(auto g, auto x) { return g * cos(x); }
 };
 
 // Rule of cos: dx = -g·sin(x)
-struct Cos : Floating {
+struct Cos : Transcendental {
   static constexpr auto name = "cos";
-  WEFT_PORTABLE auto operator()(auto x) const { return std::cos(x); }
+  WEFT_PORTABLE auto operator()(auto x) const { return cos(x); }
   static auto backward_from_input(auto g, auto x) { return -(g * sin(x)); }
 };
 
 // Rule of tanh: dx = g·(1 - y²)
-struct Tanh : Transcendental {
+struct Tanh : Transcendental, FusedRule {
   static constexpr auto name = "tanh";
   WEFT_PORTABLE auto operator()(auto x) const { return tanh(x); }
-  static auto backward_from_output(auto g, auto y) { return g * (1 - square(y)); }
+  WEFT_PORTABLE static auto backward_from_output(auto g, auto y) { return g * (1 - square(y)); }
 };
 
 // Rule of erf: dx = g·exp(-x²)·2/√π
@@ -108,25 +134,42 @@ struct Relu {
   static auto backward_from_output(auto g, auto y) { return where_positive(g, y); }
 };
 
+// Rule of leaky_relu: dx = g where x > 0, and else g·slope
+struct LeakyRelu : Floating, FusedRule {
+  static constexpr auto name = "leaky_relu";
+  double slope = 0;
+  double attributes() const { return slope; }
+
+  WEFT_PORTABLE auto operator()(auto x) const { return backward_from_input(x, x); }
+  template <class T>
+  WEFT_PORTABLE T backward_from_input(T g, T x) const {
+    if constexpr (Numeric<T>) {
+      return x > 0 ? g : g * T(slope);
+    } else {
+      return where(x > 0, g, g * slope);
+    }
+  }
+};
+
 // Rule of sigmoid: dx = g·y·(1 - y)
-struct Sigmoid : Transcendental {
+struct Sigmoid : Transcendental, FusedRule {
   static constexpr auto name = "sigmoid";
-  WEFT_PORTABLE auto operator()(auto x) const { return as_in(x, 1) / (exp(-x) + as_in(x, 1)); }
-  static auto backward_from_output(auto g, auto y) { return g * y * (1 - y); }
+  WEFT_PORTABLE auto operator()(auto x) const { return sigmoid(x); }
+  WEFT_PORTABLE static auto backward_from_output(auto g, auto y) { return g * y * (1 - y); }
 };
 
 // Rule of softplus: dx = g·sigmoid(x)
-struct Softplus : Floating {
+struct Softplus : Transcendental, FusedRule {
   static constexpr auto name = "softplus";
-  WEFT_PORTABLE auto operator()(auto x) const { return Relu{}(x) + std::log1p(exp(-Abs{}(x))); }
-  static auto backward_from_input(auto g, auto x) { return g * sigmoid(x); }
+  WEFT_PORTABLE auto operator()(auto x) const { return positive_part(x) + log1p(exp(-abs(x))); }
+  WEFT_PORTABLE static auto backward_from_input(auto g, auto x) { return g * sigmoid(x); }
 };
 
 // Rule of silu: dx = g·s·(1 + x·(1 - s)), where s = sigmoid(x)
-struct Silu : Transcendental {
+struct Silu : Transcendental, FusedRule {
   static constexpr auto name = "silu";
-  WEFT_PORTABLE auto operator()(auto x) const { return x * Sigmoid{}(x); }
-  static auto backward_from_input(auto g, auto x) {
+  WEFT_PORTABLE auto operator()(auto x) const { return x * sigmoid(x); }
+  WEFT_PORTABLE static auto backward_from_input(auto g, auto x) {
     const auto s = sigmoid(x);
     return g * s * (1 + x * (1 - s));
   }
@@ -136,24 +179,43 @@ struct Silu : Transcendental {
 WEFT_PORTABLE auto normal_cdf(auto x) {
   return (erf(x * as_in(x, std::numbers::sqrt2 / 2)) + as_in(x, 1)) * as_in(x, 0.5);
 }
-/// φ(0).
+/// φ, its density.
 constexpr double normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+WEFT_PORTABLE auto normal_pdf(auto x) {
+  return exp(x * x * as_in(x, -0.5)) * as_in(x, normal_peak);
+}
+WEFT_PORTABLE auto gelu_derivative(Numeric auto x) { return normal_cdf(x) + x * normal_pdf(x); }
 
 // Rule of gelu: y = x·Φ(x), dx = g·(Φ(x) + x·φ(x))
-struct Gelu : Transcendental {
+struct Gelu : Transcendental, FusedRule {
   static constexpr auto name = "gelu";
   WEFT_PORTABLE auto operator()(auto x) const { return x * normal_cdf(x); }
-  static auto backward_from_input(auto g, auto x) { return g * gelu_derivative(x); }
+  WEFT_PORTABLE static auto backward_from_input(auto g, auto x) { return g * gelu_derivative(x); }
 };
 
 // Rule of gelu_derivative: dx = g·φ(x)·(2 - x²)
 struct GeluDerivative : Transcendental {
   static constexpr auto name = "gelu_derivative";
-  WEFT_PORTABLE auto operator()(auto x) const {
-    return normal_cdf(x) + x * exp(x * x * as_in(x, -0.5)) * as_in(x, normal_peak);
-  }
+  WEFT_PORTABLE auto operator()(auto x) const { return gelu_derivative(x); }
   static auto backward_from_input(auto g, auto x) {
     return g * normal_peak * exp(square(x) / -2) * (2 - square(x));
+  }
+};
+
+// (1 + tanh(u/2))/2 is sigmoid(u).
+// Rule of gelu_tanh: y = x·s, dx = g·s·(1 + x·(1 - s)·u'(x)), where s = sigmoid(u(x))
+struct GeluTanh : Transcendental, FusedRule {
+  static constexpr auto name = "gelu_tanh";
+  /// With `order` 1 it is u(x)/x, and with 3 it is u'(x).
+  template <class X>
+  WEFT_PORTABLE static X slope(X x, double order) {
+    using Constant = std::conditional_t<std::is_same_v<X, float>, float, double>;
+    return square(x) * Constant(4 * normal_peak * 0.044715 * order) + Constant(4 * normal_peak);
+  }
+  WEFT_PORTABLE auto operator()(auto x) const { return x * sigmoid(x * slope(x, 1)); }
+  WEFT_PORTABLE static auto backward_from_input(auto g, auto x) {
+    const auto s = sigmoid(x * slope(x, 1));
+    return g * (s + x * s * (1 - s) * slope(x, 3));
   }
 };
 
@@ -170,6 +232,22 @@ struct Clamp {  // NaN stays NaN
     return at_least > convert<T>(high) ? convert<T>(high) : at_least;
   }
   auto backward_from_input(auto g, auto x) const { return where((x >= low) & (x <= high), g, 0); }
+};
+WEFT_PORTABLE auto clamp(Numeric auto x, double low, double high) { return Clamp{low, high}(x); }
+
+// Rule of huber: dx = g·clamp(x, -delta, delta)
+struct Huber : Floating, FusedRule {
+  static constexpr auto name = "huber";
+  double delta = 0;
+  double attributes() const { return delta; }
+
+  WEFT_PORTABLE auto operator()(auto x) const {
+    const auto inner = clamp(x, -delta, delta);
+    return inner * (x - inner / 2);
+  }
+  WEFT_PORTABLE auto backward_from_input(auto g, auto x) const {
+    return g * clamp(x, -delta, delta);
+  }
 };
 
 // Rule of negate: dx = -g
@@ -201,8 +279,8 @@ struct Round : Floating, PiecewiseConstant {  // halves go to the even neighbour
 };
 
 struct Unary : std::variant<Square, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf, Abs,
-                            Relu, Sigmoid, Softplus, Silu, Gelu, GeluDerivative, Clamp, Negate,
-                            Sign, Floor, Ceil, Round> {
+                            Relu, LeakyRelu, Sigmoid, Softplus, Silu, Gelu, GeluDerivative,
+                            GeluTanh, Clamp, Huber, Negate, Sign, Floor, Ceil, Round> {
   using variant::variant;
 };
 

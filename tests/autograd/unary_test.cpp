@@ -3,7 +3,9 @@
 #include <numbers>
 #include <set>
 
+#include "tensor/backend.h"
 #include "tensor/kernels/unary.h"
+#include "tensor/runtime/allocator.h"
 #include "tests/support/support.h"
 
 namespace weft::test {
@@ -34,12 +36,18 @@ const std::vector<Row> rows{
     {"erf", weft::erf, [](double x) { return std::erf(x); }},
     {"abs", weft::abs, [](double x) { return std::abs(x); }},
     {"relu", weft::relu, [](double x) { return std::max(x, 0.0); }},
+    {"leaky_relu", [](const Operand& x) { return leaky_relu(x, 0.2); },
+     [](double x) { return x > 0 ? x : 0.2 * x; }},
     {"sigmoid", weft::sigmoid, logistic},
     {"softplus", weft::softplus, [](double x) { return std::log(1 + std::exp(x)); }},
     {"silu", weft::silu, [](double x) { return x * logistic(x); }},
     {"gelu", [](const Operand& x) { return gelu(x); }, [](double x) { return x * cdf(x); }},
     {"gelu_derivative", [](const Operand& x) { return detail::unary("gelu_derivative", x); },
      [](double x) { return cdf(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi); }},
+    {"gelu_tanh", [](const Operand& x) { return gelu(x, {.approximate = true}); },
+     [](double x) {
+       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+     }},
     {"negate", [](const Operand& x) { return -x; }, [](double x) { return -x; }},
     {"sign", weft::sign, [](double x) { return std::copysign(1, x); }},
     {"floor", weft::floor, [](double x) { return std::floor(x); }},
@@ -55,7 +63,7 @@ Tensor points_of(const Row& row) {
 }  // namespace
 
 TEST_CASE("every function of one element has a row") {
-  std::set<std::string> names{"clamp"};  // which has attributes, and is in the op table
+  std::set<std::string> names{"clamp", "huber"};  // which have attributes, and are in the op table
   for (const Row& row : rows) names.insert(row.name);
   [&]<class... F>(const std::variant<F...>& /*list*/) {
     CHECK(names == std::set<std::string>{F::name...});
@@ -76,6 +84,43 @@ TEST_CASE("every function of one element has the right values, in each dtype and
       }
     }
   }
+}
+
+TEST_CASE("a fused rule agrees with the same rule on tensors, in each dtype and layout") {
+  manual_seed(0);
+  for (const Row& row : rows) {
+    const Tensor points = linspace(row.low + 0.013, row.high - 0.017, 37L * 41, f64).to(device());
+    for (const auto& [dtype, tolerance] :
+         {std::pair{DType::f64, 1e-14}, {DType::f32, 1e-6}, {DType::bf16, 0x1p-5}}) {
+      INFO(row.name, " in ", dtype);
+      const Tensor x = variable(reshape(points, {37, 41}).to(dtype));
+      for (const Tensor& seed :
+           {randn({37, 41}), transpose(randn({41, 37}), 0, 1), randn({37, 1})}) {
+        const Tensor g = broadcast_to(seed.to(dtype), x.shape());
+        CHECK(gap(vjp(row.function(x), g)[x],
+                  vjp(row.function(x), g, {.differentiable = true})[x]) < tolerance);
+      }
+    }
+  }
+}
+
+TEST_CASE("GELU's backward allocates only its result") {
+  const Tensor x = variable(ones({1024}));
+  const Tensor y = gelu(x);
+  const std::int64_t before = Allocator::allocated_by_this_thread();
+  vjp(y, x);
+  const std::int64_t passes = backend(device()).has(Fused::map_backward) ? 1 : 2;
+  CHECK(Allocator::allocated_by_this_thread() - before == passes * 4096);
+}
+
+TEST_CASE("GELU and its derivative are accurate in f32, far into the tails") {
+  const Tensor x = variable(linspace(-20, 20, 40'001).to(device()));
+  const Tensor wide = variable(x.to(DType::f64));
+  const auto worst = [](const Tensor& error) { return max(abs(error)).item<double>(); };
+  CHECK(worst((gelu(x).to(DType::f64) - gelu(wide)) / (abs(wide) + 1e-30)) < 3e-7);
+  CHECK(worst(backward(sum(gelu(x)))[x].to(DType::f64) - backward(sum(gelu(wide)))[wide]) < 3e-7);
+  CHECK(gap(values(gelu(tensor<float>({NAN, INFINITY, 1e30, -1e30}))), {NAN, INFINITY, 1e30F, 0}) ==
+        0);
 }
 
 TEST_CASE("every function of one element agrees with finite differences, to the second order") {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <csignal>
 #include <limits>
+#include <numbers>
 #include <thread>
 #include <utility>
 
@@ -71,7 +72,7 @@ Tensor plain_conv2d(Tensor x, const Tensor& weight, ConvolutionOptions options) 
 
 }  // namespace
 
-TEST_CASE_TEMPLATE("exp, log, tanh, erf and sqrt are accurate over the whole range", T, float,
+TEST_CASE_TEMPLATE("the transcendental functions are accurate over the whole range", T, float,
                    double) {
   using Limits = std::numeric_limits<T>;
   std::vector<T> inputs{0,
@@ -95,6 +96,30 @@ TEST_CASE_TEMPLATE("exp, log, tanh, erf and sqrt are accurate over the whole ran
   CHECK(worst_error<T>(weft::tanh, std::tanh, inputs) <= 6);
   CHECK(worst_error<T>(weft::erf, std::erf, inputs) <= 6);
   CHECK(worst_error<T>(weft::sqrt, std::sqrt, inputs) <= 1);
+  for (int i = -1000; i < 1000; ++i) inputs.push_back(T(i * 0.000997));
+  for (int i = 0; i < 9000; ++i) inputs.push_back(T(i * std::numbers::pi / 2));
+  CHECK(worst_error<T>(weft::sin, std::sin, inputs) <= 3);
+  CHECK(worst_error<T>(weft::cos, std::cos, inputs) <= 3);
+  CHECK(worst_error<T>(weft::expm1, std::expm1, inputs) <= 3);
+  CHECK(worst_error<T>(weft::log1p, std::log1p, inputs) <= 3);
+}
+
+TEST_CASE("pow in f32 is accurate for any base and exponent, special ones included") {
+  std::vector<float> all{0, 1, 0.5, 2, 4, 5, 6, 7, 1e-42, 1e-20, 1e20, 3e9, 40.5, INFINITY, NAN};
+  for (int i = 1; i < 60; ++i) all.push_back(0.173F * static_cast<float>(i));
+  for (const float x : std::vector(all)) all.push_back(-x);
+  const std::vector found =
+      pow(unsqueeze(tensor<float>(all), 1), tensor<float>(all)).to_vector<float>();
+  int wrong = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const float a = all[i / all.size()];
+    const float b = all[i % all.size()];
+    const auto exact = static_cast<float>(std::pow(double{a}, double{b}));
+    const bool is_close = std::abs(found[i] - exact) <= 5e-7 * std::abs(exact) + 1e-38;
+    const bool is_same = found[i] == exact || (std::isnan(found[i]) && std::isnan(exact));
+    wrong += is_same || (std::isfinite(exact) && is_close) ? 0 : 1;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("relu and log_softmax keep NaN, and log_softmax does not overflow") {
