@@ -1,4 +1,4 @@
-foreach name : ['global', 'growth', 'kernels', 'loader']
+foreach name : ['global', 'growth', 'kernels', 'loader', 'ops']
   executable(name, name + '.cpp', dependencies: weft_dep)
 endforeach
 executable('workloads', 'models.cpp', 'workloads.cpp', dependencies: weft_dep)
