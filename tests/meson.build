@@ -7,9 +7,9 @@ endif
 
 # A suite is a folder. Its files, FOLDER/NAME_test.cpp, are linked into the program test-FOLDER.
 suites = {
-  'tensor': ['array', 'kernels', 'products', 'random', 'threads'],
-  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'traps',
-               'unary'],
+  'tensor': ['array', 'kernels', 'layouts', 'products', 'random', 'threads'],
+  'autograd': ['edges', 'engine', 'errors', 'exchange', 'extending', 'ops', 'precision', 'recompute', 'slices',
+               'traps', 'unary'],
   'dist': ['calls', 'collectives', 'disagreement', 'elastic/faults', 'failure', 'global', 'global_property', 'layers',
            'memory', 'own_rows', 'promise', 'proof', 'property', 'sharded_state', 'shards', 'transports', 'two_groups'],
   'nn': ['batch_norm', 'fused', 'layers', 'models', 'module', 'trace'],
