@@ -196,7 +196,9 @@ class Pass {
     const Scoped sharers(context().shared_by, record.shared_by.get());  // for what the rule records
     const bool lends_sum =
         wanted_[0] && !options_.differentiable && !observer_ && !checks_anomalies_;
-    Tensor* const sum = lends_sum ? &node_behind(record.edges[0])->gradient : nullptr;
+    Node* const first = lends_sum ? node_behind(record.edges[0]) : nullptr;
+    if (first != nullptr) first->slices.add_to(first->gradient);
+    Tensor* const sum = first != nullptr ? &first->gradient : nullptr;
     const Contributions contributions =
         divisor != nullptr
             ? Contributions{node.gradient / constant(*divisor)}  // a mean, over all ranks' rows

@@ -38,11 +38,11 @@ struct Convolve {
     }
     return out;
   }
-  /// Adds it to a `sum` of bf16 in place, if nothing else uses that memory and the backend can.
+  /// Adds it to a `sum` in place, if nothing else uses that memory and the backend can.
   /// That saves two passes where a residual block's branches meet.
   bool adds_input_gradient(const Pullback& p, Tensor& sum) const {
-    if (unknown != Part::output || sum.dtype() != DType::bf16 || is_global(sum) ||
-        is_global(p.gradient()) || sum.size() == 0 || p.gradient().size() == 0)
+    if (unknown != Part::output || is_global(sum) || is_global(p.gradient()) || sum.size() == 0 ||
+        p.gradient().size() == 0)
       return false;
     const Array total = array_of(std::exchange(sum, {}));
     const bool is_own = !total.is_shared() && total.is_laid_out(channels_last(4));

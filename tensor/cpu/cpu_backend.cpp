@@ -139,6 +139,14 @@ void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unkn
                          : eigen::convolve(convolution, unknown);
 }
 
+bool CpuBackend::add_input_gradient([[maybe_unused]] const Convolution& convolution) {
+  if constexpr (has_gemm) {
+    if (engine_ == Engine::gemm && convolution.input.dtype() == DType::f32)
+      return gemm::add_input_gradient(convolution);
+  }
+  return false;
+}
+
 void CpuBackend::convolve_and_normalize(const Convolution& convolution, const Normalization& norm) {
   if constexpr (has_gemm) {
     if (engine_ == Engine::gemm && convolution.input.dtype() == DType::f32 &&

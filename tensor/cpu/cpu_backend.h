@@ -41,6 +41,7 @@ class CpuBackend final : public Backend {
 
   void fill(double value, const Array& out) override;
   void select(const Array& mask, const Array& a, const Array& b, const Array& out) override;
+  bool add_input_gradient(const Convolution& convolution) override;
   void top_indices(const Array& x, formulas::Order order, const Array& out) override;
 
   // The fused kernels, in fused/; softmax is in reduce.cpp, and map_backward in elementwise.cpp.

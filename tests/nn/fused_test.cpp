@@ -177,6 +177,21 @@ TEST_CASE("a batch norm adds a residual before its ReLU") {
       {randn(shape), randn({35}), randn({35}), randn(shape)});
 }
 
+TEST_CASE(
+    "convolutions of one input add its gradient up, and write to no gradient that is shared") {
+  manual_seed(0);
+  const Function branches = [](const Tensors& x) {
+    const Tensor shared = 2 * x[0];
+    const Tensor strided = conv2d(shared, x[1], {.stride = 2});
+    const Tensor same = conv2d(shared, x[2], {.padding = 1}) + shared;
+    return cat({flatten(strided), flatten(square(same))});
+  };
+  check_against(
+      branches, branches,
+      {permute(randn({3, 6, 5, 70}), {0, 3, 1, 2}), randn({20, 70, 1, 1}), randn({70, 70, 3, 3})},
+      DType::f32, 3e-6);
+}
+
 TEST_CASE("inference, with convolutions and norms as one op, follows every change of the weights") {
   manual_seed(0);
   nn::ResNet model =

@@ -84,7 +84,8 @@ std::vector<RowGroup> row_groups(const Convolution& c, bool forward) {
 }
 
 /// The output from the input, or the input's gradient from the output's.
-void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogue) {
+void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogue,
+                     bool add = false) {
   const Geometry g(c);
   const Index depth = g.taps() * (forward ? g.channels : g.filters);
   const Index columns = forward ? g.filters : g.channels;
@@ -101,8 +102,8 @@ void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogu
   };
   const Array packed = epilogue != nullptr ? c.weight.packed(as_panels, pack) : pack();
   multiply((forward ? c.input : c.output).data<float>(), row_groups(c, forward),
-           {packed.data<float>(), depth, columns}, nullptr, epilogue,
-           (forward ? c.output : c.input).data<float>());
+           {packed.data<float>(), depth, columns},
+           {(forward ? c.output : c.input).data<float>(), nullptr, epilogue, add});
 }
 
 void convolve_weight(const Convolution& c) {
@@ -140,13 +141,23 @@ bool can_convolve(const Convolution& convolution, Part unknown) {
   return convolution.groups == 1 && (unknown == Part::input ? g.channels : g.filters) >= lanes;
 }
 
+bool add_input_gradient(const Convolution& convolution) {
+  if (!can_convolve(convolution, Part::input) || suits_winograd(convolution)) return false;
+  convolve_pixels(convolution, /*forward=*/false, nullptr, /*add=*/true);
+  return true;
+}
+
 bool convolve(const Convolution& convolution, Part unknown, const Normalization* norm) {
   if (!can_convolve(convolution, unknown)) return false;
   const auto epilogue =
       norm != nullptr ? std::make_unique<Epilogue>(*norm, convolution.output) : nullptr;
-  if (convolve_by_winograd(convolution, unknown, epilogue.get())) return true;
-  unknown == Part::weight ? convolve_weight(convolution)
-                          : convolve_pixels(convolution, unknown == Part::output, epilogue.get());
+  if (suits_winograd(convolution)) {
+    convolve_by_winograd(convolution, unknown, epilogue.get());
+  } else if (unknown == Part::weight) {
+    convolve_weight(convolution);
+  } else {
+    convolve_pixels(convolution, unknown == Part::output, epilogue.get());
+  }
   return true;
 }
 

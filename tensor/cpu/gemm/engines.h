@@ -50,6 +50,7 @@ bool convolve(const Convolution& convolution, Convolution::Part unknown,
               const Normalization* norm = nullptr);
 bool can_convolve(const Convolution& convolution, Convolution::Part unknown);
 /// As in `Backend`, for f32.
+bool add_input_gradient(const Convolution& convolution);
 void attention(const Attention& attention);
 void attention_backward(const Attention& attention, const AttentionGradients& gradients);
 }  // namespace gemm

@@ -64,6 +64,7 @@ struct Block {
   const float* bias;
   const Epilogue* epilogue;  // null, unless this block ends the sums
   float* out;
+  bool add;
   Index left;
   Index columns;
   Index top;
@@ -92,13 +93,13 @@ struct Block {
 
   void multiply(const RowGroup& group, Index begin, Index end) const {
     const std::vector<Term> terms = group.terms_within(top, bottom);
-    if (terms.empty() && top > 0 && epilogue == nullptr) return;
+    if (terms.empty() && add && epilogue == nullptr) return;
     const std::vector<Term> fetched = unread(terms, group);
     Prefetches prefetches;
     RowCursor cursor(group, begin);
     std::array<Tile, 2> tiles;
     tiles.fill(
-        {{}, 1, b.at(0, left), {}, 0, columns, top > 0, bias != nullptr ? bias + left : nullptr});
+        {{}, 1, b.at(0, left), {}, 0, columns, add, bias != nullptr ? bias + left : nullptr});
     place(tiles[0], cursor, end - begin);
     for (Index row = begin, turn = 0; row < end; row += tile_rows, turn = 1 - turn) {
       const Tile& tile = tiles[turn];
@@ -162,8 +163,7 @@ void Epilogue::apply(float* piece, Index channel, Index count) const {
   }
 }
 
-void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const float* bias,
-              const Epilogue* epilogue, float* out) {
+void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const Output& out) {
   const Tiles tiles(rows);
   const Index work = tiles.cost() * b.columns / multiplications_per_element;
   const Index workers = threads_for(work);
@@ -193,8 +193,11 @@ void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, c
     const Index end = tiles.boundary(task % row_parts + 1, row_parts);
     for (Index top = 0; top < b.depth && begin < end; top += depth) {
       const bool is_last = top + depth >= b.depth;
-      const Block block{
-          a, b, bias, is_last ? epilogue : nullptr, out, left, right - left, top, top + depth};
+      const Block block{a,        b,
+                        out.bias, is_last ? out.epilogue : nullptr,
+                        out.data, out.add || top > 0,
+                        left,     right - left,
+                        top,      top + depth};
       tiles.for_each_group(begin, end, [&](auto&&... range) { block.multiply(range...); });
     }
   });

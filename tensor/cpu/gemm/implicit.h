@@ -80,16 +80,23 @@ class Epilogue {
 /// The layouts in which inference keeps a weight; see `Array::packed`.
 enum Packing : std::uint8_t { as_panels, as_winograd };
 
-/// out = A · b + bias. The bias and the epilogue may be null.
-void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const float* bias,
-              const Epilogue* epilogue, float* out);
+struct Output {
+  float* data;
+  const float* bias = nullptr;  ///< for each column
+  const Epilogue* epilogue = nullptr;
+  bool add = false;  ///< to what `data` holds, in place of a bias
+};
+
+/// out = A · b.
+void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const Output& out);
 
 /// Its adjoint: the contiguous `b` = Aᵀ · out.
 void multiply_transposed(const float* a, std::span<const RowGroup> rows, const float* out,
                          const Matrix<float>& b);
 
-/// Takes 3 × 3 convolutions. Returns false where it would be slower.
-bool convolve_by_winograd(const Convolution& convolution, Convolution::Part unknown,
+/// Whether Winograd's algorithm takes it, and is faster.
+bool suits_winograd(const Convolution& convolution);
+void convolve_by_winograd(const Convolution& convolution, Convolution::Part unknown,
                           const Epilogue* epilogue);
 
 }  // namespace weft::cpu::gemm

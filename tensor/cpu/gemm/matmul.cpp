@@ -25,7 +25,7 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
     const Panels panels{memory, depth, columns};
     panels.pack_in_parallel(right);
     const RowGroup group = RowGroup::of_matrix(rows, depth, left.row_step, columns);
-    multiply(left.data, {&group, 1}, panels, bias.data<float>(), nullptr, result.data);
+    multiply(left.data, {&group, 1}, panels, {result.data, bias.data<float>()});
   };
 
   // Threads take whole items if there are enough, and otherwise share each.

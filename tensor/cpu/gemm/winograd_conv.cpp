@@ -318,21 +318,21 @@ void convolve_weight(const Convolution& c, Index work) {
 
 }  // namespace
 
-bool convolve_by_winograd(const Convolution& convolution, Part unknown, const Epilogue* epilogue) {
+bool suits_winograd(const Convolution& convolution) {
   const Geometry g(convolution);
-  const auto suits = [](const auto& axis) {
+  const auto suits = [](const Axis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.padding == 1 && axis.dilation == 1 &&
            axis.input >= 4;
   };
   // With fewer channels or squares, the transforms cost more than they save.
-  if (!suits(g.y) || !suits(g.x) || std::min(g.channels, g.filters) < 32 ||
-      g.channels % group_size != 0 || g.filters % group_size != 0 ||
-      Squares(convolution.input).count() < 128)
-    return false;
-  const Index work = g.multiplications() / multiplications_per_element;
+  return suits(g.y) && suits(g.x) && g.channels % group_size == 0 && g.filters % group_size == 0 &&
+         std::min(g.channels, g.filters) >= 32 && Squares(convolution.input).count() >= 128;
+}
+
+void convolve_by_winograd(const Convolution& convolution, Part unknown, const Epilogue* epilogue) {
+  const Index work = Geometry(convolution).multiplications() / multiplications_per_element;
   unknown == Part::weight ? convolve_weight(convolution, work)
                           : convolve_pixels(convolution, unknown == Part::output, epilogue, work);
-  return true;
 }
 
 }  // namespace weft::cpu::gemm
