@@ -76,7 +76,8 @@ double matmul_error(const Multiply& multiply, Index batch, bool has_bias, DType 
 /// The worst of the output and both gradients, for a ResNet's stem and one of its inner layers.
 double convolution_error(const Convolve& convolve, DType dtype, Device device) {
   double worst = 0;
-  for (const auto& [channels, kernel, stride] : {std::array{3, 7, 2}, {32, 3, 1}}) {
+  for (const auto& [channels, kernel, stride] :
+       {std::array{3, 7, 2}, {32, 3, 1}, {32, 1, 1}, {32, 1, 2}}) {
     for (const Part unknown : {Part::output, Part::input, Part::weight}) {
       const Convolution c{normal({2, channels, 8 * stride, 8 * stride}, dtype, device),
                           normal({64, channels, kernel, kernel}, dtype, device),

@@ -60,6 +60,12 @@ TEST_CASE("attention is one launch in bf16, and cuDNN is not asked for what it l
   CHECK(errors.empty());
 }
 
+TEST_CASE("the trial of a new shape does not swallow an earlier op's error") {
+  const MixedPrecision precision;
+  const Tensor x = index_select(ones({40, 24}), 0, arange(41));
+  CHECK(error_of([&] { values(attention(x, x, x)); }) == has("index_select", "40"));
+}
+
 TEST_CASE("attention takes cuDNN's deterministic engine") {
   const Tensor first = attend({2, 2, 24, 8}, DType::bf16);
   for (int i = 0; i < 3; ++i) CHECK(gap(attend({2, 2, 24, 8}, DType::bf16), first) == 0);

@@ -23,6 +23,14 @@ bool is_observed() {
          optim::step_watcher != nullptr;
 }
 
+/// The steps that are not replayed still need the memory that the allocator has cached.
+bool has_room_for_a_pool(Device device) {
+  void* const block =
+      backend(device).allocate(std::max<std::int64_t>(memory_use(device).cached, 1));
+  if (block != nullptr) backend(device).release(block);
+  return block != nullptr;
+}
+
 }  // namespace
 
 std::shared_ptr<StepGraph> StepGraph::make(const training::Settings& settings,
@@ -53,7 +61,6 @@ StepGraph::StepGraph(std::vector<Tensor> variables, Device device)
 
 StepGraph::~StepGraph() {
   forget();
-  pool_->release_cached();
   // After an error the optimizer may still hold a few scalars, which must find their pool.
   if (pool_->use().in_use > 0) std::ignore = pool_.release();
 }
@@ -62,6 +69,7 @@ void StepGraph::forget() {
   replay_ = nullptr;
   result_ = {};
   warm_steps_ = 0;
+  pool_->release_cached();
 }
 
 Tensor StepGraph::take(const std::function<Tensor()>& step, bool is_usual) {
@@ -70,6 +78,11 @@ Tensor StepGraph::take(const std::function<Tensor()>& step, bool is_usual) {
   constexpr int warm_up = 2;
   if (!is_usual || is_refused_ || is_observed() || warm_steps_ < warm_up) {
     warm_steps_ = std::min(warm_steps_ + 1, warm_up);
+    return step();
+  }
+  if (!replay_ && !has_room_for_a_pool(device_)) {
+    is_refused_ = true;
+    say_why_not("the GPU has no room for a second copy of the activations");
     return step();
   }
   if (!replay_) {
