@@ -99,6 +99,9 @@ struct Attention {
   /// Contiguous f32 [batch, heads, queries], for the backend to pass each query's log-sum-exp from
   /// forward to backward. It is undefined if no backward will follow.
   Array log_sums = {};
+  /// Likewise, for a number that it subtracts from the query's scores first. Under a mask of -1e9,
+  /// one f32 could not hold the largest score and the logarithm of the sum.
+  Array shifts = {};
 };
 
 /// The gradients at the arrays of an `Attention`, with their shapes. That at `out` is given, and

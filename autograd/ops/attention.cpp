@@ -91,6 +91,12 @@ Array third_of(const Array& qkv, int index) {
 }
 Tensor third_of(const Tensor& qkv, int index) { return transpose(select(qkv, 2, index), 1, 2); }
 
+void set_statistics(Attention& a, const Array& both) {
+  const Shape rows{a.q.shape()[0], a.q.shape()[1], a.q.shape()[2]};
+  a.log_sums = both.slice(0, 0, 1).reshape(rows);
+  a.shifts = both.slice(0, 1, 2).reshape(rows);
+}
+
 // Of q, k, v and a mask; or, if it is packed, of qkv, two undefined inputs and a mask.
 // Rule of fused_attention: with P = softmax(a·bᵀ) and S = P·(g·cᵀ - Σ P·(g·cᵀ)): da = S·b, db =
 // Sᵀ·a, dc = Pᵀ·g
@@ -138,9 +144,12 @@ struct FusedAttention {
     // If the heads lie side by side in q, they do in the result, and joining them is a view.
     const Dims order = a.q.strides()[1] < a.q.strides()[2] ? Dims{0, 2, 1, 3} : row_major(4);
     a.out = Array::empty({rows[0], rows[1], rows[2], shape[-1]}, order, a.q.dtype(), a.q.device());
-    if (in.auxiliary != nullptr) a.log_sums = Array::empty(rows, DType::f32, a.q.device());
+    const Array statistics = in.auxiliary != nullptr
+                                 ? Array::empty({2, rows.elements()}, DType::f32, a.q.device())
+                                 : Array();
+    if (statistics.defined()) set_statistics(a, statistics);
     if (!backend(a.q.device()).attention(a)) return array_of(twin(in.inputs));
-    if (in.auxiliary != nullptr) *in.auxiliary = a.log_sums;
+    if (in.auxiliary != nullptr) *in.auxiliary = statistics;
     return a.out.reshape(shape);
   }
   Contributions fused_backward(const Pullback& p) const {
@@ -149,7 +158,7 @@ struct FusedAttention {
     auto [a, shape] = problem({saved});
     const Shape by_head{a.q.shape()[0], a.q.shape()[1], a.q.shape()[2], shape[-1]};
     a.out = array_of(p.output()).reshape(by_head);
-    a.log_sums = p.auxiliary();
+    set_statistics(a, p.auxiliary());
     const Array given = array_of(p.gradient()).reshape(by_head);
     const Array packed = is_packed ? Array::empty(p.shape(0), a.q.dtype(), a.q.device()) : Array();
     const auto target = [&](int index, const Array& x) {

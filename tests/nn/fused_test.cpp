@@ -90,6 +90,15 @@ TEST_CASE("in attention, a query that sees nothing gets zeros, and NaN is passed
   CHECK(gap(values(attention(q, x, x)), {3.5, 3.5, NAN, 3.5, 3.5, 3.5, 3.5, 3.5}) == 0);
 }
 
+TEST_CASE(
+    "a query whose keys are all masked by a large number weighs them equally, also in backward") {
+  for (const double number : {-1e9, double{std::numeric_limits<float>::lowest()}}) {
+    const Tensor v = variable(randn({8, 4}));
+    const Tensor y = attention(randn({8, 4}), randn({8, 4}), v, {.mask = full({8, 8}, number)});
+    CHECK(gap(values(backward(sum(y))[v]), Values(32, 1)) < 1e-6);
+  }
+}
+
 // 256 and 257 are one number in bf16, and the weights would be equal.
 TEST_CASE("attention's scores are in f32 under bf16") {
   if (!has_bf16()) return;
@@ -188,7 +197,7 @@ TEST_CASE(
   };
   check_against(
       branches, branches,
-      {permute(randn({3, 6, 5, 70}), {0, 3, 1, 2}), randn({20, 70, 1, 1}), randn({70, 70, 3, 3})},
+      {permute(randn({3, 6, 5, 50}), {0, 3, 1, 2}), randn({20, 50, 1, 1}), randn({50, 50, 3, 3})},
       DType::f32, 3e-6);
 }
 

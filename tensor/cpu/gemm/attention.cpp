@@ -1,6 +1,6 @@
 // Attention a block of scores at a time, as in FlashAttention (Dao et al., 2022). Forward keeps a
 // running maximum and sum for each query. Backward computes each block's weights again, from the
-// log-sum-exp that forward left.
+// last of those.
 #include <numeric>
 #include <utility>
 
@@ -155,8 +155,9 @@ void attend(const Head& head, Index top, Index bottom, const Panels& keys, const
   for (Index i = 0; i < q.rows; ++i) {
     scale_row(out.at(i, 0), out.columns, sums[i] == 0 ? 0 : 1 / sums[i]);
     if (!head.a.log_sums.defined()) continue;
-    head.a.log_sums.data<float>()[head.index * head.a.q.shape()[2] + top + i] =
-        sums[i] == 0 ? infinity : largest[i] + std::log(sums[i]);
+    const Index query = head.index * head.a.q.shape()[2] + top + i;
+    head.a.shifts.data<float>()[query] = largest[i];
+    head.a.log_sums.data<float>()[query] = sums[i] == 0 ? 0 : std::log(sums[i]);
   }
 }
 
@@ -231,10 +232,11 @@ class HeadGradients {
                        Index count) const {
     head_.mask(scores, query, first, count);
     const float log_sum = head_.a.log_sums.data<float>()[head_.index * q_.rows + query];
+    const float shift = head_.a.shifts.data<float>()[head_.index * q_.rows + query];
     const float mean = means_[query];
     const auto scale = static_cast<float>(head_.a.scale);
     for (Index j = 0; j < count; j += lanes) {
-      const Vector weight = weight_of(vector_at(scores + j) - log_sum);
+      const Vector weight = weight_of(vector_at(scores + j) - shift - log_sum);
       vector_at(scores + j) = weight;
       vector_at(gradient + j) = weight * (vector_at(gradient + j) - mean) * scale;
     }

@@ -142,7 +142,11 @@ bool can_convolve(const Convolution& convolution, Part unknown) {
 }
 
 bool add_input_gradient(const Convolution& convolution) {
-  if (!can_convolve(convolution, Part::input) || suits_winograd(convolution)) return false;
+  // With one block, the sum has the bits that a separate addition would give.
+  const Geometry g(convolution);
+  if (!can_convolve(convolution, Part::input) || suits_winograd(convolution) ||
+      g.taps() * g.filters > block_depth)
+    return false;
   convolve_pixels(convolution, /*forward=*/false, nullptr, /*add=*/true);
   return true;
 }

@@ -8,8 +8,6 @@
 namespace weft::cpu::gemm {
 namespace {
 
-constexpr Index block_depth = 512;
-
 /// The numbers in a block of B. It does not change the order of any sum.
 Index block_size() {
   static const Index size =

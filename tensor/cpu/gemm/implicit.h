@@ -80,6 +80,9 @@ class Epilogue {
 /// The layouts in which inference keeps a weight; see `Array::packed`.
 enum Packing : std::uint8_t { as_panels, as_winograd };
 
+/// A deeper product is added to its output a block at a time.
+constexpr Index block_depth = 512;
+
 struct Output {
   float* data;
   const float* bias = nullptr;  ///< for each column
