@@ -111,7 +111,7 @@ double nccl_error(Backend& gpu, Device device) {
   if (!connection.transport) throw Unavailable(connection.reason);
   const Array x = normal({1'000}, DType::f32, device);
   const Array sum = Array::full(x.shape(), NAN, x.dtype(), device);
-  connection.transport->all_reduce("all_reduce", x, sum);
+  connection.transport->all_reduce({"all_reduce"}, x, sum);
   return relative_error(sum, in_f64_on_cpu(x));
 }
 
