@@ -102,8 +102,10 @@ Tensor TransformerBlock::compute(const Operand& x, const Tensor& mask, bool firs
       return first_only ? Operand(slice(tokens, 1, 0, 1), where) : tokens;
     };
     const Operand normalized(norm1.for_matmul(x), where);
-    const Tensor attended =
-        attn.attend(wanted(normalized), first_only ? Tensor(normalized) : Tensor(), mask);
+    // On a GPU, one kernel for all queries costs less than the many launches for a single one.
+    const Tensor attended = first_only && x.device().is_cpu()
+                                ? attn.attend(wanted(normalized), normalized, mask)
+                                : Tensor(wanted({attn.attend(normalized, {}, mask), where}));
     const Operand y(wanted(x) + with_dropout(attended), where);
     return y + with_dropout(mlp({norm2.for_matmul(y), where}));
   };

@@ -29,9 +29,9 @@ TEST_CASE("steps of ResNet-50 and ViT-S/16 keep to their launches and bytes" *
     int launches;
     double gigabytes;
   };
-  for (const Limit& limit : {Limit{"resnet50:adamw", 948, 90.5},
-                             {"resnet50:lars", 4'495, 92.9},
-                             {"vit_small:adamw", 805, 68.8}}) {
+  for (const Limit& limit : {Limit{"resnet50:adamw", 629, 90.5},
+                             {"resnet50:lars", 631, 90.9},
+                             {"vit_small:adamw", 497, 61.6}}) {
     const Outcome outcome = shell(
         TemporaryFolder(), "'" WEFT_COMMAND_FOLDER "/../tests/emulated/step-counts' " + limit.step);
     INFO(outcome.out, outcome.errors);

@@ -52,7 +52,7 @@ configurations += {
   'emulated-gpu': on_emulated,
   'emulated-exact': on_emulated + {
     'tests': ['cuda', 'tensor', 'autograd/ops', 'autograd/unary', 'nn', 'losses', 'datasets'],
-    'except': kernel_tests['except'],
+    'except': kernel_tests['except'] + ['cuda/graph'],  # a graph cannot free memory
     'env': emulating + {'WEFT_MEMORY_CACHE': '0'},
   },
   'emulated-im2col': on_emulated + {'tests': ['tensor'], 'env': emulating + {'WEFT_CUDA_ENGINE': 'im2col'}},
