@@ -183,7 +183,7 @@ Tensor input(const std::string& description, std::size_t position, Device device
   if (kind == "mask") return uniform < 0.5;
   if (kind == "index") return (uniform * shape[-1]).to(DType::i64);
   if (kind == "target") return uniform.to(DType::f32);
-  const Tensor real = (uniform * 4 + (kind == "positive" ? 0.5 : -2)).to(DType::f32);
+  Tensor real = (uniform * 4 + (kind == "positive" ? 0.5 : -2)).to(DType::f32);
   if (kind != "nhwc") return real;
   const Tensor pixels = permute(real, {0, 2, 3, 1});
   return permute(reshape(flatten(pixels), pixels.shape()), {0, 3, 1, 2});

@@ -126,7 +126,7 @@ Tensor checked(const char* op, const Operand& x, const Tensor& parameter, const 
   if (parameter.shape() != shape)
     fail("{}: needs a weight and a bias of shape {} for an input of shape {}, got {}", op, shape,
          x.shape(), parameter.shape());
-  const Operand wide = widened({parameter, x.where()});
+  Tensor wide = widened({parameter, x.where()});
   const bool is_mixed = x.dtype() == DType::bf16 && wide.dtype() == DType::f32;
   (is_mixed ? check_device : check_alike)(op, meta_of(x), meta_of(wide));
   return wide;

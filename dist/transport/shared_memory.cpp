@@ -163,7 +163,7 @@ struct SharedMemory::Message {
     const std::uint64_t limit =
         is_outgoing ? ring.read.bytes + capacity : ring.written.bytes.load();
     // Pieces are shorter than the ring, so that both ranks copy at once.
-    const std::size_t room =
+    const auto room =
         std::min<std::uint64_t>({limit - position, capacity - position % capacity, capacity / 4});
     if (room == 0) return false;
     std::size_t used = 0;

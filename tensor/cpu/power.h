@@ -31,6 +31,7 @@ inline float regular_power(float a, float b) {
 
 /// `out` may be `a` or `b`.
 template <class T>
+// NOLINTNEXTLINE(readability-function-cognitive-complexity)
 [[gnu::flatten]] void power_row(const T* a, Index a_step, const T* b, Index b_step, T* out,
                                 Index out_step, Index size) {
   constexpr Index block = 64;

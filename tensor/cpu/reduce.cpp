@@ -121,6 +121,7 @@ void reduce_as(const Array& x, const Array& out) {
     });
   };
   if (out.dtype() == dtype_of<formulas::Wide<T>>) return finish(out.data<formulas::Wide<T>>());
+  // NOLINTNEXTLINE(bugprone-branch-clone)
   out.dtype() == x.dtype() ? finish(out.data<T>()) : finish(out.data<Computed<T>>());
 }
 

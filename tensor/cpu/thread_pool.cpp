@@ -82,11 +82,11 @@ class Pool {
     }
   }
 
-  std::mutex caller_;
+  alignas(64) std::atomic<unsigned> jobs_ = 0;
   int started_ = 0;
   const Body* body_ = nullptr;
+  std::mutex caller_;
   std::atomic<int> size_ = 0;
-  alignas(64) std::atomic<unsigned> jobs_ = 0;
   /// The number of workers in the job, plus `open` while more may join.
   alignas(64) std::atomic<unsigned> state_ = 0;
 };

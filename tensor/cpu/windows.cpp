@@ -60,6 +60,7 @@ void along_rows(const Array& x, const Array& out, Index taps, const auto& body) 
           transpose(x.data<In>() + top * size, size, columns.data(), tile, rows, size);
           for (Index window = 0; window < count; ++window)
             body(Columns<tile>(), window, columns.data(), tile, &results[window * tile]);
+          // NOLINTNEXTLINE(readability-suspicious-call-argument)
           transpose(results.data(), tile, out.data<Out>() + top * count, count, count, rows);
         }
       });

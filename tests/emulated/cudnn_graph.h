@@ -20,7 +20,9 @@ struct GraphNode {
   template <class T>
   std::vector<T> all(int name) const {
     require(bytes.contains(name), "a required attribute is not set");
+    // NOLINTNEXTLINE(bugprone-sizeof-expression)
     std::vector<T> values(bytes.at(name).size() / sizeof(T));
+    // NOLINTNEXTLINE(bugprone-sizeof-expression)
     std::memcpy(values.data(), bytes.at(name).data(), values.size() * sizeof(T));
     return values;
   }

@@ -18,6 +18,7 @@ constexpr Index scores_step = block_keys + 16;  // so that rows meet different s
 constexpr Index scores_size = block_queries * scores_step;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
+// NOLINTNEXTLINE(readability-non-const-parameter)
 Vector& vector_at(float* x) { return *reinterpret_cast<Vector*>(x); }
 
 /// exp(x) for x up to about 0. A weight that is too small to matter is 0, since subnormal numbers
@@ -126,7 +127,8 @@ Panels from_column(const Panels& b, Index first) {
 
 /// The queries from `top` to `bottom`.
 void attend(const Head& head, Index top, Index bottom, const Panels& keys, const Panels& values,
-            float* memory) {
+            Arena arena) {
+  float* const memory = arena.take(scores_size);
   const Matrix<float> q = head.of(head.a.q).row_range(top, bottom);
   const Matrix<float> out = head.of(head.a.out).row_range(top, bottom);
   std::array<float, block_queries> largest;
@@ -277,13 +279,14 @@ void attention(const Attention& a) {
   const Index size =
       Panels::size(a.k.shape()[3], keys) + Panels::size(keys, a.v.shape()[3]) + scores_size;
   tasks_with_scratch(
+      // NOLINTNEXTLINE(readability-non-const-parameter)
       a.q.shape()[0] * a.q.shape()[1] * parts, work_of(a), size, [&](Index task, float* memory) {
         const Head head{a, task / parts};
         Arena arena{memory};
         const Panels keys_transposed = arena.packed(head.of(a.k).transposed());
         const Panels values = arena.packed(head.of(a.v));
         for (Index top = task % parts * height; top < queries; top += parts * height)
-          attend(head, top, std::min(top + height, queries), keys_transposed, values, arena.next);
+          attend(head, top, std::min(top + height, queries), keys_transposed, values, arena);
       });
 }
 

@@ -14,11 +14,13 @@ bool multiply(const Array& a, const Array& b, const Array& bias, const Array& ou
   if (is_transposed && matrix_of<float>(b, 0).column_step != 1)
     return multiply(a, b.contiguous(), bias, out);
 
+  // NOLINTNEXTLINE(readability-non-const-parameter)
   const auto multiply_item = [&](Index item, float* memory) {
     const Matrix<float> left = matrix_of<float>(a, item);
     const Matrix<float> right = matrix_of<float>(b, item);
     const Matrix<float> result = matrix_of<float>(out, item);
     if (is_transposed) {
+      // NOLINTNEXTLINE(readability-suspicious-call-argument)
       const RowGroup group = RowGroup::of_matrix(depth, rows, left.column_step, right.row_step);
       return multiply_transposed(left.data, {&group, 1}, right.data, result);
     }

@@ -27,10 +27,11 @@ void pack_panel(const Matrix<float>& m, float* panel) {
 }  // namespace
 
 template <Index Vectors>
+// NOLINTNEXTLINE(readability-function-cognitive-complexity)
 [[gnu::noinline]] void Tile::compute_panel(std::span<const Term> terms, const float* panel,
                                            Index column, Prefetches& prefetches) const {
-  Vector sums[tile_rows][Vectors] =
-      {};  // NOLINT(*-avoid-c-arrays): a template would drop the attributes
+  // NOLINTNEXTLINE(*-avoid-c-arrays): a template would drop the attributes
+  Vector sums[tile_rows][Vectors] = {};
   const float* const* line = prefetches.lines_.data() + prefetches.next_;
   const float* const* const last_line = prefetches.lines_.data() + prefetches.end_;
   const std::array<const float*, tile_rows> from = a;
@@ -43,13 +44,15 @@ template <Index Vectors>
       for (Index row = 0; row < tile_rows; ++row) {
 #pragma GCC unroll 4
         for (Index v = 0; v < Vectors; ++v)
+          // NOLINTNEXTLINE(*-avoid-c-arrays)
           sums[row][v] += from[row][at] * reinterpret_cast<const Vector*>(row_of_b)[v];
       }
       at += step;
       row_of_b += tile_columns;
     };
     if (term.depth % 2 == 1) advance();
-    for (const float* end = panel + (term.b + term.depth) * tile_columns; row_of_b != end;) {
+    const float* const end = panel + (term.b + term.depth) * tile_columns;
+    while (row_of_b != end) {
       if (line != last_line) __builtin_prefetch(*line++, 0, 2);
       if (lanes == 8) __builtin_prefetch(row_of_b + 8 * tile_columns);
       advance();

@@ -99,6 +99,7 @@ class Squares {
 
   /// The `Size` × `Size` pixels around a square. Those outside the image are `outside`.
   template <Index Size>
+  // NOLINTNEXTLINE(readability-non-const-parameter)
   std::array<float*, Size * Size> pixels_of(Index square, float* outside) const {
     const Index image = square / (down() * across());
     const Index top = square / across() % down() * 2 - (Size - 2) / 2;

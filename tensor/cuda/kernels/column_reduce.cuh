@@ -80,6 +80,7 @@ struct Tiling {
 template <class T>
 __device__ T shuffle_xor(const T& value, int lanes) {
   using Word = std::conditional_t<sizeof(T) % 8 == 0, double, float>;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
   auto words = std::bit_cast<std::array<Word, sizeof(T) / sizeof(Word)>>(value);
 #pragma unroll
   for (Word& word : words) word = __shfl_xor_sync(0xFFFFFFFF, word, lanes);

@@ -131,6 +131,7 @@ void CudaBackend::max_pool_backward(const Pooling& pooling, const Array& gradien
     launch(gpu_, max_pool_backward_kernel<T, Width>, grid_for(gpu_, items), geometry, items,
            gradient.data<T>(), taps.data<std::uint8_t>(), out.data<T>());
   };
+  // NOLINTNEXTLINE(readability-suspicious-call-argument)
   with_packs(pooling, out, gradient, taps, start);
 }
 
