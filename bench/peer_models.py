@@ -77,7 +77,9 @@ def in_onnx_runtime(model: nn.Module, images: Tensor) -> Function:
     import onnxruntime
 
     images = images.contiguous()
-    program = torch.onnx.export(model.to(memory_format=torch.contiguous_format), (images,), verbose=False)
+    program = torch.onnx.export(
+        model.to(memory_format=torch.contiguous_format), (images,), verbose=False
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)

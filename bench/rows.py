@@ -82,7 +82,9 @@ def other_size_rows() -> list[Row]:
         onnx("vits-onnx", "ViT-S/16, inference, f32", "vit_small:inference:16"),
         onnx("single-onnx", "ResNet-50, inference of one image", "resnet50:inference:1"),
         *(
-            resnet(f"resnet{side}", f"ResNet-18, {n} images of {side}", f"resnet18-{side}:adamw:{n}")
+            resnet(
+                f"resnet{side}", f"ResNet-18, {n} images of {side}", f"resnet18-{side}:adamw:{n}"
+            )
             for side, n in sizes
         ),
         Row("twice", "Two quick starts at once", "quick_start", "one run alone", (), runs=2),
