@@ -32,9 +32,31 @@ if get_option('onednn').enabled() and not onednn.found()
   error('oneDNN was not found; install it (libdnnl-dev on Debian), give its folders in CXXFLAGS and LDFLAGS, or set -Donednn=disabled')
 endif
 
+# Each of these adds a feature that weft can do without. `weft doctor` shows which were found.
+optional = {
+  'curl': dependency('libcurl', version: '>=7.85', required: get_option('curl')),
+  'onnx': dependency('protobuf', required: get_option('onnx')),
+  'webp': dependency('libwebpdemux', required: get_option('webp')),
+  'tiff': dependency('libtiff-4', required: get_option('tiff')),
+  'heif': dependency('libheif', required: get_option('heif')),
+}
+purposes = {'curl': 'hf:// downloads', 'onnx': 'ONNX export', 'webp': 'WebP', 'tiff': 'TIFF', 'heif': 'HEIC'}
+optional_config = configuration_data()
+optional_libraries = []
+optional_summary = []
+foreach name, library : optional
+  optional_config.set10('WEFT_HAS_' + name.to_upper(), library.found())
+  optional_libraries += library
+  optional_summary += library.found() ? '@0@ (@1@ @2@)'.format(purposes[name], library.name(), library.version()) \
+                                      : 'no ' + purposes[name]
+endforeach
+optional_config.set_quoted('WEFT_OPTIONAL_LIBRARIES', ', '.join(optional_summary))
+configure_file(output: 'optional_libraries.h', configuration: optional_config)
+
 # A folder includes only from those before it; tools/check-layers holds it to that.
 sources = []
 light_sources = []  # these loop over no pixels or weights
+optional_sources = []  # these use the optional libraries, if they were found
 subdir('tensor')
 subdir('autograd')
 subdir('dist')
@@ -82,12 +104,19 @@ library_options = {
 light = static_library('weft-light', light_sources, pic: true, build_by_default: false, kwargs: library_options,
                        override_options: get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
 heavy = static_library('weft-heavy', sources, pic: true, build_by_default: false, kwargs: library_options)
-objects = [heavy.extract_all_objects(recursive: false), light.extract_all_objects(recursive: false)]
+all_libraries = library_options['dependencies'] + optional_libraries
+extensions = static_library('weft-optional', optional_sources, pic: true, build_by_default: false,
+                            kwargs: library_options + {'dependencies': all_libraries},
+                            override_options: get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
+objects = []
+foreach part : [heavy, light, extensions]
+  objects += part.extract_all_objects(recursive: false)
+endforeach
 
 libweft = shared_library(
   'weft',
   objects: objects,
-  dependencies: library_options['dependencies'],
+  dependencies: all_libraries,
   link_args: '-Wl,-Bsymbolic-functions',
   version: meson.project_version(),
   soversion: '0.4',  # classes change size between releases, so programs must be linked again

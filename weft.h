@@ -29,6 +29,7 @@
 #include <weft/inspect/tape.h>
 #include <weft/io/checkpoint.h>
 #include <weft/io/events.h>
+#include <weft/io/hub.h>
 #include <weft/io/npy.h>
 #include <weft/io/safetensors.h>
 #include <weft/losses/barlow_twins.h>
@@ -68,6 +69,7 @@
 #include <weft/training/evaluation.h>
 #include <weft/training/method.h>
 #include <weft/training/plan.h>
+#include <weft/training/pretrained.h>
 #include <weft/training/run.h>
 #include <weft/training/settings.h>
 #include <weft/training/trainer.h>

@@ -12,3 +12,7 @@ light_sources += files(
   'safetensors.cpp',
   'text.cpp',
 )
+
+optional_sources += files(
+  'hub.cpp',
+)

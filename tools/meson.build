@@ -1,5 +1,16 @@
+command_sources = files(
+  'cli/commands.cpp',
+  'cli/config_file.cpp',
+  'cli/embed_command.cpp',
+  'cli/eval_command.cpp',
+  'cli/flags.cpp',
+  'cli/main.cpp',
+  'cli/parser.cpp',
+  'cli/ranks.cpp',
+)
+
 weft_command = executable(
-  'weft', 'cli/commands.cpp', 'cli/config_file.cpp', 'cli/flags.cpp', 'cli/main.cpp', 'cli/parser.cpp',
+  'weft', command_sources,
   dependencies: [weft_dep, cli11, fmt, toml],
   override_options: ['optimization=1'],  # it does no arithmetic, and CLI11 is slow to optimise
   build_rpath: meson.project_build_root(),  # $ORIGIN needs /proc, which a chroot may lack

@@ -7,18 +7,8 @@ namespace {
 
 using training::one_of;
 using training::Setting;
-using Rows = std::vector<Setting>;
 
 const training::Argument rank_count{"N", 1, dist::most_ranks};
-
-/// A flag of `weft train` for another command, with another field and perhaps another help text.
-Setting as_in_train(const std::string& flag, Setting::Field field, const std::string& help = "") {
-  training::RunOptions unused;
-  auto [rows, diloco] = training::settings_table(unused);
-  rows.insert(rows.end(), diloco.begin(), diloco.end());
-  const Setting& row = *std::ranges::find(rows, flag, &Setting::flag);
-  return {flag, field, row.argument, help.empty() ? row.help : help};
-}
 
 void insert_after(Rows& rows, const std::string& flag, const Rows& more) {
   rows.insert(std::ranges::find(rows, flag, &Setting::flag) + 1, more.begin(), more.end());
@@ -26,18 +16,60 @@ void insert_after(Rows& rows, const std::string& flag, const Rows& more) {
 
 }  // namespace
 
+Setting as_in_train(const std::string& flag, Setting::Field field, const std::string& help) {
+  training::RunOptions unused;
+  auto [rows, diloco] = training::settings_table(unused);
+  rows.insert(rows.end(), diloco.begin(), diloco.end());
+  const Setting& row = *std::ranges::find(rows, flag, &Setting::flag);
+  return {flag, field, row.argument, help.empty() ? row.help : help};
+}
+
+Setting weights_flag(Setting::Field field) {
+  return {"--weights",
+          field,
+          {"W"},
+          "A run, a checkpoint, a model's folder or file, or hf://OWNER/NAME"};
+}
+
+Rows pretrained_flags(training::PretrainedOptions& options) {
+  return {as_in_train("--model", &options.model, "The encoder, unless the weights name it"),
+          as_in_train("--size", &options.size, "The input size (default: the weights', or 224)"),
+          as_in_train("--mean", &options.mean), as_in_train("--deviation", &options.deviation),
+          as_in_train("--value-range", &options.value_range)};
+}
+
+Rows label_flags(datasets::LabelOptions& options) {
+  return {as_in_train("--labels", &options.file),
+          as_in_train("--label-column", &options.label_column),
+          as_in_train("--split-column", &options.split_column),
+          as_in_train("--test-split", &options.test_split)};
+}
+
+Rows compute_flags(Flags& flags) {
+  return {
+      {"--device", &flags.device, one_of({"auto", "cpu", "cuda"}), "Where to compute (default {})"},
+      {"--tf32", &flags.tf32, {}, "On a GPU, allow TF32 in matmuls and convolutions"},
+      {"--ranks", &flags.ranks, rank_count, "Processes that share the images (default {})"},
+      {"--threads",
+       &flags.threads,
+       {"N", 1, 1024},
+       "Threads for each rank (default: its share of the cores)"}};
+}
+
+Rows joined(const std::vector<Rows>& parts) {
+  Rows all;
+  for (const Rows& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
 std::vector<Command> commands(Flags& flags) {
   auto& launch = flags.launch;
   auto& elastic = launch.elastic;
-  training::EvaluationOptions& eval = flags.evaluation;
-  training::EmbedOptions& embed = flags.embed;
+  const Rows compute = compute_flags(flags);
+  const Setting& device = compute[0];
+  const Setting& threads = compute[3];
 
   // clang-format off
-  const Setting device{"--device", &flags.device, one_of({"auto", "cpu", "cuda"}),
-                       "Where to compute (default {})"};
-  const Setting tf32{"--tf32", &flags.tf32, {}, "On a GPU, allow TF32 in matmuls and convolutions"};
-  const Setting threads{"--threads", &flags.threads, {"N", 1, 1024},
-                        "Threads for each rank (default: its share of the cores)"};
   const Setting job{"--job", &launch.job, {"NAME"}, "A name that tells this job from others"};
   const Setting join{"--join", &elastic.join, {"HOST:PORT"},
                      "Add this machine's workers to the job at that --address"};
@@ -55,10 +87,7 @@ std::vector<Command> commands(Flags& flags) {
       {"--config", &flags.config, {"FILE"}, "A TOML file of these flags; those given here win"}});
   insert_after(train, "--keep-checkpoints", {
       {"--preview", &flags.preview, {}, "Only draw some augmented views, as weft-preview.png"}});
-  insert_after(train, "--dtype", {
-      device, tf32,
-      {"--ranks", &flags.ranks, rank_count, "Processes that share each batch (default {})"},
-      threads});
+  insert_after(train, "--dtype", compute);
   insert_after(diloco, "--worker-parallel", {
       {"--address", &launch.address, {"HOST:PORT"},
        "Where the coordinator listens for other machines"},
@@ -81,36 +110,8 @@ std::vector<Command> commands(Flags& flags) {
        .mode = "--parallel diloco",
        .mode_flags = diloco},
 
-      {.name = "eval",
-       .help = "Score a run's encoder with kNN and linear probes",
-       .flags = {
-           {"RUN_DIR", &flags.folder, {"TEXT REQUIRED"}, "A folder that `weft train` wrote"},
-           as_in_train("--data", &eval.data, "Other data than the run's own"),
-           as_in_train("--labels", &eval.labels.file),
-           as_in_train("--label-column", &eval.labels.label_column),
-           as_in_train("--split-column", &eval.labels.split_column),
-           as_in_train("--test-split", &eval.labels.test_split),
-           as_in_train("--no-baselines", &eval.baselines),
-           device, tf32,
-           {"--ranks", &flags.ranks, rank_count, "Processes that share the images (default {})"},
-           threads},
-       .required = {"RUN_DIR"}},
-
-      {.name = "embed",
-       .help = "Write each image's embedding, for NumPy",
-       .flags = {
-           {"--weights", &embed.weights, {"FILE"},
-            "A run's folder, checkpoint or encoder, or torchvision's or timm's safetensors"},
-           as_in_train("--model", &embed.model, "The encoder, unless the weights name it"),
-           as_in_train("--data", &embed.data, "The images, as for `weft train`"),
-           {"--out", &embed.out, {"FILE.npy"},
-            "The embeddings; their images' names go to FILE.paths.txt"},
-           as_in_train("--size", &embed.size, "The input size (default: the run's, or 224)"),
-           as_in_train("--mean", &embed.mean),
-           as_in_train("--deviation", &embed.deviation),
-           as_in_train("--value-range", &embed.value_range),
-           device, tf32, threads},
-       .required = {"--weights", "--data", "--out"}},
+      eval_command(flags),
+      embed_command(flags),
 
       {.name = "run",
        .help = "Start a program as several ranks: weft run -n N PROGRAM [ARGS]",

@@ -14,8 +14,6 @@
 namespace weft::tools {
 namespace {
 
-using Words = std::vector<std::string>;
-
 /// The words of `weft train`, with those of its config file before its own flags.
 Words with_config(Flags& flags, const Command& train, const Words& words) {
   Words keys;
@@ -117,6 +115,7 @@ Flags parse_flags(const Words& words) {
   if (flags.command.empty()) return {};
   const std::vector<Command> all = commands(flags);
   const Command& command = *std::ranges::find(all, flags.command, &Command::name);
+  flags.action = command.action;
   if (command.name == "train") resolve_train_flags(flags, command, own);
 
   const bool is_mode_on = flags.elastic || flags.run.settings.parallel == "diloco";

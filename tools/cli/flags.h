@@ -10,7 +10,14 @@
 
 namespace weft::tools {
 
+using Words = std::vector<std::string>;
+
+struct Flags;
+/// Runs a command, whose whole line is `words`, and returns its exit status.
+using Action = int (*)(Flags flags, const Words& words);
+
 struct Flags {
+  Action action = nullptr;
   std::string command;          ///< "train", "eval" and so on; empty once help has been printed
   std::set<std::string> given;  ///< the flags on the command line or in the config file
   training::RunOptions run;

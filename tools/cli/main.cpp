@@ -6,44 +6,16 @@
 #include "config.h"
 #include "inspect/verify/verify.h"
 #include "io/files.h"
+#include "optional_libraries.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
-#include "tools/cli/flags.h"
+#include "tools/cli/ranks.h"
 #include "training/elastic/elastic.h"
-#include "training/run/run_folder.h"
 
 namespace {
 
 using namespace weft;
-using tools::Flags;
-
-/// An empty result leaves the choice to each rank.
-std::optional<Device> device_from(const Flags& flags) {
-  if (flags.device == "auto") return std::nullopt;
-  try {
-    // Describing a GPU would take some of its memory, which a launcher has no use for.
-    if (flags.device == "cuda" && cuda_device_count() > 0) return std::nullopt;
-    describe(flags.device == "cuda" ? Device::cuda() : Device::cpu());
-  } catch (const InputError& error) {
-    fail<InputError>("--device {}: {}", flags.device, error.what());
-  }
-  return Device::cpu();
-}
-
-/// This program's path, or without /proc the name that it was started by.
-std::string own_program(const std::vector<std::string>& words) {
-  std::error_code error;
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
-  return error ? words[0] : self.string();
-}
-
-/// Runs this command line again, as several ranks.
-int as_ranks(std::vector<std::string> words, int ranks, int threads) {
-  words[0] = own_program(words);
-  return dist::launch({.command = words, .ranks = ranks, .threads = threads, .grace = 3600});
-}
-
-bool is_a_rank() { return std::getenv(dist::rank_variable) != nullptr; }
+using namespace weft::tools;
 
 int check(const Flags& flags, const std::vector<std::string>& words) {
   const std::optional<Device> device = device_from(flags);
@@ -54,36 +26,12 @@ int check(const Flags& flags, const std::vector<std::string>& words) {
   return training::prove(methods, world, device) || world.rank() > 0 ? 0 : 1;
 }
 
-dist::Group join_ranks(const Flags& flags) {
-  dist::Group world = dist::init();
-  if (flags.ranks > 1 && flags.ranks != world.size())
-    fail<InputError>("--ranks is {}, but the launcher started {}; leave it out", flags.ranks,
-                     world.size());
-  return world;
-}
-
-int evaluate(Flags flags, const std::vector<std::string>& words) {
-  flags.evaluation.device = device_from(flags);
-  if (flags.ranks > 1 && !is_a_rank()) {
-    training::trained_run(flags.folder);  // so that an error is printed only once
-    return as_ranks(words, flags.ranks, flags.threads);
-  }
-  training::evaluate(flags.folder, flags.evaluation, join_ranks(flags));
-  return 0;
-}
-
 int explain(const Flags& flags, const std::vector<std::string>& words) {
   if (flags.ranks > 1 && !is_a_rank()) {
     inspect::check_explain_options(flags.explain, flags.ranks);  // so that its error comes once
     return as_ranks(words, flags.ranks, 1);
   }
   return inspect::explain(flags.explain, join_ranks(flags)) ? 0 : 1;
-}
-
-int embed(Flags flags) {
-  flags.embed.device = device_from(flags);
-  training::write_embeddings(flags.embed);
-  return 0;
 }
 
 int launch(const Flags& flags) {
@@ -181,6 +129,7 @@ int doctor(const std::string& cudnn_properties) {
   show("weft", version);
   show("build", [] { return WEFT_BUILD; });
   show("libraries", [] { return WEFT_LIBRARIES; });
+  show("optional", [] { return WEFT_OPTIONAL_LIBRARIES; });
   bool works = show("cpu", [] { return describe(Device::cpu()); });
   show("threads",
        [] { return fmt::format("{}, on {} available cores", threads(), available_cores()); });
@@ -202,15 +151,15 @@ int run_command(const std::vector<std::string>& words) {
   std::signal(SIGXFSZ, SIG_IGN);  // so that a file size limit is an error, like a full disk
   if (flags.tf32) set_tf32(true);
   if (flags.threads > 0) set_threads(flags.threads);
-  if (flags.command == "train" || flags.command == "embed")
-    std::signal(SIGPIPE, SIG_IGN);  // their results are files, so a closed pipe must not end them
+  if (flags.command == "train" || flags.given.contains("--out"))
+    std::signal(SIGPIPE, SIG_IGN);  // the result is a file, so a closed pipe must not end the work
   if (flags.command == "train") return train(flags, words);
-  if (flags.command == "embed") return embed(flags);
-  const int status = flags.command == "eval"      ? evaluate(flags, words)
+  const int status = flags.action != nullptr      ? flags.action(flags, words)
                      : flags.command == "check"   ? check(flags, words)
                      : flags.command == "explain" ? explain(flags, words)
                      : flags.command == "doctor"  ? doctor(flags.cudnn_properties)
                                                   : 0;
+  if (flags.given.contains("--out")) return status;
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     throw Error("cannot write the result to standard output");
   return status;

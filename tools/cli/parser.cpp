@@ -142,9 +142,13 @@ void parse(Flags& flags, std::vector<std::string> words, const std::string& orig
                      unknown.empty() ? error.what() : "'" + unknown.front() + "' is unknown",
                      chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
-  if (app.get_subcommands().empty())
-    fail<InputError>(
-        "give a command: train, eval, embed, run, check, explain or doctor; see `weft --help`");
+  if (app.get_subcommands().empty()) {
+    Words names;
+    for (const Command& command : all) names.push_back(command.name);
+    names.pop_back();
+    fail<InputError>("give a command: {} or {}; see `weft --help`", fmt::join(names, ", "),
+                     all.back().name);
+  }
   const CLI::App& chosen = *app.get_subcommands().front();
   flags.command = chosen.get_name();
   flags.given.clear();

@@ -2,6 +2,7 @@
 
 #include <weft/autograd/image_ops.h>
 #include <weft/autograd/ops.h>
+#include <weft/io/hub.h>
 #include <weft/io/safetensors.h>
 
 #include <cmath>
@@ -91,6 +92,7 @@ EncoderInfo info_from_metadata(io::Metadata stored) {
   io::parse_json(stored["deviation"]).get_to(info.statistics.deviation);
   info.rounds_to_bytes = !stored.contains("value_range");
   if (!info.rounds_to_bytes) io::parse_json(stored["value_range"]).get_to(info.value_range);
+  if (stored.contains("classes")) io::parse_json(stored["classes"]).get_to(info.classes);
   info.images = input_shape_from(io::parse_json(stored["input_shape"]));
   return info;
 }
@@ -140,7 +142,7 @@ std::string list_of(const char* what, std::vector<std::string> names) {
 
 }  // namespace
 
-WeightsSource::WeightsSource(const fs::path& given) : path_(locate(given)) {}
+WeightsSource::WeightsSource(const fs::path& given) : path_(locate(io::local_model_path(given))) {}
 
 std::optional<EncoderInfo> WeightsSource::info() const {
   const io::Metadata stored =

@@ -16,7 +16,8 @@ struct EncoderInfo {
   Shape images = {};  ///< [any, channels, height, width]
   datasets::PixelStatistics statistics = {};
   std::vector<double> value_range = {};
-  bool rounds_to_bytes = false;  ///< as in `datasets::RangeChoice`
+  bool rounds_to_bytes = false;           ///< as in `datasets::RangeChoice`
+  std::vector<std::string> classes = {};  ///< of a fitted classifier
 };
 
 class WEFT_API WeightsSource {
