@@ -42,13 +42,18 @@ void centre_crops(const Images& images, CropOptions options,
   if (options.batch < 1 || options.channels < 0)
     fail("centre_crops: needs a batch from 1 up and channels from 0 up, got {} and {}",
          options.batch, options.channels);
+  const Resizing& resizing = options.resizing;
+  if (!(resizing.crop_fraction >= least_crop_fraction && resizing.crop_fraction <= 1) ||
+      resizing.interpolation == Interpolation::nearest)
+    fail("centre_crops: needs bilinear or bicubic interpolation, and a crop fraction from {} to 1, got {}",
+         least_crop_fraction, resizing.crop_fraction);
   const Index channels = options.channels > 0 ? options.channels : images.channels();
   const Index count = images.size();
   const Index batches = count == 0 ? 0 : (count - 1) / options.batch + 1;
   const auto start_of = [&](Index batch) { return count * batch / batches; };
 
   if (const Tensor& all = images.pixels();
-      all.defined() && all.shape() == Shape{count, channels, size.height, size.width}) {
+      all.defined() && resizing.crop_fraction == 1 && all.shape() == Shape{count, channels, size.height, size.width}) {
     const Tensor samples = arange(count);
     for (Index i = 0; i < batches; ++i)
       use({slice(all, 0, start_of(i), start_of(i + 1)),
@@ -70,9 +75,9 @@ void centre_crops(const Images& images, CropOptions options,
         std::byte* out = batch.pixels.slice(0, row, row + 1).data();
         batch.jobs.push_back(pool.submit([&, index = first + row, out] {
           const std::unique_ptr<Decoder> decoder = open_image(readable.item(index));
-          const ResizedCrop crop{centre_box(decoder->extent(), size), size, out};
+          const ResizedCrop crop{centre_box(decoder->extent(), size, resizing), size, out};
           constexpr float margin = 3;  // enough that JPEG downscaling leaves no visible trace
-          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin);
+          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin, resizing.interpolation);
         }));
       }
     }

@@ -2,6 +2,7 @@
 // however many images there are.
 #pragma once
 
+#include <weft/autograd/image_ops.h>
 #include <weft/datasets/augmentation.h>
 #include <weft/datasets/images.h>
 #include <weft/dist/group.h>
@@ -62,6 +63,20 @@ class WEFT_API Loader {
   std::unique_ptr<State> state_;
 };
 
+/// How an image is resized before its centre is cropped.
+struct Resizing {
+  /// The crop's side over the resized image's, such as 224 / 256. It is timm's `crop_pct`.
+  double crop_fraction = 1;
+  /// Bilinear or bicubic, and antialiased as in Pillow.
+  Interpolation interpolation = Interpolation::bilinear;
+  /// Resizes each side on its own, which changes the aspect ratio.
+  bool squash = false;
+  /// Rounds the crop's offset down as transformers does, and not to even as torchvision does.
+  bool round_down = false;
+
+  friend bool operator==(const Resizing&, const Resizing&) = default;
+};
+
 /// The options of `centre_crops`.
 struct CropOptions {
   Size2d size = 224;
@@ -71,6 +86,7 @@ struct CropOptions {
   std::int64_t batch = 64;
   /// 0 means `threads()`.
   int threads = 0;
+  Resizing resizing = {};
 };
 
 /// A batch from `centre_crops`.
@@ -81,7 +97,7 @@ struct Crops {
   std::vector<Unreadable> skipped;
 };
 
-/// Calls `use` with all the images once, in order. Each is resized to just cover the size, and its
+/// Calls `use` with all the images once, in order. By default each is resized to just cover the size, and its
 /// centre is cropped, as by torchvision's `Resize` and `CenterCrop`. The pixels are on the CPU,
 /// except that a tensor which already has the size stays on its device.
 WEFT_API void centre_crops(const Images& images, CropOptions options,

@@ -23,7 +23,10 @@ struct ResNetLayout {
   std::vector<std::int64_t> blocks;
   /// Whether a block has three convolutions and gives four times its width, and not two.
   bool bottleneck = false;
+  /// Of the first convolution, and of the first stage.
   std::int64_t width = 64;
+  /// Unless empty, each stage's width, in place of the doubling.
+  std::vector<std::int64_t> widths = {};
 };
 
 /// The residual network (He et al., 2016), with torchvision's names and initialisation.

@@ -43,7 +43,10 @@ class WEFT_API Mlp : public Cloneable<Mlp> {
   Mlp(std::int64_t width, std::int64_t hidden, GeluOptions gelu = {})
       : fc1(width, hidden), fc2(hidden, width), gelu_(gelu) {}
   Tensor forward(const Tensor& x) override;
-  Mlp blank() const { return {fc1.weight.shape()[1], fc1.weight.shape()[0], gelu_}; }
+  Mlp blank() const;
+
+  /// SwiGLU (Shazeer, 2020): `fc1` gives two halves of `hidden`, and `fc2` takes silu(a) · b.
+  static Mlp swiglu(std::int64_t width, std::int64_t hidden);
 
   Linear fc1;
   Linear fc2;
@@ -53,6 +56,7 @@ class WEFT_API Mlp : public Cloneable<Mlp> {
 
  private:
   GeluOptions gelu_;
+  bool is_gated_ = false;
 };
 
 struct TransformerBlockOptions {
@@ -64,6 +68,11 @@ struct TransformerBlockOptions {
   double stochastic_depth = 0;
   double eps = 1e-5;
   GeluOptions gelu = {};
+  bool qkv_bias = true;
+  /// Whether the MLP is `Mlp::swiglu`.
+  bool swiglu = false;
+  /// Unless 0, LayerScale: a learned factor for each channel of a branch, which starts at this.
+  double layer_scale = 0;
 };
 
 /// x += attn(norm1(x)), and then x += mlp(norm2(x)).
@@ -80,6 +89,8 @@ class WEFT_API TransformerBlock : public Cloneable<TransformerBlock> {
   MultiheadAttention attn;
   LayerNorm norm2;
   Mlp mlp;
+  Tensor ls1;  ///< LayerScale's factors, named `ls1.gamma` and `ls2.gamma`, or undefined
+  Tensor ls2;
 
  protected:
   void declare(Members& members) override;

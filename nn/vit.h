@@ -17,6 +17,8 @@ struct ViTOptions {
   double eps = 1e-6;
   /// Takes images of other sizes too, by resizing the position embedding bicubically.
   bool any_size = false;
+  /// Takes sides that the patch's does not divide, and ignores their last pixels.
+  bool drop_remainder = false;
 };
 
 /// The width of a `ViT`'s tokens, the number of its blocks, and the heads in each.
@@ -24,6 +26,14 @@ struct ViTLayout {
   std::int64_t width;
   std::int64_t depth;
   std::int64_t heads;
+  /// The hidden width of the MLPs. 0 means four times the width.
+  std::int64_t hidden = 0;
+  /// These three are as in `TransformerBlockOptions`.
+  bool qkv_bias = true;
+  bool swiglu = false;
+  double layer_scale = 0;
+  /// Register tokens (Darcet et al., 2024). With any, only the patches have position embeddings.
+  std::int64_t registers = 0;
 };
 
 /// The vision transformer (Dosovitskiy et al., 2021), with timm's names and initialisation.
@@ -33,12 +43,13 @@ class WEFT_API ViT : public Cloneable<ViT> {
   Tensor forward(const Tensor& x) override;
   ViT blank() const;
 
-  /// All that comes out of the last norm: [batch, 1 + patches, width], the class token first.
+  /// The class token and the patches, after the last norm: [batch, 1 + patches, width].
   /// With `kept`, which is i64 [batch, any], the blocks see only the patches that it names.
   Tensor tokens(const Operand& images, const Tensor& kept = {});
   const ViTOptions& options() const { return options_; }
 
   Tensor cls_token;
+  Tensor reg_token;  ///< undefined without registers
   Tensor pos_embed;
   Conv2d patch_embed;  ///< named `patch_embed.proj`
   Sequential blocks;

@@ -5,7 +5,7 @@
 namespace weft::datasets {
 
 void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFormat format,
-                  float margin) {
+                  float margin, Interpolation interpolation) {
   const Index channels = format.channels;
   float left = INFINITY;
   float top = INFINITY;
@@ -15,18 +15,21 @@ void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFor
   for (const auto& [box, size, out] : crops) {
     const float scale_x = box.width / static_cast<float>(size.width);
     const float scale_y = box.height / static_cast<float>(size.height);
-    // The filter reaches up to one output pixel beyond the box.
-    left = std::min(left, box.left - scale_x);
-    top = std::min(top, box.top - scale_y);
-    right = std::max(right, box.left + box.width + scale_x);
-    bottom = std::max(bottom, box.top + box.height + scale_y);
+    // The filter reaches beyond the box: by one output pixel, or two of either kind if it is cubic.
+    const auto reach = [&](float scale) {
+      return interpolation == Interpolation::bicubic ? 2 * std::max(scale, 1.0F) : scale;
+    };
+    left = std::min(left, box.left - reach(scale_x));
+    top = std::min(top, box.top - reach(scale_y));
+    right = std::max(right, box.left + box.width + reach(scale_x));
+    bottom = std::max(bottom, box.top + box.height + reach(scale_y));
     downscale = std::min({downscale, scale_x / margin, scale_y / margin});
   }
   const Region region = decoder.decode({left, top, right - left, bottom - top}, downscale);
   const int given = region.bitmap.channels;
   if (given != channels && given != 1 && !(given == 3 && channels == 1))
     fail("an image of {} channels cannot be converted to {}", given, channels);
-  for (const auto& [box, size, out] : crops) resample(region, box, size, format, out);
+  for (const auto& [box, size, out] : crops) resample(region, box, size, format, out, interpolation);
 }
 
 PixelFormat format_of(const Images& images, std::int64_t channels) {
@@ -36,12 +39,15 @@ PixelFormat format_of(const Images& images, std::int64_t channels) {
   return {channels, {{range->low, range->high}}};
 }
 
-Box centre_box(Extent image, Extent size) {
-  const Index width = std::max<Index>(size.width, Index{size.height} * image.width / image.height);
-  const Index height = std::max<Index>(size.height, Index{size.width} * image.height / image.width);
-  const auto part = [](Index resized, int kept, int original) {
+Box centre_box(Extent image, Extent size, const Resizing& resizing) {
+  const auto least_width = static_cast<Index>(size.width / resizing.crop_fraction);
+  const auto least_height = static_cast<Index>(size.height / resizing.crop_fraction);
+  const Index width = std::max(least_width, resizing.squash ? 0 : least_height * image.width / image.height);
+  const Index height = std::max(least_height, resizing.squash ? 0 : least_width * image.height / image.width);
+  const auto part = [&](Index resized, int kept, int original) {
     const double scale = original / static_cast<double>(resized);
-    return std::pair<float, float>(std::nearbyint(static_cast<double>(resized - kept) / 2) * scale,
+    const double offset = static_cast<double>(resized - kept) / 2;
+    return std::pair<float, float>((resizing.round_down ? std::floor(offset) : std::nearbyint(offset)) * scale,
                                    kept * scale);
   };
   const auto [left, across] = part(width, size.width, image.width);

@@ -1,4 +1,4 @@
-// Antialiased bilinear resizing: a separable triangle filter, applied vertically and then
+// Antialiased resizing: a separable triangle or cubic filter, applied vertically and then
 // horizontally.
 #include <algorithm>
 #include <array>
@@ -19,10 +19,17 @@ namespace {
 
 using Float4 [[gnu::vector_size(16)]] = float;
 
+/// Keys's kernel with a = -0.5, which is Pillow's bicubic filter.
+double cubic(double x) {
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
+}
+
 /// Along one axis: each result is a weighted sum of `taps` neighbours, from its `first` on.
 struct Filter {
-  Filter(float start, float extent, int size, int available) : first(size) {
-    const double reach = formulas::Footprint<double>::of(0, size, start, extent).reach;
+  Filter(float start, float extent, int size, int available, bool is_cubic) : first(size) {
+    const double unit = formulas::Footprint<double>::of(0, size, start, extent).reach;
+    const double reach = is_cubic ? 2 * unit : unit;
     taps = std::min(static_cast<int>(std::ceil(2 * reach)), available);
     weights.resize(Index{size} * taps);
     for (int i = 0; i < size; ++i) {
@@ -30,7 +37,8 @@ struct Filter {
           formulas::Footprint<double>::of(i, size, start, extent).centre, -0.5, available - 0.5);
       first[i] = std::clamp(static_cast<int>(std::floor(centre - reach + 1)), 0, available - taps);
       const auto weight = [&](int tap) {
-        return std::max(reach - std::abs(first[i] + tap - centre), 0.0);
+        const double distance = std::abs(first[i] + tap - centre);
+        return is_cubic ? cubic(distance / unit) : std::max(reach - distance, 0.0);
       };
       double total = 0;
       for (int tap = 0; tap < taps; ++tap) total += weight(tap);
@@ -109,7 +117,7 @@ WEFT_AVX2_CLONE void store_row(const float* line, std::uint8_t* __restrict level
   }
 }
 
-/// The fast path, from bytes to bytes.
+/// The fast path, from bytes to bytes, for weights that are not negative.
 void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& across, Extent size,
                     int channels, std::uint8_t* out) {
   const Index skipped = Index{across.first.front()} * bitmap.channels;
@@ -182,14 +190,15 @@ void resample_floats(const Bitmap& bitmap, const Filter& down, const Filter& acr
 
 }  // namespace
 
-void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out) {
+void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out, Interpolation interpolation) {
   const Bitmap& bitmap = region.bitmap;
+  const bool is_cubic = interpolation == Interpolation::bicubic;
   const float scale = 1 / static_cast<float>(region.downscale);
   const Filter down((box.top - static_cast<float>(region.top)) * scale, box.height * scale,
-                    size.height, bitmap.height);
+                    size.height, bitmap.height, is_cubic);
   const Filter across((box.left - static_cast<float>(region.left)) * scale, box.width * scale,
-                      size.width, bitmap.width);
-  if (format.range || bitmap.value_bytes > 1)
+                      size.width, bitmap.width, is_cubic);
+  if (format.range || bitmap.value_bytes > 1 || is_cubic)
     return resample_floats(bitmap, down, across, size, format, out);
   resample_bytes(bitmap, down, across, size, static_cast<int>(format.channels),
                  reinterpret_cast<std::uint8_t*>(out));

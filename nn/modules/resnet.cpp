@@ -79,7 +79,11 @@ ResNet::ResNet(ResNetLayout layout, ResNetOptions options)
                                          [](std::int64_t count) { return count < 1; }))
     fail("ResNet: needs a block in each stage and classes from 0 up, got [{}] and {}",
          fmt::join(layout_.blocks, ", "), options.classes);
+  if (!layout_.widths.empty() && layout_.widths.size() != layout_.blocks.size())
+    fail("ResNet: needs a width for each of {} stages, got {}", layout_.blocks.size(),
+         layout_.widths.size());
   for (std::int64_t width = layout_.width; const std::int64_t count : layout_.blocks) {
+    if (!layout_.widths.empty()) width = layout_.widths[stages.size()];
     Sequential& stage = stages.emplace_back();
     for (std::int64_t i = 0; i < count; ++i) {
       const Block::Sizes sizes{feature_count_, width, i == 0 && stages.size() > 1 ? 2 : 1,

@@ -1,3 +1,4 @@
+#include <weft/autograd/factories.h>
 #include <weft/nn/transformer.h>
 
 #include "autograd/ops/rules.h"
@@ -62,8 +63,23 @@ void MultiheadAttention::declare(Members& members) {
   members.child("proj", proj);
 }
 
+Mlp Mlp::swiglu(std::int64_t width, std::int64_t hidden) {
+  Mlp gated(width, hidden);
+  gated.fc1 = Linear(width, 2 * hidden);
+  gated.is_gated_ = true;
+  return gated;
+}
+
+Mlp Mlp::blank() const {
+  const Shape& shape = fc1.weight.shape();
+  return is_gated_ ? swiglu(shape[1], shape[0] / 2) : Mlp(shape[1], shape[0], gelu_);
+}
+
 Tensor Mlp::forward(const Tensor& x) {
-  return fc2({gelu({fc1({x, caller()}), caller()}, gelu_), caller()});
+  const Operand y(fc1({x, caller()}), caller());
+  if (!is_gated_) return fc2({gelu(y, gelu_), caller()});
+  const std::vector<Tensor> halves = split(y, fc2.weight.shape()[1], -1);
+  return fc2({silu({halves[0], caller()}) * halves[1], caller()});
 }
 
 void Mlp::declare(Members& members) {
@@ -74,9 +90,10 @@ void Mlp::declare(Members& members) {
 TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t heads,
                                    TransformerBlockOptions options)
     : norm1(width, {.eps = options.eps}),
-      attn(width, heads, {.causal = options.causal}),
+      attn(width, heads, {.causal = options.causal, .qkv_bias = options.qkv_bias}),
       norm2(width, {.eps = options.eps}),
-      mlp(width, hidden_width(width, options.mlp_ratio), options.gelu),
+      mlp(options.swiglu ? Mlp::swiglu(width, hidden_width(width, options.mlp_ratio))
+                         : Mlp(width, hidden_width(width, options.mlp_ratio), options.gelu)),
       heads_(heads),
       options_(options) {
   for (const double probability : {options.dropout, options.stochastic_depth}) {
@@ -84,6 +101,9 @@ TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t heads,
       fail("TransformerBlock: dropout and stochastic_depth must be from 0 to 1, got {}",
            probability);
   }
+  if (options.layer_scale == 0) return;
+  ls1 = variable(full({width}, options.layer_scale));
+  ls2 = variable(full({width}, options.layer_scale));
 }
 
 Tensor TransformerBlock::with_mask(const Operand& x, const Tensor& mask) {
@@ -93,7 +113,8 @@ Tensor TransformerBlock::with_mask(const Operand& x, const Tensor& mask) {
 Tensor TransformerBlock::compute(const Operand& x, const Tensor& mask, bool first_only) {
   const Source where = x.where();
   const auto body = [&] {
-    const auto with_dropout = [&](const Tensor& branch) {
+    const auto residual = [&](Tensor branch, const Tensor& scale) {
+      if (scale.defined()) branch = Operand(branch, where) * scale;
       if (!is_training()) return branch;
       return stochastic_depth({dropout({branch, where}, options_.dropout), where},
                               options_.stochastic_depth);
@@ -106,8 +127,8 @@ Tensor TransformerBlock::compute(const Operand& x, const Tensor& mask, bool firs
     const Tensor attended = first_only && x.device().is_cpu()
                                 ? attn.attend(wanted(normalized), normalized, mask)
                                 : Tensor(wanted({attn.attend(normalized, {}, mask), where}));
-    const Operand y(wanted(x) + with_dropout(attended), where);
-    return y + with_dropout(mlp({norm2.for_matmul(y), where}));
+    const Operand y(wanted(x) + residual(attended, ls1), where);
+    return y + residual(mlp({norm2.for_matmul(y), where}), ls2);
   };
   return call(body, where);
 }
@@ -115,8 +136,10 @@ Tensor TransformerBlock::compute(const Operand& x, const Tensor& mask, bool firs
 void TransformerBlock::declare(Members& members) {
   members.child("norm1", norm1);
   members.child("attn", attn);
+  members.parameter("ls1.gamma", ls1);
   members.child("norm2", norm2);
   members.child("mlp", mlp);
+  members.parameter("ls2.gamma", ls2);
 }
 
 }  // namespace weft::nn

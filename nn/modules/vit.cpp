@@ -10,11 +10,20 @@ namespace {
 
 std::int64_t count_patches(const ViTOptions& options) {
   const auto [height, width] = options.size;
-  if (options.patch < 1 || std::min(height, width) < 1 || height % options.patch != 0 ||
-      width % options.patch != 0)
+  if (options.patch < 1 || std::min(height, width) < options.patch ||
+      (!options.drop_remainder && (height % options.patch != 0 || width % options.patch != 0)))
     fail("ViT: the patch's side must divide the image's, got {} for {} by {}", options.patch,
          height, width);
   return Shape{height / options.patch, width / options.patch}.elements();
+}
+
+/// The position embeddings that come before those of the patches.
+std::int64_t class_positions(const ViTLayout& layout) { return layout.registers > 0 ? 0 : 1; }
+
+double mlp_ratio(const ViTLayout& layout) {
+  if (layout.hidden == 0) return 4;
+  // A block rounds the product down.
+  return (static_cast<double>(layout.hidden) + 0.5) / static_cast<double>(layout.width);
 }
 
 }  // namespace
@@ -22,7 +31,7 @@ std::int64_t count_patches(const ViTOptions& options) {
 // timm cuts its normal distribution off at ±2, which is 100 of these standard deviations.
 ViT::ViT(ViTLayout layout, ViTOptions options)
     : cls_token(variable(1e-6 * randn({1, 1, layout.width}))),
-      pos_embed(variable(0.02 * randn({1, 1 + count_patches(options), layout.width}))),
+      pos_embed(variable(0.02 * randn({1, class_positions(layout) + count_patches(options), layout.width}))),
       patch_embed(options.channels, layout.width, options.patch, {.stride = options.patch}),
       norm(layout.width, {.eps = options.eps}),
       layout_(layout),
@@ -30,19 +39,21 @@ ViT::ViT(ViTLayout layout, ViTOptions options)
   if (layout.depth < 1 || options.classes < 0)
     fail("ViT: needs a positive depth and classes from 0 up, got {} and {}", layout.depth,
          options.classes);
+  if (layout.registers != 0) reg_token = variable(1e-6 * randn({1, layout.registers, layout.width}));
   const auto last = static_cast<double>(std::max<std::int64_t>(layout.depth - 1, 1));
   for (std::int64_t i = 0; i < layout.depth; ++i) {
     blocks.add(backward_barrier(TransformerBlock(
         layout.width, layout.heads,
-        {.stochastic_depth = options.stochastic_depth * static_cast<double>(i) / last,
-         .eps = options.eps})));
+        {.mlp_ratio = mlp_ratio(layout),
+.stochastic_depth = options.stochastic_depth * static_cast<double>(i) / last,
+         .eps = options.eps, .qkv_bias = layout.qkv_bias, .swiglu = layout.swiglu, .layer_scale = layout.layer_scale})));
   }
   std::vector<Module*> all = blocks.modules();
   if (options.classes > 0) all.push_back(&head.emplace(layout.width, options.classes));
   for (Module* module : all) {
     if (auto* layer = dynamic_cast<Linear*>(module)) {
       assign(layer->weight, 0.02 * randn(layer->weight.shape()));
-      assign(layer->bias, zeros_like(layer->bias));
+      if (layer->bias.defined()) assign(layer->bias, zeros_like(layer->bias));
     }
   }
 }
@@ -65,12 +76,14 @@ Tensor ViT::positions(const Shape& images) const {
         options_.channels, height, width, images);
   }
   const std::int64_t patch = options_.patch;
-  count_patches({.size = {images[2], images[3]}, .patch = patch});  // throws unless they fit
-  const Tensor grid = reshape(transpose(slice(pos_embed, 1, 1, pos_embed.shape()[1]), 1, 2),
+  // This throws unless the patches fit.
+  count_patches({.size = {images[2], images[3]}, .patch = patch, .drop_remainder = options_.drop_remainder});
+  const std::int64_t first = class_positions(layout_);
+  const Tensor grid = reshape(transpose(slice(pos_embed, 1, first, pos_embed.shape()[1]), 1, 2),
                               {1, -1, height / patch, width / patch});
   const Tensor resized =
       resize(grid, {images[2] / patch, images[3] / patch}, {.mode = Interpolation::bicubic});
-  return cat({slice(pos_embed, 1, 0, 1), transpose(flatten(resized, 2), 1, 2)}, 1);
+  return cat({slice(pos_embed, 1, 0, first), transpose(flatten(resized, 2), 1, 2)}, 1);
 }
 
 /// The tokens that go into the first block.
@@ -79,19 +92,27 @@ Tensor ViT::embed(const Operand& images, const Tensor& kept) {
   const Tensor embedding = positions(images.shape());
   const std::int64_t batch = images.shape()[0];
   const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
-  Tensor x =
-      Operand(cat({expand(cls_token, {batch, 1, -1}), patches}, 1, where), where) + embedding;
+  const Tensor first = expand(cls_token, {batch, 1, -1});
+  Tensor x = reg_token.defined() ? cat({first, expand(reg_token, {batch, -1, -1}), Operand(patches, where) + embedding}, 1, where)
+      : Operand(cat({first, patches}, 1, where), where) + embedding;
   if (!kept.defined()) return x;
   if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
     fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),
          kept.shape());
-  const Tensor chosen = gather({slice(x, 1, 1, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
-  return cat({slice(x, 1, 0, 1), chosen}, 1, where);
+  const std::int64_t prefix = 1 + layout_.registers;
+  const Tensor chosen = gather({slice(x, 1, prefix, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
+  return cat({slice(x, 1, 0, prefix), chosen}, 1, where);
 }
 
 Tensor ViT::tokens(const Operand& images, const Tensor& kept) {
   const Source where = images.where();
-  return call([&] { return norm({blocks({embed(images, kept), where}), where}); }, where);
+  const auto body = [&] {
+    Tensor x = blocks({embed(images, kept), where});
+    if (reg_token.defined())
+      x = cat({slice(x, 1, 0, 1), slice(x, 1, 1 + layout_.registers, x.shape()[1])}, 1, where);
+    return norm({x, where});
+  };
+  return call(body, where);
 }
 
 // Only the class token is read, so the last block need not compute the others.
@@ -113,6 +134,7 @@ Tensor ViT::forward(const Tensor& x) {
 
 void ViT::declare(Members& members) {
   members.parameter("cls_token", cls_token);
+  members.parameter("reg_token", reg_token);
   members.parameter("pos_embed", pos_embed);
   members.child("patch_embed.proj", patch_embed);
   members.child("blocks", blocks);

@@ -16,6 +16,12 @@ nn::ViT& vit_of(nn::Sequential& encoder) {
   return *vit;
 }
 
+std::int64_t count_patches(const nn::ViTOptions& vit) {
+  if (vit.size.height % vit.patch != 0 || vit.size.width % vit.patch != 0)
+    throw InputError("--method mae needs whole patches; give a --size that is a multiple of " + std::to_string(vit.patch));
+  return vit.size.height / vit.patch * (vit.size.width / vit.patch);
+}
+
 /// [images, patches, values], from [images, channels, height, width].
 Tensor patches_of(const Tensor& images, std::int64_t side) {
   const Shape& shape = images.shape();
@@ -32,7 +38,7 @@ class Mae : public Method {
             plan.views(
                 {datasets::crop_and_flip({plan.settings().views == "photo" ? 0.2 : 0.85, 1}), 1})),
         vit_(vit_of(encoder)),
-        patches_(vit_.pos_embed.shape()[1] - 1),
+        patches_(count_patches(vit_.options())),
         kept_(static_cast<std::int64_t>(static_cast<double>(patches_) *
                                         (1 - plan.fraction("mask", 0.5)))),
         normalizes_(plan.count("normalize_targets", 0, /*least=*/0) > 0) {
