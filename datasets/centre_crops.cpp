@@ -45,15 +45,18 @@ void centre_crops(const Images& images, CropOptions options,
   const Resizing& resizing = options.resizing;
   if (!(resizing.crop_fraction >= least_crop_fraction && resizing.crop_fraction <= 1) ||
       resizing.interpolation == Interpolation::nearest)
-    fail("centre_crops: needs bilinear or bicubic interpolation, and a crop fraction from {} to 1, got {}",
-         least_crop_fraction, resizing.crop_fraction);
+    fail(
+        "centre_crops: needs bilinear or bicubic interpolation, and a crop fraction from {} to 1, "
+        "got {}",
+        least_crop_fraction, resizing.crop_fraction);
   const Index channels = options.channels > 0 ? options.channels : images.channels();
   const Index count = images.size();
   const Index batches = count == 0 ? 0 : (count - 1) / options.batch + 1;
   const auto start_of = [&](Index batch) { return count * batch / batches; };
 
   if (const Tensor& all = images.pixels();
-      all.defined() && resizing.crop_fraction == 1 && all.shape() == Shape{count, channels, size.height, size.width}) {
+      all.defined() && resizing.crop_fraction == 1 &&
+      all.shape() == Shape{count, channels, size.height, size.width}) {
     const Tensor samples = arange(count);
     for (Index i = 0; i < batches; ++i)
       use({slice(all, 0, start_of(i), start_of(i + 1)),
@@ -77,7 +80,8 @@ void centre_crops(const Images& images, CropOptions options,
           const std::unique_ptr<Decoder> decoder = open_image(readable.item(index));
           const ResizedCrop crop{centre_box(decoder->extent(), size, resizing), size, out};
           constexpr float margin = 3;  // enough that JPEG downscaling leaves no visible trace
-          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin, resizing.interpolation);
+          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin,
+                       resizing.interpolation);
         }));
       }
     }

@@ -97,9 +97,9 @@ struct Crops {
   std::vector<Unreadable> skipped;
 };
 
-/// Calls `use` with all the images once, in order. By default each is resized to just cover the size, and its
-/// centre is cropped, as by torchvision's `Resize` and `CenterCrop`. The pixels are on the CPU,
-/// except that a tensor which already has the size stays on its device.
+/// Calls `use` with all the images once, in order. By default each is resized to just cover the
+/// size, and its centre is cropped, as by torchvision's `Resize` and `CenterCrop`. The pixels are
+/// on the CPU, except that a tensor which already has the size stays on its device.
 WEFT_API void centre_crops(const Images& images, CropOptions options,
                            const std::function<void(const Crops&)>& use);
 

@@ -2,7 +2,7 @@
 // classifier from `fit`.
 #pragma once
 
-#include <weft/datasets/augmentation.h>
+#include <weft/datasets/loader.h>
 #include <weft/nn/layers.h>
 #include <weft/nn/sequential.h>
 
@@ -19,6 +19,8 @@ struct Preprocessing {
   std::vector<double> value_range = {};
   /// Whether deeper images are rounded to 8 bits, as they were for the model's training.
   bool rounds_to_bytes = false;
+  /// For `datasets::centre_crops`.
+  datasets::Resizing resizing = {};
 };
 
 /// What overrides the weights' own metadata. The names are the commands' flags.
@@ -28,6 +30,7 @@ struct PretrainedOptions {
   std::vector<double> mean = {};
   std::vector<double> deviation = {};
   std::vector<double> value_range = {};
+  std::optional<double> crop_fraction = {};
 };
 
 /// An encoder, and perhaps a linear classifier on its features.
@@ -47,13 +50,16 @@ class WEFT_API Pretrained : public nn::Module {
   /// The encoder's architecture, as `--model` and `--norm` name it.
   std::string model;
   std::string norm;
+  /// The `--set` options in which it differs from that model, such as `vit_registers`.
+  std::map<std::string, double> layout;
 
  protected:
   void declare(nn::Members& members) override;
 };
 
 /// Loads a run's folder, a checkpoint, a safetensors file, a folder as the Hugging Face hub serves
-/// it, or hf://OWNER/NAME. The result is on the CPU, in f32 and in evaluation mode.
+/// it, or hf://OWNER/NAME. The result is on the CPU, in f32 and in evaluation mode. A published
+/// classifier keeps its `head`; reset that, or call the `encoder`, for its features.
 WEFT_API Pretrained load_pretrained(const std::filesystem::path& weights,
                                     const PretrainedOptions& options = {});
 

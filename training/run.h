@@ -69,11 +69,10 @@ WEFT_API void train(const RunOptions& options, const dist::Group& group = {});
 /// returns that file's path.
 WEFT_API std::filesystem::path preview(const RunOptions& options);
 
-/// The names are the flags of `weft embed`. The defaults of those after `out` are what a run stored
-/// with its encoder, and else ImageNet's.
+/// The names are the flags of `weft embed`. The defaults of those after `out` are what is stored
+/// with the weights, and else ImageNet's.
 struct EmbedOptions {
-  /// A run's folder, a checkpoint, or a safetensors file with weft's, torchvision's or timm's
-  /// names.
+  /// Anything that `load_pretrained` takes.
   std::filesystem::path weights;
   std::string data;
   std::filesystem::path out;
@@ -84,10 +83,15 @@ struct EmbedOptions {
   /// By default, a GPU if there is one.
   std::optional<Device> device = {};
   std::vector<double> value_range = {};
+  std::optional<double> crop_fraction = {};
 };
 
-/// Writes FILE.npy, with a row for each image that can be read, and their names in FILE.paths.txt.
-WEFT_API void write_embeddings(const EmbedOptions& options);
+/// Throws the `InputError` that `write_embeddings` would, before any rank starts.
+WEFT_API void check_embeddings(const EmbedOptions& options);
+
+/// Every rank calls this. Rank 0 writes FILE.npy, with a row for each image that can be read, and
+/// their names in FILE.paths.txt.
+WEFT_API void write_embeddings(const EmbedOptions& options, const dist::Group& group = {});
 
 /// The names are the flags of `weft eval`.
 struct EvaluationOptions {

@@ -29,7 +29,8 @@ void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFor
   const int given = region.bitmap.channels;
   if (given != channels && given != 1 && !(given == 3 && channels == 1))
     fail("an image of {} channels cannot be converted to {}", given, channels);
-  for (const auto& [box, size, out] : crops) resample(region, box, size, format, out, interpolation);
+  for (const auto& [box, size, out] : crops)
+    resample(region, box, size, format, out, interpolation);
 }
 
 PixelFormat format_of(const Images& images, std::int64_t channels) {
@@ -42,13 +43,15 @@ PixelFormat format_of(const Images& images, std::int64_t channels) {
 Box centre_box(Extent image, Extent size, const Resizing& resizing) {
   const auto least_width = static_cast<Index>(size.width / resizing.crop_fraction);
   const auto least_height = static_cast<Index>(size.height / resizing.crop_fraction);
-  const Index width = std::max(least_width, resizing.squash ? 0 : least_height * image.width / image.height);
-  const Index height = std::max(least_height, resizing.squash ? 0 : least_width * image.height / image.width);
+  const Index width =
+      std::max(least_width, resizing.squash ? 0 : least_height * image.width / image.height);
+  const Index height =
+      std::max(least_height, resizing.squash ? 0 : least_width * image.height / image.width);
   const auto part = [&](Index resized, int kept, int original) {
     const double scale = original / static_cast<double>(resized);
     const double offset = static_cast<double>(resized - kept) / 2;
-    return std::pair<float, float>((resizing.round_down ? std::floor(offset) : std::nearbyint(offset)) * scale,
-                                   kept * scale);
+    return std::pair<float, float>(
+        (resizing.round_down ? std::floor(offset) : std::nearbyint(offset)) * scale, kept * scale);
   };
   const auto [left, across] = part(width, size.width, image.width);
   const auto [top, down] = part(height, size.height, image.height);

@@ -190,7 +190,8 @@ void resample_floats(const Bitmap& bitmap, const Filter& down, const Filter& acr
 
 }  // namespace
 
-void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out, Interpolation interpolation) {
+void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out,
+              Interpolation interpolation) {
   const Bitmap& bitmap = region.bitmap;
   const bool is_cubic = interpolation == Interpolation::bicubic;
   const float scale = 1 / static_cast<float>(region.downscale);

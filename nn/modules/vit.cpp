@@ -31,7 +31,8 @@ double mlp_ratio(const ViTLayout& layout) {
 // timm cuts its normal distribution off at ±2, which is 100 of these standard deviations.
 ViT::ViT(ViTLayout layout, ViTOptions options)
     : cls_token(variable(1e-6 * randn({1, 1, layout.width}))),
-      pos_embed(variable(0.02 * randn({1, class_positions(layout) + count_patches(options), layout.width}))),
+      pos_embed(variable(
+          0.02 * randn({1, class_positions(layout) + count_patches(options), layout.width}))),
       patch_embed(options.channels, layout.width, options.patch, {.stride = options.patch}),
       norm(layout.width, {.eps = options.eps}),
       layout_(layout),
@@ -39,14 +40,18 @@ ViT::ViT(ViTLayout layout, ViTOptions options)
   if (layout.depth < 1 || options.classes < 0)
     fail("ViT: needs a positive depth and classes from 0 up, got {} and {}", layout.depth,
          options.classes);
-  if (layout.registers != 0) reg_token = variable(1e-6 * randn({1, layout.registers, layout.width}));
+  if (layout.registers != 0)
+    reg_token = variable(1e-6 * randn({1, layout.registers, layout.width}));
   const auto last = static_cast<double>(std::max<std::int64_t>(layout.depth - 1, 1));
   for (std::int64_t i = 0; i < layout.depth; ++i) {
     blocks.add(backward_barrier(TransformerBlock(
         layout.width, layout.heads,
         {.mlp_ratio = mlp_ratio(layout),
-.stochastic_depth = options.stochastic_depth * static_cast<double>(i) / last,
-         .eps = options.eps, .qkv_bias = layout.qkv_bias, .swiglu = layout.swiglu, .layer_scale = layout.layer_scale})));
+         .stochastic_depth = options.stochastic_depth * static_cast<double>(i) / last,
+         .eps = options.eps,
+         .qkv_bias = layout.qkv_bias,
+         .swiglu = layout.swiglu,
+         .layer_scale = layout.layer_scale})));
   }
   std::vector<Module*> all = blocks.modules();
   if (options.classes > 0) all.push_back(&head.emplace(layout.width, options.classes));
@@ -77,7 +82,8 @@ Tensor ViT::positions(const Shape& images) const {
   }
   const std::int64_t patch = options_.patch;
   // This throws unless the patches fit.
-  count_patches({.size = {images[2], images[3]}, .patch = patch, .drop_remainder = options_.drop_remainder});
+  count_patches(
+      {.size = {images[2], images[3]}, .patch = patch, .drop_remainder = options_.drop_remainder});
   const std::int64_t first = class_positions(layout_);
   const Tensor grid = reshape(transpose(slice(pos_embed, 1, first, pos_embed.shape()[1]), 1, 2),
                               {1, -1, height / patch, width / patch});
@@ -93,8 +99,11 @@ Tensor ViT::embed(const Operand& images, const Tensor& kept) {
   const std::int64_t batch = images.shape()[0];
   const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
   const Tensor first = expand(cls_token, {batch, 1, -1});
-  Tensor x = reg_token.defined() ? cat({first, expand(reg_token, {batch, -1, -1}), Operand(patches, where) + embedding}, 1, where)
-      : Operand(cat({first, patches}, 1, where), where) + embedding;
+  Tensor x =
+      reg_token.defined()
+          ? cat({first, expand(reg_token, {batch, -1, -1}), Operand(patches, where) + embedding}, 1,
+                where)
+          : Operand(cat({first, patches}, 1, where), where) + embedding;
   if (!kept.defined()) return x;
   if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
     fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),

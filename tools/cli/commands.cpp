@@ -31,10 +31,19 @@ Setting weights_flag(Setting::Field field) {
           "A run, a checkpoint, a model's folder or file, or hf://OWNER/NAME"};
 }
 
+Setting crop_fraction_flag(Setting::Field field) {
+  return {"--crop-fraction",
+          field,
+          {"X"},
+          "The centre crop's part of each side (default: the weights', or 1)"};
+}
+
 Rows pretrained_flags(training::PretrainedOptions& options) {
   return {as_in_train("--model", &options.model, "The encoder, unless the weights name it"),
           as_in_train("--size", &options.size, "The input size (default: the weights', or 224)"),
-          as_in_train("--mean", &options.mean), as_in_train("--deviation", &options.deviation),
+          crop_fraction_flag(&options.crop_fraction),
+          as_in_train("--mean", &options.mean),
+          as_in_train("--deviation", &options.deviation),
           as_in_train("--value-range", &options.value_range)};
 }
 

@@ -27,7 +27,8 @@ using Rows = std::vector<training::Setting>;
 training::Setting as_in_train(const std::string& flag, training::Setting::Field field,
                               const std::string& help = "");
 training::Setting weights_flag(training::Setting::Field field);
-/// --model, --size, --mean, --deviation and --value-range.
+training::Setting crop_fraction_flag(training::Setting::Field field);
+/// --model, --size, --crop-fraction, --mean, --deviation and --value-range.
 Rows pretrained_flags(training::PretrainedOptions& options);
 /// --labels, --label-column, --split-column and --test-split.
 Rows label_flags(datasets::LabelOptions& options);

@@ -4,10 +4,11 @@
 namespace weft::tools {
 namespace {
 
-int embed(Flags flags, const Words& /*words*/) {
+int embed(Flags flags, const Words& words) {
   flags.embed.device = device_from(flags);
-  training::write_embeddings(flags.embed);
-  return 0;
+  return on_ranks(
+      flags, words, [&] { training::check_embeddings(flags.embed); },
+      [&](const dist::Group& world) { training::write_embeddings(flags.embed, world); });
 }
 
 }  // namespace
@@ -23,6 +24,7 @@ Command embed_command(Flags& flags) {
        "The embeddings; their images' names go to FILE.paths.txt"},
       as_in_train("--model", &options.model, "The encoder, unless the weights name it"),
       as_in_train("--size", &options.size, "The input size (default: the weights', or 224)"),
+      crop_fraction_flag(&options.crop_fraction),
       as_in_train("--mean", &options.mean),
       as_in_train("--deviation", &options.deviation),
       as_in_train("--value-range", &options.value_range)};

@@ -43,7 +43,7 @@ void load_defaults(Flags& flags) {
   // A run that is resumed has its own model, and the file may be gone by then.
   if (!init.empty() && !(run.resume && training::holds_run(run.out))) {
     if (const std::optional<training::EncoderInfo> info = training::WeightsSource(init).info()) {
-      if (!info->model.empty()) settings.model = info->model;
+      settings.model = info->model;
       settings.norm = info->norm;
     }
   }

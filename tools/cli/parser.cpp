@@ -57,6 +57,17 @@ std::string normalized(std::string choice) {
   return io::lowercase(choice);
 }
 
+/// The words on new lines that fit beside the flags.
+std::string wrapped(const std::vector<std::string>& words) {
+  constexpr std::size_t width = 72;
+  std::string text;
+  for (const std::string& word : words) {
+    const bool fits = !text.empty() && text.size() - text.rfind('\n') + word.size() <= width;
+    text.append(fits ? " " : "\n").append(word);
+  }
+  return text;
+}
+
 template <class T>
 void add_flag(CLI::App& app, const Setting& row, T& field) {
   const Argument& argument = row.argument;
@@ -64,7 +75,7 @@ void add_flag(CLI::App& app, const Setting& row, T& field) {
   if constexpr (std::is_scalar_v<T> || std::same_as<T, std::string>)
     help = fmt::format(fmt::runtime(help), field);
   if (!argument.choices.empty() && argument.name.find('|') == std::string::npos)
-    help += fmt::format(":\n{}", fmt::join(argument.choices, " "));
+    help += ":" + wrapped(argument.choices);
 
   CLI::Option* option = argument.name.empty() ? app.add_flag(row.flag) : app.add_option(row.flag);
   option->description(help)->option_text(argument.name)->type_name(argument.name);

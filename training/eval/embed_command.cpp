@@ -1,5 +1,6 @@
 // `weft embed`.
 #include <unistd.h>
+#include <weft/dist/collectives.h>
 #include <weft/io/npy.h>
 #include <weft/training/run.h>
 
@@ -7,15 +8,11 @@
 #include <fstream>
 #include <regex>
 
+#include "dist/collectives/long_timeout.h"
 #include "io/files.h"
 #include "io/text.h"
-#include "tensor/backend.h"
 #include "tensor/fail.h"
-#include "training/eval/inference.h"
-#include "training/loop/resolve_settings.h"
-#include "training/loop/stopwatch.h"
-#include "training/model/encoders.h"
-#include "training/model/weights.h"
+#include "training/eval/pretrained_features.h"
 #include "training/run/progress.h"
 #include "training/run/run_data.h"
 #include "training/run/unreadable.h"
@@ -24,22 +21,6 @@ namespace weft::training {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The stored architecture and inputs, with what the options override.
-Settings settings_for(const EmbedOptions& options, const fs::path& path, const EncoderInfo& info) {
-  Settings settings{
-      .model = options.model.empty() ? info.model : options.model,
-      .norm = info.norm,
-      .size = options.size,
-      .mean = options.mean.empty() ? info.statistics.mean : options.mean,
-      .deviation = options.deviation.empty() ? info.statistics.deviation : options.deviation,
-      .init = path};
-  check_input_settings(settings, info.images[1]);
-  if (settings.model.empty())
-    fail<InputError>("{} does not name its model; give --model, one of {}", settings.init,
-                     fmt::join(model_names(), ", "));
-  return settings;
-}
 
 fs::path list_beside(fs::path array) { return array.replace_extension(".paths.txt"); }
 
@@ -67,63 +48,77 @@ void check_out(const EmbedOptions& options) {
     fail<InputError>("cannot write --out {}: {}", options.out.string(), std::strerror(errno));
 }
 
+struct Inputs {
+  explicit Inputs(const EmbedOptions& options)
+      : model(load_pretrained(options.weights,
+                              {options.model, options.size, options.mean, options.deviation,
+                               options.value_range, options.crop_fraction})),
+        data(datasets::discover(options.data, datasets::Wanted::all_images, {},
+                                range_for(model, options.value_range))) {}
+
+  Pretrained model;
+  datasets::Collection data;
+};
+
+void print_plan(const Inputs& inputs, Device device) {
+  const datasets::Images& images = inputs.data.train.images;
+  const Preprocessing& input = inputs.model.preprocessing;
+  put(stdout, "Embedding {} with '{}' at {} × {}, mean {}, std {}, on {}\n",
+      io::counted(images.size(), "image"), inputs.model.model, input.shape[3], input.shape[2],
+      fmt::join(input.statistics.mean, ","), fmt::join(input.statistics.deviation, ","), device);
+  if (const datasets::Resizing& resizing = input.resizing; resizing != datasets::Resizing()) {
+    put(stdout, "Resizing is {}{}, with a crop fraction of {:.3g}\n",
+        resizing.interpolation == Interpolation::bicubic ? "bicubic" : "bilinear",
+        resizing.squash ? " and ignores the aspect ratio" : "", resizing.crop_fraction);
+  }
+  for (const std::string& note : inputs.data.notes) put(stdout, "Note: {}\n", note);
+  if (const auto& used = images.range()) put(stdout, "Note: {}\n", note_on_range(*used));
+}
+
+void write_rows(const fs::path& out, const datasets::Images& images, const Tensor& samples,
+                const Tensor& features) {
+  std::string names;
+  for (const std::int64_t index : samples.to_vector<std::int64_t>())
+    names.append(io::printable(images.name(index))).push_back('\n');
+  io::AtomicFile file(
+      list_beside(out));  // so that a full disk leaves no new rows beside an old list
+  file.write(names);
+  io::save_npy(out, features);
+  file.commit();
+}
+
 }  // namespace
 
-void write_embeddings(const EmbedOptions& options) {
-  const WeightsSource weights(options.weights);
-  const EncoderInfo info = weights.info().value_or(
-      EncoderInfo{.images = {0, 3, 224, 224}, .statistics = datasets::imagenet_statistics()});
-  const auto range = range_choice(options.value_range, info.value_range, info.rounds_to_bytes);
-  const Settings settings = settings_for(options, weights.path(), info);
-  Shape shape = info.images;
-  if (options.size) shape[2] = shape[3] = *options.size;
-  Plan plan(settings, shape);
-  nn::Sequential encoder = make_encoder(plan).network;
-  datasets::Collection data =
-      datasets::discover(options.data, datasets::Wanted::all_images, {}, range);
-  const datasets::Images& images = data.train.images;
-  if (const auto& used = images.range()) data.notes.push_back(note_on_range(*used));
+void check_embeddings(const EmbedOptions& options) {
+  const Inputs must_load(options);
   check_out(options);
+}
 
-  const Device device = options.device ? *options.device : device_for(0);
-  put(stdout, "Embedding {} with '{}' at {} × {}, mean {}, std {}, on {}\n",
-      io::counted(images.size(), "image"), settings.model, shape[3], shape[2],
-      fmt::join(settings.mean, ","), fmt::join(settings.deviation, ","), device);
-  for (const std::string& note : data.notes) put(stdout, "Note: {}\n", note);
-  encoder.to(device);
-  const Stopwatch since_start;
-  Stopwatch since_printed;
-  const auto progress = [&](std::int64_t done) {
-    if (since_printed.seconds() < 10) return;
-    since_printed.lap();
-    put(stdout, "{}/{} images, {} left\n", done, images.size(),
-        clock_time(since_start.seconds() * static_cast<double>(images.size() - done) /
-                   static_cast<double>(done)));
-  };
-  const Embedded found =
-      embed_images(encoder, images, shape, {settings.mean, settings.deviation}, device, progress);
-  if (found.samples.size() == 0) {
-    fail<InputError>("none of the images can be read, such as {}: {}",
-                     io::printable(images.name(0)), found.unreadable.front().cause);
+void write_embeddings(const EmbedOptions& options, const dist::Group& group) {
+  const dist::LongTimeout timeout(group);
+  Inputs inputs(options);
+  const datasets::Images& images = inputs.data.train.images;
+  const Device device = options.device ? *options.device : group.device();
+  if (group.rank() == 0) {
+    check_out(options);
+    print_plan(inputs, device);
   }
+  inputs.model.to(device);
   UnreadableImages unreadable;
-  unreadable.add(images, found.unreadable);
-  const std::vector<std::string> warnings = unreadable.share({});
-  unreadable.check_few(std::ssize(found.unreadable), images.size());
-  for (const std::string& warning : warnings) put(stderr, "weft: {}\n", warning);
-
-  std::string names;
-  for (const std::int64_t index : found.samples.to_vector<std::int64_t>())
-    names.append(io::printable(images.name(index))).push_back('\n');
-  const fs::path list = list_beside(options.out);
-  io::AtomicFile file(list);  // so that a full disk leaves no new rows beside an old list
-  file.write(names);
-  io::save_npy(options.out, found.features);
-  file.commit();
-  put(stdout, "Wrote {} of {} numbers to {}, and their names to {}{}\n",
-      io::counted(found.samples.size(), "row"), found.features.shape()[1], options.out.string(),
-      list.string(),
-      warnings.empty() ? "" : "; skipped " + io::counted(std::ssize(warnings), "image"));
+  const Embedded own = embed_share(inputs.model, images, group, unreadable);
+  const std::vector<std::string> warnings = unreadable.share(group);
+  const Tensor samples = dist::gather(own.samples, group);
+  const Tensor features =
+      group.size() == 1 ? own.features : dist::gather(own.features.to(Device::cpu()), group);
+  if (group.rank() == 0) {
+    for (const std::string& warning : warnings) put(stderr, "weft: {}\n", warning);
+    write_rows(options.out, images, samples, features);
+    put(stdout, "Wrote {} of {} numbers to {}, and their names to {}{}\n",
+        io::counted(samples.size(), "row"), features.shape()[1], options.out.string(),
+        list_beside(options.out).string(),
+        warnings.empty() ? "" : "; skipped " + io::counted(std::ssize(warnings), "image"));
+  }
+  dist::barrier(group);  // so that every rank returns to the finished files
 }
 
 }  // namespace weft::training

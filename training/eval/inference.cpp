@@ -14,18 +14,20 @@ namespace weft::training {
 namespace {
 
 /// The batches are small enough to keep the encoder's memory low.
-datasets::CropOptions crops_for(const Shape& shape) {
+datasets::CropOptions crops_for(const Shape& shape, const datasets::Resizing& resizing = {}) {
   constexpr std::int64_t pixels = 1 << 20;
   return {.size = {shape[2], shape[3]},
           .channels = shape[1],
-          .batch = std::clamp<std::int64_t>(pixels / (shape[2] * shape[3]), 16, 250)};
+          .batch = std::clamp<std::int64_t>(pixels / (shape[2] * shape[3]), 16, 250),
+          .resizing = resizing};
 }
 
 }  // namespace
 
 Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const Shape& shape,
                       const datasets::PixelStatistics& statistics, Device device,
-                      const std::function<void(std::int64_t)>& progress) {
+                      const std::function<void(std::int64_t)>& progress,
+                      const datasets::Resizing& resizing) {
   if (const std::int64_t given = images.channels();
       given != shape[1] && given != 1 && !(given == 3 && shape[1] == 1))
     fail<InputError>("the images have {} channels, and the encoder takes {}", given, shape[1]);
@@ -35,7 +37,7 @@ Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const
   const Array features = Array::empty({images.size(), width}, DType::f32, device);
   std::vector<std::int64_t> samples;
   std::vector<datasets::Unreadable> unreadable;
-  datasets::centre_crops(images, crops_for(shape), [&](const datasets::Crops& crops) {
+  datasets::centre_crops(images, crops_for(shape, resizing), [&](const datasets::Crops& crops) {
     const std::int64_t first = std::ssize(samples);
     for (const std::int64_t sample : crops.samples.to_vector<std::int64_t>())
       samples.push_back(sample);

@@ -16,7 +16,8 @@ struct Embedded {
 /// After each batch, `progress` gets the number of images so far.
 Embedded embed_images(nn::Module& encoder, const datasets::Images& images, const Shape& shape,
                       const datasets::PixelStatistics& statistics, Device device,
-                      const std::function<void(std::int64_t)>& progress = {});
+                      const std::function<void(std::int64_t)>& progress = {},
+                      const datasets::Resizing& resizing = {});
 
 /// A copy for evaluation, whose batch norms have the images' statistics; see `Trainer::encoder`.
 nn::Sequential with_recomputed_statistics(const nn::Sequential& trained,

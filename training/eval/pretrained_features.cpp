@@ -31,8 +31,9 @@ Embedded embed_share(Pretrained& model, const datasets::Images& images, const di
         clock_time(since_start.seconds() * left));
   };
   const Preprocessing& input = model.preprocessing;
-  Embedded found = embed_images(model.encoder, own, input.shape, input.statistics,
-                                model.encoder.parameters().front().device(), progress);
+  Embedded found =
+      embed_images(model.encoder, own, input.shape, input.statistics,
+                   model.encoder.parameters().front().device(), progress, input.resizing);
   unreadable.add(own, found.unreadable);
   const Tensor missing = tensor<std::int64_t>({std::ssize(found.unreadable)});
   unreadable.check_few(dist::all_reduce(missing, group).item<std::int64_t>(), images.size());

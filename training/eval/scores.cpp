@@ -12,6 +12,7 @@
 #include "training/eval/inference.h"
 #include "training/model/build_model.h"
 #include "training/model/encoders.h"
+#include "training/model/layouts.h"
 #include "training/model/weights.h"
 #include "training/run/progress.h"
 
@@ -24,11 +25,14 @@ std::pair<Labelled, Labelled> embedded(const Scorer& scorer, nn::Sequential mode
                                        const datasets::PixelStatistics& statistics) {
   model.to(DType::f32);
   model.to(scorer.device);
+  const bool is_raw = model.parameters().empty();
+  const datasets::Resizing resizing =
+      is_raw ? datasets::Resizing() : resizing_in(scorer.settings.options);
   const auto of = [&](const datasets::Part& part) {
     const auto [begin, end] = scorer.group.share(part.images.size());
     const datasets::Images own =
         part.images.select(slice(arange(end), 0, begin, end).to_vector<std::int64_t>());
-    const Embedded found = embed_images(model, own, shape, statistics, scorer.device);
+    const Embedded found = embed_images(model, own, shape, statistics, scorer.device, {}, resizing);
     scorer.unreadable.add(own, found.unreadable);
     const Tensor missing = tensor<std::int64_t>({std::ssize(found.unreadable)});
     scorer.unreadable.check_few(dist::all_reduce(missing, scorer.group).item<std::int64_t>(),

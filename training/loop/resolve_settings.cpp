@@ -48,7 +48,7 @@ void check_settings(const Settings& settings, std::int64_t count) {
   check_against_table({.settings = settings});
   if (settings.parallel == "diloco") check_diloco_settings(settings);
   if (settings.micro_batch && settings.norm == "batch" && settings.batch_norm == "global" &&
-      !settings.model.starts_with("vit")) {
+      !is_vit(settings.model)) {
     fail<InputError>(
         "--micro-batch cannot be exact with batch norm, which needs the whole batch at once; give "
         "--norm group, or --batch-norm per-chunk to accept each micro-batch's statistics");
@@ -100,6 +100,7 @@ datasets::PixelStatistics default_statistics(const Settings& settings,
 void take_input_from_weights(Settings& settings, const datasets::Images& images) {
   const std::optional<EncoderInfo> info = WeightsSource(settings.init).info();
   if (!info) return;
+  take_architecture(settings, *info);
   const Shape& trained = info->images;
   const Tensor& pixels = images.pixels();
   const bool has_size =

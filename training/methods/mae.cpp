@@ -18,7 +18,8 @@ nn::ViT& vit_of(nn::Sequential& encoder) {
 
 std::int64_t count_patches(const nn::ViTOptions& vit) {
   if (vit.size.height % vit.patch != 0 || vit.size.width % vit.patch != 0)
-    throw InputError("--method mae needs whole patches; give a --size that is a multiple of " + std::to_string(vit.patch));
+    throw InputError("--method mae needs whole patches; give a --size that is a multiple of " +
+                     std::to_string(vit.patch));
   return vit.size.height / vit.patch * (vit.size.width / vit.patch);
 }
 

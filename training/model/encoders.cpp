@@ -5,30 +5,23 @@
 #include <weft/nn/resnet.h>
 
 #include "tensor/fail.h"
+#include "training/model/layouts.h"
 #include "training/model/weights.h"
 
 namespace weft::training {
 namespace {
 
-const std::map<std::string, nn::ResNet (*)(nn::ResNetOptions)> resnets{
-    {"resnet18", nn::resnet18}, {"resnet34", nn::resnet34}, {"resnet50", nn::resnet50}};
-
-nn::ViT vit_mini(nn::ViTOptions options) {
-  return nn::ViT({.width = 128, .depth = 3, .heads = 4}, options);
-}
-
-const std::map<std::string, nn::ViT (*)(nn::ViTOptions)> vits{{"vit_mini", vit_mini},
-                                                              {"vit_tiny", nn::vit_tiny},
-                                                              {"vit_small", nn::vit_small},
-                                                              {"vit_base", nn::vit_base}};
-
-nn::ViTOptions vit_options(Plan& plan, const std::optional<Weights>& weights) {
+nn::ViTOptions vit_options(Plan& plan, const Options& layout,
+                           const std::optional<Weights>& weights) {
   const Shape& images = plan.images();
+  const std::string& model = plan.settings().model;
   const std::int64_t side = std::min(images[2], images[3]);
-  std::int64_t usual = plan.settings().model == "vit_mini" ? side / 4 : side > 64 ? 16 : 4;
+  std::int64_t usual = model == "vit_mini" ? side / 4 : side > 64 ? 16 : 4;
+  if (model.starts_with("dinov2")) usual = 14;
   if (weights) usual = weights->kernel_side("patch_embed.proj.weight").value_or(usual);
   const std::int64_t patch = plan.count("patch", std::max<std::int64_t>(usual, 1));
-  if (images[2] % patch != 0 || images[3] % patch != 0) {
+  const bool drops_remainder = layout.at("vit_drop_remainder") > 0;
+  if (side < patch || (!drops_remainder && (images[2] % patch != 0 || images[3] % patch != 0))) {
     fail<InputError>(
         "patches of side {} do not divide images of {} by {}; give a --size that is a multiple, or "
         "train with --set patch",
@@ -39,44 +32,55 @@ nn::ViTOptions vit_options(Plan& plan, const std::optional<Weights>& weights) {
           .size = {images[2], images[3]},
           .patch = patch,
           .stochastic_depth = plan.fraction("stochastic_depth", 0),
-          .any_size = true};
+          .eps = layout.at("vit_eps"),
+          .any_size = true,
+          .drop_remainder = drops_remainder};
 }
 
 }  // namespace
 
 const std::vector<std::string>& model_names() {
-  static const std::vector<std::string> names{"small",    "resnet18", "resnet34",  "resnet50",
-                                              "vit_mini", "vit_tiny", "vit_small", "vit_base"};
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> all{"small"};
+    for (const auto& [name, layout] : layouts()) all.push_back(name);
+    return all;
+  }();
   return names;
 }
 
-bool is_resnet(const std::string& model) { return resnets.contains(model); }
+bool is_resnet(const std::string& model) { return layout_of(model).contains("resnet_stem"); }
+bool is_vit(const std::string& model) { return layout_of(model).contains("vit_width"); }
 
 Encoder make_encoder(Plan& plan) {
   const std::string& model = plan.settings().model;
   const Shape& images = plan.images();
   const nn::Norm norm = plan.settings().norm == "group" ? nn::Norm::group : nn::Norm::batch;
+  const Options layout = read_layout(plan);
+  read_resizing(plan);
   std::optional<Weights> weights;
   if (!plan.settings().init.empty()) weights.emplace(WeightsSource(plan.settings().init));
   Encoder encoder{{}, 256};
-  if (resnets.contains(model)) {
+  if (is_resnet(model)) {
     const bool usual =
         weights ? weights->kernel_side("conv1.weight") == 3 : std::min(images[2], images[3]) <= 64;
     const bool is_small = plan.count("small_stem", usual ? 1 : 0, /*least=*/0) > 0;
     encoder.features =
         encoder.network
-            .add(resnets.at(model)(
+            .add(nn::ResNet(
+                resnet_layout(layout),
                 {.classes = 0, .channels = images[1], .small_stem = is_small, .norm = norm}))
             .feature_count();
-  } else if (vits.contains(model)) {
+  } else if (is_vit(model)) {
     encoder.features =
-        encoder.network.add(vits.at(model)(vit_options(plan, weights))).cls_token.size();
+        encoder.network.add(nn::ViT(vit_layout(layout), vit_options(plan, layout, weights)))
+            .cls_token.size();
   } else if (model == "small") {
     encoder.network = nn::small_encoder(images[1], {images[2], images[3]}, norm);
   } else {
     fail<InputError>("--model '{}' is unknown; use {}", model, fmt::join(model_names(), ", "));
   }
-  if (weights) weights->load_into(stored_module(encoder.network), model);
+  const bool antialias = is_vit(model) && layout.at("vit_antialias") > 0;
+  if (weights) weights->load_into(stored_module(encoder.network), model, antialias);
   nn::backward_barrier(encoder.network);
   return encoder;
 }

@@ -7,6 +7,7 @@
 #include "datasets/image/cropping.h"
 #include "io/text.h"
 #include "training/eval/inference.h"
+#include "training/model/layouts.h"
 #include "training/report/report.h"
 
 namespace weft::training {
@@ -127,7 +128,7 @@ PageData gallery_of(nn::Sequential& encoder, const std::vector<datasets::Views>&
   const datasets::Images sample = images.select(chosen);
   const Embedded found =
       embed_images(encoder, sample, scorer.shape, {scorer.settings.mean, scorer.settings.deviation},
-                   encoder.parameters().front().device());
+                   encoder.parameters().front().device(), {}, resizing_in(scorer.settings.options));
   scorer.unreadable.add(sample, found.unreadable);
   const Tensor embeddings = found.features.to(Device::cpu());
   const std::vector<std::int64_t> rows = found.samples.to_vector<std::int64_t>();

@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 /// A data set's or a file's name, in a form that is valid from any working directory.
 std::string absolute_name(const std::string& path) {
-  return path.empty() || path == "fashion-mnist" ? path : fs::absolute(path).string();
+  const bool is_name = path.empty() || path == "fashion-mnist" || path.starts_with("hf://");
+  return is_name ? path : fs::absolute(path).string();
 }
 
 datasets::RangeChoice range_for(const RunOptions& options, const std::optional<Summary>& run) {

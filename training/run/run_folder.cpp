@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 #include <weft/io/safetensors.h>
-#include <weft/tensor/version.h>
 
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -19,6 +18,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr const char* overwritten_folder = "overwritten-run";
+constexpr const char* timm_config_file = "config.json";
 constexpr const char* version_key = R"("weft_version")";
 
 bool is_present(const fs::path& path) {
@@ -40,11 +40,14 @@ fs::path next_free_folder(const fs::path& parent) {
 }
 
 bool is_run_file(const fs::path& name) {
+  if (name == timm_config_file) return true;
   return name == summary_file || name == metrics_file || name == encoder_file ||
          name == report_file;
 }
 
 bool is_our_report(const fs::path& path) { return io::has_signature(path, "<title>weft: "); }
+
+bool is_our_config(const fs::path& path) { return io::has_signature(path, timm_config_key); }
 
 /// The entries of the folder that are named like a run's files, as relative paths.
 std::vector<fs::path> files_of_run(const fs::path& folder) {
@@ -53,6 +56,7 @@ std::vector<fs::path> files_of_run(const fs::path& folder) {
     if (is_present(folder / name)) found.emplace_back(name);
   }
   if (is_our_report(folder / report_file)) found.emplace_back(report_file);
+  if (is_our_config(folder / timm_config_file)) found.emplace_back(timm_config_file);
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (is_event_file(entry)) found.push_back(entry.path().filename());
@@ -218,17 +222,19 @@ void RunFolder::save(const Summary& summary) const {
 }
 
 void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
-  const Shape& images = summary.images;
-  const Settings& settings = summary.options.settings;
-  io::Metadata metadata{{"format_version", std::to_string(run_format_version)},
-                        {"weft_version", version()},
-                        {"model", settings.model},
-                        {"norm", settings.norm},
-                        {"input_shape", Json{images[1], images[2], images[3]}.dump()},
-                        {"mean", Json(settings.mean).dump()},
-                        {"deviation", Json(settings.deviation).dump()}};
-  if (!summary.rounds_to_bytes) metadata["value_range"] = Json(summary.options.value_range).dump();
-  io::save_safetensors(path_ / encoder_file, encoder.state_dict(), metadata);
+  const EncoderInfo info = info_of(summary.options.settings, summary.images,
+                                   summary.options.value_range, summary.rounds_to_bytes);
+  const NamedTensors weights = encoder.state_dict();
+  io::save_safetensors(path_ / encoder_file, weights, metadata_of(info));
+  if (const std::optional<std::string> config = timm_config(info, weights)) {
+    const fs::path file = path_ / timm_config_file;
+    if (!is_present(file) || is_our_config(file)) {
+      io::write_atomically(file, *config);
+    } else {
+      fmt::print(stderr, "weft: {} is not weft's, so it stays, and timm cannot load this run\n",
+                 file.string());
+    }
+  }
   remove_run(path_ / overwritten_folder);
   std::error_code ignored;
   fs::remove(path_ / overwritten_folder, ignored);  // only if it is empty

@@ -51,7 +51,8 @@ SettingsTable settings_table(RunOptions& options) {
        "The values of black and white (default: the weights', or the images' own)", fixed},
       {"--views", &s.views, one_of({"plain", "photo"}),
        "The augmentation (default: photo for colour images)", inherited},
-      {"--init", &s.init, {"FILE"}, "Pretrained weights for the encoder", any},
+      {"--init", &s.init, {"W"},
+       "The encoder's starting weights: a run, a model, or hf://OWNER/NAME", any},
 
       {"--out", &options.out, {"DIR"}, "The run's folder (default: the next free one in runs/)"},
       {"--resume", &options.resume, {}, "Resume that run from its last checkpoint"},
