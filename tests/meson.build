@@ -18,9 +18,9 @@ suites = {
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
-  'training': ['methods', 'report', 'resume', 'training'],
+  'training': ['methods', 'pretrained', 'report', 'resume', 'training'],
   'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
-            'resume', 'run', 'setup', 'threads', 'train', 'verify'],
+            'published', 'resume', 'run', 'setup', 'threads', 'train', 'verify'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
 }

@@ -150,30 +150,37 @@ void use_models(const Tensor& images) {
                                             .dropout = 0.1,
                                             .stochastic_depth = 0.1,
                                             .eps = 1e-5,
-                                            .gelu = {}};
+                                            .gelu = {},
+                                            .qkv_bias = true,
+                                            .swiglu = true,
+                                            .layer_scale = 0.1};
   nn::TransformerBlock block = tried(nn::TransformerBlock(4, 2, options), tokens);
   expect_finite({heads.call([&] { return heads.attend(tokens); })});
   expect_finite({heads.attend(tokens, tokens, eye(3) > 0), block.with_mask(tokens, eye(3) > 0)});
   use(heads.qkv, heads.proj, mlp.fc1, mlp.fc2, block.norm1, block.attn, block.norm2, block.mlp);
+  use(block.ls1, block.ls2, tried(nn::Mlp::swiglu(4, 8), tokens));
 
   nn::ResNet resnet = tried(
-      nn::ResNet(nn::ResNetLayout{.blocks = {1}, .bottleneck = false, .width = 4},
+      nn::ResNet(nn::ResNetLayout{.blocks = {1}, .bottleneck = false, .width = 4, .widths = {4}},
                  nn::ResNetOptions{
                      .classes = 2, .channels = 2, .small_stem = true, .norm = nn::Norm::batch}),
       images);
   expect(resnet.features(images).shape() == Shape{2, resnet.feature_count()});
   use(resnet.conv1, resnet.bn1, resnet.stages, resnet.fc);
 
-  nn::ViT vit = tried(nn::ViT(nn::ViTLayout{.width = 4, .depth = 1, .heads = 2},
-                              nn::ViTOptions{.classes = 2,
-                                             .channels = 2,
-                                             .size = 4,
-                                             .patch = 2,
-                                             .stochastic_depth = 0,
-                                             .eps = 1e-6,
-                                             .any_size = false}),
-                      images);
+  nn::ViT vit =
+      tried(nn::ViT(nn::ViTLayout{.width = 4, .depth = 1, .heads = 2, .hidden = 8, .registers = 1},
+                    nn::ViTOptions{.classes = 2,
+                                   .channels = 2,
+                                   .size = 4,
+                                   .patch = 2,
+                                   .stochastic_depth = 0,
+                                   .eps = 1e-6,
+                                   .any_size = false,
+                                   .drop_remainder = false}),
+            images);
   expect(vit.tokens(images).shape() == Shape{2, 5, 4} && vit.options().patch == 2);
+  use(vit.reg_token);
   use(vit.cls_token, vit.pos_embed, vit.patch_embed, vit.blocks, vit.norm, vit.head);
 
   expect_finite(

@@ -63,12 +63,17 @@ void use_loaders(const datasets::Images& images, const dist::Group& world) {
   expect(Loader(images, global, world).next().samples.size() == 4);
 
   std::int64_t rows = 0;
-  centre_crops(images, CropOptions{.size = 4, .channels = 1, .batch = 4, .threads = 1},
-               [&](const Crops& crops) {
-                 rows += crops.samples.size();
-                 expect_finite({crops.pixels});
-                 for (const Unreadable& image : crops.skipped) use(image.index, image.cause);
-               });
+  const Resizing resizing{.crop_fraction = 0.8,
+                          .interpolation = Interpolation::bicubic,
+                          .squash = false,
+                          .round_down = true};
+  centre_crops(
+      images, CropOptions{.size = 4, .channels = 1, .batch = 4, .threads = 1, .resizing = resizing},
+      [&](const Crops& crops) {
+        rows += crops.samples.size();
+        expect_finite({crops.pixels});
+        for (const Unreadable& image : crops.skipped) use(image.index, image.cause);
+      });
   expect(rows == 8);
 }
 
@@ -274,15 +279,28 @@ void link_runs(const dist::Group& world) try {
       "run",
       EvaluationOptions{.data = "photos", .baselines = true, .device = Device::cpu(), .labels = {}},
       world);
-  write_embeddings(EmbedOptions{.weights = "run",
-                                .data = "photos",
-                                .out = "photos.npy",
-                                .model = "small",
-                                .size = 8,
-                                .mean = {0.5},
-                                .deviation = {0.25},
-                                .device = Device::cpu(),
-                                .value_range = {0, 4095}});
+  const EmbedOptions embedding{.weights = "run",
+                               .data = "photos",
+                               .out = "photos.npy",
+                               .model = "small",
+                               .size = 8,
+                               .mean = {0.5},
+                               .deviation = {0.25},
+                               .device = Device::cpu(),
+                               .value_range = {0, 4095},
+                               .crop_fraction = 1};
+  check_embeddings(embedding);
+  write_embeddings(embedding, world);
+  Pretrained loaded = load_pretrained("run", PretrainedOptions{.model = "small",
+                                                               .size = 8,
+                                                               .mean = {0.5},
+                                                               .deviation = {0.25},
+                                                               .value_range = {0, 4095},
+                                                               .crop_fraction = 1});
+  const Preprocessing& input = loaded.preprocessing;
+  use(input.shape, input.statistics, input.value_range, input.rounds_to_bytes, input.resizing);
+  use(loaded.encoder, loaded.features, loaded.head, loaded.classes, loaded.norm, loaded.layout);
+  save_pretrained("model.safetensors", loaded);
   expect(world.size() == proof_ranks && prove({"own"}, world, Device::cpu()));
 } catch (const training::Stopped&) {
   expect(false);

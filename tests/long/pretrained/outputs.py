@@ -98,7 +98,9 @@ def main():
     check_manual()
 
     name = "timm/resnet18.a1_in1k"
-    flags = f"--model resnet18 --weights {hf_hub_download(name, 'model.safetensors')}"
+    # Without its config.json, the file gets the default preprocessing.
+    Path("bare.safetensors").symlink_to(hf_hub_download(name, "model.safetensors"))
+    flags = "--model resnet18 --weights bare.safetensors"
     model = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0)
     check_embeddings(name, flags, model, 224)
 
