@@ -4,6 +4,7 @@
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
+#include "training/model/layouts.h"
 #include "training/model/weights.h"
 
 namespace weft::training {

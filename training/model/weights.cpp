@@ -18,7 +18,6 @@
 #include "optim/diloco/outer_model.h"
 #include "tensor/fail.h"
 #include "training/model/config_reader.h"
-#include "training/model/layouts.h"
 #include "training/run/run_folder.h"
 
 namespace weft::training {
