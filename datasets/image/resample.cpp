@@ -1,5 +1,4 @@
-// Antialiased resizing: a separable triangle or cubic filter, applied vertically and then
-// horizontally.
+// Antialiased resizing, with a separable triangle or cubic filter.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -143,6 +142,27 @@ void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& acro
   }
 }
 
+/// Pillow resizes the rows first, and rounds and clips them to bytes. A model that was evaluated
+/// with Pillow notices that in an enlarged image.
+Bitmap with_resized_rows(const Bitmap& bitmap, const Filter& across) {
+  const Index channels = bitmap.channels;
+  Bitmap resized({static_cast<int>(across.first.size()), bitmap.height}, bitmap.channels);
+  for (Index y = 0; y < bitmap.height; ++y) {
+    std::uint8_t* out = resized.row(y);
+    for (Index x = 0; x < resized.width; ++x) {
+      const std::uint8_t* in = bitmap.row(y) + across.first[x] * channels;
+      for (Index c = 0; c < channels; ++c) {
+        float total = 0.5F;
+        for (Index tap = 0; tap < across.taps; ++tap)
+          total +=
+              across.weights[x * across.taps + tap] * static_cast<float>(in[tap * channels + c]);
+        *out++ = static_cast<std::uint8_t>(std::clamp(total, 0.0F, 255.0F));
+      }
+    }
+  }
+  return resized;
+}
+
 /// The bitmap's values for black and white. An 8-bit file among 16-bit ones keeps its own range.
 formulas::Interval range_for(const Bitmap& bitmap, const PixelFormat& format) {
   if (format.range && (bitmap.value_bytes > 1 || format.range->high <= 255)) return *format.range;
@@ -199,8 +219,12 @@ void resample(const Region& region, Box box, Extent size, PixelFormat format, st
                     size.height, bitmap.height, is_cubic);
   const Filter across((box.left - static_cast<float>(region.left)) * scale, box.width * scale,
                       size.width, bitmap.width, is_cubic);
-  if (format.range || bitmap.value_bytes > 1 || is_cubic)
+  if (format.range || bitmap.value_bytes > 1)
     return resample_floats(bitmap, down, across, size, format, out);
+  if (is_cubic) {
+    const Filter unchanged(0, static_cast<float>(size.width), size.width, size.width, false);
+    return resample_floats(with_resized_rows(bitmap, across), down, unchanged, size, format, out);
+  }
   resample_bytes(bitmap, down, across, size, static_cast<int>(format.channels),
                  reinterpret_cast<std::uint8_t*>(out));
 }

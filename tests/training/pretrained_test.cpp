@@ -49,7 +49,7 @@ TEST_CASE("a published model's photo is resized and cropped as by its library" *
     datasets::centre_crops(datasets::Images(unsqueeze(files.photo, 0)),
                            {.size = {input.shape[2], input.shape[3]}, .resizing = input.resizing},
                            [&](const datasets::Crops& crops) { pixels = crops.pixels; });
-    // The libraries also round between their two passes.
+    // A value that lies about halfway between two levels may round either way.
     CHECK(levels_apart(pixels, files.expected.at("pixels")) <= 1);
   }
 }
@@ -151,6 +151,9 @@ TEST_CASE("LayerScale, registers and SwiGLU train alike on one rank and on three
       settings.init = files.path();
       settings.steps = 2;
       settings.batch = 4;
+      settings.optimizer = "sgd";  // Adam would magnify the rounding of gradients that are 0
+      settings.lr = 0.1;
+      settings.weight_decay = 0;
       settings.dtype = DType::f64;
       settings.device = device();
       settings.options["encoder_lr"] = 1;
@@ -161,9 +164,9 @@ TEST_CASE("LayerScale, registers and SwiGLU train alike on one rank and on three
       alone.run(2, {});
       split.run(2, {});
       const NamedTensors after = alone.encoder().state_dict();
-      CHECK(gap(split.encoder().state_dict(), after) < 1e-9);
-      for (const char* name : {"0.blocks.0.ls1.gamma", "0.blocks.1.ls2.gamma"})
-        CHECK(gap(before.at(name), after.at(name)) > 1e-5);  // they have no weight decay
+      CHECK(gap(split.encoder().state_dict(), after) < 1e-11);
+      for (const char* name : {"0.reg_token", "0.blocks.0.ls1.gamma", "0.blocks.1.ls2.gamma"})
+        CHECK(gap(before.at(name), after.at(name)) > 1e-5);
     }
   });
 }
