@@ -65,6 +65,9 @@ void centre_crops(const Images& images, CropOptions options,
     return;
   }
 
+  // Published models notice even Pillow's rounding, in a smooth sky or an enlarged image.
+  const std::optional<Interpolation> as_pillow =
+      resizing == Resizing() ? std::nullopt : std::optional(resizing.interpolation);
   const Images readable = on_cpu(images);
   std::deque<PendingBatch> ahead;
   ThreadPool pool(options.threads);
@@ -80,8 +83,7 @@ void centre_crops(const Images& images, CropOptions options,
           const std::unique_ptr<Decoder> decoder = open_image(readable.item(index));
           const ResizedCrop crop{centre_box(decoder->extent(), size, resizing), size, out};
           constexpr float margin = 3;  // enough that JPEG downscaling leaves no visible trace
-          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin,
-                       resizing.interpolation);
+          decode_crops(*decoder, {&crop, 1}, format_of(readable, channels), margin, as_pillow);
         }));
       }
     }

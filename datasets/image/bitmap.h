@@ -62,9 +62,10 @@ struct PixelFormat {
 };
 
 /// Resizes a box of the image as `augment` does, to [channels, height, width]. It converts between
-/// grey and colour if the format has another number of channels.
+/// grey and colour if the format has another number of channels. With `as_pillow` it has that
+/// filter of Pillow's, and rounds where Pillow does.
 void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out,
-              Interpolation interpolation = Interpolation::bilinear);
+              std::optional<Interpolation> as_pillow = {});
 
 /// Converts grey, RGB or CMYK with an ICC profile to sRGB. If the profile is missing or unusable,
 /// grey and RGB stay as they are. In CMYK, 255 is no ink.

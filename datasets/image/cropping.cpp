@@ -5,7 +5,7 @@
 namespace weft::datasets {
 
 void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFormat format,
-                  float margin, Interpolation interpolation) {
+                  float margin, std::optional<Interpolation> as_pillow) {
   const Index channels = format.channels;
   float left = INFINITY;
   float top = INFINITY;
@@ -15,22 +15,21 @@ void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFor
   for (const auto& [box, size, out] : crops) {
     const float scale_x = box.width / static_cast<float>(size.width);
     const float scale_y = box.height / static_cast<float>(size.height);
-    // The filter reaches beyond the box: by one output pixel, or two of either kind if it is cubic.
-    const auto reach = [&](float scale) {
-      return interpolation == Interpolation::bicubic ? 2 * std::max(scale, 1.0F) : scale;
-    };
+    // The filter reaches beyond the box: by one output pixel, or up to two of either kind for
+    // Pillow's.
+    const auto reach = [&](float scale) { return as_pillow ? 2 * std::max(scale, 1.0F) : scale; };
     left = std::min(left, box.left - reach(scale_x));
     top = std::min(top, box.top - reach(scale_y));
     right = std::max(right, box.left + box.width + reach(scale_x));
     bottom = std::max(bottom, box.top + box.height + reach(scale_y));
     downscale = std::min({downscale, scale_x / margin, scale_y / margin});
   }
+  if (as_pillow) downscale = 1;
   const Region region = decoder.decode({left, top, right - left, bottom - top}, downscale);
   const int given = region.bitmap.channels;
   if (given != channels && given != 1 && !(given == 3 && channels == 1))
     fail("an image of {} channels cannot be converted to {}", given, channels);
-  for (const auto& [box, size, out] : crops)
-    resample(region, box, size, format, out, interpolation);
+  for (const auto& [box, size, out] : crops) resample(region, box, size, format, out, as_pillow);
 }
 
 PixelFormat format_of(const Images& images, std::int64_t channels) {

@@ -18,9 +18,9 @@ struct ResizedCrop {
 };
 
 /// Decodes the image once for all crops. A JPEG is downscaled while it is decoded, as long as each
-/// box keeps `margin` times the size of its output.
+/// box keeps `margin` times the size of its output, but never `as_pillow`; see `resample`.
 WEFT_API void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFormat format,
-                           float margin, Interpolation interpolation = Interpolation::bilinear);
+                           float margin, std::optional<Interpolation> as_pillow = {});
 
 /// The pixel format for crops of these images.
 PixelFormat format_of(const Images& images, std::int64_t channels);

@@ -70,6 +70,12 @@ WEFT_AVX2_CLONE void blend_rows(const std::uint8_t* row, Index stride, const flo
   for (Index i = 0; i < count; ++i) line[i] = (static_cast<float>(sums[i]) + lost) * scale;
 }
 
+std::vector<Float4> for_four_channels(const std::vector<float>& weights) {
+  std::vector<Float4> repeated(weights.size());
+  std::ranges::transform(weights, repeated.begin(), [](float w) { return Float4{w, w, w, w}; });
+  return repeated;
+}
+
 /// Works on four channels at a time, so both lines need three values of padding. A `Taps` other
 /// than 0 specialises it for that many taps and for three channels.
 template <int Taps>
@@ -125,10 +131,7 @@ void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& acro
   std::vector<float> wide(count + 3);
   std::vector<float> narrow(Index{size.width} * bitmap.channels + 3);
   std::vector<std::uint8_t> levels(narrow.size());
-  std::vector<Float4> weights(across.weights.size());
-  std::ranges::transform(across.weights, weights.begin(), [](float w) {
-    return Float4{w, w, w, w};
-  });
+  const std::vector<Float4> weights = for_four_channels(across.weights);
   constexpr std::array blends{blend_columns<0>, blend_columns<1>, blend_columns<2>,
                               blend_columns<3>, blend_columns<4>, blend_columns<5>};
   const auto blend =
@@ -142,23 +145,20 @@ void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& acro
   }
 }
 
-/// Pillow resizes the rows first, and rounds and clips them to bytes. A model that was evaluated
-/// with Pillow notices that in an enlarged image.
+/// Pillow's first pass, which rounds and clips each resized row to bytes.
 Bitmap with_resized_rows(const Bitmap& bitmap, const Filter& across) {
-  const Index channels = bitmap.channels;
   Bitmap resized({static_cast<int>(across.first.size()), bitmap.height}, bitmap.channels);
+  const Index skipped = Index{across.first.front()} * bitmap.channels;
+  const Index count = Index{across.first.back() + across.taps} * bitmap.channels - skipped;
+  std::vector<float> wide(count + 3);
+  std::vector<float> narrow(Index{resized.width} * bitmap.channels + 3);
+  const std::vector<Float4> weights = for_four_channels(across.weights);
   for (Index y = 0; y < bitmap.height; ++y) {
-    std::uint8_t* out = resized.row(y);
-    for (Index x = 0; x < resized.width; ++x) {
-      const std::uint8_t* in = bitmap.row(y) + across.first[x] * channels;
-      for (Index c = 0; c < channels; ++c) {
-        float total = 0.5F;
-        for (Index tap = 0; tap < across.taps; ++tap)
-          total +=
-              across.weights[x * across.taps + tap] * static_cast<float>(in[tap * channels + c]);
-        *out++ = static_cast<std::uint8_t>(std::clamp(total, 0.0F, 255.0F));
-      }
-    }
+    std::copy_n(bitmap.row(y) + skipped, count, wide.begin());
+    blend_columns<0>(wide.data(), across, weights, bitmap.channels, narrow.data());
+    std::transform(narrow.begin(), narrow.end() - 3, resized.row(y), [](float level) {
+      return static_cast<std::uint8_t>(std::clamp(level + 0.5F, 0.0F, 255.0F));
+    });
   }
   return resized;
 }
@@ -211,9 +211,9 @@ void resample_floats(const Bitmap& bitmap, const Filter& down, const Filter& acr
 }  // namespace
 
 void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out,
-              Interpolation interpolation) {
+              std::optional<Interpolation> as_pillow) {
   const Bitmap& bitmap = region.bitmap;
-  const bool is_cubic = interpolation == Interpolation::bicubic;
+  const bool is_cubic = as_pillow == Interpolation::bicubic;
   const float scale = 1 / static_cast<float>(region.downscale);
   const Filter down((box.top - static_cast<float>(region.top)) * scale, box.height * scale,
                     size.height, bitmap.height, is_cubic);
@@ -221,7 +221,7 @@ void resample(const Region& region, Box box, Extent size, PixelFormat format, st
                       size.width, bitmap.width, is_cubic);
   if (format.range || bitmap.value_bytes > 1)
     return resample_floats(bitmap, down, across, size, format, out);
-  if (is_cubic) {
+  if (as_pillow) {
     const Filter unchanged(0, static_cast<float>(size.width), size.width, size.width, false);
     return resample_floats(with_resized_rows(bitmap, across), down, unchanged, size, format, out);
   }

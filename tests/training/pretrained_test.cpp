@@ -51,6 +51,8 @@ TEST_CASE("a published model's photo is resized and cropped as by its library" *
                            [&](const datasets::Crops& crops) { pixels = crops.pixels; });
     // A value that lies about halfway between two levels may round either way.
     CHECK(levels_apart(pixels, files.expected.at("pixels")) <= 1);
+    CHECK(mean(abs(pixels.to(DType::f32) - files.expected.at("pixels").to(DType::f32)))
+              .item<double>() < 0.03);
   }
 }
 

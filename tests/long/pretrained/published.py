@@ -110,7 +110,7 @@ def main():
         "--size 64 --model resnet18",
         "--size 32 --model vit_mini",
         f"--size 32 --model vit_mini {registers}",
-        f"--size 98 --init {folder_of('facebook/dinov2-small')}",
+        f"--size 98 --set eval_round_down=0 --init {folder_of('facebook/dinov2-small')}",
         f"--size 96 --init {folder_of('timm/resnet50.a1_in1k')}",
     ]:
         results.append(loads_in_timm(flags))
