@@ -146,6 +146,12 @@ class Backend {
   /// Adds the gradient of the input to `convolution.input`, or returns false and leaves that as it
   /// is.
   virtual bool add_input_gradient(const Convolution& convolution) { return false; }
+  /// x · weightᵀ + bias, of matrices, with the bits that `matmul` would give; or returns false.
+  /// Only inference calls this, so the weight is likely to come again. It and the optional bias may
+  /// be in f32 where x is in bf16, and are then rounded.
+  virtual bool linear(const Array& x, const Array& weight, const Array& bias, const Array& out) {
+    return false;
+  }
   /// Throws an `InputError` if the device's matmuls and convolutions cannot take this dtype.
   virtual void check_supports(DType dtype) const {}
   /// Compares each path through a vendor's library with the CPU's result, in a few seconds.
@@ -175,9 +181,10 @@ class Backend {
     missing(__func__);
   }
   /// The convolution's output, normalised. Only inference calls this, so the weight is likely to
-  /// come again.
+  /// come again. It may be in f32 where the input is in bf16, and is then rounded.
   virtual void convolve_and_normalize(const Convolution& convolution, const Normalization& norm) {
     Convolution first = convolution;
+    first.weight = convolution.weight.to(convolution.input.dtype());
     first.output = Array::empty_like(convolution.output);
     convolve(first, Convolution::Part::output);
     const auto rows = [](const Array& x) {

@@ -14,18 +14,28 @@ Tensor matmul_like(const Array& input, const Tensor& a, const Tensor& b) {
   return by_columns ? transposed(matmul(transposed(b), transposed(a))) : matmul(a, b);
 }
 
+/// A linear layer's output by `Backend::linear`, or an undefined array.
+Array linear_for_inference(const Array& x, const Array& weight, const Array& bias) {
+  if (!x.device().is_cpu() || x.size() == 0 || weight.size() == 0) return {};
+  const Array out = Array::empty({x.shape()[0], weight.shape()[0]}, x.dtype(), x.device());
+  return backend(x.device()).linear(x, weight, bias, out) ? out : Array();
+}
+
 // Of matrices or batches of them, with a bias as the third input.
 // Rule of matmul: da = g·bᵀ, db = aᵀ·g
 // Each is summed over the batches that it was broadcast to, and a bias gets Σ g.
 struct Matmul {
   const char* op;
+  bool is_inference = false;  // of a linear layer
   Traits traits() const { return {"matmul", Save::factors, Autocast::bf16}; }
   Array forward(Arrays in) const {
     check_alike(op, in[0], in[1]);
     check_floating(op, in[0]);
     const Array bias = in.optional(2);
     if (bias.defined()) check_alike(op, in[0], bias);
-    return matrix_product(in[0], in[1], bias);
+    const Array out =
+        is_inference ? linear_for_inference(in[0], in[1].transpose(0, 1), bias) : Array();
+    return out.defined() ? out : matrix_product(in[0], in[1], bias);
   }
   Contributions backward(const Pullback& p) const {
     const Tensor& g = p.gradient();
@@ -57,12 +67,15 @@ Tensor matmul_of_matrices(const Operand& a, const Tensor& b) {
 // Rule of mixed_linear: with b rounded to bf16: da = g·b, db = gᵀ·a, dc = Σ g
 struct MixedLinear {
   Source where;
+  bool is_inference;
   Traits traits() const { return {"mixed_linear", Save::inputs, Autocast::none}; }
   Array forward(Arrays in) const {
     const auto rounded = [](const Array& x) {
       return x.defined() ? Array::empty(x.shape(), DType::bf16, x.device()) : x;
     };
     const Array given = in.inputs[2].defined() ? in[2].contiguous() : Array();
+    const Array out = is_inference ? linear_for_inference(in[0], in[1], given) : Array();
+    if (out.defined()) return out;
     const Array weight = rounded(in[1]);
     const Array bias = rounded(given);
     backend(weight.device()).round_both(in[1].contiguous(), given, weight, bias);
@@ -110,11 +123,13 @@ Tensor linear_of_rows(const Operand& x, const Tensor& weight, const Tensor& bias
   const bool is_mixed = MixedPrecision::is_on() && computed(x.dtype()) == DType::f32 &&
                         is_wide(weight) && (!bias.defined() || is_wide(bias)) &&
                         weight.size() > 0 && has_fused(x.device(), Fused::mixed_precision);
+  const bool is_inference =
+      weight.is_variable() && !is_recorded(x) && !is_recorded(weight) && !is_recorded(bias);
   // With a frozen weight, `Matmul` does not keep x.
   if (!is_mixed || (is_recorded(x) && !is_recorded(weight)))
-    return apply(Matmul{"linear"}, x, transposed(weight), bias);
+    return apply(Matmul{"linear", is_inference}, x, transposed(weight), bias);
   const Source where = x.where();
-  return apply(MixedLinear{where},
+  return apply(MixedLinear{where, is_inference},
                {x.dtype() == DType::bf16 ? Tensor(x) : x.to(DType::bf16, where), where}, weight,
                bias);
 }

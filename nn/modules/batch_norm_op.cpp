@@ -182,6 +182,7 @@ struct ConvolveAndNormalize {  // of the inputs of `Normalize`, and the filters
   ConvolutionOptions options;
   double eps;
   bool relu;
+  bool rounds_filters;  // from f32 to bf16, which the backend may then do once for many calls
 
   Traits traits() const {
     return {"conv2d_batch_norm", Save::inputs, Autocast::none, Derivative::by_rule,
@@ -193,7 +194,7 @@ struct ConvolveAndNormalize {  // of the inputs of `Normalize`, and the filters
   Array forward(Arrays in) const {
     const Shape shape = conv2d_shape(in.inputs[0], in.inputs[6], options);
     if (in[0].size() == 0 || shape.elements() == 0) return array_of(twin(in.inputs));
-    check_alike("conv2d", in[0], in[6]);
+    if (!rounds_filters) check_alike("conv2d", in[0], in[6]);
     check_floating("conv2d", in[0]);
     Array y = Array::empty(shape, channels_last(4), in[0].dtype(), in[0].device());
     backend(y.device())
@@ -204,7 +205,9 @@ struct ConvolveAndNormalize {  // of the inputs of `Normalize`, and the filters
     return y;
   }
   Tensor twin(Inputs in) const {
-    return normalize(conv2d(in[0], in[6], options), in[1], in[2], {in[3], in[4]}, eps, relu, in[5]);
+    const Tensor filters = rounds_filters ? in[6].to(DType::bf16) : in[6];
+    return normalize(conv2d(in[0], filters, options), in[1], in[2], {in[3], in[4]}, eps, relu,
+                     in[5]);
   }
 };
 
@@ -234,10 +237,11 @@ Tensor convolve_and_normalize(const Operand& x, const Tensor& filters, Convoluti
                               const Tensor& weight, const Tensor& bias,
                               const Statistics& statistics, double eps, bool relu,
                               const Tensor& residual) {
-  const std::vector<Tensor> cast =
-      autocast(Autocast::bf16, std::array<Tensor, 2>{x, filters}, x.where());
-  return apply(ConvolveAndNormalize{options, eps, relu}, {cast[0], x.where()}, weight, bias,
-               statistics.mean, statistics.variance, residual, cast[1]);
+  const Tensor input = autocast(Autocast::bf16, std::array<Tensor, 1>{x}, x.where())[0];
+  const bool rounds = context().autocasts && input.dtype() == DType::bf16 &&
+                      filters.dtype() == DType::f32 && filters.device() == x.device();
+  return apply(ConvolveAndNormalize{options, eps, relu, rounds}, {input, x.where()}, weight, bias,
+               statistics.mean, statistics.variance, residual, filters);
 }
 
 Tensor plain_normalize(const Tensor& x, const Tensor& weight, const Tensor& bias,

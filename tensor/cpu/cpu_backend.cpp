@@ -46,15 +46,31 @@ void multiply(Engine engine, const Matrix<T>& a, const Matrix<T>& b, const Matri
   eigen::multiply(a, b, out);
 }
 
-/// `result` itself if it is f32, and else new memory in which to compute it.
+/// Whether to try weft's GEMM. With AMX, oneDNN is faster in bf16.
+[[maybe_unused]] bool suits_gemm(Engine engine, DType dtype) {
+  if (engine != Engine::gemm) return false;
+  if constexpr (has_onednn) {
+    if (dtype == DType::bf16 && onednn::has_amx()) return false;
+  }
+  if constexpr (has_gemm) {
+    if (dtype == DType::bf16) return gemm::has_bf16();
+  }
+  return dtype == DType::f32;
+}
+
+[[maybe_unused]] bool must_widen([[maybe_unused]] const Attention& a) {
+  if constexpr (has_gemm)
+    return a.q.dtype() == DType::bf16 && !(gemm::has_bf16() && gemm::pairs_up(a));
+  return false;
+}
+
+/// New memory in which to compute `result`.
 [[maybe_unused]] Array for_f32(const Array& result) {
-  return result.dtype() == DType::f32 ? result
-                                      : Array::empty(result.shape(), DType::f32, result.device());
+  return Array::empty(result.shape(), DType::f32, result.device());
 }
 
 [[maybe_unused]] Attention in_f32(Attention a) {
-  for (Array* x : {&a.q, &a.k, &a.v})
-    *x = x->dtype() == DType::f32 ? *x : x->contiguous().to(DType::f32);
+  for (Array* x : {&a.q, &a.k, &a.v}) *x = x->contiguous().to(DType::f32);
   a.out = for_f32(a.out);
   return a;
 }
@@ -65,6 +81,7 @@ CpuBackend::CpuBackend() : engine_(chosen_engine()) {}
 
 std::string CpuBackend::describe() const {
   std::string engines = engine_ == Engine::gemm ? "weft's GEMM, " : "";
+  if (suits_gemm(engine_, DType::bf16)) engines = "weft's GEMM with bf16, ";
   if constexpr (has_onednn) {
     if (engine_ != Engine::eigen)
       engines += "oneDNN " + onednn::version() + (onednn::has_bf16() ? " with bf16, " : ", ");
@@ -93,6 +110,9 @@ void CpuBackend::download(const Array& x, void* host) {
 }
 
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
+  if constexpr (has_gemm) {
+    if (suits_gemm(engine_, a.dtype()) && gemm::multiply(a, b, bias, out)) return;
+  }
   if (a.dtype() == DType::bf16) {
     if constexpr (has_onednn) {
       if (engine_ != Engine::eigen && onednn::has_bf16() && onednn::multiply(a, b, bias, out))
@@ -101,10 +121,6 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
     return copy(matrix_product(widened(a), widened(b), bias.defined() ? widened(bias) : bias), out);
   }
 
-  if constexpr (has_gemm) {
-    if (engine_ == Engine::gemm && a.dtype() == DType::f32 && gemm::multiply(a, b, bias, out))
-      return;
-  }
   with_floating_type(a.dtype(), [&]<class T>(T) {
     for (Index i = 0; i < out.shape()[0]; ++i) {
       multiply(engine_, matrix_of<T>(a, i), matrix_of<T>(b, i), matrix_of<T>(out, i));
@@ -113,15 +129,19 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
   if (bias.defined()) map(formulas::Add{}, out, bias.broadcast_to(out.shape()), out);
 }
 
+bool CpuBackend::linear([[maybe_unused]] const Array& x, [[maybe_unused]] const Array& weight,
+                        [[maybe_unused]] const Array& bias, [[maybe_unused]] const Array& out) {
+  if constexpr (has_gemm)
+    return suits_gemm(engine_, x.dtype()) && gemm::linear(x, weight, bias, out);
+  return false;
+}
+
 void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unknown) {
+  if constexpr (has_gemm) {
+    if (suits_gemm(engine_, convolution.input.dtype()) && gemm::convolve(convolution, unknown))
+      return;
+  }
   if (convolution.input.dtype() == DType::bf16) {
-    if constexpr (has_onednn && has_gemm) {
-      // Without AMX, oneDNN takes twice as long for these as weft's GEMM does in f32.
-      if (engine_ == Engine::gemm && unknown == Convolution::Part::weight &&
-          convolution.stride.width > 1 && gemm::can_convolve(convolution, unknown) &&
-          !onednn::has_amx())
-        return convolve_widened(convolution, unknown);
-    }
     if constexpr (has_onednn) {
       if (engine_ != Engine::eigen && onednn::has_bf16() && onednn::convolve(convolution, unknown))
         return;
@@ -129,9 +149,6 @@ void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unkn
     return convolve_widened(convolution, unknown);
   }
   const Engine engine = convolution.input.dtype() == DType::f32 ? engine_ : Engine::eigen;
-  if constexpr (has_gemm) {
-    if (engine == Engine::gemm && gemm::convolve(convolution, unknown)) return;
-  }
   if constexpr (has_onednn) {
     if (engine != Engine::eigen && onednn::convolve(convolution, unknown)) return;
   }
@@ -141,7 +158,7 @@ void CpuBackend::convolve(const Convolution& convolution, Convolution::Part unkn
 
 bool CpuBackend::add_input_gradient([[maybe_unused]] const Convolution& convolution) {
   if constexpr (has_gemm) {
-    if (engine_ == Engine::gemm && convolution.input.dtype() == DType::f32)
+    if (suits_gemm(engine_, convolution.input.dtype()))
       return gemm::add_input_gradient(convolution);
   }
   return false;
@@ -149,7 +166,7 @@ bool CpuBackend::add_input_gradient([[maybe_unused]] const Convolution& convolut
 
 void CpuBackend::convolve_and_normalize(const Convolution& convolution, const Normalization& norm) {
   if constexpr (has_gemm) {
-    if (engine_ == Engine::gemm && convolution.input.dtype() == DType::f32 &&
+    if (suits_gemm(engine_, convolution.input.dtype()) &&
         gemm::convolve(convolution, Convolution::Part::output, &norm))
       return;
   }
@@ -157,7 +174,7 @@ void CpuBackend::convolve_and_normalize(const Convolution& convolution, const No
 }
 
 bool CpuBackend::has(Fused group) const {
-  if (group == Fused::mixed_precision || group == Fused::relu_bits) return false;
+  if (group == Fused::relu_bits) return false;
   return group != Fused::attention || engine_ == Engine::gemm;
 }
 
@@ -169,9 +186,10 @@ bool CpuBackend::suits_attention(const AttentionSizes& sizes) const {
 
 bool CpuBackend::attention(const Attention& attention) {
   if constexpr (has_gemm) {
-    const Attention wide = in_f32(attention);
+    const bool widens = must_widen(attention);
+    const Attention wide = widens ? in_f32(attention) : attention;
     gemm::attention(wide);
-    if (attention.out.dtype() == DType::bf16) copy(wide.out, attention.out);
+    if (widens) copy(wide.out, attention.out);
   }
   return has_gemm;
 }
@@ -179,16 +197,18 @@ bool CpuBackend::attention(const Attention& attention) {
 bool CpuBackend::attention_backward(const Attention& attention,
                                     const AttentionGradients& gradients) {
   if constexpr (has_gemm) {
+    if (!must_widen(attention)) {
+      gemm::attention_backward(attention, gradients);
+      return true;
+    }
     Attention wide = in_f32(attention);
     wide.out = widened(attention.out);
     const AttentionGradients g{for_f32(gradients.q), for_f32(gradients.k), for_f32(gradients.v),
                                widened(gradients.out)};
     gemm::attention_backward(wide, g);
-    if (attention.out.dtype() == DType::bf16) {
-      copy(g.q, gradients.q);
-      copy(g.k, gradients.k);
-      copy(g.v, gradients.v);
-    }
+    copy(g.q, gradients.q);
+    copy(g.k, gradients.k);
+    copy(g.v, gradients.v);
   }
   return has_gemm;
 }

@@ -42,6 +42,7 @@ class CpuBackend final : public Backend {
   void fill(double value, const Array& out) override;
   void select(const Array& mask, const Array& a, const Array& b, const Array& out) override;
   bool add_input_gradient(const Convolution& convolution) override;
+  bool linear(const Array& x, const Array& weight, const Array& bias, const Array& out) override;
   void top_indices(const Array& x, formulas::Order order, const Array& out) override;
 
   // The fused kernels, in fused/; softmax is in reduce.cpp, and map_backward in elementwise.cpp.
@@ -72,6 +73,8 @@ class CpuBackend final : public Backend {
   bool suits_attention(const AttentionSizes& sizes) const override;
   bool attention(const Attention& attention) override;
   bool attention_backward(const Attention& attention, const AttentionGradients& gradients) override;
+  void round_both(const Array& a, const Array& b, const Array& a_out, const Array& b_out) override;
+  void add_mixed(const Array& wide, const Array& narrow, const Array& out) override;
   void characteristic_sums(const formulas::Frequencies& frequencies, const Array& x,
                            const Array& out) override;
   void characteristic_sums_backward(const formulas::Frequencies& frequencies, const Array& x,

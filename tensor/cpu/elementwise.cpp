@@ -280,6 +280,21 @@ void CpuBackend::map(const formulas::Binary& formula, const Array& a, const Arra
   });
 }
 
+void CpuBackend::round_both(const Array& a, const Array& b, const Array& a_out,
+                            const Array& b_out) {
+  copy(a, a_out);
+  if (b.defined()) copy(b, b_out);
+}
+
+void CpuBackend::add_mixed(const Array& wide, const Array& narrow, const Array& out) {
+  for_each_row({&out, &wide, &narrow}, simple, [](const Row& row) {
+    auto* sum = row.start<float>(0);
+    const auto* a = row.start<const float>(1);
+    const auto* b = row.start<const BFloat16>(2);
+    for (Index i = 0, size = row.size; i < size; ++i) sum[i] = a[i] + b[i];
+  });
+}
+
 void CpuBackend::copy_where(const Array& mask, const Array& x, const Array& out) {
   with_type(out.dtype(), [&]<class T>(T) {
     for_each_row({&out, &mask, &x}, simple,

@@ -49,8 +49,8 @@ Tensor causal_bias(std::int64_t queries, std::int64_t keys) {
 TEST_CASE("attention matches its definition, over several blocks of queries and keys") {
   manual_seed(0);
   // The heads, queries, keys, and the widths of keys and of values.
-  for (const Shape& size :
-       {Shape{1, 270, 530, 8, 3}, Shape{3, 131, 47, 20, 70}, Shape{2, 7, 2, 64, 64}}) {
+  for (const Shape& size : {Shape{1, 270, 530, 8, 3}, Shape{3, 131, 47, 20, 70},
+                            Shape{2, 7, 2, 64, 64}, Shape{1, 271, 301, 6, 4}}) {
     for (const bool causal : {false, true}) {
       INFO(size, causal ? " causal" : "");
       const Tensor bias = causal ? causal_bias(size[1], size[2]) : scalar(0);

@@ -27,13 +27,23 @@ struct Strip {
   Index channel;
   Index channels;
 
-  /// Calls `body(offset of an element, its lane)` for every element.
-  [[gnu::always_inline]] void for_each(const auto& body) const {
+  /// Calls `body(offset of an element, its lane)` for every element. Meanwhile it requests this
+  /// strip's share of the next block of the `arrays`, in the order of their memory, since the CPU's
+  /// prefetcher cannot follow the strips.
+  template <class... Stored>
+  [[gnu::always_inline]] void for_each(const auto& body, const Stored*... arrays) const {
+    [[maybe_unused]] Index ahead = (row + rows) * channels + channel * rows;
     for (Index offset = row * channels + channel, end = offset + rows * channels; offset < end;
-         offset += channels) {
+         offset += channels, ahead += Width) {
+      (prefetch(arrays + ahead), ...);
 #pragma omp simd
       for (Index lane = 0; lane < Width; ++lane) body(offset + lane, lane);
     }
+  }
+
+  template <class Stored>
+  [[gnu::always_inline]] static void prefetch(const Stored* first) {
+    for (Index i = 0; i < Width; i += 64 / sizeof(Stored)) __builtin_prefetch(first + i, 0, 2);
   }
 };
 
@@ -124,7 +134,7 @@ void batch_norm_stats_as(const Array& input, const Array& out) {
     std::array<T, Width> first{};
     std::array<T, Width> second{};
     const T share = T(1) / T(strip.rows);
-    strip.for_each([&](Index i, Index lane) { centre[lane] += x[i] * share; });
+    strip.for_each([&](Index i, Index lane) { centre[lane] += x[i] * share; }, x);
     strip.for_each([&](Index i, Index lane) {
       first[lane] += x[i] - centre[lane];
       second[lane] += (x[i] - centre[lane]) * (x[i] - centre[lane]);
@@ -173,15 +183,19 @@ void CpuBackend::batch_norm(const Normalization& norm, const Array& x, const Arr
       const auto* from = x.data<Stored>();
       auto* to = out.data<Stored>();
       if (const auto* residual = norm.residual.data<Stored>()) {
-        return strip.for_each([&](Index i, Index lane) {
-          const T y = at(lane)(from[i]) + residual[i];
-          to[i] = relu ? formulas::positive_part(y) : y;
-        });
+        return strip.for_each(
+            [&](Index i, Index lane) {
+              const T y = at(lane)(from[i]) + residual[i];
+              to[i] = relu ? formulas::positive_part(y) : y;
+            },
+            from, residual, to);
       }
-      strip.for_each([&](Index i, Index lane) {
-        const T y = at(lane)(from[i]);
-        to[i] = relu ? formulas::positive_part(y) : y;
-      });
+      strip.for_each(
+          [&](Index i, Index lane) {
+            const T y = at(lane)(from[i]);
+            to[i] = relu ? formulas::positive_part(y) : y;
+          },
+          from, to);
     });
   });
 }
@@ -197,18 +211,20 @@ void CpuBackend::batch_norm_sums(const Normalization& norm, const Array& x, cons
       const auto* upstream = gradient.data<Stored>();
       if (auto* masked = mask.masked.data<Stored>()) {
         const auto* y = mask.output.data<Stored>();
-        strip.for_each([&](Index i, Index) {
-          masked[i] = formulas::WherePositive{}(T(upstream[i]), T(y[i]));
-        });
+        strip.for_each(
+            [&](Index i, Index) { masked[i] = formulas::WherePositive{}(T(upstream[i]), T(y[i])); },
+            upstream, y, masked);
         upstream = masked;
       }
       std::array<T, Width> plain{};
       std::array<T, Width> weighted{};
-      strip.for_each([&](Index i, Index lane) {
-        const T g = at(lane).gate(input[i], upstream[i], relu);
-        plain[lane] += g;
-        weighted[lane] += g * (input[i] - at(lane).centre);
-      });
+      strip.for_each(
+          [&](Index i, Index lane) {
+            const T g = at(lane).gate(input[i], upstream[i], relu);
+            plain[lane] += g;
+            weighted[lane] += g * (input[i] - at(lane).centre);
+          },
+          input, upstream);
       double* plain_sums = sums.of(strip, 0);
       double* weighted_sums = sums.of(strip, 1);
       const double* mean = norm.mean.data<double>() + strip.channel;
@@ -240,10 +256,12 @@ void CpuBackend::batch_norm_backward(const Normalization& norm, const Array& x,
       const auto* input = x.data<Stored>();
       const auto* upstream = gradient.data<Stored>();
       auto* to = out.data<Stored>();
-      strip.for_each([&](Index i, Index lane) {
-        const T g = at(lane).gate(input[i], upstream[i], relu);
-        to[i] = at(lane).scale * (g - line_at(lane)(input[i]));
-      });
+      strip.for_each(
+          [&](Index i, Index lane) {
+            const T g = at(lane).gate(input[i], upstream[i], relu);
+            to[i] = at(lane).scale * (g - line_at(lane)(input[i]));
+          },
+          input, upstream, to);
     });
   });
 }

@@ -1,6 +1,6 @@
 // Attention a block of scores at a time, as in FlashAttention (Dao et al., 2022). Forward keeps a
 // running maximum and sum for each query. Backward computes each block's weights again, from the
-// last of those.
+// last of those. In bf16, scores and sums are in f32, and each matmul's operands are rounded.
 #include <numeric>
 #include <utility>
 
@@ -49,8 +49,12 @@ struct Arena {
   Panels panels(Index depth, Index columns) {
     return {take(Panels::size(depth, columns)), depth, columns};
   }
-  Panels packed(const Matrix<float>& m) {
-    const Panels result = panels(m.rows, m.columns);
+  Matrix<float> matrix(Index rows, Index columns) {
+    return Matrix<float>::row_major(take(rows * columns), rows, columns);
+  }
+  template <class T>
+  Panels packed(const Matrix<T>& m) {
+    const Panels result = panels(divide_up(m.rows, per_word<T>), m.columns);
     result.pack(m);
     return result;
   }
@@ -64,8 +68,9 @@ struct Head {
   Index offset_in(const Array& x) const {
     return index / x.shape()[1] * x.strides()[0] + index % x.shape()[1] * x.strides()[1];
   }
-  Matrix<float> of(const Array& x) const {
-    return {x.data<float>() + offset_in(x), x.shape()[2], x.shape()[3], x.strides()[2], 1};
+  template <class T>
+  Matrix<T> of(const Array& x) const {
+    return {x.data<T>() + offset_in(x), x.shape()[2], x.shape()[3], x.strides()[2], 1};
   }
   /// How many of the keys from `first` on, up to a block of them, the queries before `end` see.
   Index keys_seen(Index first, Index end) const {
@@ -120,26 +125,74 @@ void scale_row(float* row, Index size, float factor) {
   for (Index i = 0; i < size; ++i) row[i] *= factor;
 }
 
+template <class T>
+void store(const Matrix<float>& sums, const Matrix<T>& out) {
+  for (Index i = 0; i < out.rows; ++i) std::copy_n(sums.at(i, 0), out.columns, out.at(i, 0));
+}
+
+Matrix<float> zeroed(const Matrix<float>& m) {
+  std::fill_n(m.data, m.rows * m.row_step, 0.0F);
+  return m;
+}
+
+/// Rows that are padded with zeros to whole vectors, as `T`. They are converted in place.
+template <class T>
+Matrix<T> rounded(const Matrix<float>& m) {
+  const Matrix<T> result{reinterpret_cast<T*>(m.data), m.rows, m.columns, m.row_step * per_word<T>,
+                         1};
+  if constexpr (per_word<T> == 2) {
+    for (Index i = 0; i < m.rows; ++i) {
+      for (Index j = 0; j < m.columns; j += lanes)
+        store_narrowed(vector_at(m.at(i, j)), result.at(i, j), lanes);
+    }
+  }
+  return result;
+}
+
+/// The transpose of `m` as words. For bf16 they are made in `memory`.
+template <class T>
+// NOLINTNEXTLINE(readability-non-const-parameter)
+Matrix<float> transposed_words(const Matrix<T>& m, [[maybe_unused]] float* memory) {
+  if constexpr (per_word<T> == 2) {
+    const Matrix<float> words{memory, divide_up(m.rows, 2), m.columns, scores_step, 1};
+    for (Index i = 0; i < m.rows; i += 2)
+      interleave(m.at(i, 0), i + 1 < m.rows ? m.at(i + 1, 0) : nullptr, m.columns,
+                 words.at(i / 2, 0));
+    return words.transposed();
+  } else {
+    return m.transposed();
+  }
+}
+
+/// `multiply_block`, where `a` is in words of `T`, and `b_row` counts elements.
+template <class T>
+void multiply_as(const Matrix<float>& a, const Panels& b, Index b_row, const Matrix<float>& out,
+                 bool add, Prefetches& prefetches) {
+  multiply_block(a, b, b_row / per_word<T>, out, add, per_word<T> == 2, prefetches);
+}
+
 /// The columns of `b` from `first` on, which starts a panel.
 Panels from_column(const Panels& b, Index first) {
   return {b.at(0, first), b.depth, b.columns - first};
 }
 
 /// The queries from `top` to `bottom`.
+template <class T>
 void attend(const Head& head, Index top, Index bottom, const Panels& keys, const Panels& values,
             Arena arena) {
   float* const memory = arena.take(scores_size);
-  const Matrix<float> q = head.of(head.a.q).row_range(top, bottom);
-  const Matrix<float> out = head.of(head.a.out).row_range(top, bottom);
+  const Matrix<float> q = words_of(head.of<T>(head.a.q).row_range(top, bottom));
+  const Matrix<T> result = head.of<T>(head.a.out).row_range(top, bottom);
+  const Matrix<float> out = arena.matrix(q.rows, result.columns);
   std::array<float, block_queries> largest;
   std::array<float, block_queries> sums{};
   largest.fill(std::numeric_limits<float>::lowest());
   Prefetches prefetches;
-  for (Index i = 0; i < q.rows; ++i) prefetches.add(out.at(i, 0), out.columns);
+  for (Index i = 0; i < q.rows; ++i) prefetches.add(result.at(i, 0), out.columns / per_word<T>);
   for (Index i = 0; i < q.rows; ++i) prefetches.add(q.at(q.rows + i, 0), q.columns);
   for (Index first = 0, count = 0; (count = head.keys_seen(first, bottom)) > 0; first += count) {
     const Matrix<float> scores{memory, q.rows, count, scores_step, 1};
-    multiply_block(q, from_column(keys, first), 0,
+    multiply_as<T>(q, from_column(keys, first), 0,
                    scores.column_range(0, divide_up(count, lanes) * lanes), false, prefetches);
     std::array<float, block_queries> before = largest;
     for (Index i = 0; i < q.rows; ++i)
@@ -152,7 +205,7 @@ void attend(const Head& head, Index top, Index bottom, const Panels& keys, const
       }
       sums[i] += exponentiate(scores.at(i, 0), count, largest[i]);
     }
-    multiply_block(scores, values, first, out, first > 0, prefetches);
+    multiply_as<T>(words_of(rounded<T>(scores)), values, first, out, first > 0, prefetches);
   }
   for (Index i = 0; i < q.rows; ++i) {
     scale_row(out.at(i, 0), out.columns, sums[i] == 0 ? 0 : 1 / sums[i]);
@@ -161,53 +214,58 @@ void attend(const Head& head, Index top, Index bottom, const Panels& keys, const
     head.a.shifts.data<float>()[query] = largest[i];
     head.a.log_sums.data<float>()[query] = sums[i] == 0 ? 0 : std::log(sums[i]);
   }
+  store(out, result);
 }
 
 /// One task of backward: some blocks of a head's keys.
+template <class T>
 class HeadGradients {
  public:
-  /// `dq` gets the sum over this task's keys.
-  HeadGradients(const Head& head, const AttentionGradients& g, const Matrix<float>& dq, Arena arena)
+  HeadGradients(const Head& head, const AttentionGradients& g, Arena arena)
       : head_(head),
         g_(g),
-        dq_(dq),
-        q_(head.of(head.a.q)),
-        upstream_(head.of(g.out)),
+        q_(head.of<T>(head.a.q)),
+        upstream_(head.of<T>(g.out)),
+        dq_(zeroed(arena.matrix(q_.rows, q_.columns))),
         packed_q_(arena.packed(q_)),
         packed_upstream_(arena.packed(upstream_)),
         means_(arena.take(q_.rows)),
         weights_(arena.take(scores_size)),
         derivatives_(arena.take(scores_size)),
+        pairs_(arena.take(scores_size / 2)),
         rest_(arena) {
-    const Matrix<float> out = head.of(head.a.out);
+    const Matrix<T> out = head.of<T>(head.a.out);
     for (Index i = 0; i < q_.rows; ++i) {
-      using Row = Eigen::Map<Eigen::VectorXf>;
-      means_[i] = Row(out.at(i, 0), out.columns).dot(Row(upstream_.at(i, 0), out.columns));
-      std::fill_n(dq.at(i, 0), dq.columns, 0.0F);
+      const T* y = out.at(i, 0);
+      const T* upstream = upstream_.at(i, 0);
+      float mean = 0;
+#pragma omp simd reduction(+ : mean)
+      for (Index j = 0; j < out.columns; ++j) mean += y[j] * upstream[j];
+      means_[i] = mean;
     }
   }
+
+  /// The sum over the keys that were added.
+  const Matrix<float>& dq() const { return dq_; }
 
   static Index memory_for(const Attention& a) {
     const Index queries = a.q.shape()[2];
     const Index widest = std::max(a.q.shape()[3], a.v.shape()[3]);
-    return 2 * Panels::size(queries, widest) + 2 * Panels::size(widest, block_keys) +
-           Panels::size(block_keys, widest) + 2 * scores_size + queries + 16;
+    return 3 * Panels::size(queries, widest) + 2 * Panels::size(widest, block_keys) +
+           3 * Panels::size(block_keys, widest) + 3 * scores_size + queries + 16;
   }
 
   void add_keys(Index first) {
     const Index end = std::min(first + block_keys, head_.a.k.shape()[2]);
-    const Matrix<float> k = head_.of(head_.a.k).row_range(first, end);
-    const Matrix<float> dk = head_.of(g_.k).row_range(first, end);
-    const Matrix<float> dv = head_.of(g_.v).row_range(first, end);
+    const auto block_of = [&](const Array& x) { return head_.of<T>(x).row_range(first, end); };
+    const Matrix<T> k = block_of(head_.a.k);
+    const Matrix<T> v = block_of(head_.a.v);
     Arena arena = rest_;
     const Panels keys = arena.packed(k);
     const Panels keys_transposed = arena.packed(k.transposed());
-    const Panels values_transposed =
-        arena.packed(head_.of(head_.a.v).row_range(first, end).transposed());
-    for (Index j = 0; j < k.rows; ++j) {
-      std::fill_n(dk.at(j, 0), dk.columns, 0.0F);
-      std::fill_n(dv.at(j, 0), dv.columns, 0.0F);
-    }
+    const Panels values_transposed = arena.packed(v.transposed());
+    const Matrix<float> dk = zeroed(arena.matrix(k.rows, k.columns));
+    const Matrix<float> dv = zeroed(arena.matrix(v.rows, v.columns));
     const Index height = even_part(q_.rows, block_queries, tile_rows);
     for (Index top = head_.a.causal ? first : 0; top < q_.rows; top += height) {
       const Index bottom = std::min(top + height, q_.rows);
@@ -215,17 +273,21 @@ class HeadGradients {
       const Index padded = divide_up(count, lanes) * lanes;
       const Matrix<float> weights{weights_, bottom - top, count, scores_step, 1};
       const Matrix<float> derivatives{derivatives_, bottom - top, count, scores_step, 1};
-      multiply_block(q_.row_range(top, bottom), keys_transposed, 0, weights.column_range(0, padded),
-                     false, none_);
-      multiply_block(upstream_.row_range(top, bottom), values_transposed, 0,
+      multiply_as<T>(words_of(q_.row_range(top, bottom)), keys_transposed, 0,
+                     weights.column_range(0, padded), false, none_);
+      multiply_as<T>(words_of(upstream_.row_range(top, bottom)), values_transposed, 0,
                      derivatives.column_range(0, padded), false, none_);
       for (Index i = top; i < bottom; ++i)
         through_softmax(weights.at(i - top, 0), derivatives.at(i - top, 0), i, first, count);
-      multiply_block(weights.transposed(), packed_upstream_, top, dv.row_range(0, count), true,
-                     none_);
-      multiply_block(derivatives.transposed(), packed_q_, top, dk.row_range(0, count), true, none_);
-      multiply_block(derivatives, keys, 0, dq_.row_range(top, bottom), true, none_);
+      multiply_as<T>(transposed_words(rounded<T>(weights), pairs_), packed_upstream_, top,
+                     dv.row_range(0, count), true, none_);
+      const Matrix<T> operand = rounded<T>(derivatives);
+      multiply_as<T>(transposed_words(operand, pairs_), packed_q_, top, dk.row_range(0, count),
+                     true, none_);
+      multiply_as<T>(words_of(operand), keys, 0, dq_.row_range(top, bottom), true, none_);
     }
+    store(dk, block_of(g_.k));
+    store(dv, block_of(g_.v));
   }
 
  private:
@@ -246,14 +308,15 @@ class HeadGradients {
 
   Head head_;
   const AttentionGradients& g_;
+  Matrix<T> q_;
+  Matrix<T> upstream_;
   Matrix<float> dq_;
-  Matrix<float> q_;
-  Matrix<float> upstream_;
   Panels packed_q_;
   Panels packed_upstream_;
   float* means_;  // for each query, of the gradient at its weights, under those weights
   float* weights_;
   float* derivatives_;
+  float* pairs_;
   Arena rest_;
   Prefetches none_;
 };
@@ -269,45 +332,64 @@ Index parts_for(const Attention& a, Index blocks) {
   return heads >= 4 * workers ? 1 : std::min(blocks, workers / std::gcd(heads, workers));
 }
 
-}  // namespace
-
-void attention(const Attention& a) {
+template <class T>
+void attention_as(const Attention& a) {
   const Index queries = a.q.shape()[2];
   const Index keys = a.k.shape()[2];
   const Index height = even_part(queries, block_queries, tile_rows);
   const Index parts = parts_for(a, divide_up(queries, height));
-  const Index size =
-      Panels::size(a.k.shape()[3], keys) + Panels::size(keys, a.v.shape()[3]) + scores_size;
+  const Index size = Panels::size(a.k.shape()[3], keys) + Panels::size(keys, a.v.shape()[3]) +
+                     scores_size + block_queries * a.v.shape()[3];
   tasks_with_scratch(
       // NOLINTNEXTLINE(readability-non-const-parameter)
       a.q.shape()[0] * a.q.shape()[1] * parts, work_of(a), size, [&](Index task, float* memory) {
         const Head head{a, task / parts};
         Arena arena{memory};
-        const Panels keys_transposed = arena.packed(head.of(a.k).transposed());
-        const Panels values = arena.packed(head.of(a.v));
+        const Panels keys_transposed = arena.packed(head.of<T>(a.k).transposed());
+        const Panels values = arena.packed(head.of<T>(a.v));
         for (Index top = task % parts * height; top < queries; top += parts * height)
-          attend(head, top, std::min(top + height, queries), keys_transposed, values, arena);
+          attend<T>(head, top, std::min(top + height, queries), keys_transposed, values, arena);
       });
 }
 
-void attention_backward(const Attention& a, const AttentionGradients& g) {
+template <class T>
+void attention_backward_as(const Attention& a, const AttentionGradients& g) {
   const Index heads = a.q.shape()[0] * a.q.shape()[1];
   const Index keys = a.k.shape()[2];
   const Index parts = parts_for(a, divide_up(keys, block_keys));
   const Array partials = parts > 1 ? scratch({parts, a.q.size()}) : Array();
   tasks_with_scratch(
-      heads * parts, work_of(a), HeadGradients::memory_for(a), [&](Index task, float* memory) {
+      heads * parts, work_of(a), HeadGradients<T>::memory_for(a), [&](Index task, float* memory) {
         const Head head{a, task / parts};
-        const Array dq =
-            parts > 1 ? partials.slice(0, task % parts, task % parts + 1).reshape(a.q.shape())
-                      : g.q;
-        HeadGradients gradients(head, g, head.of(dq), {memory});
+        HeadGradients<T> gradients(head, g, {memory});
         for (Index first = task % parts * block_keys; first < keys; first += parts * block_keys)
           gradients.add_keys(first);
+        if (parts == 1) return store(gradients.dq(), head.of<T>(g.q));
+        const Array own = partials.slice(0, task % parts, task % parts + 1).reshape(a.q.shape());
+        store(gradients.dq(), head.of<float>(own));
       });
   if (parts > 1)
     copy_into(reduce("attention", formulas::Sum{}, partials, 0, DType::f32).reshape(a.q.shape()),
               g.q);
+}
+
+using Narrow = std::conditional_t<has_pairs, BFloat16, float>;
+
+}  // namespace
+
+bool pairs_up(const Attention& a) {
+  return pairs_up(a.q, 3) && pairs_up(a.k, 3) && pairs_up(a.v, 3);
+}
+
+void attention(const Attention& a) {
+  a.q.dtype() == DType::bf16 ? attention_as<Narrow>(a) : attention_as<float>(a);
+}
+
+void attention_backward(const Attention& a, const AttentionGradients& given) {
+  if (a.q.dtype() != DType::bf16) return attention_backward_as<float>(a, given);
+  AttentionGradients g = given;
+  if (!pairs_up(g.out, 3)) g.out = g.out.contiguous().clone();
+  attention_backward_as<Narrow>(a, g);
 }
 
 }  // namespace weft::cpu::gemm

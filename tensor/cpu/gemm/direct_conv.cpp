@@ -2,6 +2,7 @@
 // the image, so nothing is multiplied by the padding or by the gaps of a stride.
 #include <memory>
 
+#include "tensor/compute.h"
 #include "tensor/cpu/gemm/implicit.h"
 
 namespace weft::cpu::gemm {
@@ -83,34 +84,55 @@ std::vector<RowGroup> row_groups(const Convolution& c, bool forward) {
   return groups;
 }
 
+/// Whether the bf16 channels that are summed pair up. If not, as for three colours, they are
+/// widened.
+bool channels_pair_up(const Convolution& c, bool forward) {
+  return pairs_up(forward ? c.input : c.output, 1) && (!forward || pairs_up(c.weight, 1));
+}
+
+/// The words in a row of A.
+Index depth_of(const Convolution& c, bool forward) {
+  const Geometry g(c);
+  const bool in_pairs = c.input.dtype() == DType::bf16 && channels_pair_up(c, forward);
+  return g.taps() * (forward ? g.channels : g.filters) / (in_pairs ? 2 : 1);
+}
+
 /// The output from the input, or the input's gradient from the output's.
 void convolve_pixels(const Convolution& c, bool forward, const Epilogue* epilogue,
                      bool add = false) {
   const Geometry g(c);
-  const Index depth = g.taps() * (forward ? g.channels : g.filters);
+  const Index depth = depth_of(c, forward);
   const Index columns = forward ? g.filters : g.channels;
+  const auto operand = [&](const Array& x) {
+    return channels_pair_up(c, forward) ? x : x.to(DType::f32);
+  };
   const auto pack = [&] {
     Array packed = scratch({Panels::size(depth, columns)});
     const Panels panels{packed.data<float>(), depth, columns};
-    const auto weight =
-        Matrix<float>::row_major(c.weight.data<float>(), g.filters, g.taps() * g.channels);
-    if (forward) panels.pack_in_parallel(weight.transposed());
+    const Array weight = operand(c.weight.to(c.input.dtype())
+                                     .permute(channels_last(4))
+                                     .reshape({1, g.filters, g.taps() * g.channels}));
+    if (forward) panels.pack_in_parallel(weight.transpose(1, 2));
     for (Index tap = 0; tap < g.taps() && !forward; ++tap)
-      panels.pack_in_parallel(weight.column_range(tap * g.channels, (tap + 1) * g.channels),
-                              tap * g.filters);
+      panels.pack_in_parallel(weight.slice(2, tap * g.channels, (tap + 1) * g.channels),
+                              tap * depth / g.taps());
     return packed;
   };
-  const Array packed = epilogue != nullptr ? c.weight.packed(as_panels, pack) : pack();
-  multiply((forward ? c.input : c.output).data<float>(), row_groups(c, forward),
-           {packed.data<float>(), depth, columns},
-           {(forward ? c.output : c.input).data<float>(), nullptr, epilogue, add});
+  const Array source = operand(forward ? c.input : c.output);
+  const Packing layout = source.dtype() == DType::bf16    ? as_pairs
+                         : c.input.dtype() == DType::bf16 ? as_rounded_panels
+                                                          : as_panels;
+  const Array packed = epilogue != nullptr ? c.weight.packed(layout, pack) : pack();
+  multiply(Elements::of(source), row_groups(c, forward), {packed.data<float>(), depth, columns},
+           {Elements::of(forward ? c.output : c.input), nullptr, epilogue, add});
 }
 
-void convolve_weight(const Convolution& c) {
+/// `sum` is in f32, and has the weight's layout.
+void convolve_weight(const Convolution& c, const Array& sum) {
   const Geometry g(c);
   std::vector<RowGroup> groups = row_groups(c, /*forward=*/true);
   const Index depth = g.taps() * g.channels;
-  const auto weight = Matrix<float>::row_major(c.weight.data<float>(), g.filters, depth);
+  const auto weight = Matrix<float>::row_major(sum.data<float>(), g.filters, depth);
   // With one tap, the two operands can swap, and the result then has the weight's layout. That is
   // worth it unless the result is tall, narrow and small.
   if (g.taps() == 1 && groups.size() == 1 && groups[0].terms.size() == 1 &&
@@ -119,11 +141,11 @@ void convolve_weight(const Convolution& c) {
     for (RowGroup::Loop& loop : group.loops) std::swap(loop.a_step, loop.out_step);
     group.out = group.terms[0].a;
     group.terms[0] = {0, 0, g.filters};
-    return multiply_transposed(c.output.data<float>(), groups, c.input.data<float>(), weight);
+    return multiply_transposed(Elements::of(c.output), groups, Elements::of(c.input), weight);
   }
   const Array transposed = scratch({depth, g.filters});
   const auto result = Matrix<float>::row_major(transposed.data<float>(), depth, g.filters);
-  multiply_transposed(c.input.data<float>(), groups, c.output.data<float>(), result);
+  multiply_transposed(Elements::of(c.input), groups, Elements::of(c.output), result);
   parallel_tasks(divide_up(g.filters, 32), transposed.size(), [&](Index task) {
     const Index end = std::min(32 * task + 32, g.filters);
     for (Index left = 0; left < depth; left += 64) {
@@ -138,6 +160,9 @@ void convolve_weight(const Convolution& c) {
 
 bool can_convolve(const Convolution& convolution, Part unknown) {
   const Geometry g(convolution);
+  if (convolution.input.dtype() == DType::bf16 && unknown != Part::weight &&
+      depth_of(convolution, unknown == Part::output) > most_narrowed_depth)
+    return false;
   return convolution.groups == 1 && (unknown == Part::input ? g.channels : g.filters) >= lanes;
 }
 
@@ -145,7 +170,7 @@ bool add_input_gradient(const Convolution& convolution) {
   // With one block, the sum has the bits that a separate addition would give.
   const Geometry g(convolution);
   if (!can_convolve(convolution, Part::input) || suits_winograd(convolution) ||
-      g.taps() * g.filters > block_depth)
+      (convolution.input.dtype() == DType::f32 && g.taps() * g.filters > block_depth))
     return false;
   convolve_pixels(convolution, /*forward=*/false, nullptr, /*add=*/true);
   return true;
@@ -158,7 +183,13 @@ bool convolve(const Convolution& convolution, Part unknown, const Normalization*
   if (suits_winograd(convolution)) {
     convolve_by_winograd(convolution, unknown, epilogue.get());
   } else if (unknown == Part::weight) {
-    convolve_weight(convolution);
+    const Array& weight = convolution.weight;
+    const bool narrows = weight.dtype() == DType::bf16;
+    const Array sum =
+        narrows ? Array::empty(weight.shape(), channels_last(4), DType::f32, Device::cpu())
+                : weight;
+    convolve_weight(convolution, sum);
+    if (narrows) copy_into(sum, weight);
   } else {
     convolve_pixels(convolution, unknown == Part::output, epilogue.get());
   }

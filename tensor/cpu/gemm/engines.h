@@ -27,7 +27,7 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool
 void convolve(const Convolution& convolution, Convolution::Part unknown);
 }  // namespace eigen
 
-// These two take f32, and oneDNN also bf16 where `has_bf16`. They return false for a problem that
+// These two take f32, and also bf16 where `has_bf16`. They return false for a problem that
 // they are slow at.
 
 namespace onednn {
@@ -43,13 +43,18 @@ bool convolve(const Convolution& convolution, Convolution::Part unknown);
 }  // namespace onednn
 
 namespace gemm {
+/// Whether the CPU has AVX-512's instructions for bf16.
+bool has_bf16();
 /// Of whole batches, as `Backend::matmul` takes them.
 bool multiply(const Array& a, const Array& b, const Array& bias, const Array& out);
+bool linear(const Array& x, const Array& weight, const Array& bias, const Array& out);
 /// With a `norm`, it is `Backend::convolve_and_normalize`.
 bool convolve(const Convolution& convolution, Convolution::Part unknown,
               const Normalization* norm = nullptr);
 bool can_convolve(const Convolution& convolution, Convolution::Part unknown);
-/// As in `Backend`, for f32.
+/// Whether attention can take these arrays in bf16.
+bool pairs_up(const Attention& attention);
+/// As in `Backend`.
 bool add_input_gradient(const Convolution& convolution);
 void attention(const Attention& attention);
 void attention_backward(const Attention& attention, const AttentionGradients& gradients);

@@ -57,11 +57,11 @@ class Tiles {
 
 /// The product with one block of B.
 struct Block {
-  const float* a;
+  Elements a;
   const Panels& b;
   const float* bias;
   const Epilogue* epilogue;  // null, unless this block ends the sums
-  float* out;
+  Elements out;
   bool add;
   Index left;
   Index columns;
@@ -73,8 +73,8 @@ struct Block {
     RowCursor::Offsets offsets{};
     for (Index i = 0; i < tile_rows; ++i) {
       if (i < tile.rows) offsets = cursor.next();
-      tile.a[i] = a + offsets.a;
-      tile.out[i] = out + offsets.out + left;
+      tile.a[i] = (a + offsets.a).as<float>();
+      tile.out[i] = (out + offsets.out + left).data;
     }
   }
 
@@ -89,15 +89,29 @@ struct Block {
     return terms;
   }
 
+  std::vector<Term> in_words(std::vector<Term> terms) const {
+    for (Term& term : terms) term = {a.words(term.a), a.words(term.b), a.words(term.depth)};
+    return terms;
+  }
+
   void multiply(const RowGroup& group, Index begin, Index end) const {
-    const std::vector<Term> terms = group.terms_within(top, bottom);
-    if (terms.empty() && add && epilogue == nullptr) return;
-    const std::vector<Term> fetched = unread(terms, group);
+    const std::vector<Term> within = group.terms_within(top * 4 / a.size, bottom * 4 / a.size);
+    if (within.empty() && add && epilogue == nullptr) return;
+    const std::vector<Term> terms = in_words(within);
+    const std::vector<Term> fetched = in_words(unread(within, group));
     Prefetches prefetches;
     RowCursor cursor(group, begin);
     std::array<Tile, 2> tiles;
-    tiles.fill(
-        {{}, 1, b.at(0, left), {}, 0, columns, add, bias != nullptr ? bias + left : nullptr});
+    tiles.fill({{},
+                1,
+                b.at(0, left),
+                {},
+                0,
+                columns,
+                add,
+                bias != nullptr ? bias + left : nullptr,
+                a.is_bf16(),
+                out.is_bf16()});
     place(tiles[0], cursor, end - begin);
     for (Index row = begin, turn = 0; row < end; row += tile_rows, turn = 1 - turn) {
       const Tile& tile = tiles[turn];
@@ -106,7 +120,7 @@ struct Block {
       place(next, cursor, group.size() - row - tile_rows);
       for (Index i = 0; i < next.rows; ++i) {
         for (const Term& term : fetched) prefetches.add(next.a[i] + term.a, term.depth);
-        prefetches.add(next.out[i], columns);
+        prefetches.add(next.out[i], out.words(columns));
         if (epilogue != nullptr) epilogue->prefetch(next.out[i], columns, prefetches);
       }
       tile.compute(terms, b.step(), prefetches);
@@ -137,7 +151,7 @@ std::vector<Term> RowGroup::terms_within(Index begin, Index end) const {
 }
 
 Epilogue::Epilogue(const Normalization& norm, const Array& output)
-    : output_(output.data<float>()), residual_(norm.residual.data<float>()), relu_(norm.relu) {
+    : output_(Elements::of(output)), residual_(norm.residual.data()), relu_(norm.relu) {
   const auto channels = norm.channels<float>();
   for (Index c = 0; c < channels.count; ++c) {
     const auto [centre, scale, shift] = channels.normalizer(c);
@@ -145,27 +159,44 @@ Epilogue::Epilogue(const Normalization& norm, const Array& output)
     scales_.push_back(scale);
     shifts_.push_back(shift);
   }
+  for (auto* field : {&centres_, &scales_, &shifts_}) field->resize(channels.count + lanes);
 }
 
-void Epilogue::apply(float* piece, Index channel, Index count) const {
+void Epilogue::apply(void* piece, Index channel, Index count) const {
   const float* centre = &centres_[channel];
   const float* scale = &scales_[channel];
   const float* shift = &shifts_[channel];
-  const float* residual = residual_ != nullptr ? residual_ + (piece - output_) : nullptr;
   const bool relu = relu_;
+  if constexpr (has_pairs) {
+    if (output_.is_bf16()) {
+      auto* x = static_cast<BFloat16*>(piece);
+      const auto* residual = static_cast<const BFloat16*>(residual_of(piece));
+      for (Index i = 0; i < count; i += lanes) {
+        const auto at = [i](const float* field) {
+          return *reinterpret_cast<const Vector*>(field + i);
+        };
+        Vector y = (load_widened(x + i, count - i) - at(centre)) * at(scale) + at(shift);
+        if (residual != nullptr) y += load_widened(residual + i, count - i);
+        store_narrowed(relu ? (y <= 0 ? Vector{} : y) : y, x + i, count - i);
+      }
+      return;
+    }
+  }
+  auto* x = static_cast<float*>(piece);
+  const auto* residual = static_cast<const float*>(residual_of(piece));
 #pragma omp simd
   for (Index i = 0; i < count; ++i) {
-    float y = formulas::Normalizer<float>{centre[i], scale[i], shift[i]}(piece[i]);
+    float y = formulas::Normalizer<float>{centre[i], scale[i], shift[i]}(x[i]);
     if (residual != nullptr) y += residual[i];
-    piece[i] = relu ? formulas::positive_part(y) : y;
+    x[i] = relu ? formulas::positive_part(y) : y;
   }
 }
 
-void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const Output& out) {
+void multiply(Elements a, std::span<const RowGroup> rows, const Panels& b, const Output& out) {
   const Tiles tiles(rows);
   const Index work = tiles.cost() * b.columns / multiplications_per_element;
   const Index workers = threads_for(work);
-  const Index depth = even_part(b.depth, block_depth, 16);
+  const Index depth = out.data.is_bf16() ? b.depth : even_part(b.depth, block_depth, 16);
   const Index panels = divide_up(b.columns, tile_columns);
   const Index panels_per_block =
       std::clamp<Index>(block_size() / (depth * tile_columns), 1, 512 / tile_columns);

@@ -63,38 +63,45 @@ class Epilogue {
  public:
   Epilogue(const Normalization& norm, const Array& output);
   /// `piece` starts at that channel of a pixel.
-  void apply(float* piece, Index channel, Index count) const;
-  void prefetch(const float* piece, Index count, Prefetches& prefetches) const {
-    if (residual_ != nullptr) prefetches.add(residual_ + (piece - output_), count);
+  void apply(void* piece, Index channel, Index count) const;
+  void prefetch(const void* piece, Index count, Prefetches& prefetches) const {
+    if (residual_ != nullptr) prefetches.add(residual_of(piece), output_.words(count));
   }
 
  private:
+  const void* residual_of(const void* piece) const {
+    return residual_ == nullptr ? nullptr
+                                : residual_ + (static_cast<const std::byte*>(piece) - output_.data);
+  }
+
   std::vector<float> centres_;
   std::vector<float> scales_;
   std::vector<float> shifts_;
-  const float* output_;
-  const float* residual_;
+  Elements output_;
+  const std::byte* residual_;
   bool relu_;
 };
 
 /// The layouts in which inference keeps a weight; see `Array::packed`.
-enum Packing : std::uint8_t { as_panels, as_winograd };
+enum Packing : std::uint8_t { as_panels, as_rounded_panels, as_pairs, as_winograd };
 
 /// A deeper product is added to its output a block at a time.
 constexpr Index block_depth = 512;
+/// An output in bf16 cannot hold partial sums, so it has one block, of at most this many words.
+constexpr Index most_narrowed_depth = 4096;
 
 struct Output {
-  float* data;
+  Elements data;
   const float* bias = nullptr;  ///< for each column
   const Epilogue* epilogue = nullptr;
   bool add = false;  ///< to what `data` holds, in place of a bias
 };
 
-/// out = A · b.
-void multiply(const float* a, std::span<const RowGroup> rows, const Panels& b, const Output& out);
+/// out = A · b. If A is in bf16, its terms pair up, and `b` holds pairs.
+void multiply(Elements a, std::span<const RowGroup> rows, const Panels& b, const Output& out);
 
-/// Its adjoint: the contiguous `b` = Aᵀ · out.
-void multiply_transposed(const float* a, std::span<const RowGroup> rows, const float* out,
+/// Its adjoint: the contiguous `b` = Aᵀ · out. A and `out` have one dtype.
+void multiply_transposed(Elements a, std::span<const RowGroup> rows, Elements out,
                          const Matrix<float>& b);
 
 /// Whether Winograd's algorithm takes it, and is faster.

@@ -9,7 +9,7 @@
 namespace weft::cpu::gemm {
 namespace {
 
-constexpr Index most_rows = 128;              // in a block
+constexpr Index most_rows = 128;              // in a block, or pairs of rows in bf16
 constexpr Index most_columns = 384;           // of a task's part of B
 constexpr Index strip_width = 8 * tile_rows;  // the columns of A that are packed at a time
 
@@ -27,7 +27,7 @@ struct RowBlock {
 /// One task: a part of B, summed over some of the rows.
 class PartialSum {
  public:
-  PartialSum(const float* a, const float* out, const Matrix<float>& b, Index top, Index bottom)
+  PartialSum(Elements a, Elements out, const Matrix<float>& b, Index top, Index bottom)
       : a_(a), out_(out), b_(b), top_(top), bottom_(bottom) {}
 
   /// Over part `part` of `parts` of each group's rows.
@@ -42,7 +42,7 @@ class PartialSum {
       const Index end = group.size() * (part + 1) / parts;
       const std::vector<Term> chunks = chunks_of(group);
       if (begin == end || chunks.empty()) continue;
-      const Index height = even_part(end - begin, most_rows, 1);
+      const Index height = even_part(end - begin, most_rows * 4 / a_.size, 4 / a_.size);
       RowCursor cursor(group, begin);
       for (Index row = begin; row < end; row += height) {
         next_.chunks = chunks;
@@ -75,7 +75,7 @@ class PartialSum {
     // Two copies of a fixed size cover any width up to twice that, and need no call.
     const auto copy_rows = [&](auto size) {
       for (const RowCursor::Offsets& row : block_.rows) {
-        const float* from = a_ + row.a + chunk.a;
+        const float* from = a_.as<float>() + row.a + chunk.a;
         std::memcpy(to, from, size * sizeof(float));
         if constexpr (size < strip_width)
           std::memcpy(to + chunk.depth - size, from + chunk.depth - size, size * sizeof(float));
@@ -93,7 +93,7 @@ class PartialSum {
     const Index columns = b_.columns;
     const Index step = panels.step();
     for (Index k = 0; k < panels.depth; ++k) {
-      const float* from = out_ + block_.rows[k].out;
+      const float* from = out_.as<float>() + block_.rows[k].out;
       float* to = panels.at(k, 0);
       Index j = 0;
       for (; j + tile_columns <= columns; j += tile_columns, to += step)
@@ -101,6 +101,21 @@ class PartialSum {
       for (; j + lanes <= columns; j += lanes, to += lanes)
         *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from + j);
       for (Index i = 0; i < lanes && j < columns; ++i) to[i] = j + i < columns ? from[j + i] : 0;
+    }
+  }
+
+  /// The packing of bf16: `count` columns of each pair of rows, which start at `offset` in `x`.
+  void pack_pairs(Elements x, Index RowCursor::Offsets::*offset, Index count, float* to,
+                  Index row_step, Index panel_step) const {
+    const Index rows = std::ssize(block_.rows);
+    for (Index k = 0; k < rows; k += 2, to += row_step) {
+      const BFloat16* first = x.as<BFloat16>() + block_.rows[k].*offset;
+      const BFloat16* second = x.as<BFloat16>() + block_.rows[std::min(k + 1, rows - 1)].*offset;
+      for (Index j = 0; j < count; j += tile_columns) {
+        if constexpr (has_pairs)
+          interleave(first + j, k + 1 < rows ? second + j : nullptr,
+                     std::min(tile_columns, count - j), to + j / tile_columns * panel_step);
+      }
     }
   }
 
@@ -113,13 +128,19 @@ class PartialSum {
 
   void add_block() {
     thread_local const std::unique_ptr<Buffers> buffers(new Buffers);
-    const Panels panels{buffers->panels.data(), std::ssize(block_.rows), b_.columns};
+    const bool in_pairs = a_.is_bf16();
+    const Panels panels{buffers->panels.data(), divide_up(std::ssize(block_.rows), 4 / a_.size),
+                        b_.columns};
     const Term term{0, 0, panels.depth};
-    pack_panels(panels);
+    in_pairs ? pack_pairs(out_, &RowCursor::Offsets::out, b_.columns, panels.data, tile_columns,
+                          panels.step())
+             : pack_panels(panels);
     const Index chunks = std::ssize(block_.chunks);
     for (Index i = 0; i < chunks; ++i) {
       const Term& chunk = block_.chunks[i];
-      pack_strip(chunk, buffers->strip.data());
+      in_pairs ? pack_pairs(a_ + chunk.a, &RowCursor::Offsets::a, chunk.depth,
+                            buffers->strip.data(), strip_width, 0)
+               : pack_strip(chunk, buffers->strip.data());
       const RowBlock& coming = i + 1 < chunks ? block_ : next_;
       const Index tiles = divide_up(chunk.depth, tile_rows);
       for (Index t = 0; t < tiles; ++t) {
@@ -127,23 +148,24 @@ class PartialSum {
         prefetches_.clear();
         for (const RowCursor::Offsets& row : share(coming, t, tiles)) {
           const Term& ahead = coming.chunks[(i + 1) % chunks];
-          if (ahead.depth >= 16) prefetches_.add(a_ + row.a + ahead.a, ahead.depth);
+          if (ahead.depth >= 16)
+            prefetches_.add((a_ + row.a + ahead.a).data, a_.words(ahead.depth));
         }
         for (const RowCursor::Offsets& row : share(next_, i * tiles + t, chunks * tiles))
-          prefetches_.add(out_ + row.out, b_.columns);
+          prefetches_.add((out_ + row.out).data, out_.words(b_.columns));
         for (Index row = top + tile_rows; row < std::min(top + 2 * tile_rows, bottom_); ++row)
           prefetches_.add(b_.at(row, 0), b_.columns);
         const Matrix<float> strip{&buffers->strip[t * tile_rows], tile_rows, panels.depth, 1,
                                   strip_width};
-        Tile::at(strip, panels.data, b_.row_range(top, chunk.b + chunk.depth), 0, adds_)
+        Tile::at(strip, panels.data, b_.row_range(top, chunk.b + chunk.depth), 0, adds_, in_pairs)
             .compute({&term, 1}, panels.step(), prefetches_);
       }
     }
     adds_ = true;
   }
 
-  const float* a_;
-  const float* out_;
+  Elements a_;
+  Elements out_;
   Matrix<float> b_;  // the task's columns, of which it computes the rows from `top_` to `bottom_`
   Index top_;
   Index bottom_;
@@ -155,7 +177,7 @@ class PartialSum {
 
 }  // namespace
 
-void multiply_transposed(const float* a, std::span<const RowGroup> rows, const float* out,
+void multiply_transposed(Elements a, std::span<const RowGroup> rows, Elements out,
                          const Matrix<float>& b) {
   Index count = 0;
   for (const RowGroup& group : rows) count += group.size();

@@ -24,14 +24,71 @@ void pack_panel(const Matrix<float>& m, float* panel) {
   }
 }
 
+/// A tile's sums. The loops over them are unrolled, so that they stay in registers.
+template <Index Vectors>
+struct Sums {
+  // NOLINTNEXTLINE(*-avoid-c-arrays): a template would drop the attributes
+  Vector values[tile_rows][Vectors] = {};
+
+  /// The outer product of column `at` of A with a row of B.
+  template <bool Pairs>
+  [[gnu::always_inline]] void add(const std::array<const float*, tile_rows>& a, Index at,
+                                  const float* row_of_b) {
+#pragma GCC unroll 8
+    for (Index row = 0; row < tile_rows; ++row) {
+#pragma GCC unroll 4
+      for (Index v = 0; v < Vectors; ++v) {
+        const Vector b = reinterpret_cast<const Vector*>(row_of_b)[v];
+        if constexpr (Pairs) {
+          values[row][v] = add_dot_products(values[row][v], a[row] + at, b);
+        } else {
+          values[row][v] += a[row][at] * b;
+        }
+      }
+    }
+  }
+
+  [[gnu::always_inline]] void for_each(Index rows, const auto& body) const {
+#pragma GCC unroll 8
+    for (Index row = 0; row < tile_rows; ++row) {
+      if (row == rows) break;
+#pragma GCC unroll 4
+      for (Index v = 0; v < Vectors; ++v) body(row, v, values[row][v]);
+    }
+  }
+};
+
 }  // namespace
 
-template <Index Vectors>
-// NOLINTNEXTLINE(readability-function-cognitive-complexity)
+[[gnu::always_inline]] inline void Tile::store(Vector sum, float* row, Index column,
+                                               Index count) const {
+  const float* before = add ? row : bias;
+  if (count < lanes) [[unlikely]] {
+    for (Index j = 0; j < count; ++j)
+      row[column + j] = sum[j] + (before != nullptr ? before[column + j] : 0);
+    return;
+  }
+  if (before != nullptr) sum += *reinterpret_cast<const Vector*>(before + column);
+  *reinterpret_cast<Vector*>(row + column) = sum;
+}
+
+[[gnu::always_inline]] inline void Tile::store(Vector sum, BFloat16* row, Index column,
+                                               Index count) const {
+  if constexpr (has_pairs) {
+    if (bias != nullptr) sum += *reinterpret_cast<const Vector*>(bias + column);
+    if (add) {  // with the bits that a separate addition would give
+      std::array<BFloat16, lanes> rounded;
+      store_narrowed(sum, rounded.data(), lanes);
+      sum = load_widened(rounded.data(), lanes) + load_widened(row + column, count);
+    }
+    store_narrowed(sum, row + column, count);
+  }
+}
+
+template <Index Vectors, bool Pairs>
 [[gnu::noinline]] void Tile::compute_panel(std::span<const Term> terms, const float* panel,
                                            Index column, Prefetches& prefetches) const {
-  // NOLINTNEXTLINE(*-avoid-c-arrays): a template would drop the attributes
-  Vector sums[tile_rows][Vectors] = {};
+  Sums<Vectors> sums;
   const float* const* line = prefetches.lines_.data() + prefetches.next_;
   const float* const* const last_line = prefetches.lines_.data() + prefetches.end_;
   const std::array<const float*, tile_rows> from = a;
@@ -40,13 +97,7 @@ template <Index Vectors>
     Index at = term.a;
     const float* row_of_b = panel + term.b * tile_columns;
     const auto advance = [&]() __attribute__((always_inline)) {
-#pragma GCC unroll 8
-      for (Index row = 0; row < tile_rows; ++row) {
-#pragma GCC unroll 4
-        for (Index v = 0; v < Vectors; ++v)
-          // NOLINTNEXTLINE(*-avoid-c-arrays)
-          sums[row][v] += from[row][at] * reinterpret_cast<const Vector*>(row_of_b)[v];
-      }
+      sums.template add<Pairs>(from, at, row_of_b);
       at += step;
       row_of_b += tile_columns;
     };
@@ -61,36 +112,30 @@ template <Index Vectors>
   }
   prefetches.next_ = line - prefetches.lines_.data();
 
-  const Index used = columns - column;
-#pragma GCC unroll 8
-  for (Index row = 0; row < tile_rows; ++row) {
-    if (row == rows) break;
-    float* to = out[row] + column;
-    const float* before = add ? to : bias != nullptr ? bias + column : nullptr;
-#pragma GCC unroll 4
-    for (Index v = 0; v < Vectors; ++v) {
-      Vector sum = sums[row][v];
-      if (v + 1 == Vectors && used < Vectors * lanes) [[unlikely]] {
-        for (Index j = v * lanes; j < used; ++j)
-          to[j] = sum[j % lanes] + (before != nullptr ? before[j] : 0);
-        break;
-      }
-      if (before != nullptr) sum += reinterpret_cast<const Vector*>(before)[v];
-      reinterpret_cast<Vector*>(to)[v] = sum;
-    }
-  }
+  const Tile own = *this;  // which no store can change, so it stays in registers
+  const auto store_as = [&]<class T>(T) __attribute__((always_inline)) {
+    sums.for_each(
+        own.rows, [&](Index row, Index v, Vector sum) __attribute__((always_inline)) {
+          const Index first = column + v * lanes;
+          own.store(sum, static_cast<T*>(own.out[row]), first,
+                    v + 1 < Vectors ? lanes : own.columns - first);
+        });
+  };
+  has_pairs&& narrows ? store_as(BFloat16()) : store_as(0.0F);
 }
 
 void Tile::compute(std::span<const Term> terms, Index panel_step, Prefetches& prefetches) const {
   const float* panel = b;
   for (Index column = 0; column < columns; column += tile_columns, panel += panel_step) {
     const Index vectors = divide_up(std::min(tile_columns, columns - column), lanes);
-    if (vectors == 1) compute_panel<1>(terms, panel, column, prefetches);
-    if (vectors == 2) compute_panel<2>(terms, panel, column, prefetches);
-    if constexpr (tile_columns > 2 * lanes) {
-      if (vectors == 3) compute_panel<3>(terms, panel, column, prefetches);
-      if (vectors == 4) compute_panel<4>(terms, panel, column, prefetches);
-    }
+    const auto if_it_has = [&]<Index Vectors>(std::integral_constant<Index, Vectors>) {
+      if (vectors != Vectors) return;
+      in_pairs ? compute_panel<Vectors, has_pairs>(terms, panel, column, prefetches)
+               : compute_panel<Vectors, false>(terms, panel, column, prefetches);
+    };
+    [&]<Index... Less>(std::integer_sequence<Index, Less...>) {
+      (if_it_has(std::integral_constant<Index, Less + 1>()), ...);
+    }(std::make_integer_sequence<Index, tile_columns / lanes>());
   }
 }
 
@@ -120,27 +165,41 @@ void Panels::pack(const Matrix<float>& m, Index row, Index column) const {
                at(row, column + left));
 }
 
-void Panels::pack_in_parallel(const Matrix<float>& m, Index row) const {
-  // A task reads long runs of memory: rows of a row-major matrix, and columns of the other kind.
-  const Index height = m.column_step == 1 ? 16 : 256;
-  const Index width = m.column_step == 1 ? 1024 : tile_columns;
-  const Index down = divide_up(m.rows, height);
-  parallel_tasks(down * divide_up(m.columns, width), m.rows * m.columns, [&](Index task) {
-    const Index top = task % down * height;
-    const Index left = task / down * width;
-    pack(m.row_range(top, std::min(top + height, m.rows))
-             .column_range(left, std::min(left + width, m.columns)),
-         row + top, left);
-  });
+void Panels::pack(const Matrix<BFloat16>& m, Index row, Index column) const {
+  if (m.column_step != 1) return pack(words_of(m.transposed()).transposed(), row, column);
+  for (Index k = 0; k < m.rows; k += 2) {
+    for (Index left = 0; left < m.columns; left += tile_columns) {
+      if constexpr (has_pairs)
+        interleave(m.at(k, left), k + 1 < m.rows ? m.at(k + 1, left) : nullptr,
+                   std::min(tile_columns, m.columns - left), at(row + k / 2, column + left));
+    }
+  }
+}
+
+void Panels::pack_in_parallel(const Array& m, Index row) const {
+  const auto pack_as = [&]<class T>(const Matrix<T>& whole) {
+    // A task reads long runs of memory: rows of a row-major matrix, and columns of the other kind.
+    const Index height = (whole.column_step == 1 ? 16 : 256) * per_word<T>;
+    const Index width = whole.column_step == 1 ? 1024 : tile_columns;
+    const Index down = divide_up(whole.rows, height);
+    parallel_tasks(down * divide_up(whole.columns, width), m.size(), [&](Index task) {
+      const Index top = task % down * height;
+      const Index left = task / down * width;
+      pack(whole.row_range(top, std::min(top + height, whole.rows))
+               .column_range(left, std::min(left + width, whole.columns)),
+           row + top / per_word<T>, left);
+    });
+  };
+  m.dtype() == DType::bf16 ? pack_as(matrix_of<BFloat16>(m, 0)) : pack_as(matrix_of<float>(m, 0));
 }
 
 void multiply_block(const Matrix<float>& a, const Panels& b, Index b_row, const Matrix<float>& out,
-                    bool add, Prefetches& prefetches) {
+                    bool add, bool in_pairs, Prefetches& prefetches) {
   const Term term{0, b_row, a.columns};
   for (Index left = 0; left < out.columns; left += tile_columns) {
     const Matrix<float> strip = out.column_range(left, std::min(left + tile_columns, out.columns));
     for (Index row = 0; row < out.rows; row += tile_rows)
-      Tile::at(a, b.at(0, left), strip, row, add).compute({&term, 1}, 0, prefetches);
+      Tile::at(a, b.at(0, left), strip, row, add, in_pairs).compute({&term, 1}, 0, prefetches);
   }
 }
 

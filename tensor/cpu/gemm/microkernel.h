@@ -4,14 +4,12 @@
 #include <array>
 #include <span>
 
-#include "tensor/cpu/gemm/engines.h"
+#include "tensor/cpu/gemm/pairs.h"
 
 namespace weft::cpu::gemm {
 
-constexpr Index lanes = vector_bytes / sizeof(float);
 constexpr Index tile_rows = 6;
 constexpr Index tile_columns = (lanes == 16 ? 4 : 2) * lanes;  // AVX2 has only sixteen registers
-using Vector [[gnu::vector_size(vector_bytes), gnu::may_alias, gnu::aligned(4)]] = float;
 
 /// One term of a tile's sum: `depth` numbers of each row of A from offset `a` on, times the rows of
 /// B from `b` on.
@@ -27,7 +25,8 @@ class Prefetches {
  public:
   /// Drops those that no tile had time for.
   void clear() { next_ = end_ = 0; }
-  void add(const float* first, Index count) {
+  /// `count` is in words of 32 bits.
+  void add(const void* first, Index count) {
     using Addresses [[gnu::vector_size(vector_bytes), gnu::may_alias, gnu::aligned(8)]] =
         std::uintptr_t;
     constexpr Index width = vector_bytes / 8;
@@ -54,16 +53,19 @@ struct Tile {
   std::array<const float*, tile_rows> a;  ///< all must be readable, even beyond `rows`
   Index a_step = 1;                       ///< along the depth
   const float* b;                         ///< a panel: rows that are `tile_columns` apart
-  std::array<float*, tile_rows> out;
+  std::array<void*, tile_rows> out;
   Index rows;
   Index columns;                ///< `b` is padded to whole vectors
   bool add = false;             ///< to what `out` holds
-  const float* bias = nullptr;  ///< or else to this row
+  const float* bias = nullptr;  ///< or else to this row, padded to whole vectors if `narrows`
+  bool in_pairs = false;        ///< whether `a` and `b` hold pairs of bf16
+  bool narrows = false;         ///< whether `out` is in bf16
 
   /// The rows of `a` and `out` from `row` on. The columns are those of `out`.
   static Tile at(const Matrix<float>& a, const float* b, const Matrix<float>& out, Index row,
-                 bool add) {
-    Tile tile{{}, a.column_step, b, {}, std::min(tile_rows, out.rows - row), out.columns, add};
+                 bool add, bool in_pairs = false) {
+    Tile tile{{},          a.column_step, b,       {},      std::min(tile_rows, out.rows - row),
+              out.columns, add,           nullptr, in_pairs};
     for (Index i = 0; i < tile_rows; ++i) {
       tile.a[i] = a.at(row + std::min(i, tile.rows - 1), 0);
       tile.out[i] = out.at(row + std::min(i, tile.rows - 1), 0);
@@ -76,9 +78,12 @@ struct Tile {
   void compute(std::span<const Term> terms, Index panel_step, Prefetches& prefetches) const;
 
  private:
-  template <Index Vectors>
+  template <Index Vectors, bool Pairs>
   void compute_panel(std::span<const Term> terms, const float* panel, Index column,
                      Prefetches& prefetches) const;
+  /// Of `count` columns, or a vector's if that is fewer.
+  void store(Vector sum, float* row, Index column, Index count) const;
+  void store(Vector sum, BFloat16* row, Index column, Index count) const;
 };
 
 /// Copies the column-major `m` to rows that are `row_step` apart.
@@ -99,13 +104,15 @@ struct Panels {
   }
   /// Copies `m` to the rows from `row` on, and the columns from the panel at `column` on.
   void pack(const Matrix<float>& m, Index row = 0, Index column = 0) const;
-  /// The same on all threads.
-  void pack_in_parallel(const Matrix<float>& m, Index row = 0) const;
+  /// The same for pairs of rows. A column-major `m` must pair up.
+  void pack(const Matrix<BFloat16>& m, Index row = 0, Index column = 0) const;
+  /// The same on all threads, for [1, rows, columns] in f32 or bf16.
+  void pack_in_parallel(const Array& m, Index row = 0) const;
 };
 
 /// Sets `out` to the first rows of `b`, or adds them, weighted by `a`. All should be in the cache.
 void multiply_block(const Matrix<float>& a, const Panels& b, Index b_row, const Matrix<float>& out,
-                    bool add, Prefetches& prefetches);
+                    bool add, bool in_pairs, Prefetches& prefetches);
 
 inline Array scratch(const Shape& shape) { return Array::empty(shape, DType::f32, Device::cpu()); }
 

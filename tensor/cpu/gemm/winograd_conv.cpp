@@ -325,8 +325,10 @@ bool suits_winograd(const Convolution& convolution) {
     return axis.kernel == 3 && axis.stride == 1 && axis.padding == 1 && axis.dilation == 1 &&
            axis.input >= 4;
   };
-  // With fewer channels or squares, the transforms cost more than they save.
-  return suits(g.y) && suits(g.x) && g.channels % group_size == 0 && g.filters % group_size == 0 &&
+  // With fewer channels or squares, the transforms cost more than they save. In bf16, they round
+  // too much.
+  return convolution.input.dtype() == DType::f32 && suits(g.y) && suits(g.x) &&
+         g.channels % group_size == 0 && g.filters % group_size == 0 &&
          std::min(g.channels, g.filters) >= 32 && Squares(convolution.input).count() >= 128;
 }
 
