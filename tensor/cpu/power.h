@@ -29,9 +29,35 @@ inline float regular_power(float a, float b) {
   return base != 0 && std::abs(exponent) < 87 ? result : NAN;
 }
 
+/// Whole powers from -4 to 4.
+template <class T, std::size_t Size>
+std::array<T, Size> by_multiplication(const std::array<T, Size>& bases, T exponent) {
+  std::array<T, Size> powers;
+  powers.fill(1);
+  for (auto factors = static_cast<int>(std::abs(exponent)); factors > 0; --factors) {
+    for (std::size_t i = 0; i < Size; ++i) powers[i] *= bases[i];
+  }
+  for (std::size_t i = 0; i < Size && exponent < 0; ++i) powers[i] = 1 / powers[i];
+  return powers;
+}
+
+/// Any powers, of which the first `count` are right.
+template <class T, std::size_t Size>
+std::array<T, Size> by_logarithm(const std::array<T, Size>& bases,
+                                 const std::array<T, Size>& exponents, Index count) {
+  std::array<T, Size> powers;
+  powers.fill(NAN);
+  if constexpr (std::is_same_v<T, float>) {
+    for (std::size_t i = 0; i < Size; ++i) powers[i] = regular_power(bases[i], exponents[i]);
+  }
+  for (Index i = 0; i < count; ++i) {
+    if (std::isnan(powers[i])) powers[i] = formulas::Power{}(bases[i], exponents[i]);
+  }
+  return powers;
+}
+
 /// `out` may be `a` or `b`.
 template <class T>
-// NOLINTNEXTLINE(readability-function-cognitive-complexity)
 [[gnu::flatten]] void power_row(const T* a, Index a_step, const T* b, Index b_step, T* out,
                                 Index out_step, Index size) {
   constexpr Index block = 64;
@@ -50,21 +76,8 @@ template <class T>
     const Index count = std::min(block, size - begin);
     const std::array bases = gathered(a + begin * a_step, a_step, count);
     const std::array exponents = gathered(b + begin * b_step, b_step, count);
-    std::array<T, block> powers;
-    powers.fill(multiplies ? 1 : NAN);
-    if (multiplies) {
-      for (auto factors = static_cast<int>(std::abs(exponents[0])); factors > 0; --factors) {
-        for (Index i = 0; i < block; ++i) powers[i] *= bases[i];
-      }
-      for (Index i = 0; i < block && exponents[0] < 0; ++i) powers[i] = 1 / powers[i];
-    } else {
-      if constexpr (std::is_same_v<T, float>) {
-        for (Index i = 0; i < block; ++i) powers[i] = regular_power(bases[i], exponents[i]);
-      }
-      for (Index i = 0; i < count; ++i) {
-        if (std::isnan(powers[i])) powers[i] = formulas::Power{}(bases[i], exponents[i]);
-      }
-    }
+    const std::array powers =
+        multiplies ? by_multiplication(bases, exponents[0]) : by_logarithm(bases, exponents, count);
     if (out_step == 1 && count == block) {
       std::copy_n(powers.data(), block, out + begin);
       continue;
