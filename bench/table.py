@@ -47,7 +47,8 @@ class Table:
 
     def peer(self, row: Row, mode: str, settings: Settings) -> Contender:
         words = ["peer.py", row.workload, self.arguments.peer_device, mode] + ["--bf16"] * row.bf16
-        if mode == "lightly" or has_loader(row):  # spinning threads would take the loader's cores
+        # PyTorch's spinning threads would take the cores of a loader, or of ONNX Runtime's threads.
+        if mode in ("lightly", "onnx") or has_loader(row):
             settings = settings | {"OMP_WAIT_POLICY": "passive"}
         return Contender(mode, words, settings, row.ranks)
 
