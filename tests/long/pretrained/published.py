@@ -38,7 +38,7 @@ def folder_of(name):
 
 
 def write_photos():
-    """Both orientations and formats, a greyscale photo, a tiny one, and one as large as a phone's."""
+    """Both orientations and formats, and photos that are grey, tiny and as large as a phone's."""
     Path("photos").mkdir()
     for name in ["astronaut", "chelsea", "coffee", "rocket"]:
         image = Image.fromarray(getattr(data, name)())
