@@ -17,6 +17,9 @@ class WEFT_API Step {
   std::int64_t epoch = 0;   ///< from 0
   /// The augmented images, a tensor for each view.
   std::vector<Tensor> views;
+  /// If the recipe `needs_teacher`, that teacher's features: [rows, `Plan::teacher_width`]. The row
+  /// of an image that the teacher could not read is 0.
+  Tensor targets;
 
   /// The network's outputs for all the views, or for the first `count`. Views of one size share a
   /// pass, which is split into micro-batches (GradCache) if the settings ask for that.
@@ -47,6 +50,7 @@ class WEFT_API Step {
   std::vector<Pass> passes_;
   std::optional<nn::MicroBatchOptions> micro_batches_;
   Tensor samples_;
+  Tensor host_samples_;
   Tensor device_epoch_;
 };
 
@@ -125,6 +129,8 @@ class WEFT_API Teacher : public nn::Module {
 struct Recipe {
   Settings defaults;
   std::function<std::unique_ptr<Method>(Plan&)> build;
+  /// Whether the method distils `Settings::teacher`. If not, a teacher is an error.
+  bool needs_teacher = false;
 };
 
 /// The recipe of a class which is constructed from a `Plan&`.
@@ -135,9 +141,9 @@ Recipe recipe_for(Settings defaults) {
 
 /// Registers a method in this process, for use in `Settings`. A name that is taken is an error.
 WEFT_API void add_method(Recipe recipe);
-/// The ten built-in methods, and then those that were added.
+/// The built-in methods, and then those that were added.
 WEFT_API std::vector<std::string> method_names();
-/// Settings with which the method learns on Fashion-MNIST in minutes.
+/// Settings with which the method learns on small images in minutes.
 WEFT_API Settings defaults_for(const std::string& method);
 
 }  // namespace weft::training

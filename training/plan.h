@@ -19,10 +19,12 @@ struct HeadLayout {
 class WEFT_API Plan {
  public:
   /// `images` is [n, channels, height, width].
-  Plan(Settings settings, const Shape& images);
+  Plan(Settings settings, const Shape& images, std::int64_t teacher_width = 0);
 
   const Settings& settings() const { return settings_; }
   const Shape& images() const { return images_; }
+  /// The width of `Step::targets`, or 0 without a teacher.
+  std::int64_t teacher_width() const { return teacher_width_; }
 
   // Each reads the settings' option of that name, whose default is `usual`. An invalid value is an
   // `InputError`, and so is an option that nothing has read when training starts.
@@ -61,6 +63,7 @@ class WEFT_API Plan {
 
   Settings settings_;
   Shape images_;
+  std::int64_t teacher_width_;
   std::map<std::string, double> read_;
   std::int64_t width_ = 0;
 };

@@ -73,6 +73,18 @@ struct Settings {
   std::optional<int> worker_ranks = {};
   /// How a worker's ranks hold the model: "replicate" or "shard".
   std::string worker_parallel = "replicate";
+
+  // For distillation, which is the method "distil".
+
+  /// The teacher's weights, as `load_pretrained` takes them.
+  std::string teacher = {};
+  /// Its architecture, unless the weights name it.
+  std::string teacher_model = {};
+  /// The side of its input. By default its own, or for small images about three times theirs.
+  std::optional<std::int64_t> teacher_size = {};
+  /// "once" for each image's centre crop, or "every-step" for the student's own views. By default
+  /// "once", unless the run has at most one epoch or uses DiLoCo.
+  std::string teacher_features = {};
 };
 
 }  // namespace weft::training

@@ -12,6 +12,7 @@
 
 namespace weft::detail {
 class BatchSource;
+class FrozenTeacher;
 class StepGraph;
 }  // namespace weft::detail
 
@@ -60,7 +61,8 @@ class WEFT_API Diverged : public Error {
 
 /// Self-supervised training of an image encoder, a step at a time. It is given no labels.
 /// However many ranks share the batch, it follows the path of a single process, unless its
-/// settings ask for DiLoCo.
+/// settings ask for DiLoCo. A teacher's features that are needed only once are computed in the
+/// first step, and kept in a temporary file.
 class WEFT_API Trainer {
  public:
   /// Every rank passes all the images. Images in a tensor are kept on the device, and others are
@@ -119,6 +121,8 @@ class WEFT_API Trainer {
   const Method& method() const { return *method_; }
 
  private:
+  friend class detail::FrozenTeacher;
+
   struct PendingStep {
     Readback numbers;
     StepTimes times;
@@ -154,6 +158,7 @@ class WEFT_API Trainer {
   Device device_;
   datasets::Images images_;
   datasets::PixelStatistics statistics_;
+  std::shared_ptr<detail::FrozenTeacher> teacher_;
   std::unique_ptr<Method> method_;
   std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<optim::DiLoCo> diloco_;

@@ -151,12 +151,16 @@ training::Settings every_setting() {
       .outer_momentum = 0.5,
       .worker_ranks = {},
       .worker_parallel = "replicate",
+      .teacher = "",
+      .teacher_model = "",
+      .teacher_size = {},
+      .teacher_features = "",
   };
 }
 
 void use_plan() {
   training::Plan plan(every_setting(), {8, 1, 8, 8});
-  expect(plan.settings().batch == 4 && plan.images()[0] == 8);
+  expect(plan.settings().batch == 4 && plan.images()[0] == 8 && plan.teacher_width() == 0);
   expect(plan.number("a", 0) == 0 && plan.positive("b", 2) == 2 && plan.fraction("c", 0.5) == 0.5);
   expect(plan.count("d", 2, 1) == 2 && plan.options().contains("d"));
   expect(!plan.views(datasets::Views()).empty() && !plan.multi_crop(2).empty());
@@ -225,7 +229,7 @@ void use_training(const dist::Group& world) try {
   use_scores(world);
 
   const Recipe recipe = recipe_for<OwnMethod>(every_setting());
-  use(recipe.defaults, recipe.build);
+  use(recipe.defaults, recipe.build, recipe.needs_teacher, Step().targets);
   add_method(recipe);
   expect(method_names().back() == "own");
 
@@ -266,7 +270,8 @@ void link_runs(const dist::Group& world) try {
                                                             .test_split = "val"},
                            .extend = false,
                            .fit_batch = false,
-                           .value_range = {0, 4095}};
+                           .value_range = {0, 4095},
+                           .fit_epochs = false};
   check_run(options);
   train(options, world);
   use(preview(options), options_of_run("run"));

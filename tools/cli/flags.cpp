@@ -39,6 +39,7 @@ void load_defaults(Flags& flags) {
   training::RunOptions& run = flags.run;
   training::Settings& settings = run.settings;
   const std::string init = settings.init;
+  if (!settings.teacher.empty() && !flags.given.contains("--method")) settings.method = "distil";
   settings = training::defaults_for(settings.method);
   // A run that is resumed has its own model, and the file may be gone by then.
   if (!init.empty() && !(run.resume && training::holds_run(run.out))) {
@@ -84,6 +85,7 @@ void resolve_train_flags(Flags& flags, const Command& train, Words words) {
   }
   flags.launch.elastic.worker_ranks = run.settings.worker_ranks.value_or(1);
   run.fit_batch = !flags.given.contains("--batch");
+  run.fit_epochs = !flags.given.contains("--epochs");
   if (flags.given.contains("--epochs")) run.settings.steps.reset();
   if (io::lowercase(run.data) == "fashion-mnist" && !std::filesystem::exists(run.data))
     run.data = "fashion-mnist";

@@ -6,6 +6,7 @@
 #include "tensor/fail.h"
 #include "training/elastic/elastic.h"
 #include "training/elastic/metrics_aggregator.h"
+#include "training/loop/frozen_teacher.h"
 #include "training/loop/run_loop.h"
 #include "training/loop/worker_states.h"
 
@@ -101,6 +102,9 @@ int work_for_coordinator(const std::string& data, std::optional<Device> device) 
         "the images of {} ({}) are not the run's ({}); give this machine's copy as --data",
         options.data, own.fingerprint(), summary.fingerprint);
   }
+  if (const std::string& teacher = options.settings.teacher;
+      !teacher.empty() && teacher_fingerprint(teacher) != summary.teacher_fingerprint)
+    fail<InputError>("the teacher in {} is not the run's; copy that one there", teacher);
   try {
     Trainer trainer(workers, own.train.images, options.settings);
     Run run{options, own, trainer.settings(), workers.group()};

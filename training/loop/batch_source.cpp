@@ -24,15 +24,17 @@ class TensorBatches : public BatchSource {
 
   RankBatch batch(std::int64_t step, const std::vector<datasets::Views>& kinds) override {
     const std::int64_t steps_per_epoch = order_.size() / settings_.batch;
+    const std::int64_t first = step % steps_per_epoch * settings_.batch + first_row_;
     if (step != next_ || step % steps_per_epoch == 0) {
       assign(epoch_, tensor<std::int64_t>({step / steps_per_epoch}, {}));
-      assign(order_, datasets::shuffled(order_.size(), settings_.seed, step / steps_per_epoch));
-      assign(cursor_,
-             arange(cursor_.size()) +
-                 static_cast<double>(step % steps_per_epoch * settings_.batch + first_row_));
+      host_order_ = datasets::shuffled(order_.size(), settings_.seed, step / steps_per_epoch);
+      assign(order_, host_order_);
+      assign(cursor_, arange(cursor_.size()) + static_cast<double>(first));
     }
     RankBatch batch{index_select(order_, 0, cursor_), epoch_, {}};
     assign(cursor_, cursor_ + static_cast<double>(settings_.batch));
+    if (!settings_.teacher.empty())
+      batch.host_samples = slice(host_order_, 0, first, first + cursor_.size());
     next_ = step + 1;
     datasets::ViewOptions options{.seed = settings_.seed};
     for (const auto& [augmentation, count] : kinds) {
@@ -58,6 +60,7 @@ class TensorBatches : public BatchSource {
   Tensor epoch_;
   Tensor order_;   // of this epoch's images
   Tensor cursor_;  // the positions in that order of this rank's next images
+  Tensor host_order_;
 };
 
 class LoaderBatches : public BatchSource {
@@ -74,7 +77,7 @@ class LoaderBatches : public BatchSource {
     ++options_.first_step;
     datasets::Batch batch = loader_->next();
     return {batch.samples.to(*options_.device), tensor<std::int64_t>({batch.epoch}, {}),
-            std::move(batch.views), std::move(batch.skipped)};
+            std::move(batch.views), std::move(batch.skipped), batch.samples};
   }
 
  private:

@@ -12,6 +12,7 @@ struct RankBatch {
   Tensor epoch;               ///< an i64 scalar
   std::vector<Tensor> views;  ///< one for each kind of view
   std::vector<datasets::Unreadable> unreadable = {};
+  Tensor host_samples = {};  ///< `samples` on the CPU, if the settings have a teacher
 };
 
 class BatchSource {

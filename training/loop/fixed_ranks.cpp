@@ -82,6 +82,7 @@ void train(const RunOptions& options, const dist::Group& group) {
 
   FixedRanks strategy(run, trainer);
   run.recording_errors([&] {
+    run.cache_teacher(trainer);
     run.take_steps(trainer, workers ? workers->group() : group, strategy);
     run.finish(trainer);
   });

@@ -7,6 +7,7 @@
 #include "datasets/image/cropping.h"
 #include "io/text.h"
 #include "tensor/fail.h"
+#include "training/loop/frozen_teacher.h"
 #include "training/model/encoders.h"
 #include "training/model/weights.h"
 #include "training/run/run_data.h"
@@ -46,6 +47,7 @@ void check_optimizer_settings(const Settings& settings) {
 
 void check_settings(const Settings& settings, std::int64_t count) {
   check_against_table({.settings = settings});
+  check_teacher_settings(settings);
   if (settings.parallel == "diloco") check_diloco_settings(settings);
   if (settings.micro_batch && settings.norm == "batch" && settings.batch_norm == "global" &&
       !settings.model.starts_with("vit")) {

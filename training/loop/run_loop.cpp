@@ -9,6 +9,7 @@
 #include "dist/collectives/long_timeout.h"
 #include "dist/launch/stop_signals.h"
 #include "tensor/fail.h"
+#include "training/loop/frozen_teacher.h"
 #include "training/loop/resolve_settings.h"
 #include "training/report/report.h"
 
@@ -23,10 +24,28 @@ void check_ranks_agree(const std::string& text, const dist::Group& group, const 
     fail<InputError>("ranks 0 and {} see different {}", other - all.begin(), what);
 }
 
+/// A run's own fingerprint reads only a few files, and would miss that another was replaced.
+std::uint32_t checksum_of_file_sizes(const datasets::Images& images) {
+  std::uint32_t sum = 0;
+  std::error_code ignored;
+  for (std::int64_t i = 0; !images.pixels().defined() && i < images.size(); ++i)
+    sum =
+        io::checksum(fmt::format("{},", std::filesystem::file_size(images.name(i), ignored)), sum);
+  return sum;
+}
+
+std::string key_of_features(const Summary& summary, const datasets::Images& images) {
+  return fmt::format("{}; {}, sizes {:08x}, range [{}]", summary.teacher_fingerprint,
+                     summary.fingerprint, checksum_of_file_sizes(images),
+                     fmt::join(summary.options.value_range, ","));
+}
+
 }  // namespace
 
 void Run::open(const Summary& summary, const std::function<void(const io::Checkpoint&)>& restore) {
   check_ranks_agree(summary.fingerprint, group, "images; give each machine the same data");
+  if (!settings.teacher.empty())
+    check_ranks_agree(summary.teacher_fingerprint, group, "teachers; give each machine the same");
   if (group.rank() == 0) folder.emplace(options);
   std::optional<Summary> saved;
   if (options.resume) {
@@ -44,6 +63,40 @@ void Run::open(const Summary& summary, const std::function<void(const io::Checkp
   spent("start");
   dist::barrier(group);
   since_checkpoint.lap();
+}
+
+void Run::cache_teacher(const Trainer& trainer) {
+  detail::FrozenTeacher* teacher = detail::FrozenTeacher::of(trainer);
+  if (teacher == nullptr || !teacher->needs_cache() || trainer.is_done()) return;
+  const dist::StopSignals signals;
+  const datasets::Images& images = data.train.images;
+  std::optional<std::int64_t> found;  // the rows that the file had already
+  Stopwatch since_shown;
+  const auto progress = [&](std::int64_t done, const std::vector<datasets::Unreadable>& skipped) {
+    unreadable.add(images, skipped);
+    const auto all = max_over_ranks({signals.received(), unreadable.has_unshared() ? 1 : 0});
+    if (all[1] != 0) share_unreadable();
+    if (all[0] != 0) stop(static_cast<int>(all[0]), trainer.steps_done());
+    if (!found) found = done;
+    if (!log || done == 0) return;
+    if (done == *found) {
+      log->progress.print("The teacher's features: {}/{} are saved already", done, images.size());
+    } else if (done == images.size()) {
+      log->progress.print("The teacher's features took {}", clock_time(clock.seconds()));
+    } else if (since_shown.seconds() >= 10) {
+      since_shown.lap();
+      const double rate = static_cast<double>(done - *found) / clock.seconds();
+      log->progress.print("The teacher's features: {}/{}  {:.0f} images/s  {} left", done,
+                          images.size(), rate,
+                          clock_time(static_cast<double>(images.size() - done) / rate));
+    }
+  };
+  teacher->cache(folder ? folder->path() / features_file : "",
+                 log ? key_of_features(log->summary, images) : "", progress);
+  spent("teacher");
+  since_checkpoint.lap();
+  if (const auto signal = max_over_ranks({signals.received()})[0]; signal != 0)
+    stop(static_cast<int>(signal), trainer.steps_done());
 }
 
 void Run::take_steps(Trainer& trainer, const dist::Group& model_group, Strategy& strategy) {

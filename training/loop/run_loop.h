@@ -1,8 +1,8 @@
 // The run loop of `weft train`, and the interface of the strategies that split its work.
 //
 //   --parallel         strategy         file                  stages that the process runs
-//   replicate, shard   FixedRanks       fixed_ranks.cpp       open, take_steps, finish
-//   diloco, fixed      FixedRanks       fixed_ranks.cpp       open, take_steps, finish
+//   replicate, shard   FixedRanks       fixed_ranks.cpp       open, cache_teacher, take_steps,
+//   finish diloco, fixed      FixedRanks       fixed_ranks.cpp       open, take_steps, finish
 //   diloco, elastic    ElasticWorker    elastic/worker.cpp    take_steps
 //     their launcher                    elastic/launcher.cpp  open, finish
 #pragma once
@@ -42,6 +42,8 @@ struct Run {
   /// Rank 0 takes the run's folder and starts the log. When resuming, every rank first passes the
   /// last checkpoint to `restore`.
   void open(const Summary& summary, const std::function<void(const io::Checkpoint&)>& restore);
+  /// Computes the features of the trainer's teacher, if it needs them only once.
+  void cache_teacher(const Trainer& trainer);
   /// `model_group` has the ranks that share this one's weights, which under DiLoCo is its worker.
   void take_steps(Trainer& trainer, const dist::Group& model_group, Strategy& strategy);
   /// Saves and scores the encoder, and writes the report.

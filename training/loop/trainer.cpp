@@ -19,6 +19,7 @@
 #include "training/eval/inference.h"
 #include "training/loop/batch_source.h"
 #include "training/loop/collapse.h"
+#include "training/loop/frozen_teacher.h"
 #include "training/loop/resolve_settings.h"
 #include "training/loop/step_graph.h"
 #include "training/loop/stopwatch.h"
@@ -98,7 +99,10 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
                     static_cast<std::int64_t>(settings_.warmup * static_cast<double>(steps_))},
       batches_(detail::make_batch_source(images_, settings_, rows_, device_)),
       step_counter_(variable(zeros({}, {DType::f64, device_}), {.trainable = false})) {
-  BuiltModel model = build_model(settings_, input_shape(settings_, images_), device_, group_);
+  if (!settings_.teacher.empty())
+    teacher_ = std::make_shared<detail::FrozenTeacher>(settings_, images_, device_, group_);
+  BuiltModel model = build_model(settings_, input_shape(settings_, images_), device_, group_,
+                                 teacher_ ? teacher_->width() : 0);
   method_ = std::move(model.method);
   optimizer_ = std::move(model.optimizer);
   settings_.options = std::move(model.options);
@@ -126,6 +130,7 @@ Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
     step.micro_batches_ = {*settings_.micro_batch, settings_.batch_norm == "per-chunk"};
   detail::RankBatch batch = batches_->batch(step.number, method_->views);
   step.samples_ = batch.samples;
+  step.host_samples_ = batch.host_samples;
   step.device_epoch_ = batch.epoch;
   for (std::size_t kind = 0; kind < batch.views.size(); ++kind)
     step.add_views(batch.views[kind], method_->views[kind].count);
@@ -147,8 +152,9 @@ Tensor Trainer::compute_step(StepTimes& times, std::vector<datasets::Unreadable>
     method_drawn_ = context().random->drawn;
   });
   Stopwatch watch;
-  const Step step = next_step(unreadable);
+  Step step = next_step(unreadable);
   times.views = watch.lap();
+  if (teacher_) step.targets = teacher_->targets(step, step.host_samples_);
   const Loss loss = [&] {
     const SampleScope samples(
         {step.seed, step.number, rows_.begin, rows_.end, std::ssize(step.views)});

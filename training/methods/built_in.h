@@ -17,5 +17,6 @@ Recipe moco();
 Recipe swav();
 Recipe dino();
 Recipe mae();
+Recipe distil();
 
 }  // namespace weft::training::methods

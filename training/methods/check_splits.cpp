@@ -1,9 +1,11 @@
 // `weft check`: trains each method for three steps, whole and split, and compares the results.
 #include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
+#include <weft/training/pretrained.h>
 #include <weft/training/run.h>
 #include <weft/training/trainer.h>
 
+#include <random>
 #include <set>
 
 #include "autograd/distributed/invariants.h"
@@ -11,6 +13,7 @@
 #include "dist/collectives/alone_scope.h"
 #include "nn/splits.h"
 #include "tensor/fail.h"
+#include "tensor/on_exit.h"
 #include "training/model/build_model.h"
 
 namespace weft::training {
@@ -41,9 +44,24 @@ const std::map<std::string, double> test_options{
     {"queue_epoch", 0},       {"frozen_epochs", 1}, {"local_views", 1}, {"jitter", 0.5},
     {"stochastic_depth", 0.2}};
 
+/// Saves a small teacher of colour images, which is the same on every rank.
+void save_random_teacher(const std::filesystem::path& file) {
+  Pretrained teacher;
+  teacher.model = "small";
+  teacher.norm = "group";
+  teacher.preprocessing = {{0, 3, 12, 12}, datasets::imagenet_statistics()};
+  teacher.encoder = initial_encoder({.seed = 1, .norm = "group"}, teacher.preprocessing.shape);
+  save_pretrained(file, teacher);
+}
+
 /// SGD moves the weights in proportion to the gradient, where Adam would hide a wrong scale.
-Settings settings_for(const std::string& method, const Tensor& images) {
+Settings settings_for(const std::string& method, const Tensor& images,
+                      const std::filesystem::path& teacher) {
   Settings settings = defaults_for(method);
+  if (recipe_named(method).needs_teacher) {
+    save_random_teacher(teacher);
+    settings.teacher = teacher;
+  }
   settings.steps = 3;
   settings.batch = 12;
   settings.optimizer = "sgd";
@@ -51,7 +69,8 @@ Settings settings_for(const std::string& method, const Tensor& images) {
   settings.weight_decay = 0;
   settings.dtype = DType::f64;
   settings.device = images.device();
-  for (const auto& [name, usual] : build_model(settings, images.shape(), Device::cpu()).options) {
+  const BuiltModel model = build_model(settings, images.shape(), Device::cpu(), {}, 1);
+  for (const auto& [name, usual] : model.options) {
     if (test_options.contains(name)) settings.options[name] = test_options.at(name);
   }
   return settings;
@@ -103,10 +122,15 @@ bool prove(const std::vector<std::string>& methods, const dist::Group& world,
   say(fmt::format("{:<9}{:<23}{:<11}{:<6}{:>8}{:>9}", "Method", "Split", "Images", "Norm", "Steps",
                   "State"));
 
+  std::error_code ignored;
+  const std::filesystem::path teacher =
+      std::filesystem::temp_directory_path(ignored) /
+      fmt::format("weft-teacher-{:08x}.safetensors", std::random_device()());
+  const OnExit remove_teacher([&] { std::filesystem::remove(teacher, ignored); });
   std::size_t agreed = 0;
   for (const std::string& method : methods) {
     std::map<std::string, nn::RunResults> wholes;
-    const Settings usual = settings_for(method, images);
+    const Settings usual = settings_for(method, images, teacher);
     for (const Split& split : splits) {
       Settings settings = usual;
       settings.norm = split.micro_batch ? "group" : "batch";

@@ -12,8 +12,8 @@ std::recursive_mutex recipes_mutex;
 
 std::vector<Recipe>& recipes() {
   using namespace methods;
-  static std::vector<Recipe> all{barlow(),  vicreg(), simclr(), lejepa(), byol(),
-                                 simsiam(), moco(),   swav(),   dino(),   mae()};
+  static std::vector<Recipe> all{barlow(), vicreg(), simclr(), lejepa(), byol(),  simsiam(),
+                                 moco(),   swav(),   dino(),   mae(),    distil()};
   return all;
 }
 

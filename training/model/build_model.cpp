@@ -68,10 +68,10 @@ bool is_sharded(const Settings& settings) {
 }
 
 BuiltModel build_model(const Settings& settings, const Shape& images, Device device,
-                       const dist::Group& group) {
+                       const dist::Group& group, std::int64_t teacher_width) {
   backend(device).check_supports(settings.dtype);
   const SeedScope seed(settings.seed);
-  Plan plan(settings, images);
+  Plan plan(settings, images, teacher_width);
   std::unique_ptr<Method> method = recipe_named(settings.method).build(plan);
   if (method->views.empty()) fail("Trainer: the method '{}' has no views", settings.method);
   method->to(computed(settings.dtype));
@@ -99,7 +99,7 @@ BuiltModel build_model(const Settings& settings, const Shape& images, Device dev
 nn::Sequential initial_encoder(Settings settings, const Shape& images) {
   settings.init.clear();
   const SeedScope seed(settings.seed);
-  Plan plan(settings, images);
+  Plan plan(settings, images, /*teacher_width=*/1);  // a head is built after the encoder
   const std::vector<std::string> known = method_names();
   if (std::ranges::find(known, settings.method) == known.end()) return make_encoder(plan).network;
   return std::move(recipe_named(settings.method).build(plan)->encoder);

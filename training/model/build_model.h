@@ -20,7 +20,7 @@ bool is_sharded(const Settings& settings);
 
 /// Builds the method on the device, and replicates or shards it over the group.
 BuiltModel build_model(const Settings& settings, const Shape& images, Device device,
-                       const dist::Group& group = {});
+                       const dist::Group& group = {}, std::int64_t teacher_width = 0);
 
 /// Only the encoder, with random weights, on the CPU. The method need not be known to this program.
 nn::Sequential initial_encoder(Settings settings, const Shape& images);

@@ -1,6 +1,7 @@
 #include "training/model/encoders.h"
 
 #include <weft/nn/batch_norm.h>
+#include <weft/nn/layers.h>
 #include <weft/nn/models.h>
 #include <weft/nn/resnet.h>
 
@@ -42,11 +43,38 @@ nn::ViTOptions vit_options(Plan& plan, const std::optional<Weights>& weights) {
           .any_size = true};
 }
 
+/// The first convolution's stride grows with the images, so that the others see 32 to 56 pixels.
+nn::Sequential convnet(Plan& plan, const std::optional<Weights>& weights) {
+  const std::int64_t side = std::min(plan.images()[2], plan.images()[3]);
+  std::int64_t stride = side < 64 ? 1 : side < 128 ? 2 : 4;
+  if (weights) stride = std::max<std::int64_t>(weights->kernel_side("0.weight").value_or(3) / 2, 1);
+  nn::Sequential network;
+  std::int64_t channels = plan.images()[1];
+  const auto convolve = [&](std::int64_t filters, std::int64_t step) {
+    network.add(nn::Conv2d(std::exchange(channels, filters), filters, 2 * step + 1,
+                           {.stride = step, .padding = step, .bias = false}));
+    plan.add_norm(network, filters);
+    network.add(nn::ReLU());
+  };
+  convolve(32, stride);
+  for (const std::int64_t filters : {64, 128, 256}) {
+    network.add(nn::MaxPool2d(2, {.ceil_mode = true}));
+    convolve(filters, 1);
+    if (filters > 64) convolve(filters, 1);
+  }
+  network.add(nn::AdaptiveAvgPool2d(1));
+  network.add(nn::Flatten());
+  network.add(nn::Linear(channels, 256, {.bias = false}));
+  plan.add_norm(network, 256);
+  return network;
+}
+
 }  // namespace
 
 const std::vector<std::string>& model_names() {
-  static const std::vector<std::string> names{"small",    "resnet18", "resnet34",  "resnet50",
-                                              "vit_mini", "vit_tiny", "vit_small", "vit_base"};
+  static const std::vector<std::string> names{"small",    "convnet",   "resnet18",
+                                              "resnet34", "resnet50",  "vit_mini",
+                                              "vit_tiny", "vit_small", "vit_base"};
   return names;
 }
 
@@ -71,6 +99,8 @@ Encoder make_encoder(Plan& plan) {
   } else if (vits.contains(model)) {
     encoder.features =
         encoder.network.add(vits.at(model)(vit_options(plan, weights))).cls_token.size();
+  } else if (model == "convnet") {
+    encoder.network = convnet(plan, weights);
   } else if (model == "small") {
     encoder.network = nn::small_encoder(images[1], {images[2], images[3]}, norm);
   } else {

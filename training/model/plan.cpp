@@ -67,8 +67,8 @@ datasets::Augmentation default_view(const Plan& plan) {
 
 }  // namespace
 
-Plan::Plan(Settings settings, const Shape& images)
-    : settings_(std::move(settings)), images_(images) {}
+Plan::Plan(Settings settings, const Shape& images, std::int64_t teacher_width)
+    : settings_(std::move(settings)), images_(images), teacher_width_(teacher_width) {}
 
 double Plan::option(const std::string& name, double usual, datasets::Range valid,
                     const std::string& kind, bool is_whole) {

@@ -34,8 +34,9 @@ PageData times_of(const Summary& summary) {
                                       seconds["backward"] - seconds["update"]);
   double total = 0;
   for (const auto& [key, part] : seconds) total += part;
-  constexpr std::array<std::pair<const char*, const char*>, 9> parts{
+  constexpr std::array<std::pair<const char*, const char*>, 10> parts{
       {{"start", "Starting"},
+       {"teacher", "The teacher's features"},
        {"views", "Making views, and waiting for images"},
        {"forward", "Forward"},
        {"backward", "Backward"},
@@ -46,6 +47,7 @@ PageData times_of(const Summary& summary) {
        {"scores", "Scores"}}};
   PageData rows;
   for (const auto& [key, title] : parts) {
+    if (key == std::string_view("teacher") && !seconds.contains(key)) continue;
     const double part = seconds[key];
     rows.push_back({{"title", title},
                     {"time", part < 60 ? fmt::format("{:.1f} s", part) : clock_time(part)},

@@ -3,6 +3,7 @@
 #include <weft/tensor/threads.h>
 
 #include "tensor/fail.h"
+#include "training/loop/frozen_teacher.h"
 #include "training/loop/resolve_settings.h"
 #include "training/model/build_model.h"
 #include "training/model/weights.h"
@@ -16,7 +17,8 @@ namespace fs = std::filesystem;
 
 /// A data set's or a file's name, in a form that is valid from any working directory.
 std::string absolute_name(const std::string& path) {
-  return path.empty() || path == "fashion-mnist" ? path : fs::absolute(path).string();
+  const bool is_name = path.empty() || path == "fashion-mnist" || path.starts_with("hf://");
+  return is_name ? path : fs::absolute(path).string();
 }
 
 datasets::RangeChoice range_for(const RunOptions& options, const std::optional<Summary>& run) {
@@ -26,6 +28,8 @@ datasets::RangeChoice range_for(const RunOptions& options, const std::optional<S
   const std::string& init = options.settings.init;
   const EncoderInfo info =
       init.empty() ? EncoderInfo() : WeightsSource(init).info().value_or(EncoderInfo());
+  if (const std::string& teacher = options.settings.teacher; init.empty() && !teacher.empty())
+    return range_choice(given, teacher_info(teacher).value_range, false);
   return range_choice(given, info.value_range, info.rounds_to_bytes);
 }
 
@@ -33,6 +37,7 @@ RunData data_for(const RunOptions& options, const std::optional<Summary>& run) {
   check_against_table({.knn_every = options.knn_every,
                        .checkpoint_every = options.checkpoint_every,
                        .keep_checkpoints = options.keep_checkpoints});
+  if (!run) check_teacher_settings(options.settings);
   const bool needs_labels = options.evaluate || options.knn_every > 0;
   RunData data(options, needs_labels, range_for(options, run), run.value_or(Summary()).held_out);
   if (needs_labels && !data.has_labels())
@@ -122,11 +127,35 @@ PreparedRun::PreparedRun(RunOptions given, std::optional<int> ranks)
   options.value_range = data.value_range;
   if ((stored ? options.extend : options.fit_batch) && data.train.images.size() >= 2)
     options.settings.batch = settings.batch = std::min(settings.batch, data.train.images.size());
-  if (!stored) {
-    if (!settings.init.empty()) init_fingerprint = WeightsSource(settings.init).fingerprint();
-    return;
+  if (stored) {
+    prepare_to_resume();
+  } else if (!settings.init.empty()) {
+    init_fingerprint = WeightsSource(settings.init).fingerprint();
   }
+  if (!is_finished) prepare_teacher();
+}
 
+void PreparedRun::prepare_teacher() {
+  if (stored && settings.teacher.empty()) settings.teacher = stored->options.settings.teacher;
+  if (settings.teacher.empty()) return;
+  check_teacher_settings(settings);
+  teacher_fingerprint = training::teacher_fingerprint(settings.teacher);
+  if (stored && teacher_fingerprint != stored->teacher_fingerprint) {
+    fail<InputError>(
+        "cannot resume {}: it ran with the teacher {} ({}), and would resume with {} ({}); give "
+        "the former as --teacher, or start a new run, with --init for its weights",
+        options.out.string(), stored->options.settings.teacher, stored->teacher_fingerprint,
+        settings.teacher, teacher_fingerprint);
+  }
+  // A few epochs of a few hundred images would end before the student has learned anything.
+  constexpr std::int64_t fewest_steps = 500;
+  const std::int64_t per_epoch =
+      data.train.images.size() / std::max<std::int64_t>(settings.batch, 1);
+  if (!stored && options.fit_epochs && per_epoch > 0)
+    settings.epochs = std::max(settings.epochs, (fewest_steps + per_epoch - 1) / per_epoch);
+}
+
+void PreparedRun::prepare_to_resume() {
   init_fingerprint = stored->init_fingerprint;
   const std::string& init = stored->options.settings.init;
   if (settings.init.empty()) options.settings.init = settings.init = init;
@@ -157,7 +186,10 @@ PreparedRun::PreparedRun(RunOptions given, std::optional<int> ranks)
 std::vector<datasets::Views> PreparedRun::checked_views() const {
   Settings alone = resolve_settings(settings, data.train.images);
   alone.parallel = "replicate";
-  return build_model(alone, input_shape(alone, data.train.images), Device::cpu()).method->views;
+  const datasets::Images& images = data.train.images;
+  const std::int64_t width =
+      alone.teacher.empty() ? 0 : detail::FrozenTeacher(alone, images, Device::cpu(), {}).width();
+  return build_model(alone, input_shape(alone, images), Device::cpu(), {}, width).method->views;
 }
 
 Summary PreparedRun::summary(const Settings& resolved, Device device, int ranks) const {
@@ -170,9 +202,11 @@ Summary PreparedRun::summary(const Settings& resolved, Device device, int ranks)
                   .notes = data.notes,
                   .held_out = data.held_out,
                   .rounds_to_bytes = data.rounds_to_bytes,
-                  .init_fingerprint = init_fingerprint};
+                  .init_fingerprint = init_fingerprint,
+                  .teacher_fingerprint = teacher_fingerprint};
   initial.options.settings = resolved;
   initial.options.settings.init = absolute_name(options.settings.init);
+  initial.options.settings.teacher = absolute_name(resolved.teacher);
   initial.options.data = absolute_name(options.data);
   initial.options.labels.file = absolute_name(options.labels.file);
   return initial;

@@ -21,7 +21,12 @@ struct PreparedRun {
   /// For the trainer. When resuming, those that the options leave open are the stored ones.
   Settings settings;
   std::string init_fingerprint;  ///< of the weights that the run started from
+  std::string teacher_fingerprint;
   bool is_finished = false;
+
+ private:
+  void prepare_to_resume();
+  void prepare_teacher();
 };
 
 /// Rank 0 first checks the run's folder. If the run has already finished, it prints that, and every

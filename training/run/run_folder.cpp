@@ -9,6 +9,7 @@
 
 #include "io/files.h"
 #include "tensor/fail.h"
+#include "training/loop/feature_file.h"
 #include "training/model/weights.h"
 #include "training/run/metrics.h"
 
@@ -41,7 +42,7 @@ fs::path next_free_folder(const fs::path& parent) {
 
 bool is_run_file(const fs::path& name) {
   return name == summary_file || name == metrics_file || name == encoder_file ||
-         name == report_file;
+         name == report_file || name == features_file;
 }
 
 bool is_our_report(const fs::path& path) { return io::has_signature(path, "<title>weft: "); }
@@ -114,8 +115,9 @@ fs::path create_folder(const RunOptions& options) {
 
 std::vector<fs::path> inputs_of(const RunOptions& options) {
   std::vector<fs::path> inputs{options.data, options.labels.file};
-  if (!options.resume && !options.settings.init.empty())
-    inputs.push_back(WeightsSource(options.settings.init).path());
+  for (const std::string& weights : {options.settings.init, options.settings.teacher}) {
+    if (!options.resume && !weights.empty()) inputs.push_back(WeightsSource(weights).path());
+  }
   return inputs;
 }
 
@@ -144,6 +146,10 @@ void check_contents(const RunOptions& options, const fs::path& folder) {
   if (options.report) {
     io::check_output({"--out, or --no-report", folder / report_file, "a run's report",
                       is_our_report(folder / report_file)});
+  }
+  if (!options.settings.teacher.empty()) {
+    io::check_output({"--out", folder / features_file, "a teacher's features",
+                      FeatureFile::is_one(folder / features_file)});
   }
   if (std::error_code error; is_present(folder / checkpoints_folder) &&
                              !fs::is_directory(folder / checkpoints_folder, error))
@@ -207,6 +213,10 @@ RunFolder::RunFolder(const RunOptions& options) try : path_(create_folder(option
   if (!lock_.is_held()) refuse_as_in_use(path_);
   check_contents(options, path_);  // again, now that no other run can change them
   if (options.overwrite) set_aside(path_);
+  // A run with a teacher may be able to use the features of the run that it replaces.
+  if (options.overwrite && options.settings.teacher.empty() &&
+      FeatureFile::is_one(path_ / features_file))
+    fs::remove(path_ / features_file);
   remove_partial_files(path_);
 } catch (const fs::filesystem_error& error) {
   fail<InputError>("cannot write to {}: {}; give another --out", error.path1().string(),

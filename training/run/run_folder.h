@@ -10,6 +10,7 @@ constexpr const char* metrics_file = "metrics.jsonl";
 constexpr const char* summary_file = "summary.json";
 constexpr const char* encoder_file = "encoder.safetensors";
 constexpr const char* report_file = "report.html";
+constexpr const char* features_file = "teacher.features";
 constexpr const char* checkpoints_folder = "checkpoints";
 
 /// The folder of a run in progress, which is locked against other runs.

@@ -28,6 +28,11 @@ RunLog::RunLog(const RunFolder& folder, Summary initial, const std::optional<Sum
                  counted(total_steps(settings, summary.images[0]), "step"), settings.batch,
                  summary.images[3], summary.images[2], settings.dtype,
                  counted(summary.ranks, "rank"), counted(summary.threads, "thread"));
+  if (!settings.teacher.empty())
+    progress.print(
+        "Teacher: {}{}, with features computed {}", io::printable(settings.teacher),
+        settings.teacher_size ? fmt::format(" at {0} × {0}", *settings.teacher_size) : "",
+        settings.teacher_features == "once" ? "once" : "at every step");
   if (settings.parallel == "diloco")
     progress.print("DiLoCo: a round every {}, with outer learning rate {} and momentum {}",
                    counted(settings.sync_every, "step"), settings.outer_lr,

@@ -53,6 +53,15 @@ SettingsTable settings_table(RunOptions& options) {
        "The augmentation (default: photo for colour images)", inherited},
       {"--init", &s.init, {"FILE"}, "Pretrained weights for the encoder", any},
 
+      {"--teacher", &s.teacher, {"W"},
+       "Distil this run, checkpoint, model's folder or file, or hf://OWNER/NAME", any},
+      {"--teacher-model", &s.teacher_model, {"NAME"},
+       "The teacher's encoder, unless its weights name it", fixed},
+      {"--teacher-size", &s.teacher_size, {"N", 1, 4096},
+       "The teacher's input size (default: its own, up to 3 times --size)", inherited},
+      {"--teacher-features", &s.teacher_features, one_of({"once", "every-step"}),
+       "Compute them once for each image, or for each view (default: once)", inherited},
+
       {"--out", &options.out, {"DIR"}, "The run's folder (default: the next free one in runs/)"},
       {"--resume", &options.resume, {}, "Resume that run from its last checkpoint"},
       {"--extend", &options.extend, {}, "Let --resume train for longer, or on changed images"},

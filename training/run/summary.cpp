@@ -84,6 +84,8 @@ std::string to_json(const Summary& summary) {
   }
   if (summary.rounds_to_bytes) json["settings"].erase("value_range");
   if (!summary.init_fingerprint.empty()) json["init_fingerprint"] = summary.init_fingerprint;
+  if (!summary.teacher_fingerprint.empty())
+    json["teacher_fingerprint"] = summary.teacher_fingerprint;
   if (!summary.held_out.empty()) json["held_out"] = summary.held_out;
   json["unreadable"] = nlohmann::json(summary.unreadable);
   return text_of(json, 2) + "\n";
@@ -123,6 +125,7 @@ Summary summary_from(std::string_view json) {
   read(all, "train_seconds", summary.train_seconds);
   read(all, "seconds", summary.seconds);
   read(all, "init_fingerprint", summary.init_fingerprint);
+  read(all, "teacher_fingerprint", summary.teacher_fingerprint);
   read(all, "held_out", summary.held_out);
   read(all, "warnings", summary.warnings);
   read(all, "unreadable", summary.unreadable);

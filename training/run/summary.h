@@ -36,6 +36,7 @@ struct Summary {
   std::vector<std::string> held_out = {};  ///< as in `RunData`
   bool rounds_to_bytes = false;            ///< likewise
   std::string init_fingerprint = {};       ///< of the starting weights
+  std::string teacher_fingerprint = {};
 };
 
 WEFT_API std::string to_json(const Summary& summary);
