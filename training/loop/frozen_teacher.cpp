@@ -30,7 +30,7 @@ auto as_teacher(const Load& load) try {
     for (std::size_t at = 0; (at = message.find(flag, at)) != std::string::npos;)
       message.insert(at + 2, "teacher-");
   }
-  fail<InputError>("--teacher: {}", message);
+  fail<InputError>("--teacher: {}", message.substr(0, message.find(", or give --mean")));
 }
 
 /// A teacher reads small images better when they are enlarged, but beyond three times their size
@@ -85,9 +85,11 @@ EncoderInfo teacher_info(const std::string& teacher) {
 }
 
 std::string teacher_fingerprint(const std::string& teacher) {
-  const auto [mean, deviation] = teacher_info(teacher).statistics;
-  return fmt::format("{}, mean {}, std {}", WeightsSource(teacher).fingerprint(),
-                     fmt::join(mean, ","), fmt::join(deviation, ","));
+  const EncoderInfo info = teacher_info(teacher);
+  return fmt::format("{}, mean {}, std {}, crop {}",
+                     as_teacher([&] { return WeightsSource(teacher).fingerprint(); }),
+                     fmt::join(info.statistics.mean, ","),
+                     fmt::join(info.statistics.deviation, ","), info.resizing.crop_fraction);
 }
 
 }  // namespace weft::training
@@ -129,8 +131,8 @@ Tensor FrozenTeacher::features_of_block(std::int64_t first,
   std::iota(rows.begin(), rows.end(), first);
   const MixedPrecision precision(settings_.dtype == DType::bf16 || has_fast_bf16(device_));
   const Preprocessing& input = model_->preprocessing;
-  const Embedded found =
-      embed_images(model_->encoder, images_.select(rows), input.shape, input.statistics, device_);
+  const Embedded found = embed_images(model_->encoder, images_.select(rows), input.shape,
+                                      input.statistics, device_, {}, input.resizing);
   for (const auto& [index, cause] : found.unreadable) unreadable.push_back({first + index, cause});
   return scatter_add(block, 0, expand(unsqueeze(found.samples, 1), found.features.shape()),
                      found.features.to(Device::cpu()));

@@ -12,7 +12,7 @@ namespace weft::training {
 /// Throws an `InputError` for settings that conflict with a teacher, or that need one.
 void check_teacher_settings(const Settings& settings);
 EncoderInfo teacher_info(const std::string& teacher);
-/// Identifies a teacher's weights and normalisation, wherever they are.
+/// Identifies a teacher's weights and preprocessing, wherever they are.
 std::string teacher_fingerprint(const std::string& teacher);
 
 }  // namespace weft::training
