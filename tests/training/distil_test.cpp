@@ -117,7 +117,7 @@ TEST_CASE("any split of a distillation takes one process's steps") {
       training::Settings settings = teacher.settings(features);
       settings.norm = "group";
       settings.optimizer = "sgd";
-      settings.teacher_size = 12;
+      settings.teacher_size = 6;
       training::Trainer whole(images, settings);
       const Values expected = losses_and_norms(whole);
 

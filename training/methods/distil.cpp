@@ -11,7 +11,7 @@ namespace {
 class Distil : public Method {
  public:
   explicit Distil(Plan& plan)
-      : Method(plan, plan.views({datasets::crop_and_flip({0.7, 1}), 1})),
+      : Method(plan, plan.views({datasets::crop_and_flip({0.85, 1}), 1})),
         head_(plan.mlp(
             features, {plan.count("hidden", 512), plan.teacher_width(), plan.count("layers", 1)})) {
   }
@@ -36,7 +36,7 @@ class Distil : public Method {
 Recipe distil() {
   Recipe recipe = recipe_for<Distil>({.method = "distil",
                                       .model = "convnet",
-                                      .epochs = 8,
+                                      .epochs = 10,
                                       .batch = 64,
                                       .lr = 4e-3,
                                       .weight_decay = 0.05});

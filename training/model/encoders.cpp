@@ -38,28 +38,29 @@ nn::ViTOptions vit_options(Plan& plan, const Options& layout,
           .drop_remainder = drops_remainder};
 }
 
-/// The first convolution's stride grows with the images, so that the others see 32 to 56 pixels.
+/// The first convolution's stride grows with the images, to keep the cost of the others low.
 nn::Sequential convnet(Plan& plan, const std::optional<Weights>& weights) {
   const std::int64_t side = std::min(plan.images()[2], plan.images()[3]);
-  std::int64_t stride = side < 64 ? 1 : side < 128 ? 2 : 4;
-  if (weights) stride = std::max<std::int64_t>(weights->kernel_side("0.weight").value_or(3) / 2, 1);
+  std::int64_t stride = side < 64 ? 2 : side < 160 ? 4 : 8;
+  if (weights) stride = std::max<std::int64_t>(weights->kernel_side("0.weight").value_or(4) / 2, 2);
+  if (side < stride) fail<InputError>("--model convnet needs a --size of {} or more", stride);
   nn::Sequential network;
-  std::int64_t channels = plan.images()[1];
-  const auto convolve = [&](std::int64_t filters, std::int64_t step) {
-    network.add(nn::Conv2d(std::exchange(channels, filters), filters, 2 * step + 1,
-                           {.stride = step, .padding = step, .bias = false}));
+  const auto add_block = [&](nn::Conv2d convolution, bool pools) {
+    const std::int64_t filters = network.add(std::move(convolution)).weight.shape()[0];
+    if (pools) network.add(nn::MaxPool2d(2, {.ceil_mode = true}));  // the norm then has less to do
     plan.add_norm(network, filters);
     network.add(nn::ReLU());
   };
-  convolve(32, stride);
-  for (const std::int64_t filters : {64, 128, 256}) {
-    network.add(nn::MaxPool2d(2, {.ceil_mode = true}));
-    convolve(filters, 1);
-    if (filters > 64) convolve(filters, 1);
-  }
-  network.add(nn::AdaptiveAvgPool2d(1));
+  add_block(nn::Conv2d(plan.images()[1], 48, 2 * stride,
+                       {.stride = stride, .padding = stride / 2, .bias = false}),
+            /*pools=*/false);
+  add_block(nn::Conv2d(48, 64, 3, {.padding = 1, .bias = false}), /*pools=*/true);
+  add_block(nn::Conv2d(64, 128, 3, {.padding = 1, .bias = false}), /*pools=*/false);
+  add_block(nn::Conv2d(128, 128, 3, {.padding = 1, .bias = false}), /*pools=*/true);
+  add_block(nn::Conv2d(128, 256, 3, {.padding = 1, .bias = false}), /*pools=*/false);
+  network.add(nn::AdaptiveAvgPool2d(2));
   network.add(nn::Flatten());
-  network.add(nn::Linear(channels, 256, {.bias = false}));
+  network.add(nn::Linear(1024, 256, {.bias = false}));
   plan.add_norm(network, 256);
   return network;
 }
