@@ -1,6 +1,7 @@
 #include "training/model/encoders.h"
 
 #include <weft/nn/batch_norm.h>
+#include <weft/nn/layers.h>
 #include <weft/nn/models.h>
 #include <weft/nn/resnet.h>
 
@@ -37,11 +38,38 @@ nn::ViTOptions vit_options(Plan& plan, const Options& layout,
           .drop_remainder = drops_remainder};
 }
 
+/// The first convolution's stride grows with the images, to keep the cost of the others low.
+nn::Sequential convnet(Plan& plan, const std::optional<Weights>& weights) {
+  const std::int64_t side = std::min(plan.images()[2], plan.images()[3]);
+  std::int64_t stride = side < 64 ? 2 : side < 160 ? 4 : 8;
+  if (weights) stride = std::max<std::int64_t>(weights->kernel_side("0.weight").value_or(4) / 2, 2);
+  if (side < stride) fail<InputError>("--model convnet needs a --size of {} or more", stride);
+  nn::Sequential network;
+  const auto add_block = [&](nn::Conv2d convolution, bool pools) {
+    const std::int64_t filters = network.add(std::move(convolution)).weight.shape()[0];
+    if (pools) network.add(nn::MaxPool2d(2, {.ceil_mode = true}));  // the norm then has less to do
+    plan.add_norm(network, filters);
+    network.add(nn::ReLU());
+  };
+  add_block(nn::Conv2d(plan.images()[1], 48, 2 * stride,
+                       {.stride = stride, .padding = stride / 2, .bias = false}),
+            /*pools=*/false);
+  add_block(nn::Conv2d(48, 64, 3, {.padding = 1, .bias = false}), /*pools=*/true);
+  add_block(nn::Conv2d(64, 128, 3, {.padding = 1, .bias = false}), /*pools=*/false);
+  add_block(nn::Conv2d(128, 128, 3, {.padding = 1, .bias = false}), /*pools=*/true);
+  add_block(nn::Conv2d(128, 256, 3, {.padding = 1, .bias = false}), /*pools=*/false);
+  network.add(nn::AdaptiveAvgPool2d(2));
+  network.add(nn::Flatten());
+  network.add(nn::Linear(1024, 256, {.bias = false}));
+  plan.add_norm(network, 256);
+  return network;
+}
+
 }  // namespace
 
 const std::vector<std::string>& model_names() {
   static const std::vector<std::string> names = [] {
-    std::vector<std::string> all{"small"};
+    std::vector<std::string> all{"small", "convnet"};
     for (const auto& [name, layout] : layouts()) all.push_back(name);
     return all;
   }();
@@ -74,6 +102,8 @@ Encoder make_encoder(Plan& plan) {
     encoder.features =
         encoder.network.add(nn::ViT(vit_layout(layout), vit_options(plan, layout, weights)))
             .cls_token.size();
+  } else if (model == "convnet") {
+    encoder.network = convnet(plan, weights);
   } else if (model == "small") {
     encoder.network = nn::small_encoder(images[1], {images[2], images[3]}, norm);
   } else {
