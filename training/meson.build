@@ -12,6 +12,7 @@ light_sources += files(
   'elastic/launcher.cpp',
   'elastic/metrics_aggregator.cpp',
   'elastic/worker.cpp',
+  'eval/confusion.cpp',
   'eval/embed_command.cpp',
   'eval/eval_command.cpp',
   'eval/inference.cpp',
