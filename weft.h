@@ -66,6 +66,7 @@
 #include <weft/tensor/shape.h>
 #include <weft/tensor/threads.h>
 #include <weft/tensor/version.h>
+#include <weft/training/classify.h>
 #include <weft/training/confusion.h>
 #include <weft/training/evaluation.h>
 #include <weft/training/method.h>

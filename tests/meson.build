@@ -18,9 +18,9 @@ suites = {
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
-  'training': ['methods', 'report', 'resume', 'training'],
-  'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
-            'resume', 'run', 'setup', 'threads', 'train', 'verify'],
+  'training': ['classify', 'methods', 'report', 'resume', 'training'],
+  'tools': ['connection', 'docs', 'elastic', 'examples', 'fit', 'images', 'inputs', 'late_name', 'machines', 'methods',
+            'outputs', 'resume', 'run', 'setup', 'threads', 'train', 'verify'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
 }
@@ -151,7 +151,7 @@ endforeach
 # A user's program, so it links against libweft itself, and keeps the functions that never run.
 every_name = executable(
   'every-name', 'compatibility/every_name.cpp', 'compatibility/use_autograd.cpp', 'compatibility/use_nn.cpp',
-  'compatibility/use_optim.cpp', 'compatibility/use_training.cpp',
+  'compatibility/use_classify.cpp', 'compatibility/use_optim.cpp', 'compatibility/use_training.cpp',
   dependencies: [weft_dep, eigen], export_dynamic: true, override_options: ['optimization=0'], build_by_default: false,
   cpp_args: '-Wno-unused-result',
 )

@@ -3,9 +3,11 @@ command_sources = files(
   'cli/config_file.cpp',
   'cli/embed_command.cpp',
   'cli/eval_command.cpp',
+  'cli/fit_command.cpp',
   'cli/flags.cpp',
   'cli/main.cpp',
   'cli/parser.cpp',
+  'cli/predict_command.cpp',
   'cli/ranks.cpp',
 )
 

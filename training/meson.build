@@ -1,4 +1,5 @@
 sources += files(
+  'classify/lbfgs.cpp',
   'eval/evaluation.cpp',
   'report/geometry.cpp',
 )
@@ -9,6 +10,13 @@ light_sources += custom_target(
 )
 
 light_sources += files(
+  'classify/fine_tune.cpp',
+  'classify/fit_command.cpp',
+  'classify/fit_data.cpp',
+  'classify/fit_folder.cpp',
+  'classify/labels.cpp',
+  'classify/logistic_regression.cpp',
+  'classify/predict_command.cpp',
   'elastic/launcher.cpp',
   'elastic/metrics_aggregator.cpp',
   'elastic/worker.cpp',

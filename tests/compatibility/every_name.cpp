@@ -53,6 +53,7 @@ int main() {
     use_inspect(world);
     use_datasets(world);
     use_training(world);
+    use_classify(world);
     world.leave();
   } catch (const Error& error) {
     std::cerr << error.what() << '\n';

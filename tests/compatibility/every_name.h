@@ -37,6 +37,7 @@ void use_io();
 void use_inspect(const weft::dist::Group& world);
 void use_datasets(const weft::dist::Group& world);
 void use_training(const weft::dist::Group& world);
+void use_classify(const weft::dist::Group& world);
 
 // These take long or need data, so they are only linked.
 void link_models();

@@ -150,7 +150,8 @@ TEST_CASE("dropping what PyTorch would have changed in place is a compiler warni
 
 TEST_CASE("every fragment of C++ in the docs compiles, and runs on two ranks") {
   // These are only linked: they train for minutes, or have large models.
-  const std::regex too_large(R"(training::train\(|TransformerBlock\(512|resnet18\(|vit_base\()");
+  const std::regex too_large(
+      R"(training::train\(|fit_classifier\(|TransformerBlock\(512|resnet18\(|vit_base\()");
   std::string classes;
   std::string calls;
   int count = 0;

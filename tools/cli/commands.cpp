@@ -112,6 +112,8 @@ std::vector<Command> commands(Flags& flags) {
 
       eval_command(flags),
       embed_command(flags),
+      fit_command(flags),
+      predict_command(flags),
 
       {.name = "run",
        .help = "Start a program as several ranks: weft run -n N PROGRAM [ARGS]",

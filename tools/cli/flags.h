@@ -1,6 +1,7 @@
 // The values of all flags, from the command line, a config file and the defaults.
 #pragma once
 
+#include <weft/training/classify.h>
 #include <weft/training/run.h>
 
 #include <set>
@@ -23,6 +24,8 @@ struct Flags {
   training::RunOptions run;
   std::string config;
   bool preview = false;
+  training::FitOptions fit;
+  training::PredictOptions predict;
   training::EmbedOptions embed;
   training::EvaluationOptions evaluation;
   std::string folder;  ///< of `weft eval`
