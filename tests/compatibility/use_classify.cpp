@@ -10,6 +10,7 @@ void use_classify(const dist::Group& world) {
   const Tensor pixels = randint(0, 256, {2, 3, 8, 8}).to(DType::u8);
   Pretrained model;
   model.encoder = nn::small_encoder(3, 8);
+  model.features = 256;
   model.model = "small";
   model.norm = "batch";
   model.preprocessing.shape = pixels.shape();

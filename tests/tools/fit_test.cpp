@@ -1,5 +1,5 @@
 // `weft fit` and `weft predict`.
-#include "tests/support/pictures.h"
+#include "io/csv.h"
 #include "tests/tools/workspace.h"
 
 namespace weft::test {
@@ -13,6 +13,7 @@ struct Studio : Workspace {
   Studio() {
     training::Pretrained model;
     model.encoder = nn::small_encoder(3, 16);
+    model.features = 256;
     model.model = "small";
     model.norm = "batch";
     model.preprocessing = {{0, 3, 16, 16}, datasets::imagenet_statistics()};
@@ -115,6 +116,18 @@ TEST_CASE("one label for each class gives a classifier and no score, on more ran
   CHECK(read_file(here / "p.csv") == has(R"(photos/more/1.png,"a, ""b""",0.)"));
   here.succeeds("cp photos/1.png @1.png && weft predict --weights out --data @1.png --out p.csv");
   CHECK(read_file(here / "p.csv") == has("'@1.png", "'=1+1"));
+}
+
+TEST_CASE("a name in a CSV file is one cell, and never a formula") {
+  for (const auto& [name, cell] :
+       std::map<std::string, std::string>{{"a/b c.jpg", "a/b c.jpg"},
+                                          {"-1", "-1"},
+                                          {"-1+A1", "'-1+A1"},
+                                          {" =A1", "' =A1"},
+                                          {"+f(1,2)", "\"'+f(1,2)\""},
+                                          {"a ", "\"a \""},
+                                          {"\t=\xff\n", R"(\x09=\xff\x0a)"}})
+    CHECK(io::csv_cell(name) == cell);
 }
 
 TEST_CASE("ranks fit, fine-tune and predict as one process does, and report unreadable images") {
