@@ -9,8 +9,6 @@ namespace weft::training {
 WEFT_API void check_fit(const FitOptions& options);
 WEFT_API void check_predict(const PredictOptions& options);
 
-/// For a file of `--out`, whose folders may not exist yet.
-void check_writable(const std::filesystem::path& file);
 void check_penalty(std::optional<double> penalty);
 void check_tuning(const FineTuneOptions& options);
 

@@ -1,14 +1,10 @@
 #include "training/classify/fit_folder.h"
 
-#include <unistd.h>
 #include <weft/tensor/version.h>
-
-#include <cstring>
 
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
-#include "training/classify/checks.h"
 #include "training/eval/confusion.h"
 #include "training/model/weights.h"
 #include "training/run/run_folder.h"
@@ -53,21 +49,11 @@ Json to_json(const FitOptions& options, const Pretrained& model, const FitSummar
 
 }  // namespace
 
-void check_writable(const fs::path& file) {
-  fs::path existing = fs::absolute(file).parent_path();
-  for (std::error_code error; !fs::exists(fs::symlink_status(existing, error));)
-    existing = existing.parent_path();
-  if (access((existing / ".").c_str(), W_OK | X_OK) != 0) {
-    fail<InputError>("cannot write {}: {}; give another --out", io::printable(file.string()),
-                     std::strerror(errno));
-  }
-}
-
 void check_fit_folder(const FitOptions& options) {
   const fs::path& folder = options.out;
   if (folder.empty()) throw InputError("--out is empty; give a folder for the classifier");
   const std::string name = io::printable(folder.string());
-  check_writable(folder / model_file);
+  io::check_writable("--out", folder / model_file);
   // Loading the folder would find such a model in place of the classifier.
   if (holds_run(folder) || io::is_file(folder / encoder_file) ||
       io::is_file(folder / "checkpoint.json"))

@@ -46,7 +46,7 @@ void check_out(const PredictOptions& options) {
   io::check_output({"--out", options.out, "an earlier output of `weft predict`",
                     io::first_bytes(options.out, header.size()) == header},
                    {options.data, options.weights});
-  check_writable(options.out);
+  io::check_writable("--out", options.out);
 }
 
 /// `top` has the two numbers of `TopClass` for each of the `samples`.
