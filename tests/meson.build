@@ -18,9 +18,9 @@ suites = {
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
-  'training': ['classify', 'methods', 'report', 'resume', 'training'],
+  'training': ['classify', 'methods', 'pretrained', 'report', 'resume', 'training'],
   'tools': ['connection', 'docs', 'elastic', 'examples', 'fit', 'images', 'inputs', 'late_name', 'machines', 'methods',
-            'outputs', 'resume', 'run', 'setup', 'threads', 'train', 'verify'],
+            'outputs', 'published', 'resume', 'run', 'setup', 'threads', 'train', 'verify'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
 }
