@@ -149,7 +149,7 @@ TEST_CASE("fine-tuning learns a rare class, skips unlabelled images and keeps ba
   training::Pretrained model = small_model();
   const NamedTensors statistics = small_model().named_buffers();
   const datasets::Part data = dark_and_bright({0, 0, 0, 0, 0, 0, 0, 1, -1, -1});
-  training::fine_tune(model, data, {.epochs = 12, .lr = 0.003, .layer_decay = 1});
+  training::fine_tune(model, data, {.epochs = 40, .lr = 0.003, .layer_decay = 1});
   const Tensor grey = tensor<double>({0.2, 0.8}, {2, 1, 1, 1}) * ones({2, 1, 8, 8}, f64);
   CHECK(values(argmax((*model.head)(model.encoder(grey)), 1)) == Values{0, 1});
   CHECK(gap(model.named_buffers(), statistics) == 0);
