@@ -73,4 +73,5 @@
 #include <weft/training/pretrained.h>
 #include <weft/training/run.h>
 #include <weft/training/settings.h>
+#include <weft/training/similar.h>
 #include <weft/training/trainer.h>

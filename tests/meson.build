@@ -18,9 +18,9 @@ suites = {
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
-  'training': ['methods', 'report', 'resume', 'training'],
+  'training': ['methods', 'report', 'resume', 'similar', 'training'],
   'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
-            'resume', 'run', 'setup', 'threads', 'train', 'verify'],
+            'resume', 'run', 'setup', 'threads', 'train', 'verify', 'weights'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
 }

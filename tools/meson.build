@@ -7,6 +7,7 @@ command_sources = files(
   'cli/main.cpp',
   'cli/parser.cpp',
   'cli/ranks.cpp',
+  'cli/similar_command.cpp',
 )
 
 weft_command = executable(

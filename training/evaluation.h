@@ -48,6 +48,11 @@ WEFT_API double linear_probe_accuracy(const Labelled& train, const Labelled& tes
                                       LinearProbeOptions options = {},
                                       const dist::Group& group = {});
 
+/// The classes that the same probe gives this rank's test rows, as i64 [n], for `confusion_of`.
+WEFT_API Tensor linear_probe_predictions(const Labelled& train, const Labelled& test,
+                                         LinearProbeOptions options = {},
+                                         const dist::Group& group = {});
+
 /// For `few_label_accuracy`.
 struct FewLabelOptions {
   std::int64_t per_class = 60;

@@ -1,11 +1,13 @@
 sources += files(
   'eval/evaluation.cpp',
   'report/geometry.cpp',
+  'similar/search.cpp',
 )
 
 light_sources += custom_target(
   'report_files.h', output: 'report_files.h', capture: true, command: [generate, 'viewer', '@INPUT@'],
-  input: files('report/chart.html', 'report/image.html', 'report/report.css', 'report/report.html'),
+  input: files('report/chart.html', 'report/evaluation.html', 'report/head.html', 'report/image.html',
+               'report/report.css', 'report/report.html', 'report/scores.html', 'report/similar.html'),
 )
 
 light_sources += files(
@@ -48,6 +50,7 @@ light_sources += files(
   'report/gallery.cpp',
   'report/page.cpp',
   'report/preview.cpp',
+  'report/score_tables.cpp',
   'report/template.cpp',
   'run/metrics.cpp',
   'run/prepared_run.cpp',
@@ -58,4 +61,7 @@ light_sources += files(
   'run/settings_table.cpp',
   'run/summary.cpp',
   'run/unreadable.cpp',
+  'similar/outputs.cpp',
+  'similar/similar_command.cpp',
+  'similar/threshold.cpp',
 )

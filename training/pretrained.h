@@ -28,6 +28,8 @@ struct PretrainedOptions {
   std::vector<double> mean = {};
   std::vector<double> deviation = {};
   std::vector<double> value_range = {};
+
+  friend bool operator==(const PretrainedOptions&, const PretrainedOptions&) = default;
 };
 
 /// An encoder, and perhaps a linear classifier on its features.

@@ -4,6 +4,8 @@
 #include <weft/datasets/collection.h>
 #include <weft/dist/group.h>
 #include <weft/tensor/error.h>
+#include <weft/training/confusion.h>
+#include <weft/training/pretrained.h>
 #include <weft/training/settings.h>
 
 #include <filesystem>
@@ -93,17 +95,46 @@ WEFT_API void write_embeddings(const EmbedOptions& options);
 struct EvaluationOptions {
   /// Unless empty, it replaces the run's own data.
   std::string data = {};
+  /// Whether `evaluate` scores the untrained encoder and raw pixels too.
   bool baselines = true;
   /// By default, the group's.
   std::optional<Device> device = {};
   /// With the run's own data, these default to the run's own labels.
   datasets::LabelOptions labels = {};
+  /// Unless 0, that many of the training images of `data` are the test images, as in `RunOptions`.
+  std::int64_t hold_out = 0;
+  PretrainedOptions pretrained = {};
+  /// Prints only JSON to standard output, and all else to standard error.
+  bool json = false;
+  /// Where to write a page with the scores and confusion matrices, unless it is empty.
+  std::filesystem::path report = {};
 };
 
-/// Every rank calls this, and rank 0 prints the scores of a run: of its newest checkpoint, if it
-/// has not finished.
-WEFT_API void evaluate(const std::filesystem::path& folder, const EvaluationOptions& options = {},
-                       const dist::Group& group = {});
+/// The test accuracies, from 0 to 1, of simple classifiers on one encoder's frozen features.
+struct Score {
+  /// "trained" for the weights that were asked for; or "initial", "untrained" or "pixels".
+  std::string key;
+  std::string name;  ///< of its row in a table
+  double knn = 0;
+  double linear = 0;
+  double few_label = 0;
+  /// The linear probe's.
+  Confusion confusion = {};
+  /// That of the model's own head, if it has one that knows all the classes of the test images.
+  std::optional<Confusion> classifier = {};
+};
+
+/// Scores a run, or its newest checkpoint if it has not finished, and then the baselines. Every
+/// rank calls this and gets the scores, and rank 0 prints them.
+WEFT_API std::vector<Score> evaluate(const std::filesystem::path& folder,
+                                     const EvaluationOptions& options = {},
+                                     const dist::Group& group = {});
+
+/// Likewise scores anything that `load_pretrained` loads, each with its own preprocessing, on one
+/// split and without baselines. The data is by default that of the runs among them.
+WEFT_API std::vector<Score> evaluate_weights(const std::vector<std::string>& weights,
+                                             const EvaluationOptions& options = {},
+                                             const dist::Group& group = {});
 
 /// The ranks that `prove` needs.
 constexpr int proof_ranks = 3;

@@ -183,6 +183,14 @@ void use_scores(const dist::Group& world) {
   expect(linear_probe_accuracy(rows, rows, probe, world) == 1);
   expect(few_label_accuracy(rows, rows, FewLabelOptions{.per_class = 1, .probe = probe}, world) ==
          1);
+  const Confusion confusion = confusion_of(
+      rows.labels, linear_probe_predictions(rows, rows, probe, world), {"cat", "dog"}, world);
+  const ClassScore& cat = confusion.classes.front();
+  expect(confusion.accuracy() == 1 && confusion.balanced_accuracy() == 1 && cat.accuracy() == 1);
+  use(confusion.images(), cat.name, cat.images, cat.correct, cat.mistakes);
+  const Match match = nearest_rows(eye(2), eye(2), 1, world).back().front();
+  expect(match.row == 1 && match.similarity == 1);
+  use(duplicate_groups(eye(2), 0.9, world));
 }
 
 }  // namespace
@@ -274,6 +282,26 @@ void link_runs(const dist::Group& world) try {
       "run",
       EvaluationOptions{.data = "photos", .baselines = true, .device = Device::cpu(), .labels = {}},
       world);
+  const Score score =
+      evaluate_weights(
+          {"run", "other"},
+          EvaluationOptions{.hold_out = 9, .pretrained = {}, .json = true, .report = "scores.html"},
+          world)
+          .front();
+  use(score.key, score.name, score.knn, score.linear, score.few_label, score.confusion,
+      score.classifier);
+  const SimilarSet set = find_similar(SimilarOptions{.weights = "run",
+                                                     .data = "photos",
+                                                     .to = {"cat.jpg"},
+                                                     .count = 5,
+                                                     .threshold = 0.5,
+                                                     .out = "similar.csv",
+                                                     .pretrained = {},
+                                                     .device = Device::cpu()},
+                                      world)
+                             .front();
+  const SimilarImage& image = set.images.front();
+  use(set.query, image.path, image.similarity);
   write_embeddings(EmbedOptions{.weights = "run",
                                 .data = "photos",
                                 .out = "photos.npy",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/training/run.h>
+#include <weft/training/similar.h>
 
 #include <set>
 
@@ -25,7 +26,9 @@ struct Flags {
   bool preview = false;
   training::EmbedOptions embed;
   training::EvaluationOptions evaluation;
-  std::string folder;  ///< of `weft eval`
+  Words runs;     ///< of `weft eval`
+  Words weights;  ///< likewise
+  training::SimilarOptions similar{.out = "similar.csv"};
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::ExplainOptions explain;

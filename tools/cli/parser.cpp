@@ -44,6 +44,8 @@ void read(const std::string& text, const Argument& argument, T& field) {
     const std::size_t sign = text.find('=');
     require(sign != std::string::npos && is_number(&text[sign + 1], field[text.substr(0, sign)]),
             "NAME=X with a number for X, as in temperature=0.1");
+  } else if constexpr (std::same_as<T, Words>) {
+    field.push_back(text);
   } else if constexpr (std::same_as<T, DType>) {
     field = training::dtype_named(text);
   } else {
@@ -68,6 +70,7 @@ void add_flag(CLI::App& app, const Setting& row, T& field) {
 
   CLI::Option* option = argument.name.empty() ? app.add_flag(row.flag) : app.add_option(row.flag);
   option->description(help)->option_text(argument.name)->type_name(argument.name);
+  if constexpr (std::same_as<T, Words>) option->expected(1, -1)->allow_extra_args()->take_all();
   option->each([&](const std::string& text) {
     read(text, argument, field);
     if constexpr (std::same_as<T, bool>) field = field != row.flag.starts_with("--no-");

@@ -189,9 +189,9 @@ Tensor fit(const FittedRows& train, std::int64_t classes, const LinearProbeOptio
   return detach(cat({weight, unsqueeze(bias, 0)}));
 }
 
-/// Fits to the `chosen` rows of `train`, which every rank passes in full. The steps are too small
-/// to split, so rank 0 takes them.
-double probe(const char* op, const Labelled& train, const Tensor& chosen, const Labelled& test,
+/// Fits to the `chosen` rows of `train`, which every rank passes in full, and predicts the classes
+/// of this rank's test rows. The steps are too small to split, so rank 0 takes them.
+Tensor probe(const char* op, const Labelled& train, const Tensor& chosen, const Labelled& test,
              const LinearProbeOptions& options, const dist::Group& group) {
   if (options.epochs < 1 || options.batch < 1)
     fail("{}: epochs and batch must be positive, got {} and {}", op, options.epochs, options.batch);
@@ -209,7 +209,7 @@ double probe(const char* op, const Labelled& train, const Tensor& chosen, const 
     predicted.push_back(
         argmax(matmul(rows, slice(weights, 0, 0, width)) + select(weights, 0, width), 1));
   }
-  return accuracy(op, cat(predicted), test.labels, group);
+  return cat(predicted);
 }
 
 }  // namespace
@@ -289,6 +289,15 @@ double linear_probe_accuracy(const Labelled& train, const Labelled& test,
   const dist::LongTimeout timeout(group);
   constexpr const char* op = "linear_probe_accuracy";
   const Labelled all = gathered(op, train, test, group);
+  return accuracy(op, probe(op, all, arange(all.labels.size()), test, options, group), test.labels,
+                  group);
+}
+
+Tensor linear_probe_predictions(const Labelled& train, const Labelled& test,
+                                LinearProbeOptions options, const dist::Group& group) {
+  const dist::LongTimeout timeout(group);
+  constexpr const char* op = "linear_probe_predictions";
+  const Labelled all = gathered(op, train, test, group);
   return probe(op, all, arange(all.labels.size()), test, options, group);
 }
 
@@ -305,7 +314,8 @@ double few_label_accuracy(const Labelled& train, const Labelled& test, FewLabelO
        datasets::shuffled(all.labels.size(), options.probe.seed, 0).to_vector<std::int64_t>()) {
     if (taken[labels[row]]++ < options.per_class) chosen.push_back(row);
   }
-  return probe(op, all, tensor(chosen), test, options.probe, group);
+  return accuracy(op, probe(op, all, tensor(chosen), test, options.probe, group), test.labels,
+                  group);
 }
 
 }  // namespace weft::training

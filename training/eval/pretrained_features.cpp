@@ -16,7 +16,7 @@ datasets::RangeChoice range_for(const Pretrained& model, const std::vector<doubl
 }
 
 Embedded embed_share(Pretrained& model, const datasets::Images& images, const dist::Group& group,
-                     UnreadableImages& unreadable) {
+                     UnreadableImages& unreadable, std::FILE* out) {
   const dist::LongTimeout timeout(group);
   const auto [begin, end] = group.share(images.size());
   const datasets::Images own =
@@ -27,7 +27,7 @@ Embedded embed_share(Pretrained& model, const datasets::Images& images, const di
     if (group.rank() > 0 || since_printed.seconds() < 10) return;
     since_printed.lap();
     const double left = static_cast<double>(own.size() - done) / static_cast<double>(done);
-    put(stdout, "{}/{} images, {} left\n", done * images.size() / own.size(), images.size(),
+    put(out, "{}/{} images, {} left\n", done * images.size() / own.size(), images.size(),
         clock_time(since_start.seconds() * left));
   };
   const Preprocessing& input = model.preprocessing;

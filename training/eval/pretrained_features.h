@@ -5,6 +5,8 @@
 #include <weft/dist/group.h>
 #include <weft/training/pretrained.h>
 
+#include <cstdio>
+
 #include "datasets/value_range.h"
 #include "training/eval/inference.h"
 #include "training/run/unreadable.h"
@@ -18,6 +20,6 @@ datasets::RangeChoice range_for(const Pretrained& model, const std::vector<doubl
 /// prints the progress. The result has this rank's rows, and its `samples` index all the images.
 /// Those that cannot be read are added to `unreadable`; too many are an error on every rank.
 Embedded embed_share(Pretrained& model, const datasets::Images& images, const dist::Group& group,
-                     UnreadableImages& unreadable);
+                     UnreadableImages& unreadable, std::FILE* out = stdout);
 
 }  // namespace weft::training

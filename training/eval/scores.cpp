@@ -9,6 +9,7 @@
 #include "dist/collectives/long_timeout.h"
 #include "io/text.h"
 #include "tensor/fail.h"
+#include "training/eval/confusion.h"
 #include "training/eval/inference.h"
 #include "training/model/build_model.h"
 #include "training/model/encoders.h"
@@ -74,11 +75,62 @@ std::optional<nn::Sequential> starting_encoder(const std::string& path,
 
 }  // namespace
 
-const char* Score::title() const {
-  return key == "trained"     ? "Trained encoder"
-         : key == "initial"   ? "Starting weights"
-         : key == "untrained" ? "Untrained encoder"
-                              : "Raw pixels in [0, 1]";
+Score score_of(const std::string& key, const std::string& name, const Labelled& train,
+               const Labelled& test, const std::vector<std::string>& classes,
+               const dist::Group& group) {
+  const Device device = train.features.device();
+  Score score{key, name};
+  release_cached_memory(device);  // each score needs blocks of other sizes
+  score.knn = knn_accuracy(train, test, {}, group);
+  release_cached_memory(device);
+  score.confusion =
+      confusion_of(test.labels, linear_probe_predictions(train, test, {}, group), classes, group);
+  score.linear = score.confusion.accuracy();
+  score.few_label = few_label_accuracy(train, test, {}, group);
+  release_cached_memory(device);
+  return score;
+}
+
+std::string describe_split(const RunData& data) {
+  return fmt::format("The classifiers are fitted to {}, and scored on {}.",
+                     io::counted(data.fit.images.size(), "image"), data.test.images.size());
+}
+
+std::string score_header(const RunData& data, std::size_t width) {
+  return fmt::format("{:<{}}{:>8}{:>15}{:>13}",
+                     data.is_held_out ? "Held-out accuracy, %" : "Test accuracy, %", width, "kNN",
+                     "Linear probe", "Few labels");
+}
+
+std::string score_row(const Score& score, std::size_t width) {
+  return fmt::format("{:<{}}{:>8.2f}{:>15.2f}{:>13.2f}", score.name, width, 100 * score.knn,
+                     100 * score.linear, 100 * score.few_label);
+}
+
+std::string scores_by_class(const std::vector<Score>& scores) {
+  const Confusion& first = scores.front().confusion;
+  if (scores.size() == 1)
+    return fmt::format("\nThe linear probe's balanced accuracy is {:.2f}%. By class:\n{}",
+                       100 * first.balanced_accuracy(), class_table(first));
+  const std::vector<std::int64_t> shown = classes_to_show(first, 20);
+  std::size_t width = 24;
+  for (const std::int64_t label : shown)
+    width = std::max(width, io::excerpt(first.classes[label].name).size());
+  std::string text = fmt::format("\n{:<{}}  Images", "Linear probe by class, %", width);
+  for (const Score& score : scores) text += fmt::format("  {:>6}", score.name);
+  const auto add_row = [&](const std::string& name, std::int64_t images, const auto& accuracy) {
+    text += fmt::format("\n{:<{}}{:>8}", name, width, images);
+    for (const Score& score : scores)
+      text += fmt::format("  {:>{}.2f}", 100 * accuracy(score.confusion),
+                          std::max<std::size_t>(score.name.size(), 6));
+  };
+  for (const std::int64_t label : shown)
+    add_row(io::excerpt(first.classes[label].name), first.classes[label].images,
+            [&](const Confusion& confusion) { return confusion.classes.at(label).accuracy(); });
+  add_row("Balanced accuracy", first.images(), std::mem_fn(&Confusion::balanced_accuracy));
+  if (std::ranges::count_if(first.classes, &ClassScore::images) > std::ssize(shown))
+    text += fmt::format("\nThese are the first model's {} least accurate classes.", shown.size());
+  return text + "\n";
 }
 
 std::optional<double> Scorer::knn(const nn::Sequential& encoder) const try {
@@ -93,44 +145,36 @@ void Scorer::table(const nn::Sequential& encoder, bool baselines, const std::str
                    const std::string& init_fingerprint, std::vector<Score>& scores) const {
   const dist::LongTimeout timeout(group);
   const auto print = [&](const std::string& line) {
-    if (group.rank() == 0) put(stdout, "{}\n", line);
+    if (group.rank() == 0) put(out, "{}\n", line);
   };
   if (const std::int64_t count = data.fit.images.size(); count < KnnOptions().k)
     print(fmt::format("kNN uses k = {}, since there are no more training images.", count));
-  print(fmt::format("\nThe classifiers are fitted to {}, and scored on {}.",
-                    io::counted(data.fit.images.size(), "image"), data.test.images.size()));
-  print(fmt::format("{:<24}{:>8}{:>15}{:>13}",
-                    data.is_held_out ? "Held-out accuracy, %" : "Test accuracy, %", "kNN",
-                    "Linear probe", "Few labels"));
+  print("\n" + describe_split(data));
 
-  const auto score = [&](const char* key, const std::pair<Labelled, Labelled>& rows) {
-    const auto& [train, test] = rows;
-    Score last{key, 0, 0, 0};
-    release_cached_memory(device);  // each score needs blocks of other sizes
-    last.knn = knn_accuracy(train, test, {}, group);
-    release_cached_memory(device);
-    last.linear = linear_probe_accuracy(train, test, {}, group);
-    last.few_label = few_label_accuracy(train, test, {}, group);
-    release_cached_memory(device);
-    scores.push_back(last);
-    print(fmt::format("{:<24}{:>8.2f}{:>15.2f}{:>13.2f}", last.title(), 100 * last.knn,
-                      100 * last.linear, 100 * last.few_label));
+  const auto score = [&](const char* key, const char* name,
+                         const std::pair<Labelled, Labelled>& rows) {
+    scores.push_back(score_of(key, name, rows.first, rows.second, data.classes, group));
+    if (scores.size() == 1 && shows_classes) print(scores_by_class(scores));
+    if (scores.size() == 1) print(score_header(data));
+    print(score_row(scores.back()));
   };
   const datasets::PixelStatistics statistics{settings.mean, settings.deviation};
-  score("trained", embedded(*this, encoder.clone(), shape, statistics));
+  score("trained", "Trained encoder", embedded(*this, encoder.clone(), shape, statistics));
   if (!baselines) return;
   const std::optional<nn::Sequential> initial = starting_encoder(init, init_fingerprint, *this);
-  if (initial) score("initial", embedded(*this, initial->clone(), shape, statistics));
+  if (initial)
+    score("initial", "Starting weights", embedded(*this, initial->clone(), shape, statistics));
   if (!initial && !init.empty())
     print(fmt::format("(The starting weights in {} have changed, or cannot be read.)",
                       io::printable(init)));
   nn::Sequential untrained = initial_encoder(settings, shape);
   untrained.to(device);
-  score("untrained",
+  score("untrained", "Untrained encoder",
         embedded(*this, with_recomputed_statistics(untrained, data.train.images, shape, statistics),
                  shape, statistics));
   release_cached_memory(device);
-  score("pixels", embedded(*this, nn::Sequential{nn::Flatten()}, raw_pixel_shape(*this), {}));
+  score("pixels", "Raw pixels in [0, 1]",
+        embedded(*this, nn::Sequential{nn::Flatten()}, raw_pixel_shape(*this), {}));
   if (initial && scores[0].knn < scores[1].knn)
     print("Warning: by kNN, the trained encoder is worse than the weights that it started from.");
 }

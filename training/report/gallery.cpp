@@ -2,8 +2,6 @@
 #include <weft/autograd/image_ops.h>
 #include <weft/autograd/ops.h>
 
-#include <set>
-
 #include "datasets/image/cropping.h"
 #include "io/text.h"
 #include "training/eval/inference.h"
@@ -59,20 +57,21 @@ std::vector<std::optional<std::size_t>> mosaic_of(const std::vector<Point>& poin
   return cells;
 }
 
-/// Gives each of the `shown` items a thumbnail. `images` has an image for each item.
-void add_thumbnails(PageData& items, const datasets::Images& images,
-                    const std::set<std::int64_t>& shown) {
+}  // namespace
+
+std::map<std::int64_t, std::string> thumbnails_of(const datasets::Images& images,
+                                                  const std::set<std::int64_t>& shown) {
   const std::vector<std::int64_t> rows(shown.begin(), shown.end());
   const std::int64_t side =
       images.pixels().defined() ? std::min<std::int64_t>(images.pixels().shape()[2], 80) : 80;
+  std::map<std::int64_t, std::string> thumbnails;
   datasets::centre_crops(images.select(rows), {.size = side}, [&](const datasets::Crops& crops) {
     const Tensor bytes = (255 * visible(crops.pixels) + 0.5).to(DType::u8);
     for (std::int64_t i = 0; const std::int64_t sample : crops.samples.to_vector<std::int64_t>())
-      items[rows[sample]]["png"] = base64_png(select(bytes, 0, i++));
+      thumbnails[rows[sample]] = base64_png(select(bytes, 0, i++));
   });
+  return thumbnails;
 }
-
-}  // namespace
 
 Tensor sheet_of_views(const datasets::Images& images, std::vector<datasets::Views> kinds,
                       std::uint64_t seed) {
@@ -169,7 +168,7 @@ PageData gallery_of(nn::Sequential& encoder, const std::vector<datasets::Views>&
   for (const std::optional<std::size_t>& row : mosaic) {
     if (row) shown.insert(*row);
   }
-  add_thumbnails(items, sample.select(rows), shown);
+  for (const auto& [row, png] : thumbnails_of(sample.select(rows), shown)) items[row]["png"] = png;
 
   for (const std::optional<std::size_t>& row : mosaic)
     gallery["mosaic"].push_back(row ? items[*row] : PageData::object());

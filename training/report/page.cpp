@@ -74,11 +74,7 @@ void write_report(const Summary& summary, const std::filesystem::path& folder, P
                {"times", times_of(summary)},
                {"skipped", io::counted(std::ssize(summary.unreadable), "image")},
                {"version", version()}});
-  for (const Score& score : summary.scores)
-    page["scores"].push_back(
-        {{"kind", score.key == "trained" ? "trained" : "baseline"},
-         {"title", score.title()},
-         {"percents", {100 * score.knn, 100 * score.linear, 100 * score.few_label}}});
+  add_scores(page, summary.scores);
   for (const auto& [name, cause] : summary.unreadable) {
     if (page["unreadable"].size() < 200)
       page["unreadable"].push_back({{"name", name}, {"cause", cause}});

@@ -2,6 +2,8 @@
 // for the templates, of which report.html is the outermost. None is a collective.
 #pragma once
 
+#include <set>
+
 #include "training/report/geometry.h"
 #include "training/report/template.h"
 #include "training/run/summary.h"
@@ -25,6 +27,13 @@ void add_chart(PageData& charts, Curve curve);
 /// The data for the sections that show a sample of the training images.
 PageData gallery_of(nn::Sequential& encoder, const std::vector<datasets::Views>& kinds,
                     const Scorer& scorer);
+
+/// Adds the data for scores.html: a table, and the confusion matrices of all but the baselines.
+void add_scores(PageData& page, const std::vector<Score>& scores);
+
+/// For image.html's "png", by the index of each of the `shown` images that can be read.
+std::map<std::int64_t, std::string> thumbnails_of(const datasets::Images& images,
+                                                  const std::set<std::int64_t>& shown);
 
 /// Adds the other sections to the gallery's data, and writes the page into the run's folder.
 void write_report(const Summary& summary, const std::filesystem::path& folder, PageData page);

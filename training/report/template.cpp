@@ -43,10 +43,11 @@ std::string render(std::string_view text, const PageData& data) {
 }  // namespace
 
 std::string render_template(const std::string& file, const PageData& data) {
-  static const std::map<std::string, std::string_view> files{{"chart.html", chart_html},
-                                                             {"image.html", image_html},
-                                                             {"report.css", report_css},
-                                                             {"report.html", report_html}};
+  static const std::map<std::string, std::string_view> files{
+      {"chart.html", chart_html},   {"evaluation.html", evaluation_html},
+      {"head.html", head_html},     {"image.html", image_html},
+      {"report.css", report_css},   {"report.html", report_html},
+      {"scores.html", scores_html}, {"similar.html", similar_html}};
   return render(files.at(file), data);
 }
 

@@ -33,10 +33,11 @@ WEFT_API Argument one_of(const std::vector<std::string>& choices, const std::str
 
 /// One row of the table.
 struct Setting {
-  using Field = std::variant<bool*, int*, std::int64_t*, std::uint64_t*, double*, std::string*,
-                             std::optional<int>*, std::optional<std::int64_t>*,
-                             std::optional<double>*, std::filesystem::path*, DType*,
-                             std::vector<double>*, std::map<std::string, double>*>;
+  using Field =
+      std::variant<bool*, int*, std::int64_t*, std::uint64_t*, double*, std::string*,
+                   std::optional<int>*, std::optional<std::int64_t>*, std::optional<double>*,
+                   std::filesystem::path*, DType*, std::vector<double>*, std::vector<std::string>*,
+                   std::map<std::string, double>*>;
 
   std::string flag;  ///< One that starts with "--no-" sets its field to false.
   Field field;
