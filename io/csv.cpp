@@ -49,4 +49,16 @@ std::optional<CsvRow> CsvReader::next() {
   return std::nullopt;
 }
 
+std::string csv_cell(std::string_view name) {
+  std::string text = printable(name);
+  const std::string_view bare = trimmed(text);
+  const bool is_number = bare.size() > 1 && bare.find_first_of("+-") == 0 &&
+                         bare.find_first_not_of("0123456789.", 1) == std::string_view::npos;
+  if (bare.find_first_of("=+-@") == 0 && !is_number) text.insert(0, "'");
+  if (text.find_first_of(",;\"") == std::string::npos && trimmed(text) == text) return text;
+  std::string cell = "\"";
+  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
+  return cell + '"';
+}
+
 }  // namespace weft::io

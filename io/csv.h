@@ -32,4 +32,8 @@ class WEFT_API CsvReader {
   std::int64_t line_ = 1;
 };
 
+/// A name as a cell: `printable`, and quoted if need be. If a spreadsheet would take it for a
+/// formula, it gets an apostrophe in front. A number such as -1 stays as it is.
+WEFT_API std::string csv_cell(std::string_view name);
+
 }  // namespace weft::io

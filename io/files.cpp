@@ -119,6 +119,15 @@ void check_output(const Output& output, const std::vector<fs::path>& inputs) {
                    output.flag);
 }
 
+void check_writable(const std::string& flag, const fs::path& file) {
+  fs::path existing = fs::absolute(file).parent_path();
+  for (std::error_code error; !fs::exists(fs::symlink_status(existing, error));)
+    existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK | X_OK) == 0) return;
+  const std::string cause = std::strerror(errno);
+  fail<InputError>("cannot write {}: {}; give another {}", printable(file.string()), cause, flag);
+}
+
 bool has_signature(const fs::path& path, std::string_view text) {
   return first_bytes(path, 1 << 16).find(text) != std::string::npos;
 }

@@ -124,6 +124,9 @@ struct Output {
 /// output of the same kind or an empty file.
 void check_output(const Output& output, const std::vector<std::filesystem::path>& inputs = {});
 
+/// Throws an `InputError` unless the file can be created, with any folders that it lacks.
+void check_writable(const std::string& flag, const std::filesystem::path& file);
+
 /// Whether the text is among the file's first bytes, where weft's formats identify themselves.
 bool has_signature(const std::filesystem::path& path, std::string_view text);
 

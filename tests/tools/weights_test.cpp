@@ -154,7 +154,7 @@ TEST_CASE("queries get their nearest images, and no other file is replaced") {
                 "--to =query.jpg album/07.jpg --count 2 --out new/near.csv --ranks 2");
   CHECK(
       here.succeeds("cut -d, -f1-3 new/near.csv | head -n 4").out ==
-      has("query,rank,path\n", "=query.jpg", ",1,album/00.jpg\n", "album/07.jpg,1,album/07.jpg\n"));
+      has("query,rank,path\n", "\n'=query.jpg", ",1,album/00.jpg\n", "album/07.jpg,1,album/07.jpg\n"));
   CHECK(read_file(here / "new/near.csv") != has("\n="));
   const auto sets = training::find_similar(
       {.weights = here / "run", .data = here / "album", .to = {here / "album"}, .threshold = 1});
