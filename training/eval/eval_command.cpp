@@ -1,4 +1,5 @@
 // `weft eval`.
+#include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/tensor/version.h>
 
