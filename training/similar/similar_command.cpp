@@ -56,9 +56,9 @@ class Search {
 
   void find_duplicates() {
     const Tensor embeddings = embed_readable(findings_.images);
-    const double threshold = options_.threshold
-                                 ? *options_.threshold
-                                 : duplicate_threshold(model_, findings_.images, group_);
+    const double threshold =
+        options_.threshold ? *options_.threshold
+                           : duplicate_threshold(model_, findings_.images, embeddings, group_);
     const Stopwatch since_start;
     Stopwatch since_printed;
     findings_.matches = duplicate_groups(embeddings, threshold, group_, [&](double done) {

@@ -1,15 +1,15 @@
 #pragma once
 
+#include <weft/datasets/images.h>
 #include <weft/dist/group.h>
 #include <weft/training/pretrained.h>
 
-#include <weft/datasets/images.h>
-
 namespace weft::training {
 
-/// A collective. The cosine similarity from which two of these images count as near-duplicates. No
-/// one number suits all encoders, so it is measured on altered copies of a sample of the images.
+/// A collective, to which each rank passes its share of the images' embeddings. Returns the cosine
+/// similarity from which two images count as near-duplicates. No one number suits all encoders, so
+/// it is set to admit a cropped copy, and raised where that would admit many other images.
 double duplicate_threshold(Pretrained& model, const datasets::Images& images,
-                           const dist::Group& group);
+                           const Tensor& embeddings, const dist::Group& group);
 
 }  // namespace weft::training
