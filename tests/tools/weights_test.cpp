@@ -14,7 +14,7 @@ const std::string awkward = "=1,\"<img src=x onerror=alert(1)>";
 
 void save_flat(const std::string& path, std::vector<std::uint8_t> colour) {
   fs::create_directories(fs::path(path).parent_path());
-  datasets::save_png(path, broadcast_to(tensor(colour, {3, 1, 1}), {3, 8, 8}));
+  datasets::save_png(path, broadcast_to(weft::tensor(colour, {3, 1, 1}), {3, 8, 8}));
 }
 
 /// Red and blue images, with a run on them. One of the blue test images is labelled as red.
@@ -87,7 +87,7 @@ TEST_CASE("several models are scored on the split that training uses") {
   CHECK(json["scores"][1]["name"] == "a");
   for (const char* key : {"knn", "linear", "few_label"})
     CHECK(json["scores"][1][key] == here.summary("a")["scores"]["trained"][key]);
-  CHECK(here.succeeds("weft eval b a --size 12").out ==
+  CHECK(here.succeeds("weft eval b a --size 9").out ==
         has("scored on 9", "a held out other images", "Balanced accuracy"));
   CHECK(refusal(here, "weft eval a c") == has("different data", "give --data"));
 }
@@ -152,9 +152,9 @@ TEST_CASE("queries get their nearest images, and no other file is replaced") {
   const std::string similar = "weft similar --weights run --data album ";
   here.succeeds("mv album/small.jpg ./=query.jpg && " + similar +
                 "--to =query.jpg album/07.jpg --count 2 --out new/near.csv --ranks 2");
-  CHECK(
-      here.succeeds("cut -d, -f1-3 new/near.csv | head -n 4").out ==
-      has("query,rank,path\n", "\n'=query.jpg", ",1,album/00.jpg\n", "album/07.jpg,1,album/07.jpg\n"));
+  CHECK(here.succeeds("cut -d, -f1-3 new/near.csv | head -n 4").out ==
+        has("query,rank,path\n", "\n'=query.jpg", ",1,album/00.jpg\n",
+            "album/07.jpg,1,album/07.jpg\n"));
   CHECK(read_file(here / "new/near.csv") != has("\n="));
   const auto sets = training::find_similar(
       {.weights = here / "run", .data = here / "album", .to = {here / "album"}, .threshold = 1});

@@ -10,7 +10,7 @@ using Rows = std::vector<std::int64_t>;
 
 /// Points around a circle, of several lengths. Two rows' similarity is the cosine of their angle.
 Tensor at_angles(const Values& degrees) {
-  const Tensor angles = tensor(degrees) * (std::numbers::pi / 180);
+  const Tensor angles = tensor<double>(degrees) * (std::numbers::pi / 180);
   const Tensor lengths = 2 + sin(arange(std::ssize(degrees)).to(DType::f64));
   return stack({lengths * cos(angles), lengths * sin(angles)}, 1).to(DType::f32);
 }
@@ -27,7 +27,8 @@ Tensor with_planted_copies() {
   Rows sources = arange(3300).to_vector<std::int64_t>();
   sources[1500] = sources[3299] = 7;
   sources[1024] = 1023;
-  return index_select(randn({3300, 48}), 0, tensor(sources)) + 0.05 * randn({3300, 48});
+  return index_select(randn({3300, 48}), 0, tensor<std::int64_t>(sources)) +
+         0.05 * randn({3300, 48});
 }
 
 }  // namespace
@@ -99,7 +100,9 @@ TEST_CASE("searches and confusion matrices are the same on any ranks, with any s
         training::duplicate_groups(rows_of(ones({2, 4}), {1, 1, 0}, world), 1, world);
     CHECK(numbers_in(pair.at(0)) == Rows{0, 1});
 
-    const auto share = [&](const Rows& all) { return rows_of(tensor(all), {3, 0, 1}, world); };
+    const auto share = [&](const Rows& all) {
+      return rows_of(tensor<std::int64_t>(all), {3, 0, 1}, world);
+    };
     const training::Confusion confusion =
         training::confusion_of(share({0, 0, 1, 1}), share({0, 1, 1, 1}), {}, world);
     CHECK(confusion.images() == 4);

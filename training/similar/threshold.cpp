@@ -70,7 +70,7 @@ Tensor neighbours_within(const std::vector<double>& distances, const Tensor& sam
 /// Copies lie close together, with few other images just beyond them. Among images that the encoder
 /// hardly tells apart, twice the distance takes in many more, and groups would grow without end.
 bool is_crowded(const Tensor& within, const Tensor& within_twice) {
-  return 10 * sum(within_twice > 2 * within + 3).item<std::int64_t>() > within.size();
+  return 20 * sum(within_twice > 2 * within + 3).item<std::int64_t>() > within.size();
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ double duplicate_threshold(Pretrained& model, const datasets::Images& images,
   std::vector<double> distances{2 * reach, std::sqrt(2) * reach, reach};
   while (distances.back() > least_distance) distances.push_back(distances.back() / std::sqrt(2));
   const Tensor counts = neighbours_within(
-      distances, rows_among_all(embeddings, fixed_sample(images, 128), group), embeddings, group);
+      distances, rows_among_all(embeddings, fixed_sample(images, 256), group), embeddings, group);
   std::int64_t chosen = 2;
   while (chosen + 1 < std::ssize(distances) &&
          is_crowded(select(counts, 0, chosen), select(counts, 0, chosen - 2)))
