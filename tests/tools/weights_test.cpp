@@ -87,8 +87,9 @@ TEST_CASE("several models are scored on the split that training uses") {
   CHECK(json["scores"][1]["name"] == "a");
   for (const char* key : {"knn", "linear", "few_label"})
     CHECK(json["scores"][1][key] == here.summary("a")["scores"]["trained"][key]);
-  CHECK(here.succeeds("weft eval b a --size 9").out ==
+  CHECK(here.succeeds("weft eval b a --size 8").out ==
         has("scored on 9", "a held out other images", "Balanced accuracy"));
+  CHECK(refusal(here, "weft eval a --size 32") == has("at this --size"));
   CHECK(refusal(here, "weft eval a c") == has("different data", "give --data"));
 }
 
