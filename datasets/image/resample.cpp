@@ -1,5 +1,4 @@
-// Antialiased bilinear resizing: a separable triangle filter, applied vertically and then
-// horizontally.
+// Antialiased resizing, with a separable triangle or cubic filter.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -19,10 +18,17 @@ namespace {
 
 using Float4 [[gnu::vector_size(16)]] = float;
 
+/// Keys's kernel with a = -0.5, which is Pillow's bicubic filter.
+double cubic(double x) {
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
+}
+
 /// Along one axis: each result is a weighted sum of `taps` neighbours, from its `first` on.
 struct Filter {
-  Filter(float start, float extent, int size, int available) : first(size) {
-    const double reach = formulas::Footprint<double>::of(0, size, start, extent).reach;
+  Filter(float start, float extent, int size, int available, bool is_cubic) : first(size) {
+    const double unit = formulas::Footprint<double>::of(0, size, start, extent).reach;
+    const double reach = is_cubic ? 2 * unit : unit;
     taps = std::min(static_cast<int>(std::ceil(2 * reach)), available);
     weights.resize(Index{size} * taps);
     for (int i = 0; i < size; ++i) {
@@ -30,7 +36,8 @@ struct Filter {
           formulas::Footprint<double>::of(i, size, start, extent).centre, -0.5, available - 0.5);
       first[i] = std::clamp(static_cast<int>(std::floor(centre - reach + 1)), 0, available - taps);
       const auto weight = [&](int tap) {
-        return std::max(reach - std::abs(first[i] + tap - centre), 0.0);
+        const double distance = std::abs(first[i] + tap - centre);
+        return is_cubic ? cubic(distance / unit) : std::max(reach - distance, 0.0);
       };
       double total = 0;
       for (int tap = 0; tap < taps; ++tap) total += weight(tap);
@@ -61,6 +68,12 @@ WEFT_AVX2_CLONE void blend_rows(const std::uint8_t* row, Index stride, const flo
   const float lost = static_cast<float>(taps - 1) / 2;  // on average, by rounding down
   const float scale = 256 / std::max(total, 1.0F);
   for (Index i = 0; i < count; ++i) line[i] = (static_cast<float>(sums[i]) + lost) * scale;
+}
+
+std::vector<Float4> for_four_channels(const std::vector<float>& weights) {
+  std::vector<Float4> repeated(weights.size());
+  std::ranges::transform(weights, repeated.begin(), [](float w) { return Float4{w, w, w, w}; });
+  return repeated;
 }
 
 /// Works on four channels at a time, so both lines need three values of padding. A `Taps` other
@@ -109,7 +122,7 @@ WEFT_AVX2_CLONE void store_row(const float* line, std::uint8_t* __restrict level
   }
 }
 
-/// The fast path, from bytes to bytes.
+/// The fast path, from bytes to bytes, for weights that are not negative.
 void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& across, Extent size,
                     int channels, std::uint8_t* out) {
   const Index skipped = Index{across.first.front()} * bitmap.channels;
@@ -118,10 +131,7 @@ void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& acro
   std::vector<float> wide(count + 3);
   std::vector<float> narrow(Index{size.width} * bitmap.channels + 3);
   std::vector<std::uint8_t> levels(narrow.size());
-  std::vector<Float4> weights(across.weights.size());
-  std::ranges::transform(across.weights, weights.begin(), [](float w) {
-    return Float4{w, w, w, w};
-  });
+  const std::vector<Float4> weights = for_four_channels(across.weights);
   constexpr std::array blends{blend_columns<0>, blend_columns<1>, blend_columns<2>,
                               blend_columns<3>, blend_columns<4>, blend_columns<5>};
   const auto blend =
@@ -133,6 +143,24 @@ void resample_bytes(const Bitmap& bitmap, const Filter& down, const Filter& acro
     store_row(narrow.data(), levels.data(), bitmap.channels, size.width, channels,
               out + y * size.width, Index{size.width} * size.height);
   }
+}
+
+/// Pillow's first pass, which rounds and clips each resized row to bytes.
+Bitmap with_resized_rows(const Bitmap& bitmap, const Filter& across) {
+  Bitmap resized({static_cast<int>(across.first.size()), bitmap.height}, bitmap.channels);
+  const Index skipped = Index{across.first.front()} * bitmap.channels;
+  const Index count = Index{across.first.back() + across.taps} * bitmap.channels - skipped;
+  std::vector<float> wide(count + 3);
+  std::vector<float> narrow(Index{resized.width} * bitmap.channels + 3);
+  const std::vector<Float4> weights = for_four_channels(across.weights);
+  for (Index y = 0; y < bitmap.height; ++y) {
+    std::copy_n(bitmap.row(y) + skipped, count, wide.begin());
+    blend_columns<0>(wide.data(), across, weights, bitmap.channels, narrow.data());
+    std::transform(narrow.begin(), narrow.end() - 3, resized.row(y), [](float level) {
+      return static_cast<std::uint8_t>(std::clamp(level + 0.5F, 0.0F, 255.0F));
+    });
+  }
+  return resized;
 }
 
 /// The bitmap's values for black and white. An 8-bit file among 16-bit ones keeps its own range.
@@ -182,15 +210,21 @@ void resample_floats(const Bitmap& bitmap, const Filter& down, const Filter& acr
 
 }  // namespace
 
-void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out) {
+void resample(const Region& region, Box box, Extent size, PixelFormat format, std::byte* out,
+              std::optional<Interpolation> as_pillow) {
   const Bitmap& bitmap = region.bitmap;
+  const bool is_cubic = as_pillow == Interpolation::bicubic;
   const float scale = 1 / static_cast<float>(region.downscale);
   const Filter down((box.top - static_cast<float>(region.top)) * scale, box.height * scale,
-                    size.height, bitmap.height);
+                    size.height, bitmap.height, is_cubic);
   const Filter across((box.left - static_cast<float>(region.left)) * scale, box.width * scale,
-                      size.width, bitmap.width);
+                      size.width, bitmap.width, is_cubic);
   if (format.range || bitmap.value_bytes > 1)
     return resample_floats(bitmap, down, across, size, format, out);
+  if (as_pillow) {
+    const Filter unchanged(0, static_cast<float>(size.width), size.width, size.width, false);
+    return resample_floats(with_resized_rows(bitmap, across), down, unchanged, size, format, out);
+  }
   resample_bytes(bitmap, down, across, size, static_cast<int>(format.channels),
                  reinterpret_cast<std::uint8_t*>(out));
 }
