@@ -18,9 +18,9 @@ suites = {
   'io': ['checkpoint', 'foreign', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
-  'training': ['classify', 'distil', 'methods', 'pretrained', 'report', 'resume', 'training'],
+  'training': ['classify', 'distil', 'methods', 'pretrained', 'report', 'resume', 'similar', 'training'],
   'tools': ['connection', 'distil', 'docs', 'elastic', 'examples', 'fit', 'images', 'inputs', 'late_name', 'machines',
-            'methods', 'outputs', 'published', 'resume', 'run', 'setup', 'threads', 'train', 'verify'],
+            'methods', 'outputs', 'published', 'resume', 'run', 'setup', 'threads', 'train', 'verify', 'weights'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
 }

@@ -9,6 +9,7 @@ command_sources = files(
   'cli/parser.cpp',
   'cli/predict_command.cpp',
   'cli/ranks.cpp',
+  'cli/similar_command.cpp',
 )
 
 weft_command = executable(

@@ -31,6 +31,8 @@ struct PretrainedOptions {
   std::vector<double> deviation = {};
   std::vector<double> value_range = {};
   std::optional<double> crop_fraction = {};
+
+  friend bool operator==(const PretrainedOptions&, const PretrainedOptions&) = default;
 };
 
 /// An encoder, and perhaps a linear classifier on its features.

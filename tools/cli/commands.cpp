@@ -123,6 +123,7 @@ std::vector<Command> commands(Flags& flags) {
       embed_command(flags),
       fit_command(flags),
       predict_command(flags),
+      similar_command(flags),
 
       {.name = "run",
        .help = "Start a program as several ranks: weft run -n N PROGRAM [ARGS]",

@@ -41,6 +41,7 @@ Command eval_command(Flags& flags);
 Command embed_command(Flags& flags);
 Command fit_command(Flags& flags);
 Command predict_command(Flags& flags);
+Command similar_command(Flags& flags);
 
 /// Their rows point into `flags`.
 std::vector<Command> commands(Flags& flags);

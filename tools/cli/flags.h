@@ -3,6 +3,7 @@
 
 #include <weft/training/classify.h>
 #include <weft/training/run.h>
+#include <weft/training/similar.h>
 
 #include <set>
 
@@ -28,7 +29,9 @@ struct Flags {
   training::PredictOptions predict;
   training::EmbedOptions embed;
   training::EvaluationOptions evaluation;
-  std::string folder;  ///< of `weft eval`
+  Words runs;     ///< of `weft eval`
+  Words weights;  ///< likewise
+  training::SimilarOptions similar{.out = "similar.csv"};
   std::string checked_method;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::ExplainOptions explain;
