@@ -32,17 +32,19 @@ if get_option('onednn').enabled() and not onednn.found()
   error('oneDNN was not found; install it (libdnnl-dev on Debian), give its folders in CXXFLAGS and LDFLAGS, or set -Donednn=disabled')
 endif
 
+onnx_proto = cpp.find_library('onnx_proto', has_headers: ['onnx/onnx-ml.pb.h'], required: get_option('onnx'))
+
 # Each of these adds a feature that weft can do without. `weft doctor` shows which were found.
 optional = {
   'curl': dependency('libcurl', version: '>=7.85', required: get_option('curl')),
-  'onnx': dependency('protobuf', required: get_option('onnx')),
+  'onnx': dependency('protobuf', required: get_option('onnx').require(onnx_proto.found())),
   'webp': dependency('libwebpdemux', required: get_option('webp')),
   'tiff': dependency('libtiff-4', required: get_option('tiff')),
   'heif': dependency('libheif', required: get_option('heif')),
 }
 purposes = {'curl': 'hf:// downloads', 'onnx': 'ONNX export', 'webp': 'WebP', 'tiff': 'TIFF', 'heif': 'HEIC'}
 optional_config = configuration_data()
-optional_libraries = []
+optional_libraries = optional['onnx'].found() ? [onnx_proto] : []
 optional_summary = []
 foreach name, library : optional
   optional_config.set10('WEFT_HAS_' + name.to_upper(), library.found())

@@ -31,6 +31,7 @@
 #include <weft/io/events.h>
 #include <weft/io/hub.h>
 #include <weft/io/npy.h>
+#include <weft/io/onnx.h>
 #include <weft/io/safetensors.h>
 #include <weft/losses/barlow_twins.h>
 #include <weft/losses/clustering.h>
@@ -67,6 +68,7 @@
 #include <weft/tensor/threads.h>
 #include <weft/tensor/version.h>
 #include <weft/training/evaluation.h>
+#include <weft/training/export.h>
 #include <weft/training/method.h>
 #include <weft/training/plan.h>
 #include <weft/training/pretrained.h>

@@ -16,3 +16,10 @@ light_sources += files(
 optional_sources += files(
   'hub.cpp',
 )
+
+if optional['onnx'].found()
+  light_sources += files('onnx/forms.cpp', 'onnx/save.cpp', 'onnx/traced_op.cpp')
+  optional_sources += files('onnx/writer.cpp')
+else
+  light_sources += files('onnx/unavailable.cpp')
+endif

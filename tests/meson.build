@@ -15,11 +15,11 @@ suites = {
   'nn': ['batch_norm', 'fused', 'layers', 'models', 'module', 'trace'],
   'losses': ['losses', 'ssl'],
   'optim': ['layerwise', 'optim', 'rounds', 'state'],
-  'io': ['checkpoint', 'foreign', 'safetensors'],
+  'io': ['checkpoint', 'foreign', 'onnx', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
   'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
   'training': ['methods', 'report', 'resume', 'training'],
-  'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
+  'tools': ['connection', 'docs', 'elastic', 'examples', 'export', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
             'resume', 'run', 'setup', 'threads', 'train', 'verify'],
   'compatibility': ['names', 'stored'],
   'fuzz': ['parsers'],
@@ -48,13 +48,18 @@ test_options = {
 }
 support = static_library('support', 'support/main.cpp', 'support/pictures.cpp', 'support/support.cpp', kwargs: test_options)
 
+# The tests of io/ read ONNX files back, and run ONNX's checker on them.
+onnx_libraries = optional['onnx'].found() ? [cpp.find_library('onnx'), onnx_proto, optional['onnx']] : []
+
 programs = {}
 foreach folder, stems : suites
   test_sources = folder == 'fuzz' ? ['fuzz/parsers.cpp', '../tools/cli/config_file.cpp'] : []
   foreach stem : stems
     test_sources += folder / stem + '_test.cpp'
   endforeach
-  programs += {folder: executable('test-' + folder, test_sources, link_with: support, kwargs: test_options)}
+  libraries = test_options['dependencies'] + (folder == 'io' ? onnx_libraries : [])
+  programs += {folder: executable('test-' + folder, test_sources, link_with: support,
+                                  kwargs: test_options + {'dependencies': libraries})}
 endforeach
 
 # The programs that a suite starts, which `meson test` must build too.
@@ -96,7 +101,7 @@ endif
 core_only = shared_module('weft-core-only', 'core_only/backend.cpp', include_directories: includes,
                           implicit_include_directories: false, build_by_default: false)
 configurations += {'core': {
-  'tests': ['core_only', 'autograd/ops', 'autograd/precision', 'autograd/recompute', 'dist/layers', 'nn', 'losses', 'optim', 'datasets'],
+  'tests': ['core_only', 'autograd/ops', 'autograd/precision', 'autograd/recompute', 'dist/layers', 'nn', 'losses', 'optim', 'io/onnx', 'datasets'],
   'except': host_only + ['optim/rounds'],
   'env': on_gpu + {'CUDA_VISIBLE_DEVICES': '0', 'WEFT_CUDA_LIBRARY': core_only.full_path()},
   'backends': core_only,
@@ -165,6 +170,7 @@ test_programs = [
   executable('make-stored-parts', 'compatibility/make_stored.cpp', dependencies: weft_dep, build_by_default: false),
   static_library('fuzzer', 'fuzz/fuzzer.cpp', kwargs: test_options),  # so that it is compiled and linted
   executable('logits', 'long/pretrained/logits.cpp', dependencies: weft_dep, build_by_default: false),
+  executable('forward', 'long/onnx/forward.cpp', dependencies: weft_dep, build_by_default: false),
   executable('overlap', 'long/machines/overlap.cpp', dependencies: weft_dep, build_by_default: false),
 ]
 foreach folder, program : programs

@@ -3,6 +3,7 @@ command_sources = files(
   'cli/config_file.cpp',
   'cli/embed_command.cpp',
   'cli/eval_command.cpp',
+  'cli/export_command.cpp',
   'cli/flags.cpp',
   'cli/main.cpp',
   'cli/parser.cpp',

@@ -39,6 +39,7 @@ light_sources += files(
   'methods/vicreg.cpp',
   'model/build_model.cpp',
   'model/encoders.cpp',
+  'model/export.cpp',
   'model/method.cpp',
   'model/plan.cpp',
   'model/pretrained.cpp',

@@ -89,6 +89,9 @@ Tensor apply(std::shared_ptr<const Primitive> primitive, Source where, Inputs in
     return apply_to_global(primitive, where, inputs);
   if (traits.kernel && !has_fused(inputs[0].device(), *traits.kernel))
     return primitive->twin(inputs);
+  const Tracer* tracer = now.active.tracer;
+  if (tracer != nullptr && tracer->uses_twin != nullptr && tracer->uses_twin(*primitive))
+    return primitive->twin(inputs);
 
   if (now.active.recomputation != nullptr) now.active.recomputation->note_constants(inputs);
   const bool is_constant = traits.derivative == Derivative::none;

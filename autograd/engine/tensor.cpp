@@ -1,5 +1,6 @@
 #include <weft/autograd/tensor.h>
 
+#include "autograd/engine/graph.h"
 #include "autograd/engine/recomputation.h"
 #include "autograd/engine/variable.h"
 #include "tensor/fail.h"
@@ -44,6 +45,7 @@ void Tensor::check_size(std::size_t count) const {
 }
 
 void Tensor::read(DType dtype, void* values) const {
+  Tracer::check_read("item(), to_vector() or printing", *this);
   context().recorded_reads += is_recorded(*this) ? 1 : 0;
   array_of(*this).to(dtype).to_host(values);
 }

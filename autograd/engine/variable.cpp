@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "autograd/distributed/global.h"
+#include "autograd/engine/graph.h"
 #include "tensor/compute.h"
 #include "tensor/fail.h"
 
@@ -20,6 +21,7 @@ Tensor variable(const Tensor& value, VariableOptions options) {
     TensorImpl::of(part).carried = TensorImpl::of(part_of(value)).carried;
     return make_global(part, layout_of(value));
   }
+  Tracer::check_read("variable()", value);
   const Array& given = array_of(value);
   if (options.trainable) check_floating("variable", given);
   Array dense = given.laid_out(given.memory_order());
@@ -54,6 +56,11 @@ void forget_on_write(Record& leaf, const std::shared_ptr<BackwardCache>& cache) 
 
 void note_write(const Tensor& variable) {
   Record& leaf = *leaf_of("mutate", variable);
+  if (context().active.tracer != nullptr)
+    fail(
+        "trace: a variable of shape {} is written, but a graph has no state; write it only in "
+        "training mode",
+        variable.shape());
   if (leaf.variable->fetch)
     fail("a lazy tensor of saved state cannot be written; copy it with variable() first");
   ++leaf.variable->writes;

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <set>
 
-#include "autograd/engine/primitive.h"
+#include "autograd/engine/graph.h"
 
 namespace weft {
 namespace {
@@ -88,6 +88,10 @@ struct Custom {
 };
 
 }  // namespace
+
+bool is_custom(const Primitive& primitive) {
+  return typeid(PrimitiveOf<Custom>) == typeid(primitive);
+}
 
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const std::function<Tensor(const std::vector<Tensor>&)>& forward, CustomRule rule,

@@ -283,6 +283,16 @@ void link_runs(const dist::Group& world) try {
                                 .deviation = {0.25},
                                 .device = Device::cpu(),
                                 .value_range = {0, 4095}});
+  export_model(ExportOptions{.weights = "run", .out = "run.onnx", .pretrained = {}});
+  Pretrained exported = load_pretrained("run");
+  save_onnx("run.onnx", exported);
+  io::save_onnx("own.onnx", exported.encoder, zeros({1, 3, 8, 8}),
+                io::OnnxOptions{.input = "images",
+                                .output = "features",
+                                .mean = {0.5},
+                                .deviation = {0.25},
+                                .classes = {},
+                                .metadata = {{"key", "value"}}});
   expect(world.size() == proof_ranks && prove({"own"}, world, Device::cpu()));
 } catch (const training::Stopped&) {
   expect(false);

@@ -112,6 +112,7 @@ std::vector<Command> commands(Flags& flags) {
 
       eval_command(flags),
       embed_command(flags),
+      export_command(flags),
 
       {.name = "run",
        .help = "Start a program as several ranks: weft run -n N PROGRAM [ARGS]",

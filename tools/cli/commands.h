@@ -38,6 +38,7 @@ Rows joined(const std::vector<Rows>& parts);
 // Each of these commands has a file of its own.
 Command eval_command(Flags& flags);
 Command embed_command(Flags& flags);
+Command export_command(Flags& flags);
 
 /// Their rows point into `flags`.
 std::vector<Command> commands(Flags& flags);

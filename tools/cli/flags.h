@@ -1,6 +1,7 @@
 // The values of all flags, from the command line, a config file and the defaults.
 #pragma once
 
+#include <weft/training/export.h>
 #include <weft/training/run.h>
 
 #include <set>
@@ -27,6 +28,7 @@ struct Flags {
   training::EvaluationOptions evaluation;
   std::string folder;  ///< of `weft eval`
   std::string checked_method;
+  training::ExportOptions exported;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::ExplainOptions explain;
   dist::LaunchOptions launch;
