@@ -15,6 +15,8 @@ struct ExportOptions {
   std::filesystem::path weights = {};
   std::filesystem::path out = {};
   PretrainedOptions pretrained = {};
+  /// Leaves a classifier's head out.
+  bool features = false;
 };
 
 /// `weft export`: loads the weights and saves them as ONNX. It replaces only a file that weft

@@ -283,7 +283,8 @@ void link_runs(const dist::Group& world) try {
                                 .deviation = {0.25},
                                 .device = Device::cpu(),
                                 .value_range = {0, 4095}});
-  export_model(ExportOptions{.weights = "run", .out = "run.onnx", .pretrained = {}});
+  export_model(
+      ExportOptions{.weights = "run", .out = "run.onnx", .pretrained = {}, .features = true});
   Pretrained exported = load_pretrained("run");
   save_onnx("run.onnx", exported);
   io::save_onnx("own.onnx", exported.encoder, zeros({1, 3, 8, 8}),

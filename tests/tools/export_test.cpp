@@ -26,6 +26,8 @@ TEST_CASE("weft export writes features or logits, and replaces only its own file
   CHECK(shell(here, "weft export --weights classifier.safetensors --out new/model.onnx").out ==
         has("logits [batch, 2]"));
   CHECK(read_file(here / "new/model.onnx") == has(R"(["left","right"])"));
+  CHECK(shell(here, "weft export --weights classifier.safetensors --features --out f.onnx").out ==
+        has("features [batch, 256]"));
 #else
   CHECK(refusal(here, command + "model.onnx") == has("libonnx-dev"));
 #endif

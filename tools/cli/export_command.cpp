@@ -13,8 +13,10 @@ int export_model(Flags flags, const Words& /*words*/) {
 
 Command export_command(Flags& flags) {
   training::ExportOptions& options = flags.exported;
-  const Rows own{weights_flag(&options.weights),
-                 {"--out", &options.out, {"FILE.onnx"}, "The model, with its normalisation"}};
+  const Rows own{
+      weights_flag(&options.weights),
+      {"--out", &options.out, {"FILE.onnx"}, "The model, with its normalisation"},
+      {"--features", &options.features, {}, "Give a classifier's features, and not its logits"}};
   return {.name = "export",
           .help = "Write an encoder or a classifier as an ONNX file",
           .flags = joined({own, pretrained_flags(options.pretrained)}),

@@ -62,6 +62,7 @@ void save_onnx(const fs::path& file, Pretrained& model) {
 void export_model(const ExportOptions& options) {
   check_out(options);
   Pretrained model = load_pretrained(options.weights, options.pretrained);
+  if (options.features) model.head.reset();
   const Shape& shape = model.preprocessing.shape;
   put(stdout, "Tracing '{}' at {} × {}\n", model.model, shape[3], shape[2]);
   save_onnx(options.out, model);
