@@ -232,9 +232,8 @@ Name TracedOp::constant_of_batch() const {
   if (are_all_equal(units)) return emit("Expand", {writer().constant(units[0]), shape()});
   std::vector<std::int64_t> counts;
   for (const Tensor& unit : units) {
-    if (unit.size() != 1 || unit.item<double>() != static_cast<double>(unit.item<std::int64_t>()))
-      refuse("values");
-    counts.push_back(unit.item<std::int64_t>());
+    counts.push_back(select(flatten(unit), 0, 0).item<std::int64_t>());
+    if (!all(equal(unit, counts.back())).item<bool>()) refuse("values");
   }
   const Name count = writer().cast(emit("Squeeze", {of_batch(counts, "values")}), dtype());
   return ndim() == 0 ? count : emit("Expand", {count, shape()});

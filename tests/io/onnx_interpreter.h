@@ -3,6 +3,7 @@
 #pragma once
 
 #define ONNX_ML 1
+#define ONNX_NAMESPACE onnx
 #include <onnx/onnx_pb.h>
 
 #include "tests/support/support.h"

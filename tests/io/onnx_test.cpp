@@ -302,8 +302,11 @@ TEST_CASE("one rank exports a replicated module alone, and a sharded one is refu
   on_ranks({2}, [](const dist::Group& world) {
     nn::Sequential model = placed(nn::Sequential{nn::Linear(4, 3), nn::BatchNorm(3)});
     model.replicate(world);
-    if (world.rank() == 0) check_export("replicated", model, {1, 4});
-    model.train();
+    const TemporaryFolder here;
+    if (world.rank() == 0) {
+      io::save_onnx(here / "model.onnx", model, zeros({1, 4}));
+      CHECK(operators_in(checked_file(here / "model.onnx")).count("Gemm") == 1);
+    }
     const Tensor x = dist::from_local(rand({3, 4}), world);
     optim::SGD(model.parameters()).step(backward(mean(square(model(x)))));
     nn::Linear sharded = placed(nn::Linear(4, 3));
