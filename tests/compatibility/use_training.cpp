@@ -63,12 +63,17 @@ void use_loaders(const datasets::Images& images, const dist::Group& world) {
   expect(Loader(images, global, world).next().samples.size() == 4);
 
   std::int64_t rows = 0;
-  centre_crops(images, CropOptions{.size = 4, .channels = 1, .batch = 4, .threads = 1},
-               [&](const Crops& crops) {
-                 rows += crops.samples.size();
-                 expect_finite({crops.pixels});
-                 for (const Unreadable& image : crops.skipped) use(image.index, image.cause);
-               });
+  const Resizing resizing{.crop_fraction = 0.8,
+                          .interpolation = Interpolation::bicubic,
+                          .squash = false,
+                          .round_down = true};
+  centre_crops(
+      images, CropOptions{.size = 4, .channels = 1, .batch = 4, .threads = 1, .resizing = resizing},
+      [&](const Crops& crops) {
+        rows += crops.samples.size();
+        expect_finite({crops.pixels});
+        for (const Unreadable& image : crops.skipped) use(image.index, image.cause);
+      });
   expect(rows == 8);
 }
 
@@ -151,12 +156,16 @@ training::Settings every_setting() {
       .outer_momentum = 0.5,
       .worker_ranks = {},
       .worker_parallel = "replicate",
+      .teacher = "",
+      .teacher_model = "",
+      .teacher_size = {},
+      .teacher_features = "",
   };
 }
 
 void use_plan() {
   training::Plan plan(every_setting(), {8, 1, 8, 8});
-  expect(plan.settings().batch == 4 && plan.images()[0] == 8);
+  expect(plan.settings().batch == 4 && plan.images()[0] == 8 && plan.teacher_width() == 0);
   expect(plan.number("a", 0) == 0 && plan.positive("b", 2) == 2 && plan.fraction("c", 0.5) == 0.5);
   expect(plan.count("d", 2, 1) == 2 && plan.options().contains("d"));
   expect(!plan.views(datasets::Views()).empty() && !plan.multi_crop(2).empty());
@@ -225,7 +234,7 @@ void use_training(const dist::Group& world) try {
   use_scores(world);
 
   const Recipe recipe = recipe_for<OwnMethod>(every_setting());
-  use(recipe.defaults, recipe.build);
+  use(recipe.defaults, recipe.build, recipe.needs_teacher, Step().targets);
   add_method(recipe);
   expect(method_names().back() == "own");
 
@@ -266,7 +275,8 @@ void link_runs(const dist::Group& world) try {
                                                             .test_split = "val"},
                            .extend = false,
                            .fit_batch = false,
-                           .value_range = {0, 4095}};
+                           .value_range = {0, 4095},
+                           .fit_epochs = false};
   check_run(options);
   train(options, world);
   use(preview(options), options_of_run("run"));
@@ -274,20 +284,32 @@ void link_runs(const dist::Group& world) try {
       "run",
       EvaluationOptions{.data = "photos", .baselines = true, .device = Device::cpu(), .labels = {}},
       world);
-  write_embeddings(EmbedOptions{.weights = "run",
-                                .data = "photos",
-                                .out = "photos.npy",
-                                .model = "small",
-                                .size = 8,
-                                .mean = {0.5},
-                                .deviation = {0.25},
-                                .device = Device::cpu(),
-                                .value_range = {0, 4095}});
+  const EmbedOptions embedding{.weights = "run",
+                               .data = "photos",
+                               .out = "photos.npy",
+                               .model = "small",
+                               .size = 8,
+                               .mean = {0.5},
+                               .deviation = {0.25},
+                               .device = Device::cpu(),
+                               .value_range = {0, 4095},
+                               .crop_fraction = 1};
+  check_embeddings(embedding);
+  write_embeddings(embedding, world);
+  Pretrained loaded = load_pretrained("run", PretrainedOptions{.model = "small",
+                                                               .size = 8,
+                                                               .mean = {0.5},
+                                                               .deviation = {0.25},
+                                                               .value_range = {0, 4095},
+                                                               .crop_fraction = 1});
+  const Preprocessing& input = loaded.preprocessing;
+  use(input.shape, input.statistics, input.value_range, input.rounds_to_bytes, input.resizing);
+  use(loaded.encoder, loaded.features, loaded.head, loaded.classes, loaded.norm, loaded.layout);
+  save_pretrained("model.safetensors", loaded);
   export_model(
       ExportOptions{.weights = "run", .out = "run.onnx", .pretrained = {}, .features = true});
-  Pretrained exported = load_pretrained("run");
-  save_onnx("run.onnx", exported);
-  io::save_onnx("own.onnx", exported.encoder, zeros({1, 3, 8, 8}),
+  save_onnx("run.onnx", loaded);
+  io::save_onnx("own.onnx", loaded.encoder, zeros({1, 3, 8, 8}),
                 io::OnnxOptions{.input = "images",
                                 .output = "features",
                                 .mean = {0.5},
