@@ -4,9 +4,11 @@ command_sources = files(
   'cli/embed_command.cpp',
   'cli/eval_command.cpp',
   'cli/export_command.cpp',
+  'cli/fit_command.cpp',
   'cli/flags.cpp',
   'cli/main.cpp',
   'cli/parser.cpp',
+  'cli/predict_command.cpp',
   'cli/ranks.cpp',
 )
 

@@ -121,6 +121,8 @@ std::vector<Command> commands(Flags& flags) {
 
       eval_command(flags),
       embed_command(flags),
+      fit_command(flags),
+      predict_command(flags),
       export_command(flags),
 
       {.name = "run",
