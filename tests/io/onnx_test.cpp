@@ -137,6 +137,10 @@ TEST_CASE("ResNets and ViTs export with ONNX's own layers, and their weights fol
                                   {.classes = 5, .size = 8, .patch = 2, .any_size = true}));
   const auto in_vit = operators_in(check_export("vit", vit, {1, 3, 8, 8}));
   check_export("vit with resized positions and blocks of queries", vit, {1, 3, 34, 32}, {1, 4});
+  nn::ViT dinov2 = perturbed(nn::ViT(
+      {.width = 8, .depth = 2, .heads = 2, .swiglu = true, .layer_scale = 0.5, .registers = 2},
+      {.classes = 0, .size = 8, .patch = 2}));
+  check_export("vit with registers, LayerScale and SwiGLU", dinov2, {1, 3, 8, 8});
 
   if (tests_a_gpu()) return;  // a backend without fused kernels gives the ops of their twins
   CHECK(in_resnet.count("Conv") == 9);

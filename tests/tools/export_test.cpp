@@ -13,11 +13,12 @@ TEST_CASE("weft export writes features or logits, and replaces only its own file
   CHECK(refusal(here, command + "mine.onnx") == has("exists, and is not an ONNX file that weft"));
   CHECK(read_file(here / "mine.onnx") == "mine\n");
   CHECK(refusal(here, command + "model.pt") == has("ends in .onnx"));
-  CHECK(refusal(here, command + "mine.onnx/model.onnx") == has("cannot write --out"));
+  CHECK(refusal(here, command + "mine.onnx/model.onnx") ==
+        has("cannot write mine.onnx/model.onnx"));
 #if WEFT_HAS_ONNX
   CHECK(shell(here, command + "new/model.onnx").out ==
         has("images [batch, 1, 12, 12]", "features [batch, 256]"));
-  CHECK(read_file(here / "new/model.onnx") == has("input_shape", "[1, 12, 12]", "deviation"));
+  CHECK(read_file(here / "new/model.onnx") == has("input_shape", "[1, 12, 12]", "crop_fraction"));
 
   training::Pretrained model = training::load_pretrained(here / "run");
   model.classes = {"left", "right"};

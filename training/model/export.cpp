@@ -1,10 +1,7 @@
 // `weft export`.
-#include <unistd.h>
 #include <weft/autograd/factories.h>
 #include <weft/io/onnx.h>
 #include <weft/training/export.h>
-
-#include <cstring>
 
 #include "io/files.h"
 #include "io/onnx/writer.h"
@@ -18,12 +15,16 @@ namespace {
 namespace fs = std::filesystem;
 
 /// What a program needs in order to prepare images as weft does. Lists are JSON.
-io::Metadata metadata_of(const Pretrained& model) {
+io::Metadata onnx_metadata(const Pretrained& model) {
   const Preprocessing& input = model.preprocessing;
   const auto list = [](const auto& values) { return fmt::format("[{}]", fmt::join(values, ", ")); };
   io::Metadata metadata{
       {"model", model.model},
       {"input_shape", list(Shape{input.shape[1], input.shape[2], input.shape[3]})},
+      {"resize", input.resizing.squash ? "squash" : "cover"},
+      {"crop_fraction", fmt::format("{}", input.resizing.crop_fraction)},
+      {"interpolation",
+       input.resizing.interpolation == Interpolation::bicubic ? "bicubic" : "bilinear"},
       {"mean", list(input.statistics.mean)},
       {"deviation", list(input.statistics.deviation)}};
   if (!input.value_range.empty()) metadata["value_range"] = list(input.value_range);
@@ -38,11 +39,7 @@ void check_out(const ExportOptions& options) {
   const bool is_earlier = io::first_bytes(options.out, 64).starts_with(io::onnx_signature);
   io::check_output({"--out", options.out, "an ONNX file that weft exported", is_earlier},
                    {options.weights});
-  const fs::path folder = fs::absolute(options.out).parent_path();
-  fs::create_directories(folder, error);
-  if (access((folder / ".").c_str(), W_OK) != 0)
-    fail<InputError>("cannot write --out {}: {}", io::printable(options.out.string()),
-                     std::strerror(errno));
+  io::check_writable("--out", options.out);
 }
 
 }  // namespace
@@ -56,7 +53,7 @@ void save_onnx(const fs::path& file, Pretrained& model) {
                 {.input = "images",
                  .output = model.head ? "logits" : "features",
                  .classes = model.head ? model.classes : std::vector<std::string>(),
-                 .metadata = metadata_of(model)});
+                 .metadata = onnx_metadata(model)});
 }
 
 void export_model(const ExportOptions& options) {
@@ -65,6 +62,8 @@ void export_model(const ExportOptions& options) {
   if (options.features) model.head.reset();
   const Shape& shape = model.preprocessing.shape;
   put(stdout, "Tracing '{}' at {} × {}\n", model.model, shape[3], shape[2]);
+  std::error_code error;  // writing the file reports a folder that is still missing
+  fs::create_directories(options.out.parent_path(), error);
   save_onnx(options.out, model);
   put(stdout, "Wrote {} ({:.1f} MB): images [batch, {}, {}, {}] from 0 to 1, to {} [batch, {}]\n",
       io::printable(options.out.string()), static_cast<double>(fs::file_size(options.out)) / 1e6,

@@ -80,11 +80,17 @@ def check_encoders():
     names = weft("train --data photos --model ?", check=False).strip().split("use ")[1].split(", ")
     assert "resnet50" in names
     for name in filter(re.compile(PATTERN).search, names):
-        size = 28 if "dinov2" in name else 72
+        if name in ["resnet", "vit"]:  # without options, these are resnet50 and vit_base
+            continue
         is_vit = "vit" in name or "dinov2" in name
+        size = 28 if "dinov2" in name else 80 if is_vit else 72
+        flags = f"--model {name} --size {size} --batch 2 --steps 2 --no-eval --no-report"
+        if name == "dinov2_giant":  # all 40 blocks are beyond protobuf's limit
+            flags += " --set vit_depth=2"
+        if "dinov2" in name:  # the initial 1e-5 would hide the blocks
+            flags += " --set vit_layer_scale=0.5"
         for norm in ["batch"] if is_vit else ["batch", "group"]:
-            flags = f"--model {name} --norm {norm} --size {32 if 'vit' in name else size}"
-            weft(f"train --data photos --out run {flags} --batch 4 --steps 2 --no-eval --no-report")
+            weft(f"train --data photos --out run --norm {norm} {flags}")
             check_weights(name if is_vit else f"{name} with {norm} norm", "run", size)
             shutil.rmtree("run")
 
