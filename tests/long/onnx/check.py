@@ -25,6 +25,7 @@ PATTERN = sys.argv[2] if len(sys.argv) > 2 else ""
 MANUAL = Path(__file__).resolve().parents[3] / "docs/onnx.md"
 PHOTOS = ["astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry"]
 TOLERANCE = 1e-4
+DINOV2 = "hf://facebook/dinov2-small"
 
 
 def weft(words, check=True):
@@ -43,7 +44,7 @@ def largest_error(path, cases):
         (found,) = session.run(None, {session.get_inputs()[0].name: given})
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype), path
         difference = np.abs(found.astype(float) - expected).max()
-        errors.append(difference / np.abs(expected).max())
+        errors.append(difference / (np.abs(expected).max() or 1))
     assert len(errors) > 0 and np.max(errors) < TOLERANCE, (path, errors)
     return max(errors)
 
@@ -96,9 +97,8 @@ def check_encoders():
 
 
 def check_classifier():
-    teacher = "hf://facebook/dinov2-small"
-    check_weights("DINOv2-small", teacher, 224)
-    weft(f"fit --weights {teacher} --size 112 --data photos --out classifier")
+    check_weights("DINOv2-small", DINOV2, 224)
+    weft(f"fit --weights {DINOV2} --size 112 --data photos --out classifier")
     check_weights("a classifier on it", "classifier", 112, "classifier.onnx")
 
     shutil.copy("photos/coffee/0.jpg", "photo.jpg")
