@@ -78,7 +78,8 @@ def check_weights(label, weights, size, out="model.onnx"):
 
 
 def check_encoders():
-    names = weft("train --data photos --model ?", check=False).strip().split("use ")[1].split(", ")
+    refusal = weft("train --model ?", check=False)
+    names = refusal.split("{")[1].split("}")[0].split(",")
     assert "resnet50" in names
     for name in filter(re.compile(PATTERN).search, names):
         if name in ["resnet", "vit"]:  # without options, these are resnet50 and vit_base
