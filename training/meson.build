@@ -54,6 +54,7 @@ light_sources += files(
   'model/build_model.cpp',
   'model/config_reader.cpp',
   'model/encoders.cpp',
+  'model/export.cpp',
   'model/layouts.cpp',
   'model/method.cpp',
   'model/plan.cpp',

@@ -334,6 +334,16 @@ void link_runs(const dist::Group& world) try {
   use(input.shape, input.statistics, input.value_range, input.rounds_to_bytes, input.resizing);
   use(loaded.encoder, loaded.features, loaded.head, loaded.classes, loaded.norm, loaded.layout);
   save_pretrained("model.safetensors", loaded);
+  export_model(
+      ExportOptions{.weights = "run", .out = "run.onnx", .pretrained = {}, .features = true});
+  save_onnx("run.onnx", loaded);
+  io::save_onnx("own.onnx", loaded.encoder, zeros({1, 3, 8, 8}),
+                io::OnnxOptions{.input = "images",
+                                .output = "features",
+                                .mean = {0.5},
+                                .deviation = {0.25},
+                                .classes = {},
+                                .metadata = {{"key", "value"}}});
   expect(world.size() == proof_ranks && prove({"own"}, world, Device::cpu()));
 } catch (const training::Stopped&) {
   expect(false);

@@ -124,6 +124,7 @@ std::vector<Command> commands(Flags& flags) {
       fit_command(flags),
       predict_command(flags),
       similar_command(flags),
+      export_command(flags),
 
       {.name = "run",
        .help = "Start a program as several ranks: weft run -n N PROGRAM [ARGS]",

@@ -42,6 +42,7 @@ Command embed_command(Flags& flags);
 Command fit_command(Flags& flags);
 Command predict_command(Flags& flags);
 Command similar_command(Flags& flags);
+Command export_command(Flags& flags);
 
 /// Their rows point into `flags`.
 std::vector<Command> commands(Flags& flags);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/training/classify.h>
+#include <weft/training/export.h>
 #include <weft/training/run.h>
 #include <weft/training/similar.h>
 
@@ -33,6 +34,7 @@ struct Flags {
   Words weights;  ///< likewise
   training::SimilarOptions similar{.out = "similar.csv"};
   std::string checked_method;
+  training::ExportOptions exported;
   std::string cudnn_properties;  ///< where `weft doctor` writes them
   inspect::ExplainOptions explain;
   dist::LaunchOptions launch;
