@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "cuda_config.h"
-#include "tensor/cuda/vendor/dynamic_library.h"
+#include "tensor/runtime/dynamic_library.h"
 
 namespace weft::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "tensor/cuda/gpu.h"
 
-#include "tensor/cuda/vendor/dynamic_library.h"
+#include "tensor/runtime/dynamic_library.h"
 
 namespace weft::cuda {
 

@@ -5,10 +5,10 @@
 #include "cuda_config.h"
 #include "tensor/compute.h"
 #include "tensor/cuda/cuda_backend.h"
-#include "tensor/cuda/vendor/dynamic_library.h"
 #include "tensor/kernels/bfloat16.h"
 #include "tensor/kernels/unary.h"
 #include "tensor/on_exit.h"
+#include "tensor/runtime/dynamic_library.h"
 
 namespace weft::cuda {
 namespace {

@@ -1,11 +1,12 @@
-// cuDNN and NCCL are opened on first use, so that a machine without one can still use its GPU.
+// Optional libraries, such as cuDNN and libcurl, are opened on first use. So weft runs on a machine
+// without one, and a program pays no time or memory for those that it does not use.
 #pragma once
 
 #include <dlfcn.h>
 
 #include "tensor/fail.h"
 
-namespace weft::cuda {
+namespace weft {
 
 /// A library is missing, or the card cannot do what is asked. Nothing is broken.
 struct Unavailable : InputError {
@@ -37,4 +38,17 @@ class DynamicLibrary {
   decltype(&::function) function = reinterpret_cast<decltype(&::function)>(library.find(#function))
 // NOLINTEND(bugprone-macro-parentheses)
 
-}  // namespace weft::cuda
+/// The one instance of such a struct. If its library cannot be opened, each call throws.
+template <class Functions>
+const Functions& loaded() {
+  static const Functions functions;
+  return functions;
+}
+
+/// `option` is the library's option in Meson.
+[[noreturn]] inline void built_without(const char* library, const char* option) {
+  fail<Unavailable>("weft was built without {}; install it, and build with -D{}=enabled", library,
+                    option);
+}
+
+}  // namespace weft
