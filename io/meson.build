@@ -8,11 +8,13 @@ light_sources += files(
   'csv.cpp',
   'events.cpp',
   'files.cpp',
+  'hub.cpp',
+  'hub_client.cpp',
   'npy.cpp',
   'safetensors.cpp',
   'text.cpp',
 )
 
 optional_sources += files(
-  'hub.cpp',
+  'http.cpp',
 )
