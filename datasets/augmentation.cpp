@@ -140,6 +140,33 @@ Shape shape_of_views(const Tensor& images, std::int64_t rows, Size2d size) {
   return shape;
 }
 
+/// Applies the vertical flips and the quarter turns, in place. Most runs have neither, so they are
+/// ordinary ops and no part of the kernels.
+void reorient(const Array& views, const Augmentation& augmentation, const ViewKeys& rows) {
+  const double flips = checked("vertical_flip_probability", augmentation.vertical_flip_probability);
+  if (flips == 0 && !augmentation.quarter_turns) return;
+  const Shape& shape = views.shape();
+  if (augmentation.quarter_turns && shape[2] != shape[3])
+    fail<InputError>("quarter turns need square views, and these are {} by {}; give a --size",
+                     shape[2], shape[3]);
+  if (views.size() == 0) return;
+
+  constexpr std::int64_t taken = 9;  // the kernels use a view's first draws
+  const Array draws = Array::empty({shape[0], taken + 3}, DType::f64, views.device());
+  backend(draws.device()).uniform_rows(rows, draws);
+  Tensor x = constant(views);
+  const auto sometimes = [&](std::int64_t draw, double probability, const Tensor& changed) {
+    const Tensor is_chosen = select(constant(draws), 1, taken + draw) < probability;
+    x = where(reshape(is_chosen, {-1, 1, 1, 1}), changed, x);
+  };
+  if (flips > 0) sometimes(0, flips, flip(x, 2));
+  if (augmentation.quarter_turns) {
+    sometimes(1, 0.5, flip(x, {2, 3}));
+    sometimes(2, 0.5, transpose(flip(x, 3), 2, 3));
+  }
+  copy_into(array_of(x), views);
+}
+
 /// What one rank augments: plain images, and its own samples, which lie in the batch by `layout`.
 struct OwnWork {
   Tensor images;
@@ -296,6 +323,7 @@ Tensor views_of(const Tensor& images, const Tensor& samples, const Augmentation&
   const Array out = Array::empty(shape, channels_last(4), computed(dtype), device);
   backend(device).augment(rows, source, out);
   if (color) backend(device).augment_color(rows, recipe, *color, out);
+  reorient(out, augmentation, rows);
   return constant(out.to(images.device()).to(dtype));
 }
 

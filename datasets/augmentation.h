@@ -48,7 +48,8 @@ struct Blur {
 };
 
 /// What happens to each view: crop, flip, gamma, brightness, jitter, greyscale, blur, solarise,
-/// erase and normalise, in that order. The defaults are the quick start's.
+/// erase, normalise, vertical flip and quarter turns, in that order. The defaults are the quick
+/// start's.
 ///
 /// Areas are fractions of the image, and aspects are width over height. Aspects and gamma are drawn
 /// uniformly in their logarithm. If ten draws of a box don't fit in the image, the crop is the
@@ -77,6 +78,11 @@ struct Augmentation {
   Blur blur = {};
   /// Solarising inverts the values of 0.5 and above.
   double solarize_probability = 0;
+
+  // These suit images that have no up and down, such as aerial and microscope ones.
+  double vertical_flip_probability = 0;
+  /// Rotates by 0, 90, 180 or 270 degrees, each as likely. The views must be square.
+  bool quarter_turns = false;
 };
 
 /// A resized crop and a flip, with nothing else.

@@ -57,6 +57,9 @@ struct Settings {
   std::vector<double> deviation = {};
   /// Unless empty, the path of pretrained weights for the encoder.
   std::string init = {};
+  /// Adds these to every view's augmentation, for aerial and microscope images.
+  bool vertical_flips = false;
+  bool quarter_turns = false;
 
   // For "diloco". The workers share each batch. `optim::RoundOptions` explains the rounds.
 

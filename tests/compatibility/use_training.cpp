@@ -30,6 +30,8 @@ void use_augmentation(const Tensor& pixels) {
       .grey_probability = 0.5,
       .blur = Blur{.probability = 1, .sigma = factor, .size = 3},
       .solarize_probability = 0.5,
+      .vertical_flip_probability = 0.5,
+      .quarter_turns = true,
   };
   const ViewOptions which{.seed = 1, .epoch = 2, .views = 2, .first_view = 0};
   expect(augment(pixels, arange(3), all, which).shape() == Shape{6, 1, 4, 4});
@@ -141,6 +143,8 @@ training::Settings every_setting() {
       .mean = {0.5},
       .deviation = {0.25},
       .init = "",
+      .vertical_flips = true,
+      .quarter_turns = true,
       .sync_every = 50,
       .fragments = 1,
       .sync_delay = 0,

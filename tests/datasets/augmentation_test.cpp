@@ -126,6 +126,37 @@ TEST_CASE("flips, gamma and brightness are drawn as stated") {
   CHECK(std::abs(std::count(flipped.begin(), flipped.end(), 1) - draws / 4) < 30);
 }
 
+TEST_CASE("vertical flips and quarter turns reorient views, and change no other draw") {
+  const Tensor image = random_images(1, 3);
+  datasets::Augmentation augmentation = datasets::photo_augmentation();
+  const auto views = [&] {
+    return datasets::augment(image, arange(1), augmentation, {.views = draws});
+  };
+  const auto count_equal = [](const Tensor& a, const Tensor& b) {
+    return sum(equal(max(abs(a - b), {1, 2, 3}), 0).to(DType::i64)).item<std::int64_t>();
+  };
+  const Tensor upright = views();
+  augmentation.vertical_flip_probability = 0.25;
+  const std::int64_t flipped = count_equal(views(), flip(upright, 2));
+  CHECK(std::abs(flipped - draws / 4) < 30);
+  CHECK(count_equal(views(), upright) == draws - flipped);
+
+  Tensor expected = views();
+  augmentation.quarter_turns = true;
+  const Tensor turned = views();
+  std::int64_t total = 0;
+  for (int turns = 0; turns < 4; ++turns, expected = flip(transpose(expected, 2, 3), 2)) {
+    CHECK(std::abs(count_equal(turned, expected) - draws / 4) < 30);
+    total += count_equal(turned, expected);
+  }
+  CHECK(total == draws);
+  CHECK(gap(datasets::augment(image, arange(1), augmentation, {.views = 9, .first_view = 50}),
+            slice(turned, 0, 50, 59)) == 0);
+  CHECK(datasets::augment(image, arange(0), augmentation).size() == 0);
+  augmentation.size = {8, 12};
+  CHECK(error_of<InputError>(views) == has("square", "8 by 12"));
+}
+
 TEST_CASE("erasing sets a box of the stated area to 0, before normalising") {
   datasets::Augmentation erase = nothing;
   erase.erase_probability = 1;

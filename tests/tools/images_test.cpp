@@ -155,6 +155,25 @@ TEST_CASE("a preview draws the views, and starts no run") {
   CHECK(levels_apart(slice(sheet, 2, cell, 2 * cell), slice(sheet, 2, 2 * cell, 3 * cell)) > 50);
 }
 
+TEST_CASE("vertical flips and quarter turns are flags and config keys, which a run stores") {
+  const Workspace here;
+  write_photos(here / "photos", 6);
+  write_file(here / "aerial.toml", "vertical_flips = true\nquarter_turns = true\n");
+  const auto preview = [&](const std::string& flags) {
+    here.succeeds("weft train --data photos --size 16 --batch 4 --preview --out views " + flags);
+    return read_file(here / "views/weft-preview.png");
+  };
+  const std::string both = preview("--vertical-flips --quarter-turns");
+  CHECK((preview("--config aerial.toml") == both));
+  CHECK((preview("--vertical-flips") != both));
+  CHECK((preview("--quarter-turns") != both));
+  here.succeeds(
+      "weft train --data photos --size 16 --batch 4 --steps 1 --no-report --quarter-turns --out "
+      "run");
+  CHECK(here.summary("run")["settings"]["quarter_turns"] == true);
+  CHECK(here.summary("run")["settings"]["vertical_flips"] == false);
+}
+
 TEST_CASE("in Chromium, offline, the report shows its pictures and charts, and names stay text" *
           needs_chromium()) {
   const Workspace here;

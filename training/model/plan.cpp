@@ -40,6 +40,8 @@ datasets::Range crop_areas(Plan& plan, const std::string& name, datasets::Range 
 datasets::Augmentation with_options(Plan& plan, datasets::Augmentation view) {
   view.crop_area = crop_areas(plan, "crop", view.crop_area);
   view.flip_probability = plan.fraction("flip", view.flip_probability);
+  if (plan.settings().vertical_flips) view.vertical_flip_probability = 0.5;
+  view.quarter_turns |= plan.settings().quarter_turns;
   if (const auto half_width = changed_half_width(plan, "gamma", std::log(view.gamma.high), 10))
     view.gamma = {std::exp(-*half_width), std::exp(*half_width)};
   view.brightness = around_one(plan, "brightness", view.brightness);

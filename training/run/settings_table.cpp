@@ -51,6 +51,8 @@ SettingsTable settings_table(RunOptions& options) {
        "The values of black and white (default: the weights', or the images' own)", fixed},
       {"--views", &s.views, one_of({"plain", "photo"}),
        "The augmentation (default: photo for colour images)", inherited},
+      {"--vertical-flips", &s.vertical_flips, {}, "Flip half the views upside down", inherited},
+      {"--quarter-turns", &s.quarter_turns, {}, "Turn views by random right angles", inherited},
       {"--init", &s.init, {"FILE"}, "Pretrained weights for the encoder", any},
 
       {"--out", &options.out, {"DIR"}, "The run's folder (default: the next free one in runs/)"},
