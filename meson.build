@@ -33,20 +33,22 @@ if get_option('onednn').enabled() and not onednn.found()
 endif
 
 # Each of these adds a feature that weft can do without. `weft doctor` shows which were found.
+crypto = dependency('libcrypto', version: '>=3', required: get_option('curl'))  # for the checksums of downloads
 optional = {
-  'curl': dependency('libcurl', version: '>=7.85', required: get_option('curl')),
+  'curl': crypto.found() ? dependency('libcurl', version: '>=7.85', required: get_option('curl')) : crypto,
   'onnx': dependency('protobuf', required: get_option('onnx')),
   'webp': dependency('libwebpdemux', required: get_option('webp')),
-  'tiff': dependency('libtiff-4', required: get_option('tiff')),
-  'heif': dependency('libheif', required: get_option('heif')),
+  'tiff': dependency('libtiff-4', version: '>=4.5', required: get_option('tiff')),
+  'heif': dependency('libheif', version: '>=1.15', required: get_option('heif')),
 }
 purposes = {'curl': 'hf:// downloads', 'onnx': 'ONNX export', 'webp': 'WebP', 'tiff': 'TIFF', 'heif': 'HEIC'}
 optional_config = configuration_data()
-optional_libraries = []
+optional_libraries = [crypto.partial_dependency(compile_args: true, includes: true)]
 optional_summary = []
 foreach name, library : optional
   optional_config.set10('WEFT_HAS_' + name.to_upper(), library.found())
-  optional_libraries += library
+  # The C libraries are opened on first use, so only their headers are needed.
+  optional_libraries += name == 'onnx' ? library : library.partial_dependency(compile_args: true, includes: true)
   optional_summary += library.found() ? '@0@ (@1@ @2@)'.format(purposes[name], library.name(), library.version()) \
                                       : 'no ' + purposes[name]
 endforeach

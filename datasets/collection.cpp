@@ -67,7 +67,8 @@ Collection read_file(const fs::path& path, Wanted wanted, const LabelOptions& op
     refuse_options(options, "an array");
     return {{*images}};
   }
-  if (SkipLog().admits(path)) return {{Images(std::vector{path.string()})}};
+  if (SkipLog().admits(path))
+    return to_collection({{{path.string()}}}, Wanted::all_images, path, "");
   const std::string start = io::first_bytes(path, 4);
   const std::string name = io::lowercase(path.filename().string());
   if (name.ends_with(".bin"))
@@ -108,7 +109,9 @@ Collection discover(const std::string& name_or_path, Wanted wanted, const LabelO
   if (data.train.images.range()) return data;
   const bool may_have_own =
       !data.train.images.pixels().defined() && !choice.given && !choice.rounds_to_bytes;
-  const std::optional<Range> own = may_have_own ? range_of_files(data.train.images) : std::nullopt;
+  const std::optional<Range> own =
+      may_have_own ? range_of_files(data.train.images, /*is_used=*/!choice.of_encoder)
+                   : std::nullopt;
   const std::optional<Range> requested = choice.requested(/*are_bytes=*/!own);
   if (const std::optional<Range> range = requested ? requested : own) {
     for (Part* part : {&data.train, &data.test}) part->images = part->images.with_range(*range);

@@ -46,7 +46,7 @@ struct LabelOptions {
   friend bool operator==(const LabelOptions&, const LabelOptions&) = default;
 };
 
-/// Opens a data set as `--data` does: "fashion-mnist", a folder of JPEG and PNG files (an
+/// Opens a data set as `--data` does: "fashion-mnist", a folder of image files (an
 /// ImageFolder), a CSV file that lists such files, IDX or CIFAR files, or a .npy array. Files are
 /// sorted by the bytes of their paths. Images that do not fit in 8 bits get the training images'
 /// `range`. Throws an `InputError` if the data cannot be used.

@@ -42,7 +42,9 @@ Images::Images(const Tensor& pixels) : pixels_(gathered(pixels)) {
   item_ = [all = pixels_](std::int64_t index) { return weft::select(all, 0, index); };
 }
 
-Images::Images(std::vector<std::string> files) : count_(std::ssize(files)) {
+Images::Images(std::vector<std::string> files, std::int64_t channels)
+    : count_(std::ssize(files)), channels_(channels) {
+  if (channels < 1) fail("Images: needs 1 or more channels, got {}", channels);
   const auto list = std::make_shared<const std::vector<std::string>>(std::move(files));
   name_ = [list](std::int64_t index) { return (*list)[index]; };
   item_ = [list](std::int64_t index) { return std::filesystem::path((*list)[index]); };

@@ -10,7 +10,7 @@
 
 namespace weft::datasets {
 
-/// Decodes a JPEG or PNG file as a viewer shows it: upright, in sRGB, and on a white background.
+/// Decodes an image file as a viewer shows it: upright, in sRGB, and on a white background.
 /// The result is u8 [channels, height, width], with 1 or 3 channels. Throws an `InputError` if the
 /// file cannot be decoded completely.
 WEFT_API Tensor read_image(const std::filesystem::path& path, std::int64_t channels = 3);
@@ -21,15 +21,15 @@ WEFT_API void save_png(const std::filesystem::path& path, const Tensor& image);
 /// A map-style data set of images, which are read only when they are needed. Copies share the list.
 class WEFT_API Images {
  public:
-  /// A JPEG or PNG file, the bytes of one, or u8 or f32 [channels, height, width] on the CPU.
+  /// An image file, the bytes of one, or u8 or f32 [channels, height, width] on the CPU.
   using Item = std::variant<std::filesystem::path, std::vector<std::byte>, Tensor>;
 
   Images() = default;
   /// [n, channels, height, width], as u8, or as f32 from 0 to 1. Any rank may need any image, so a
   /// global tensor is gathered.
   explicit Images(const Tensor& pixels);
-  /// The paths of JPEG or PNG files.
-  explicit Images(std::vector<std::string> files);
+  /// The paths of JPEG, PNG, WebP, TIFF or HEIC files. `channels` is 1, 3, or a TIFF's bands.
+  explicit Images(std::vector<std::string> files, std::int64_t channels = 3);
   /// A custom data set. Several threads call `item` at once. To skip an image, it throws an
   /// `InputError`; any other exception stops the loader. Images are converted to `channels`.
   Images(std::int64_t count, std::function<Item(std::int64_t)> item, std::int64_t channels = 3);

@@ -19,7 +19,14 @@ light_sources += files(
   'formats/label_columns.cpp',
   'formats/label_file.cpp',
   'formats/listing.cpp',
+  'image/formats.cpp',
   'image/jpeg.cpp',
   'images.cpp',
   'loader.cpp',
+)
+
+optional_sources += files(
+  'image/heic.cpp',
+  'image/tiff.cpp',
+  'image/webp.cpp',
 )

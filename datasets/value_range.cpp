@@ -1,33 +1,47 @@
 #include "datasets/value_range.h"
 
-#include <weft/tensor/error.h>
-
 #include <algorithm>
 #include <cmath>
 
-#include "datasets/image/decoder.h"
+#include "datasets/image/formats.h"
 #include "datasets/thread_pool.h"
+#include "io/text.h"
+#include "tensor/fail.h"
 
 namespace weft::datasets {
 namespace {
 
-/// The smallest and the largest value in a file, or nothing if it cannot be read.
-std::optional<Range> values_in(const std::filesystem::path& file) try {
+/// The extremes of some values, and the lowest but one.
+struct Extremes {
+  void add(double value) {
+    if (value != low) next = std::min(next, std::max(value, low));
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+
+  double low = INFINITY;
+  double next = INFINITY;
+  double high = -INFINITY;
+};
+
+/// A file that cannot be read has no values.
+Extremes values_in(const std::filesystem::path& file) try {
   const Region whole = open_image(file)->decode({}, 1);
   return whole.bitmap.visit([&](const auto* values) {
-    const auto [low, high] =
-        std::ranges::minmax(std::span(values, whole.bitmap.pixels() * whole.bitmap.channels));
-    return Range{static_cast<double>(low), static_cast<double>(high)};
+    Extremes found;
+    for (const auto value : std::span(values, whole.bitmap.pixels() * whole.bitmap.channels))
+      found.add(value);
+    return found;
   });
 } catch (const InputError&) {
-  return std::nullopt;
+  return {};
 }
 
 bool are_masks(const std::vector<std::string>& files) {
   double high = 0;
   for (const std::string& file : files) {
-    if (png_bit_depth(file) == 0) return false;
-    high = std::max(high, values_in(file).value_or(Range()).high);
+    if (const int bits = header_of(file).bits; bits == 0 || bits > 16) return false;
+    high = std::max(high, values_in(file).high);
     if (high > 1) return false;
   }
   return high == 1;
@@ -47,26 +61,44 @@ Range range_covering(double low, double high) {
   return {low, high > low ? high : low + std::max(std::abs(low), 1.0)};
 }
 
-std::optional<Range> range_of_files(const Images& files) {
+void refuse_sentinel(Range values, double next) {
+  if (values.low >= 0 || next >= values.high || next - values.low <= 2 * (values.high - next))
+    return;
+  fail<InputError>(
+      "its value {:g} lies far below all others, as if it marked missing data; give the values of "
+      "black and white, as in --value-range {:g},{:g}",
+      values.low, next, values.high);
+}
+
+std::optional<Range> range_of_files(const Images& files, bool is_used) {
   const Index count = std::min<Index>(files.size(), 1000);
   std::vector<std::string> sample(count);
   for (Index i = 0; i < count; ++i) sample[i] = files.name(i * files.size() / count);
   if (are_masks(sample)) return Range{0, 1};
 
-  std::erase_if(sample, [](const std::string& file) { return png_bit_depth(file) != 16; });
+  std::erase_if(sample, [](const std::string& file) { return header_of(file).bits <= 8; });
   if (sample.empty()) return std::nullopt;
-  std::vector<std::optional<Range>> found(sample.size());
+  std::vector<Extremes> found(sample.size());
   ThreadPool pool(0);
   std::vector<std::future<void>> jobs(sample.size());
   for (std::size_t i = 0; i < sample.size(); ++i)
     jobs[i] = pool.submit([&, i] { found[i] = values_in(sample[i]); });
-  Range all{INFINITY, 0};
+  Extremes all;
+  std::string lowest;
   for (std::size_t i = 0; i < sample.size(); ++i) {
     jobs[i].get();
-    const Range one = found[i].value_or(all);
-    all = {std::min(all.low, one.low), std::max(all.high, one.high)};
+    if (found[i].low < all.low) lowest = sample[i];
+    for (const double value : {found[i].low, found[i].next, found[i].high}) {
+      if (std::isfinite(value)) all.add(value);
+    }
   }
-  return all.low <= all.high ? std::optional(range_covering(all.low, all.high)) : std::nullopt;
+  if (all.low > all.high) return std::nullopt;
+  try {
+    if (is_used) refuse_sentinel({all.low, all.high}, all.next);
+  } catch (const InputError& error) {
+    fail<InputError>("cannot scale {}: {}", io::printable(lowest), error.what());
+  }
+  return range_covering(all.low, all.high);
 }
 
 }  // namespace weft::datasets

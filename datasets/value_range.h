@@ -24,8 +24,13 @@ WEFT_API Collection discover(const std::string& name_or_path, Wanted wanted,
 /// Otherwise it is their own range.
 Range range_covering(double low, double high);
 
-/// Samples up to 1,000 of the files, evenly spaced. It returns a range if one of them is a 16-bit
-/// PNG, or if all are masks of 0 and 1.
-std::optional<Range> range_of_files(const Images& files);
+/// Throws if the lowest value is a sentinel for missing data, such as -9999, which would make all
+/// else nearly white. `next` is the lowest of the other values.
+void refuse_sentinel(Range values, double next);
+
+/// Samples up to 1,000 of the files, evenly spaced. It returns a range if one of them is a PNG or a
+/// TIFF of more than 8 bits, or if all are masks of 0 and 1. Unless it `is_used`, it may have a
+/// sentinel.
+std::optional<Range> range_of_files(const Images& files, bool is_used);
 
 }  // namespace weft::datasets

@@ -15,9 +15,9 @@ suites = {
   'nn': ['batch_norm', 'fused', 'layers', 'models', 'module', 'trace'],
   'losses': ['losses', 'ssl'],
   'optim': ['layerwise', 'optim', 'rounds', 'state'],
-  'io': ['checkpoint', 'foreign', 'safetensors'],
+  'io': ['checkpoint', 'foreign', 'hub', 'safetensors'],
   'inspect': ['explain', 'lessons', 'recorder', 'viewer'],
-  'datasets': ['augmentation', 'collection', 'dataset', 'images', 'loader', 'precision'],
+  'datasets': ['augmentation', 'collection', 'dataset', 'formats', 'images', 'loader', 'precision'],
   'training': ['methods', 'report', 'resume', 'training'],
   'tools': ['connection', 'docs', 'elastic', 'examples', 'images', 'inputs', 'late_name', 'machines', 'methods', 'outputs',
             'resume', 'run', 'setup', 'threads', 'train', 'verify'],
@@ -73,7 +73,7 @@ started_by = {
 no_spinning = {'OMP_WAIT_POLICY': 'passive'}
 on_cpu = no_spinning + {'CUDA_VISIBLE_DEVICES': ''}
 on_gpu = no_spinning + {'WEFT_TEST_DEVICE': 'cuda'}
-host_only = ['datasets/collection', 'datasets/images', 'dist/elastic/faults']
+host_only = ['datasets/collection', 'datasets/formats', 'datasets/images', 'dist/elastic/faults']
 configurations = {'cpu': {'tests': cpu_suites, 'env': on_cpu}}
 
 # The tests that reach the kernels also run on those that this machine would not choose.

@@ -82,16 +82,9 @@ Tensor rounded_to_bytes(const Tensor& array, double high) {
   return (255.5 - (255 - slice(bytes, 1, 0, 3).to(DType::f32)) * alpha).to(DType::u8);
 }
 
-/// Refuses a sentinel for missing data, such as -9999, which would make all else nearly white.
 Range own_range(const Tensor& array, Range values) {
-  if (values.low < 0) {
-    const auto next = min(where(array > values.low, array, max(array))).item<double>();
-    if (next < values.high && next - values.low > 2 * (values.high - next))
-      fail<InputError>(
-          "its value {:g} lies far below all others, as if it marked missing data; give the values "
-          "of black and white, as in --value-range {:g},{:g}",
-          values.low, next, values.high);
-  }
+  if (values.low < 0)
+    refuse_sentinel(values, min(where(array > values.low, array, max(array))).item<double>());
   return range_covering(values.low, values.high);
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "datasets/image/decoder.h"
+#include "datasets/image/formats.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tensor/fail.h"
@@ -77,8 +77,42 @@ std::vector<std::string> find_classes(Listing& listing) {
   return names;
 }
 
+/// Without this check, every image of a format whose library is missing would count as damaged.
+void check_libraries(const Listing& listing) {
+  for (const ListedImage& image : listing.images) {
+    const ImageFormat* format = format_with_extension(extension_of(image.file));
+    try {
+      if (format != nullptr) format->load_library();
+    } catch (const InputError& error) {
+      fail<InputError>("cannot read {} files, such as {}: {}, or move those files", format->name,
+                       io::excerpt(image.file), error.what());
+    }
+  }
+}
+
+/// The most common number of bands among up to 1,000 files. Grey converts to any number.
+std::int64_t find_channels(Listing& listing) {
+  const std::size_t count = std::min<std::size_t>(listing.images.size(), 1000);
+  std::map<int, std::int64_t> files_with{{3, 0}};
+  std::string stack;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::string& file = listing.images[i * listing.images.size() / count].file;
+    const ImageHeader header = header_of(file);
+    if (header.channels > 1) ++files_with[header.channels];
+    if (header.has_more_pages && stack.empty()) stack = file;
+  }
+  if (!stack.empty())
+    listing.notes.push_back(fmt::format(
+        "Only the first page is read of TIFF files with several, such as {}.", io::excerpt(stack)));
+  const int channels = std::ranges::max_element(files_with, {}, [](const auto& entry) {
+                         return entry.second;
+                       })->first;
+  if (channels != 3) listing.notes.push_back(fmt::format("The images have {} bands.", channels));
+  return channels;
+}
+
 /// Moves the files of one split, or of all, out of the listing. Only `classes` count as labels.
-Part take_part(Listing& listing, std::optional<SplitKind> split,
+Part take_part(Listing& listing, std::int64_t channels, std::optional<SplitKind> split,
                const std::vector<std::string>& classes = {}) {
   std::map<std::string_view, std::int64_t> numbers;
   for (const std::string& name : classes) numbers.emplace(name, numbers.size());
@@ -90,7 +124,7 @@ Part take_part(Listing& listing, std::optional<SplitKind> split,
     labels.push_back(numbers.contains(image.label) ? numbers.at(image.label) : -1);
   }
   const bool has_label = std::ranges::any_of(labels, [](std::int64_t label) { return label >= 0; });
-  return {Images(std::move(files)), has_label ? tensor(labels) : Tensor()};
+  return {Images(std::move(files), channels), has_label ? tensor(labels) : Tensor()};
 }
 
 }  // namespace
@@ -115,28 +149,30 @@ void ListedImage::assign(SplitKind new_split, std::string_view new_label) {
 Collection to_collection(Listing listing, Wanted wanted, const std::filesystem::path& path,
                          const std::string& test_split) {
   if (listing.images.empty()) {
-    fail<InputError>("the data {} has no JPEG or PNG file, and no IDX or CIFAR files. {}",
-                     io::printable(path.string()),
-                     listing.notes.empty() ? "Give a folder with images" : listing.notes.front());
+    fail<InputError>(
+        "the data {} has no JPEG, PNG, WebP, TIFF or HEIC file, and no IDX or CIFAR files. {}",
+        io::printable(path.string()),
+        listing.notes.empty() ? "Give a folder with images" : listing.notes.front());
   }
-  if (wanted == Wanted::all_images) return {take_part(listing, {}), {}, {}, listing.notes};
+  check_libraries(listing);
+  const std::int64_t channels = find_channels(listing);
+  if (wanted == Wanted::all_images)
+    return {take_part(listing, channels, {}), {}, {}, listing.notes};
   if (std::ranges::count(listing.images, SplitKind::train, &ListedImage::split) == 0)
     fail<InputError>("the data {} has only validation and test images, and none to train on",
                      io::printable(path.string()));
   choose_test_split(listing, test_split);
   if (wanted == Wanted::training_images)
-    return {take_part(listing, SplitKind::train), {}, {}, listing.notes};
+    return {take_part(listing, channels, SplitKind::train), {}, {}, listing.notes};
 
   if (!listing.why_unlabelled.empty()) listing.notes.push_back(listing.why_unlabelled);
   const std::vector<std::string> classes = find_classes(listing);
-  return {take_part(listing, SplitKind::train, classes),
-          take_part(listing, SplitKind::test, classes), classes, listing.notes};
+  return {take_part(listing, channels, SplitKind::train, classes),
+          take_part(listing, channels, SplitKind::test, classes), classes, listing.notes};
 }
 
 bool has_image_extension(const std::string& path) {
-  static const std::set<std::string> extensions{".jpg", ".jpeg", ".jpe", ".jfif",
-                                                ".jif", ".mpo",  ".png", ".apng"};
-  return extensions.contains(extension_of(path));
+  return format_with_extension(extension_of(path)) != nullptr;
 }
 
 void SkipLog::add(const std::string& kind, const std::string& path) {
@@ -154,10 +190,7 @@ bool SkipLog::admits(const std::string& path) {
       extension.size() > 1 && extension.size() < 13 &&
       extension.find_first_not_of(".0123456789") != std::string::npos &&
       extension.find_first_not_of(".0123456789abcdefghijklmnopqrstuvwxyz") == std::string::npos;
-  if (!has_extension) {
-    const std::string start = io::first_bytes(path, 4);
-    if (is_jpeg(start) || is_png(start)) return true;
-  }
+  if (!has_extension && format_of_bytes(io::first_bytes(path, 12)) != nullptr) return true;
   add(has_extension ? extension + " file" : "other file", path);
   return false;
 }

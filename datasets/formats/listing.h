@@ -40,7 +40,7 @@ class SkipLog {
  public:
   /// `kind` is a noun, such as "hidden file".
   void add(const std::string& kind, const std::string& path);
-  /// Whether the file is a JPEG or a PNG, judged by its extension, or by its first bytes if it has
+  /// Whether the file is an image, judged by its extension, or by its first bytes if it has
   /// no extension. Any other file is added to the log.
   bool admits(const std::string& path);
   /// Unless the log is empty, appends "Left out 3 .gif files (such as a.gif)." and the `advice`.

@@ -67,4 +67,16 @@ void resample(const Region& region, Box box, Extent size, PixelFormat format, st
 /// grey and RGB stay as they are. In CMYK, 255 is no ink.
 Bitmap to_srgb(Bitmap bitmap, const std::string& profile);
 
+/// Puts grey or RGB with an alpha channel on a white background. Any other image stays as it is.
+Bitmap composite_on_white(Bitmap image, bool is_premultiplied = false);
+
+struct Chromaticity {
+  double x;
+  double y;
+};
+
+/// The ICC profile with these primaries and sRGB's transfer function. It is empty if there is none.
+std::string profile_with(Chromaticity red, Chromaticity green, Chromaticity blue,
+                         Chromaticity white);
+
 }  // namespace weft::datasets

@@ -1,7 +1,9 @@
-// Conversion from ICC profiles to sRGB, with Little CMS.
+// Conversion from ICC profiles to sRGB, with Little CMS, and the removal of transparency.
 #include <lcms2.h>
 
+#include <algorithm>
 #include <array>
+#include <limits>
 #include <map>
 #include <string>
 
@@ -59,6 +61,18 @@ void* transform_for(const std::string& profile, const Bitmap& bitmap) {
   return known.at(key).get();
 }
 
+template <class Value>
+Value over_white(Value value, Value alpha, bool is_premultiplied) {
+  if constexpr (std::is_integral_v<Value>) {
+    constexpr std::uint32_t white = std::numeric_limits<Value>::max();
+    if (is_premultiplied) return std::min(value + (white - alpha), white);
+    return white - ((white - value) * alpha + white / 2) / white;
+  } else {
+    const Value opacity = std::clamp<Value>(alpha, 0, 1);
+    return value * (is_premultiplied ? 1 : opacity) + (1 - opacity);
+  }
+}
+
 }  // namespace
 
 Bitmap to_srgb(Bitmap bitmap, const std::string& profile) {
@@ -74,6 +88,37 @@ Bitmap to_srgb(Bitmap bitmap, const std::string& profile) {
     for (int c = 0; c < 3; ++c) converted.values[3 * i + c] = (inks[c] * inks[3] + 127) / 255;
   }
   return converted;
+}
+
+Bitmap composite_on_white(Bitmap image, bool is_premultiplied) {
+  const int channels = image.channels - 1;
+  if (channels != 1 && channels != 3) return image;
+  Bitmap opaque({image.width, image.height}, channels, image.value_bytes);
+  image.visit([&]<class Value>(const Value* pixel) {
+    auto* out = opaque.row<Value>(0);
+    for (Index left = image.pixels(); left > 0; --left, pixel += channels + 1) {
+      for (int c = 0; c < channels; ++c)
+        *out++ = over_white(pixel[c], pixel[channels], is_premultiplied);
+    }
+  });
+  return opaque;
+}
+
+std::string profile_with(Chromaticity red, Chromaticity green, Chromaticity blue,
+                         Chromaticity white) {
+  const Profile srgb(cmsCreate_sRGBProfile(), cmsCloseProfile);
+  std::array<cmsToneCurve*, 3> curves{};
+  curves.fill(static_cast<cmsToneCurve*>(cmsReadTag(srgb.get(), cmsSigRedTRCTag)));
+  const cmsCIExyY white_point{white.x, white.y, 1};
+  const cmsCIExyYTRIPLE primaries{{red.x, red.y, 1}, {green.x, green.y, 1}, {blue.x, blue.y, 1}};
+  const Profile profile(
+      white.y > 0 ? cmsCreateRGBProfile(&white_point, &primaries, curves.data()) : nullptr,
+      cmsCloseProfile);
+  cmsUInt32Number size = 0;
+  if (!profile || cmsSaveProfileToMem(profile.get(), nullptr, &size) == 0) return "";
+  std::string bytes(size, 0);
+  cmsSaveProfileToMem(profile.get(), bytes.data(), &size);
+  return bytes.replace(24, 12, 12, 0);  // without its date, it is found in the cache of transforms
 }
 
 }  // namespace weft::datasets

@@ -24,8 +24,10 @@ void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFor
   }
   const Region region = decoder.decode({left, top, right - left, bottom - top}, downscale);
   const int given = region.bitmap.channels;
-  if (given != channels && given != 1 && !(given == 3 && channels == 1))
+  if (given != channels && given != 1 && !(given == 3 && channels == 1)) {
+    if (decoder.is_file()) fail<InputError>("it has {} bands, and not {}", given, channels);
     fail("an image of {} channels cannot be converted to {}", given, channels);
+  }
   for (const auto& [box, size, out] : crops) resample(region, box, size, format, out);
 }
 

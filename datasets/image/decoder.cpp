@@ -3,6 +3,7 @@
 #include <array>
 
 #include "autograd/engine/tape.h"
+#include "datasets/image/formats.h"
 #include "io/files.h"
 #include "tensor/fail.h"
 
@@ -34,6 +35,7 @@ Region upright(Region region, Orientation steps, Extent stored) {
       const std::uint8_t* pixel = row + Index{steps.flips_x ? from.width - 1 - x : x} * bytes;
       std::uint8_t* out = steps.transposes ? to.row(x) + y * bytes : to.row(y) + x * bytes;
       for (int i = 0; i < 6 && i < bytes; ++i) out[i] = pixel[i];  // the bound unrolls the loop
+      if (bytes > 6) std::copy_n(pixel, bytes, out);
     }
   }
   if (steps.flips_x) region.left = stored.width - region.left - from.width * region.downscale;
@@ -44,25 +46,19 @@ Region upright(Region region, Orientation steps, Extent stored) {
 }
 
 std::unique_ptr<Decoder> decoder_for(std::string bytes) {
-  if (is_jpeg(bytes)) return jpeg_decoder(std::move(bytes));
-  if (is_png(bytes)) return png_decoder(bytes);
+  if (const ImageFormat* format = format_of_bytes(bytes)) return format->open(std::move(bytes));
   if (bytes.empty()) fail<InputError>("it is empty");
-  constexpr std::array<std::tuple<std::size_t, std::string_view, const char*>, 10> unsupported{
+  constexpr std::array<std::tuple<std::size_t, std::string_view, const char*>, 5> unsupported{
       {{0, "GIF8", "GIF"},
        {0, "BM", "BMP"},
-       {0, "II*\0"sv, "TIFF or raw"},
-       {0, "MM\0*"sv, "TIFF or raw"},
-       {8, "WEBP", "WebP"},
        {4, "ftypavi", "AVIF"},
-       {4, "ftyphe", "HEIC"},
-       {4, "ftypmif", "HEIC"},
        {0, "\xFF\x0A", "JPEG XL"},
        {0, "<", "HTML or SVG"}}};
   for (const auto& [offset, magic, format] : unsupported) {
     if (bytes.size() > offset && std::string_view(bytes).substr(offset).starts_with(magic))
-      fail<InputError>("it is {}, and weft reads JPEG and PNG", format);
+      fail<InputError>("it is {}, and weft reads JPEG, PNG, WebP, TIFF and HEIC", format);
   }
-  fail<InputError>("it is neither JPEG nor PNG");
+  fail<InputError>("it is not JPEG, PNG, WebP, TIFF or HEIC");
 }
 
 }  // namespace
@@ -82,7 +78,8 @@ Region Decoder::decode(Box box, float downscale) {
 
 void Decoder::set_extent(Index width, Index height, Index bytes, Index pixels_per_byte) {
   constexpr Index max_pixels = Index{1} << 28;
-  if (width * height > max_pixels)
+  if (width < 1 || height < 1) fail<InputError>("it has no pixels");
+  if (width > max_pixels / height)
     fail<InputError>("it has {} by {} pixels, and the limit is {} in all", width, height,
                      max_pixels);
   if (width * height > bytes * pixels_per_byte)
@@ -111,9 +108,6 @@ void Decoder::read_orientation(std::string_view exif) {
     if (value >= 1 && value <= 8) orientation = static_cast<int>(value);
   }
 }
-
-bool is_jpeg(std::string_view bytes) { return bytes.starts_with("\xFF\xD8\xFF"); }
-bool is_png(std::string_view bytes) { return bytes.starts_with("\x89PNG"); }
 
 Bitmap to_bitmap(const Tensor& image) {
   constexpr const char* rule = "an image must be u8 or f32 [channels, height, width]";

@@ -1,4 +1,4 @@
-// Decoding JPEG and PNG files. A file that cannot be decoded is an `InputError` that gives the
+// Decoding image files. A file that cannot be decoded is an `InputError` that gives the
 // cause, and leaves it to the caller to name the file.
 #pragma once
 
@@ -14,11 +14,12 @@ class WEFT_API Decoder {
   Decoder() = default;
   /// Wraps pixels that are already decoded.
   explicit Decoder(Bitmap pixels)
-      : stored{pixels.width, pixels.height}, decoded(std::move(pixels)) {}
+      : stored{pixels.width, pixels.height}, decoded(std::move(pixels)), is_file_(false) {}
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
   virtual ~Decoder() = default;
 
+  bool is_file() const { return is_file_; }
   /// The size of the upright image.
   Extent extent() const;
   /// Decodes at least the pixels under `box`, upright and in sRGB, reduced by at most `downscale`.
@@ -36,17 +37,13 @@ class WEFT_API Decoder {
   Extent stored{};
   int orientation = 1;  ///< Exif's, from 1 to 8
   Bitmap decoded;       ///< the whole image, unless `decode_stored` is overridden
+
+ private:
+  bool is_file_ = true;
 };
 
 /// Detects the format from the first bytes, whatever the file extension says.
 WEFT_API std::unique_ptr<Decoder> open_image(Images::Item item);
-std::unique_ptr<Decoder> jpeg_decoder(std::string bytes);
-std::unique_ptr<Decoder> png_decoder(std::string_view bytes);
-
-bool is_jpeg(std::string_view bytes);
-bool is_png(std::string_view bytes);
-/// Reads only the header. Returns 0 if the file is not a PNG.
-int png_bit_depth(const std::filesystem::path& path);
 
 /// Converts a u8 or f32 tensor [channels, height, width].
 Bitmap to_bitmap(const Tensor& image);

@@ -10,7 +10,7 @@
 #include <array>
 #include <vector>
 
-#include "datasets/image/decoder.h"
+#include "datasets/image/formats.h"
 #include "tensor/fail.h"
 
 namespace weft::datasets {
@@ -139,7 +139,7 @@ class JpegDecoder : public Decoder {
 
 }  // namespace
 
-std::unique_ptr<Decoder> jpeg_decoder(std::string bytes) {
+std::unique_ptr<Decoder> jpeg_decoder(std::string&& bytes) {
   return std::make_unique<JpegDecoder>(std::move(bytes));
 }
 

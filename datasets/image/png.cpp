@@ -2,10 +2,8 @@
 #include <png.h>
 
 #include <cstring>
-#include <limits>
 
-#include "datasets/image/decoder.h"
-#include "io/files.h"
+#include "datasets/image/formats.h"
 #include "tensor/fail.h"
 #include "tensor/on_exit.h"
 
@@ -21,21 +19,6 @@ void take_bytes(png_structp png, png_bytep to, std::size_t count) {
   if (count > rest.size()) fail<InputError>("it is cut off");
   std::memcpy(to, rest.data(), count);
   rest.remove_prefix(count);
-}
-
-template <class Value>
-Bitmap composite_on_white(Bitmap image) {
-  const int channels = image.channels - 1;
-  if (channels != 1 && channels != 3) return image;
-  constexpr std::uint32_t white = std::numeric_limits<Value>::max();
-  Bitmap opaque({image.width, image.height}, channels, sizeof(Value));
-  for (Index i = 0; i < image.pixels(); ++i) {
-    const Value* pixel = image.row<Value>(0) + i * image.channels;
-    for (int c = 0; c < channels; ++c)
-      opaque.row<Value>(0)[i * channels + c] =
-          white - ((white - pixel[c]) * pixel[channels] + white / 2) / white;
-  }
-  return opaque;
 }
 
 /// The constructor decodes the whole file, since the orientation may come after the pixels.
@@ -88,21 +71,14 @@ class PngDecoder : public Decoder {
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < stored.height; ++y) png_read_row(png, bitmap.row(y), nullptr);
     }
-    if (bitmap.value_bytes == 1) return composite_on_white<std::uint8_t>(std::move(bitmap));
-    return composite_on_white<std::uint16_t>(std::move(bitmap));
+    return composite_on_white(std::move(bitmap));
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> png_decoder(std::string_view bytes) {
+std::unique_ptr<Decoder> png_decoder(std::string&& bytes) {
   return std::make_unique<PngDecoder>(bytes);
-}
-
-int png_bit_depth(const std::filesystem::path& path) {
-  constexpr std::size_t offset = 24;  // in the header chunk, which comes first
-  const std::string start = io::first_bytes(path, offset + 1);
-  return is_png(start) && start.size() > offset ? start[offset] : 0;
 }
 
 std::string encode_png(const Bitmap& bitmap) {

@@ -77,18 +77,17 @@ TEST_CASE("a folder is flat, nested, of classes or of splits") {
 }
 
 TEST_CASE("whatever a folder holds beside images is counted and named") {
-  const Tree tree(
-      {"a.jpg", "b.HEIC", "c.heic", "d.webp", "._a.jpg", ".thumbnails/a.jpg", "README"});
+  const Tree tree({"a.jpg", "b.AVIF", "c.avif", "d.gif", "._a.jpg", ".thumbnails/a.jpg", "README"});
   const Tree elsewhere({"e.jpg"});
   fs::create_directory_symlink(".", tree / "loop");
   fs::create_directory_symlink(elsewhere.path(), tree / "linked");
   fs::create_symlink("gone", tree / "f.jpg");
   mkfifo((tree / "pipe.jpg").c_str(), 0600);
-  CHECK(tree.found() == has("a.jpg linked/e.jpg | |", "2 .heic files (such as", "b.HEIC",
-                            "1 .webp file", "1 hidden file", "1 hidden folder", "1 broken link",
+  CHECK(tree.found() == has("a.jpg linked/e.jpg | |", "2 .avif files (such as", "b.AVIF",
+                            "1 .gif file", "1 hidden file", "1 hidden folder", "1 broken link",
                             "1 repeating link", "2 other files"));
-  CHECK(error_of<InputError>([] { Tree({"a.heic"}).found(); }) ==
-        has("no JPEG or PNG", "1 .heic file"));
+  CHECK(error_of<InputError>([] { Tree({"a.avif"}).found(); }) ==
+        has("no JPEG, PNG", "1 .avif file"));
   std::string deep;
   for (int i = 0; i < 101; ++i) deep += "d/";
   CHECK(error_of<InputError>([&] { Tree({deep + "a.jpg"}).found(); }) == has("100 folders deep"));
@@ -137,7 +136,7 @@ TEST_CASE("ambiguous entries in a label file are named") {
   CHECK(tree.table("file,label,split\na.jpg,x,holdout\n") == has("refused", "line 2", "'holdout'"));
   CHECK(tree.table("file,label,split,origin\na.jpg,x,train,train\nb.jpg,-1,test,train\n") ==
         has("a.jpg=x | b.jpg=-1 |", "'-1' counts as a class"));
-  CHECK(tree.table("file,label,width\ngone.webp,,1\na.jpg,,640\n") == has("a.jpg | |"));
+  CHECK(tree.table("file,label,width\ngone.gif,,1\na.jpg,,640\n") == has("a.jpg | |"));
   CHECK(tree.table("file,ID\na.jpg,7\n") == has("a.jpg=7 | |", "'ID' is taken for the labels"));
   CHECK(tree.table("id,label\n1,x\n") == has("refused", "path of a file"));
   CHECK(tree.table(std::string{'a', '.', 'j', 0, 'p'}) == has("refused", "zero bytes"));

@@ -82,8 +82,8 @@ TEST_CASE("an image file is readable as long as its pixels are intact") {
 
 TEST_CASE("other formats are named, and limits are stated") {
   CHECK(fault_of("") == has("empty"));
-  CHECK(fault_of(big_endian(24) + "ftypheic") == has("HEIC"));
-  CHECK(fault_of("RIFF1234WEBPVP8") == has("WebP"));
+  CHECK(fault_of(big_endian(24) + "ftypavif") == has("it is AVIF"));
+  CHECK(fault_of("GIF89a") == has("it is GIF"));
   CHECK(fault_of("<html>Not found") == has("HTML"));
 
   const auto claiming = [](std::uint32_t side) {

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "datasets/image/cropping.h"
+#include "datasets/image/formats.h"
 #include "io/files.h"
 #include "io/text.h"
 #include "tools/cli/config_file.h"
@@ -65,6 +66,27 @@ void read_image(const std::string& bytes) {
   datasets::PixelFormat format{bytes.size() % 2 == 0 ? 3 : 1};
   if (bytes.size() % 5 == 0) format.range = {0, 4095};
   datasets::decode_crops(*decoder, {&crop, 1}, format, 1);
+}
+
+/// The WebP, TIFF and HEIC files whose libraries are there, and a PNG in case none is.
+std::vector<std::string> format_seeds() {
+  std::vector<std::string> seeds = files_in("tests/fixtures/images", "palette.png");
+  for (const std::string& file : files_in("tests/fixtures/formats", "")) {
+    try {
+      datasets::format_of_bytes(file)->load_library();
+      seeds.push_back(file);
+    } catch (const InputError&) {
+    }
+  }
+  return seeds;
+}
+
+/// A few bytes of these formats can hold a valid image that takes a gigabyte.
+void read_small_image(const std::string& bytes) {
+  const auto file = std::as_bytes(std::span(bytes));
+  const auto decoder = datasets::open_image(std::vector(file.begin(), file.end()));
+  if (decoder->extent().width * decoder->extent().height > 1 << 20) return;
+  read_image(bytes);
 }
 
 void read_labels(const std::string& bytes) {
@@ -146,6 +168,7 @@ std::vector<Parser> parsers() {
   for (const char* name : {"a.jpg", "b c.png", "sub/D.JPG", "e.gif", "f"}) put(name, "");
   const std::string record = "\x03\x02" + std::string(3072, 'x');
   return {{"image", files_in("tests/fixtures/images", "g"), read_image},
+          {"formats", format_seeds(), read_small_image},
           {"labels",
            {"\xEF\xBB\xBFMy pictures\r\n,path,label,split\r\n0,a.jpg,\"c,\"\"at\",train\r\n1,b "
             "c.png,dog,train\r\n2,sub\\d.jpg,dog,test\r\n",

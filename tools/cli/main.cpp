@@ -4,8 +4,10 @@
 #include <csignal>
 
 #include "config.h"
+#include "datasets/image/formats.h"
 #include "inspect/verify/verify.h"
 #include "io/files.h"
+#include "io/http.h"
 #include "optional_libraries.h"
 #include "tensor/backend.h"
 #include "tensor/fail.h"
@@ -106,6 +108,11 @@ bool show(const char* name, const auto& find) {
   }
 }
 
+/// An optional library is opened on first use, so one that weft was built with may be missing.
+void show_library(const char* purpose, void (*load)()) try { load(); } catch (const Error& error) {
+  fmt::print("{:<15}unavailable: {}\n", purpose, error.what());
+}
+
 /// Returns false if the GPU exists but does not start, or fails a self-test.
 bool show_gpu(Device device) {
   if (!show(to_string(device).c_str(), [&] { return describe(device); }))
@@ -130,6 +137,9 @@ int doctor(const std::string& cudnn_properties) {
   show("build", [] { return WEFT_BUILD; });
   show("libraries", [] { return WEFT_LIBRARIES; });
   show("optional", [] { return WEFT_OPTIONAL_LIBRARIES; });
+  show_library("downloads", io::load_download_libraries);
+  for (const datasets::ImageFormat& format : datasets::image_formats())
+    show_library(format.name, format.load_library);
   bool works = show("cpu", [] { return describe(Device::cpu()); });
   show("threads",
        [] { return fmt::format("{}, on {} available cores", threads(), available_cores()); });
