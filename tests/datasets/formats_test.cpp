@@ -123,7 +123,7 @@ TEST_CASE("a damaged TIFF is refused, and so is one past a limit") {
   if (!can_read("lzw.tif")) return;
   std::string jpeg = read_file(path_of("jpeg.tif"));
   CHECK(fault_of(jpeg.replace(jpeg.find("\xFF\xDA") + 30, 2, "\xFF\xD9")) == has("damaged"));
-  CHECK(fault_of(read_file(path_of("strips.tif")).replace(600, 9, 9, 'x')) == has("damaged"));
+  CHECK(fault_of(read_file(path_of("strips.tif")).replace(500, 9, 9, 'x')) == has("damaged"));
 
   const auto claiming = [](std::uint32_t width, std::uint32_t height) {
     constexpr char long_type = 4;
