@@ -50,8 +50,9 @@ TEST_CASE("WebP, TIFF and HEIC files of every kind decode as they do in Pillow")
     if (!can_read(name)) continue;
     const bool is_converted =
         name.starts_with("p3") || name.starts_with("cmyk") || name.starts_with("pre");
-    CHECK(levels_apart(datasets::read_image(path_of(name)), entry.second) <=
-          (is_converted ? 1 : 0));
+    // libheif's versions round differently from YCbCr to RGB.
+    const int tolerance = name.ends_with(".heic") ? 2 : is_converted ? 1 : 0;
+    CHECK(levels_apart(datasets::read_image(path_of(name)), entry.second) <= tolerance);
   }
 }
 

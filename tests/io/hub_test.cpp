@@ -130,10 +130,12 @@ TEST_CASE("a model is downloaded once, into huggingface_hub's layout" * with_cur
     CHECK(fs::exists(hub.home / ("hub/.locks/models--a--b/" + etag + ".lock")));
   }
   CHECK(hub.server.count("pytorch_model") == 0);
-  const std::int64_t requests = hub.server.count();
+  const std::int64_t downloads = hub.server.count("GET ");
   CHECK(fetch() == snapshot);
+  CHECK(hub.server.count("GET ") == downloads);
+  const std::int64_t requests = hub.server.count();
   CHECK(fetch("a/b@" + hub.commit) == snapshot);
-  CHECK(hub.server.count() == requests + 1);
+  CHECK(hub.server.count() == requests);
 
   setenv("HF_HUB_CACHE", (hub.home / "other").c_str(), 1);
   CHECK(fetch() == hub.home / ("other/models--a--b/snapshots/" + hub.commit));
@@ -293,7 +295,7 @@ TEST_CASE("ranks that ask for a model at once download it once" * with_curl) {
     for (const char* name : {"HF_HOME", "HF_ENDPOINT"}) {
       std::vector<std::uint8_t> text(4096);
       std::ranges::copy(std::string_view(std::getenv(name)), text.begin());
-      text = dist::all_gather(tensor(text), world).to_vector<std::uint8_t>();
+      text = dist::all_gather(weft::tensor(text), world).to_vector<std::uint8_t>();
       setenv(name, reinterpret_cast<const char*>(text.data()), 1);  // rank 0's
     }
     CHECK(fetched_weights() == weights);
