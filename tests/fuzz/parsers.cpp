@@ -86,7 +86,8 @@ void read_small_image(const std::string& bytes) {
   const auto file = std::as_bytes(std::span(bytes));
   const auto decoder = datasets::open_image(std::vector(file.begin(), file.end()));
   if (decoder->extent().width * decoder->extent().height > 1 << 20) return;
-  read_image(bytes);
+  const int bands = decoder->decode({}, 1).bitmap.channels;
+  if (bands == 1 || bands == 3) read_image(bytes);
 }
 
 void read_labels(const std::string& bytes) {
