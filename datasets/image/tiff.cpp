@@ -147,7 +147,8 @@ struct Layout {
         colours(file.field<std::uint16_t>(TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK)) {
     if (type == SAMPLEFORMAT_VOID) type = SAMPLEFORMAT_UINT;
     const auto extras = file.list<std::uint16_t, std::uint16_t>(TIFFTAG_EXTRASAMPLES);
-    if (extras.size() == 1 && samples == (colours == PHOTOMETRIC_RGB ? 4 : 2)) alpha = extras[0];
+    if (extras.size() == 1 && samples == (colours == PHOTOMETRIC_RGB ? 4 : 2) && bits % 8 == 0)
+      alpha = extras[0];
   }
 
   bool has_alpha() const { return alpha != EXTRASAMPLE_UNSPECIFIED; }
