@@ -46,7 +46,7 @@ optional_config = configuration_data()
 optional_libraries = [crypto.partial_dependency(compile_args: true, includes: true)]
 optional_summary = []
 foreach name, library : optional
-  optional_config.set10('WEFT_HAS_' + name.to_upper(), library.found())
+  optional_config.set('WEFT_HAS_' + name.to_upper(), library.found().to_string())
   # The C libraries are opened on first use, so only their headers are needed.
   optional_libraries += name == 'onnx' ? library : library.partial_dependency(compile_args: true, includes: true)
   optional_summary += library.found() ? '@0@ (@1@ @2@)'.format(purposes[name], library.name(), library.version()) \

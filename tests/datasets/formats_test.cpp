@@ -14,7 +14,7 @@ bool can_read(const std::string& name) {
                                    : name.ends_with(".tif") ? std::pair("libtiff", WEFT_HAS_TIFF)
                                                             : std::pair("libheif", WEFT_HAS_HEIF);
   const std::string error = error_of<InputError>([&] { datasets::open_image(path_of(name)); });
-  if (is_built != 0 && error != has("no HEVC decoder")) return true;
+  if (is_built && error != has("no HEVC decoder")) return true;
   CHECK(error == has(library));
   CHECK(error_of<InputError>([&] { datasets::discover(path_of(name)); }) == has(library, name));
   return false;

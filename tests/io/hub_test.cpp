@@ -16,7 +16,7 @@ using Files = std::map<std::string, std::string>;
 const std::string token = "hf_secret";
 const std::string weights = std::string(3000, 'w') + std::string(3000, 'x');
 const std::string config = R"({"model_type": "vit"})";
-const auto with_curl = doctest::skip(WEFT_HAS_CURL == 0);
+const auto with_curl = doctest::skip(!WEFT_HAS_CURL);
 
 /// By coreutils: the SHA-256 of weights, and git's SHA-1 of other files.
 std::string etag_of(const std::string& name, const std::string& bytes) {
@@ -262,7 +262,7 @@ TEST_CASE("a new commit reuses unchanged files, and the old one serves until it 
 TEST_CASE("a model that another client has cached needs no network") {
   Hub hub;
   hub.refusal = response(503);
-  CHECK(fault() == has(WEFT_HAS_CURL == 1 ? "HTTP 503" : "built without libcurl"));
+  CHECK(fault() == has(WEFT_HAS_CURL ? "HTTP 503" : "built without libcurl"));
   const fs::path snapshot = hub.folder() / "snapshots" / hub.commit;
   put(hub.folder() / "refs/main", hub.commit);
   put(snapshot / "config.json", R"({"architecture": "resnet18"})");
