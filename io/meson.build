@@ -8,13 +8,15 @@ light_sources += files(
   'csv.cpp',
   'events.cpp',
   'files.cpp',
+  'hub.cpp',
+  'hub_client.cpp',
   'npy.cpp',
   'safetensors.cpp',
   'text.cpp',
 )
 
 optional_sources += files(
-  'hub.cpp',
+  'http.cpp',
 )
 
 if optional['onnx'].found()

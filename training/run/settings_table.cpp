@@ -51,6 +51,8 @@ SettingsTable settings_table(RunOptions& options) {
        "The values of black and white (default: the weights', or the images' own)", fixed},
       {"--views", &s.views, one_of({"plain", "photo"}),
        "The augmentation (default: photo for colour images)", inherited},
+      {"--vertical-flips", &s.vertical_flips, {}, "Flip half the views upside down", inherited},
+      {"--quarter-turns", &s.quarter_turns, {}, "Turn views by random right angles", inherited},
       {"--init", &s.init, {"W"},
        "The encoder's starting weights: a run, a model, or hf://OWNER/NAME", any},
 
