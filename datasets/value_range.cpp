@@ -76,7 +76,10 @@ std::optional<Range> range_of_files(const Images& files, bool is_used) {
   for (Index i = 0; i < count; ++i) sample[i] = files.name(i * files.size() / count);
   if (are_masks(sample)) return Range{0, 1};
 
-  std::erase_if(sample, [](const std::string& file) { return header_of(file).bits <= 8; });
+  const auto others = std::ranges::stable_partition(
+      sample, [](const std::string& file) { return header_of(file).bits > 8; });
+  const std::vector<std::string> of_bytes(others.begin(), others.end());
+  sample.resize(sample.size() - of_bytes.size());
   if (sample.empty()) return std::nullopt;
   std::vector<Extremes> found(sample.size());
   ThreadPool pool(0);
@@ -98,7 +101,15 @@ std::optional<Range> range_of_files(const Images& files, bool is_used) {
   } catch (const InputError& error) {
     fail<InputError>("cannot scale {}: {}", io::printable(lowest), error.what());
   }
-  return range_covering(all.low, all.high);
+  const Range range = range_covering(all.low, all.high);
+  // Files of 8 bits take such a low range too, and photographs would turn white.
+  const auto exceeds = [&](const std::string& file) { return values_in(file).high > range.high; };
+  if (range.high < 255 && std::ranges::any_of(of_bytes, exceeds)) {
+    fail<InputError>(
+        "{} has values from {:g} to {:g}, like a mask or a depth map, and other images have 8 bits; "
+        "keep one kind in the data", io::printable(lowest), all.low, all.high);
+  }
+  return range;
 }
 
 }  // namespace weft::datasets

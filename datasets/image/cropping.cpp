@@ -1,5 +1,7 @@
 #include "datasets/image/cropping.h"
 
+#include <algorithm>
+
 #include "tensor/fail.h"
 
 namespace weft::datasets {
@@ -30,6 +32,11 @@ void decode_crops(Decoder& decoder, std::span<const ResizedCrop> crops, PixelFor
   if (given != channels && given != 1 && !(given == 3 && channels == 1)) {
     if (decoder.is_file()) fail<InputError>("it has {} bands, and not {}", given, channels);
     fail("an image of {} channels cannot be converted to {}", given, channels);
+  }
+  if (decoder.is_file() && region.bitmap.value_bytes == 4 && !format.range) {
+    const std::span values(region.bitmap.row<float>(0), region.bitmap.pixels() * given);
+    if (std::ranges::any_of(values, [](float value) { return value < -0.5F || value > 1.5F; }))
+      fail<InputError>("its values are not from 0 to 1; give --value-range, or call with_range()");
   }
   for (const auto& [box, size, out] : crops) resample(region, box, size, format, out, as_pillow);
 }

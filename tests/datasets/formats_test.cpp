@@ -105,6 +105,19 @@ TEST_CASE("a TIFF whose lowest value marks missing data needs a range") {
   CHECK(range({.of_encoder = {{0, 2000}}}) == datasets::Range{0, 2000});
 }
 
+TEST_CASE("a TIFF's range whitens no other image, and without a range it is not clipped") {
+  if (!can_read("infrared.tif")) return;
+  const TemporaryFolder folder;
+  write_file(folder / "depth.tif", read_file(path_of("doubles.tif")));
+  write_file(folder / "damaged.jpg", "no image");
+  CHECK(datasets::discover(folder.path()).train.images.range()->high < 255);
+  write_file(folder / "photo.tif", read_file(path_of("lzw.tif")));
+  CHECK(error_of<InputError>([&] { datasets::discover(folder.path()); }) ==
+        has("depth.tif", "other images have 8 bits"));
+  CHECK(error_of<InputError>([] { datasets::read_image(path_of("missing.tif")); }) ==
+        has("not from 0 to 1"));
+}
+
 TEST_CASE("a WebP, TIFF or HEIC file that is cut off is never read in part") {
   for (const std::string name : {"lossy.webp", "lossless.webp", "alpha.webp", "planar-tiles.tif",
                                  "strips.tif", "palette.tif", "plain.heic"}) {
