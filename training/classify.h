@@ -38,8 +38,8 @@ struct FineTuneOptions {
   std::int64_t epochs = 10;
   /// The global batch size. It is lowered to the number of images, if there are fewer.
   std::int64_t batch = 32;
-  /// AdamW's peak learning rate, which the head gets.
-  double lr = 1e-4;
+  /// AdamW's peak learning rate, which the head gets. By default 1e-4 for a ViT, and else 5e-4.
+  std::optional<double> lr = {};
   /// Layer-wise learning rate decay: each block has this fraction of the next one's learning rate.
   double layer_decay = 0.8;
   double weight_decay = 0.05;

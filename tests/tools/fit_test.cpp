@@ -87,6 +87,7 @@ TEST_CASE("without test images fit cross-validates, and the final model has ever
   CHECK(here.succeeds(fit + "--data photos --out held" + tuning).out ==
         has("Fine-tuning on 8 images", "Fine-tuning on 11 images", "on 3 held-out images"));
   CHECK(here.scores("held")["scores"]["fine_tuned"]["classes"][0]["images"] == 2);
+  CHECK(here.scores("held")["fine_tuning"]["lr"] == 5e-4);
   here.succeeds(fit + "--data both --out tuned" + tuning);
   CHECK(gap(here.model("held"), here.model("tuned")) == 0);
   CHECK(gap(here.model("tested").at("0.weight"), here.model("tuned").at("0.weight")) > 0);

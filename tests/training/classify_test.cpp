@@ -67,7 +67,7 @@ TEST_CASE("a rare class is predicted as readily as a common one") {
   const Labelled test = clusters({300, 300}, 1.5);
   const training::Confusion scores =
       training::confusion_of(test.labels, argmax(found.layer(test.features), 1));
-  // The best rule gets 86% of each class. Without class weights, it gets 37% of the rare one.
+  // The best rule gets 86% of each class.
   CHECK(scores.classes[0].accuracy() > 0.75);
   CHECK(scores.classes[1].accuracy() > 0.75);
 }

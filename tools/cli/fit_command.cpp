@@ -9,7 +9,8 @@ namespace {
 Rows tuning_flags(training::FineTuneOptions& options) {
   return {as_in_train("--epochs", &options.epochs, "Epochs of fine-tuning (default {})"),
           as_in_train("--batch", &options.batch, "Its global batch size (default {})"),
-          as_in_train("--lr", &options.lr, "Its peak learning rate, at the head (default {})"),
+          as_in_train("--lr", &options.lr,
+                      "Its peak learning rate (default: 0.0001 for a ViT, or 0.0005)"),
           {"--layer-decay",
            &options.layer_decay,
            {"X"},

@@ -10,6 +10,5 @@ WEFT_API void check_fit(const FitOptions& options);
 WEFT_API void check_predict(const PredictOptions& options);
 
 void check_penalty(std::optional<double> penalty);
-void check_tuning(const FineTuneOptions& options);
 
 }  // namespace weft::training

@@ -1,16 +1,16 @@
 // Supervised fine-tuning. It is written for one process, and global tensors do the rest.
+#include "training/classify/fine_tune.h"
+
 #include <weft/autograd/backward.h>
 #include <weft/autograd/ops.h>
 #include <weft/datasets/loader.h>
 #include <weft/optim/optimizer.h>
 #include <weft/optim/schedules.h>
-#include <weft/training/classify.h>
 
 #include <cmath>
 
 #include "autograd/engine/context.h"
 #include "tensor/fail.h"
-#include "training/classify/checks.h"
 #include "training/classify/labels.h"
 #include "training/loop/stopwatch.h"
 #include "training/model/encoders.h"
@@ -106,12 +106,17 @@ void check_tuning(const FineTuneOptions& options) {
   if (std::min(options.epochs, options.batch) < 1)
     fail<InputError>("--epochs and --batch are {} and {}; give 1 or more", options.epochs,
                      options.batch);
-  if (!(options.lr > 0 && std::isfinite(options.lr)))
-    fail<InputError>("--lr is {}; give a positive number", options.lr);
+  if (options.lr && !(*options.lr > 0 && std::isfinite(*options.lr)))
+    fail<InputError>("--lr is {}; give a positive number", *options.lr);
   if (!(options.layer_decay >= 0 && options.layer_decay <= 1))
     fail<InputError>("--layer-decay is {}; give a number from 0 to 1", options.layer_decay);
   if (!(options.weight_decay >= 0 && std::isfinite(options.weight_decay)))
     fail<InputError>("--weight-decay is {}; give a number from 0 up", options.weight_decay);
+}
+
+double peak_lr(Pretrained& model, const FineTuneOptions& options) {
+  const bool is_vit = dynamic_cast<nn::ViT*>(&stored_module(model.encoder)) != nullptr;
+  return options.lr.value_or(is_vit ? 1e-4 : 5e-4);
 }
 
 void fine_tune(Pretrained& model, const datasets::Part& data, const FineTuneOptions& options,
@@ -130,8 +135,9 @@ void fine_tune(Pretrained& model, const datasets::Part& data, const FineTuneOpti
   optim::AdamW optimizer(copy.parameters(), {.weight_decay = options.weight_decay});
   add_layers(optimizer, layers_of(encoder, head), options.layer_decay);
 
+  const double lr = peak_lr(model, options);
   const std::int64_t steps = options.epochs * loader.steps_per_epoch();
-  const optim::WarmupCosine schedule{.lr = options.lr, .steps = steps, .warmup_steps = steps / 10};
+  const optim::WarmupCosine schedule{.lr = lr, .steps = steps, .warmup_steps = steps / 10};
   const Recording recording(true);
   Progress progress(steps, loading.batch);
   Stopwatch stopwatch;
@@ -147,7 +153,7 @@ void fine_tune(Pretrained& model, const datasets::Part& data, const FineTuneOpti
     optimizer.step(backward(loss));
 
     const StepReport report{step + 1, batch.epoch + 1, loss.item<double>(), 0, schedule(step)};
-    check_finite(report.loss, report.step, options.lr);
+    check_finite(report.loss, report.step, lr);
     if (group.rank() == 0) progress.show(report, stopwatch.lap());
     unreadable.add(images, batch.skipped);
   }
@@ -157,7 +163,7 @@ void fine_tune(Pretrained& model, const datasets::Part& data, const FineTuneOpti
   }
   unreadable.check_few(std::ssize(unreadable.known), images.size());
   for (const Tensor& parameter : copy.parameters())
-    check_finite(sum(detach(parameter)).item<double>(), steps, options.lr);
+    check_finite(sum(detach(parameter)).item<double>(), steps, lr);
   model.encoder.load_state_dict(encoder.state_dict());
   model.head->load_state_dict(head.state_dict());
 }

@@ -7,6 +7,7 @@
 #include "io/text.h"
 #include "tensor/fail.h"
 #include "training/classify/checks.h"
+#include "training/classify/fine_tune.h"
 #include "training/classify/fit_data.h"
 #include "training/classify/fit_folder.h"
 #include "training/classify/labels.h"
@@ -180,7 +181,7 @@ class Fitting {
     show("Linear classifier", *linear);
     if (fine_tuned) show("Fine-tuned model", *fine_tuned);
     if (fine_tuned && fine_tuned->balanced_accuracy() < linear->balanced_accuracy())
-      note("Fine-tuning lowered the score; leave out --fine-tune, or try a lower --lr.");
+      note("Fine-tuning lowered the score; leave out --fine-tune, or try another --lr.");
   }
 
   void finish() {

@@ -5,6 +5,7 @@
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
+#include "training/classify/fine_tune.h"
 #include "training/eval/confusion.h"
 #include "training/model/weights.h"
 #include "training/run/run_folder.h"
@@ -18,7 +19,7 @@ using Json = nlohmann::ordered_json;
 constexpr const char* model_file = "model.safetensors";
 constexpr const char* scores_file = "scores.json";
 
-Json to_json(const FitOptions& options, const Pretrained& model, const FitSummary& summary) {
+Json to_json(const FitOptions& options, Pretrained& model, const FitSummary& summary) {
   const FineTuneOptions& tuning = options.tuning;
   Json json{{"format_version", 1},
             {"weft_version", version()},
@@ -29,7 +30,7 @@ Json to_json(const FitOptions& options, const Pretrained& model, const FitSummar
   if (options.fine_tune) {
     json["fine_tuning"] = {{"epochs", tuning.epochs},
                            {"batch", tuning.batch},
-                           {"lr", tuning.lr},
+                           {"lr", peak_lr(model, tuning)},
                            {"layer_decay", tuning.layer_decay},
                            {"weight_decay", tuning.weight_decay},
                            {"flip", tuning.flip},
