@@ -38,8 +38,8 @@ Recipe distil() {
                                       .model = "convnet",
                                       .epochs = 10,
                                       .batch = 64,
-                                      .lr = 4e-3,
-                                      .weight_decay = 0.05});
+                                      .lr = 3e-3,
+                                      .weight_decay = 0.1});
   recipe.needs_teacher = true;
   return recipe;
 }
