@@ -20,6 +20,7 @@ class Distil : public Method {
     // What all images have in common would dominate the cosine, and it tells none of them apart.
     const auto centred = [&](const Tensor& x) { return x - dist::batch_mean(x, step.group); };
     const Tensor predicted = centred(head_(step.through(encoder)));
+    // An image that the teacher could not read has a row of zeros, and gets no gradient.
     const Tensor is_known = any(not_equal(step.targets, 0), 1, {.keepdims = true});
     const Tensor targets = where(is_known, centred(step.targets), 0);
     return {1 + losses::negative_cosine(predicted, targets, step.group), predicted};
