@@ -328,12 +328,13 @@ void link_runs(const dist::Group& world) try {
                                .crop_fraction = 1};
   check_embeddings(embedding);
   write_embeddings(embedding, world);
-  Pretrained loaded = load_pretrained("run", PretrainedOptions{.model = "small",
-                                                               .size = 8,
-                                                               .mean = {0.5},
-                                                               .deviation = {0.25},
-                                                               .value_range = {0, 4095},
-                                                               .crop_fraction = 1});
+  const std::filesystem::path weights = io::local_model_path("run");
+  Pretrained loaded = load_pretrained(weights, PretrainedOptions{.model = "small",
+                                                                 .size = 8,
+                                                                 .mean = {0.5},
+                                                                 .deviation = {0.25},
+                                                                 .value_range = {0, 4095},
+                                                                 .crop_fraction = 1});
   const Preprocessing& input = loaded.preprocessing;
   use(input.shape, input.statistics, input.value_range, input.rounds_to_bytes, input.resizing);
   use(loaded.encoder, loaded.features, loaded.head, loaded.classes, loaded.norm, loaded.layout);

@@ -75,6 +75,8 @@ TEST_CASE("a teacher's features are kept, repaired, and never used for other inp
   CHECK(reuses(photos + "--lr 0.1"));
   here.succeeds("cp photos/100.jpg photos/101.jpg");
   CHECK_FALSE(reuses(photos));
+  here.succeeds("touch -d 2001-01-01 photos/102.jpg");  // as if replaced by a file of its size
+  CHECK_FALSE(reuses(photos));
   CHECK_FALSE(reuses(photos + "--teacher-size 64"));
   CHECK_FALSE(reuses(photos + "--teacher-size 64 --teacher other.safetensors"));
 }

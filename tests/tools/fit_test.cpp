@@ -185,6 +185,8 @@ TEST_CASE("fit and predict refuse unusable input, and replace only their own out
       "cp weights.safetensors run/encoder.safetensors");
   CHECK(refusal(here, to + "hub") == has("not an earlier output"));
   CHECK(refusal(here, to + "run") == has("holds a run"));
+  here.succeeds("mkdir shards && echo {} > shards/model.safetensors.index.json");
+  CHECK(refusal(here, to + "shards") == has("sharded model"));
 
   here.succeeds(to + "out && " + to + "out --fine-tune --epochs 1");
   CHECK(refusal(here, to + "out") == has("fine-tuned", "--overwrite"));

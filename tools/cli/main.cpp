@@ -161,15 +161,16 @@ int run_command(const std::vector<std::string>& words) {
   std::signal(SIGXFSZ, SIG_IGN);  // so that a file size limit is an error, like a full disk
   if (flags.tf32) set_tf32(true);
   if (flags.threads > 0) set_threads(flags.threads);
-  if (flags.command == "train" || flags.given.contains("--out"))
-    std::signal(SIGPIPE, SIG_IGN);  // the result is a file, so a closed pipe must not end the work
+  const bool writes_files = flags.command == "train" || flags.command == "similar" ||
+                            flags.given.contains("--out") || flags.given.contains("--report");
+  if (writes_files) std::signal(SIGPIPE, SIG_IGN);  // a closed pipe must not end that work
   if (flags.command == "train") return train(flags, words);
   const int status = flags.action != nullptr      ? flags.action(flags, words)
                      : flags.command == "check"   ? check(flags, words)
                      : flags.command == "explain" ? explain(flags, words)
                      : flags.command == "doctor"  ? doctor(flags.cudnn_properties)
                                                   : 0;
-  if (flags.given.contains("--out")) return status;
+  if (writes_files && !flags.given.contains("--json")) return status;
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     throw Error("cannot write the result to standard output");
   return status;

@@ -48,6 +48,10 @@ class Fitting {
   FitScores run() {
     embed_training_images();
     const bool has_test = data_.test.images.size() > 0;
+    if (model_.head && !has_test)
+      note(
+          "The weights are a classifier. If it was fine-tuned on these images, the score is too "
+          "high.");
     if (!has_test) score_on_training_images();
     fit_head(train_);
     if (has_test) summary_.scores = {"test", score_on(data_.test)};

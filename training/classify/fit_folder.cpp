@@ -60,6 +60,10 @@ void check_fit_folder(const FitOptions& options) {
       io::is_file(folder / "checkpoint.json"))
     fail<InputError>("{} holds a run or a checkpoint; give another --out", name);
 
+  if (io::is_file(folder / "model.safetensors.index.json"))
+    fail<InputError>(
+        "{} holds a sharded model, which the classifier would hide; give another --out", name);
+
   const bool is_earlier = io::has_signature(folder / scores_file, R"("command": "fit")");
   const std::vector<fs::path> inputs{WeightsSource(options.weights).path(), options.data,
                                      options.labels.file};

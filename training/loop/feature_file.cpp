@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <weft/autograd/factories.h>
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 
@@ -22,7 +23,8 @@ bool FeatureFile::is_one(const fs::path& path) {
   return io::first_bytes(path, signature.size()) == signature;
 }
 
-FeatureFile::FeatureFile(fs::path path, const std::string& key, const Shape& shape)
+FeatureFile::FeatureFile(fs::path path, const std::string& key, const Shape& shape,
+                         const std::function<bool(std::int64_t)>& is_unreadable)
     : path_(std::move(path)),
       header_(fmt::format("{}1: {} of {}\n", signature, shape, key)),
       width_(shape[1]) {
@@ -34,7 +36,9 @@ FeatureFile::FeatureFile(fs::path path, const std::string& key, const Shape& sha
     io::OutputFile(path_).write(header_);
   }
   input_.emplace(path_, O_RDONLY);
-  for (std::vector<float> row(width_); rows_ < shape[0] && read_row(rows_, row.data());) ++rows_;
+  for (std::vector<float> row(width_); rows_ < shape[0] && read_row(rows_, row.data()); ++rows_) {
+    if (std::ranges::count(row, 0.0F) == width_ && !is_unreadable(rows_)) break;
+  }
   if (rows_ < shape[0]) rows_ -= rows_ % block_rows;
   output_.emplace(path_, offset_of(rows_));
   if (is_temporary) fs::remove(path_);  // it lasts while it is open

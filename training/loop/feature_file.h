@@ -3,6 +3,7 @@
 
 #include <weft/autograd/tensor.h>
 
+#include <functional>
 #include <optional>
 
 #include "io/files.h"
@@ -18,8 +19,10 @@ class FeatureFile {
   static bool is_one(const std::filesystem::path& path);
 
   /// Keeps the intact rows of a file with this `key` and `shape`, [images, width], and replaces any
-  /// other file. With an empty path the file is temporary.
-  FeatureFile(std::filesystem::path path, const std::string& key, const Shape& shape);
+  /// other file. With an empty path the file is temporary. A row of zeros is intact only while its
+  /// image `is_unreadable`.
+  FeatureFile(std::filesystem::path path, const std::string& key, const Shape& shape,
+              const std::function<bool(std::int64_t row)>& is_unreadable);
 
   std::int64_t rows() const { return rows_; }
   /// Takes f32 [any, width] on the CPU.

@@ -16,6 +16,7 @@
 #include "training/eval/inference.h"
 #include "training/loop/resolve_settings.h"
 #include "training/model/build_model.h"
+#include "training/model/layouts.h"
 
 namespace weft::training {
 namespace {
@@ -86,10 +87,13 @@ EncoderInfo teacher_info(const std::string& teacher) {
 
 std::string teacher_fingerprint(const std::string& teacher) {
   const EncoderInfo info = teacher_info(teacher);
-  return fmt::format("{}, mean {}, std {}, crop {}",
-                     as_teacher([&] { return WeightsSource(teacher).fingerprint(); }),
-                     fmt::join(info.statistics.mean, ","),
-                     fmt::join(info.statistics.deviation, ","), info.resizing.crop_fraction);
+  std::string options;
+  for (const Options& part : {info.layout, options_of(info.resizing)}) {
+    for (const auto& [name, value] : part) options += fmt::format(", {} {}", name, value);
+  }
+  return fmt::format(
+      "{}, mean {}, std {}{}", as_teacher([&] { return WeightsSource(teacher).fingerprint(); }),
+      fmt::join(info.statistics.mean, ","), fmt::join(info.statistics.deviation, ","), options);
 }
 
 }  // namespace weft::training
@@ -143,11 +147,17 @@ void FrozenTeacher::cache(const std::filesystem::path& file, const std::string& 
   const dist::LongTimeout timeout(group_);
   const std::int64_t count = images_.size();
   if (group_.rank() == 0) {
-    const Shape& shape = model_->preprocessing.shape;
+    const Preprocessing& input = model_->preprocessing;
+    const Shape& shape = input.shape;
+    const auto is_unreadable = [&](std::int64_t row) {
+      return !embed_images(model_->encoder, images_.select(std::vector{row}), shape,
+                           input.statistics, device_, {}, input.resizing)
+                  .unreadable.empty();
+    };
     file_.emplace(file,
                   fmt::format("{} at {} x {}{}; {}", model_->model, shape[3], shape[2],
                               settings_.dtype == DType::f64 ? " in f64" : "", key),
-                  Shape{count, width_});
+                  Shape{count, width_}, is_unreadable);
   }
   auto done = dist::broadcast(tensor<std::int64_t>({file_ ? file_->rows() : 0}), group_)
                   .item<std::int64_t>();

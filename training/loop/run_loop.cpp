@@ -25,18 +25,21 @@ void check_ranks_agree(const std::string& text, const dist::Group& group, const 
 }
 
 /// A run's own fingerprint reads only a few files, and would miss that another was replaced.
-std::uint32_t checksum_of_file_sizes(const datasets::Images& images) {
+std::uint32_t checksum_of_sizes_and_times(const datasets::Images& images) {
   std::uint32_t sum = 0;
   std::error_code ignored;
-  for (std::int64_t i = 0; !images.pixels().defined() && i < images.size(); ++i)
-    sum =
-        io::checksum(fmt::format("{},", std::filesystem::file_size(images.name(i), ignored)), sum);
+  for (std::int64_t i = 0; !images.pixels().defined() && i < images.size(); ++i) {
+    const auto written = std::filesystem::last_write_time(images.name(i), ignored);
+    sum = io::checksum(fmt::format("{} {},", std::filesystem::file_size(images.name(i), ignored),
+                                   written.time_since_epoch().count()),
+                       sum);
+  }
   return sum;
 }
 
 std::string key_of_features(const Summary& summary, const datasets::Images& images) {
-  return fmt::format("{}; {}, sizes {:08x}, range [{}]", summary.teacher_fingerprint,
-                     summary.fingerprint, checksum_of_file_sizes(images),
+  return fmt::format("{}; {}, files {:08x}, range [{}]", summary.teacher_fingerprint,
+                     summary.fingerprint, checksum_of_sizes_and_times(images),
                      fmt::join(summary.options.value_range, ","));
 }
 
