@@ -20,7 +20,8 @@ def write_copies(photo: Path, stem: Path) -> None:
     whole = Image.open(photo).convert("RGB")
     whole.thumbnail((800, 800))
     width, height = whole.size
-    cropped = whole.crop((width * 3 // 100, height * 7 // 100, width * 93 // 100, height * 97 // 100))
+    box = (width * 3 // 100, height * 7 // 100, width * 93 // 100, height * 97 // 100)
+    cropped = whole.crop(box)
     whole.save(f"{stem}-original.jpg", quality=95)
     whole.reduce(2).save(f"{stem}-resized.jpg", quality=95)
     whole.save(f"{stem}-recompressed.jpg", quality=40)
@@ -36,7 +37,7 @@ def measure(weft: str, weights: str, folder: Path, count: int) -> str:
         group = {Path(row["path"]).stem: row["group"] for row in csv.DictReader(file)}
     cells = [weights, re.findall(r"similarity of (\S+)", printed)[0]]
     for kind in KINDS:
-        found = sum(group.get(f"{i}-{kind}", "") == group.get(f"{i}-original") for i in range(count))
+        found = sum(group.get(f"{i}-{kind}") == group.get(f"{i}-original", 0) for i in range(count))
         cells.append(f"{100 * found / count:.0f}%")
     photos: dict[str, set[str]] = {}
     for name, number in group.items():

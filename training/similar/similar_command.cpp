@@ -1,9 +1,14 @@
 // `weft similar`.
+#include <weft/autograd/factories.h>
 #include <weft/autograd/ops.h>
 #include <weft/dist/collectives.h>
 
+#include <numeric>
+
+#include "autograd/engine/tape.h"
 #include "dist/collectives/long_timeout.h"
 #include "io/text.h"
+#include "tensor/compute.h"
 #include "tensor/fail.h"
 #include "training/eval/pretrained_features.h"
 #include "training/loop/stopwatch.h"
@@ -59,14 +64,8 @@ class Search {
     const double threshold =
         options_.threshold ? *options_.threshold
                            : duplicate_threshold(model_, findings_.images, embeddings, group_);
-    const Stopwatch since_start;
-    Stopwatch since_printed;
-    findings_.matches = duplicate_groups(embeddings, threshold, group_, [&](double done) {
-      if (since_printed.seconds() < 10) return;
-      since_printed.lap();
-      print(fmt::format("{:.0f}% of the pairs compared, {} left", 100 * done,
-                        clock_time(since_start.seconds() * (1 - done) / done)));
-    });
+    findings_.matches =
+        duplicate_groups(embeddings, threshold, group_, progress_of("pairs compared"));
     std::int64_t grouped = 0;
     for (const std::vector<Match>& rows : findings_.matches) grouped += std::ssize(rows);
     note(fmt::format("At a cosine similarity of {} or more, {} of {} are in {} of near-duplicates.",
@@ -94,12 +93,55 @@ class Search {
     findings_.notes.push_back(sentence);
   }
 
+  /// Prints the progress of a stage every ten seconds, given the fraction that is done.
+  std::function<void(double)> progress_of(const char* stage) const {
+    return
+        [this, stage, since_start = Stopwatch(), since_printed = Stopwatch()](double done) mutable {
+          if (since_printed.seconds() < 10) return;
+          since_printed.lap();
+          print(fmt::format("{:.0f}% of the {}, {} left", 100 * done, stage,
+                            clock_time(since_start.seconds() * (1 - done) / done)));
+        };
+  }
+
+  /// Like `embed_share`, but ranks take whole chunks that do not depend on their number. A batch's
+  /// size changes the rounding of its embeddings, which would reorder nearly equal matches.
+  Embedded embed_chunks(const datasets::Images& images, UnreadableImages& unreadable) {
+    const std::int64_t count = images.size();
+    const std::int64_t chunk = std::clamp<std::int64_t>(count / 64, 32, 1024);
+    const auto [first, last] = group_.share((count + chunk - 1) / chunk);
+    const std::int64_t begin = std::min(first * chunk, count);
+    const std::int64_t end = std::min(last * chunk, count);
+    const Preprocessing& input = model_.preprocessing;
+    const Device device = model_.encoder.parameters().front().device();
+    const Array features = Array::empty({end - begin, model_.features}, DType::f32, device);
+    const auto progress = progress_of("images embedded");
+    std::vector<std::int64_t> samples;
+    for (std::int64_t start = begin; start < end; start += chunk) {
+      std::vector<std::int64_t> indices(std::min(chunk, end - start));
+      std::iota(indices.begin(), indices.end(), start);
+      const datasets::Images part = images.select(indices);
+      const auto report = [&](std::int64_t done) {
+        progress(static_cast<double>(start - begin + done) / static_cast<double>(end - begin));
+      };
+      const Embedded found = embed_images(model_.encoder, part, input.shape, input.statistics,
+                                          device, report, input.resizing);
+      unreadable.add(part, found.unreadable);
+      const std::int64_t row = std::ssize(samples);
+      for (const std::int64_t i : found.samples.to_vector<std::int64_t>())
+        samples.push_back(start + i);
+      copy_into(array_of(found.features), features.slice(0, row, std::ssize(samples)));
+    }
+    return {constant(features.slice(0, 0, std::ssize(samples))), tensor(samples), {}};
+  }
+
   /// This rank's embeddings. Leaves in `images` those that any rank could read.
   Tensor embed_readable(datasets::Images& images) {
     UnreadableImages unreadable;
-    const Embedded found = embed_share(model_, images, group_, unreadable);
+    const Embedded found = embed_chunks(images, unreadable);
     const std::vector<std::string> warnings = unreadable.share(group_);
     if (warnings.empty()) return found.features;
+    unreadable.check_few(std::ssize(warnings), images.size());
     for (const std::string& warning : warnings) {
       if (group_.rank() == 0) put(stderr, "weft: {}\n", warning);
     }
