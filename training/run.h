@@ -43,12 +43,12 @@ struct RunOptions {
   /// Lowers the batch to the number of images, if there are fewer. It is on unless --batch is
   /// given.
   bool fit_batch = false;
-  /// The stored values that are black and white. Images of 8 bits need none; for others it is by
-  /// default that of the starting weights, or the data's own.
-  std::vector<double> value_range = {};
   /// With a teacher, raises the epochs until there are 500 steps. It is on unless --epochs is
   /// given.
   bool fit_epochs = false;
+  /// The stored values that are black and white. Images of 8 bits need none; for others it is by
+  /// default that of the starting weights, or the data's own.
+  std::vector<double> value_range = {};
 };
 
 /// The options that the run in the folder was last started with, or nothing if it holds no run.

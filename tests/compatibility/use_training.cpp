@@ -275,8 +275,8 @@ void link_runs(const dist::Group& world) try {
                                                             .test_split = "val"},
                            .extend = false,
                            .fit_batch = false,
-                           .value_range = {0, 4095},
-                           .fit_epochs = false};
+                           .fit_epochs = false,
+                           .value_range = {0, 4095}};
   check_run(options);
   train(options, world);
   use(preview(options), options_of_run("run"));

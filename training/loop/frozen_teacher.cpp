@@ -126,7 +126,7 @@ Tensor FrozenTeacher::features_of_block(std::int64_t first,
                                         std::vector<datasets::Unreadable>& unreadable) {
   std::vector<std::int64_t> rows(
       std::clamp<std::int64_t>(images_.size() - first, 0, FeatureFile::block_rows));
-  const Tensor block = zeros({rows.size(), width_});
+  Tensor block = zeros({rows.size(), width_});
   if (rows.empty()) return block;
   std::iota(rows.begin(), rows.end(), first);
   const MixedPrecision precision(settings_.dtype == DType::bf16 || has_fast_bf16(device_));
