@@ -81,6 +81,21 @@ TEST_CASE("a teacher's features are kept, repaired, and never used for other inp
   CHECK_FALSE(reuses(photos + "--teacher-size 64 --teacher other.safetensors"));
 }
 
+TEST_CASE("an image that can be read again gets its teacher's features") {
+  const WithTeacher here;
+  write_photos(here / "photos", 200);  // so that the run's fingerprint does not read 101.jpg
+  const std::string train = distil +
+                            "--data photos --size 8 --no-eval --teacher-size 32 --steps 1 " +
+                            "--teacher-features once --overwrite --out ";
+  here.succeeds(train + "whole && cp -p photos/101.jpg intact");
+  here.succeeds(
+      "printf damage | dd of=photos/101.jpg conv=notrunc && touch -r intact photos/101.jpg");
+  here.succeeds(train + "run && ! cmp whole/teacher.features run/teacher.features");
+  CHECK(here.succeeds(train + "run").out == has("200/200 are saved already"));
+  here.succeeds("cp -p intact photos/101.jpg && " + train + "run");
+  here.succeeds("cmp whole/teacher.features run/teacher.features");
+}
+
 TEST_CASE("DiLoCo's workers run the teacher at every step") {
   const WithTeacher here;
   CHECK(here.succeeds(distil + "--no-eval --steps 6 --parallel diloco --sync-every 3 --ranks 2")
