@@ -31,7 +31,7 @@ def write_copies(photo: Path, stem: Path) -> None:
 
 def measure(weft: str, weights: str, folder: Path, count: int) -> str:
     out = folder / "groups.csv"
-    command = [weft, "similar", "--weights", weights, "--data", folder / "copies", "--out", out]
+    command = [weft, "similar", "--weights", weights, f"--data={folder / 'copies'}", f"--out={out}"]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     with out.open() as file:
         group = {Path(row["path"]).stem: row["group"] for row in csv.DictReader(file)}

@@ -106,8 +106,10 @@ std::optional<Range> range_of_files(const Images& files, bool is_used) {
   const auto exceeds = [&](const std::string& file) { return values_in(file).high > range.high; };
   if (range.high < 255 && std::ranges::any_of(of_bytes, exceeds)) {
     fail<InputError>(
-        "{} has values from {:g} to {:g}, like a mask or a depth map, and other images have 8 bits; "
-        "keep one kind in the data", io::printable(lowest), all.low, all.high);
+        "{} has values from {:g} to {:g}, like a mask or a depth map, and other images have 8 "
+        "bits; "
+        "keep one kind in the data",
+        io::printable(lowest), all.low, all.high);
   }
   return range;
 }

@@ -7,7 +7,7 @@
 
 namespace weft::io {
 
-/// For hf://OWNER/NAME or hf://OWNER/NAME@REVISION, downloads the model's configuration and
+/// For hf://OWNER/NAME or `hf://OWNER/NAME@REVISION`, downloads the model's configuration and
 /// safetensors weights unless they are cached, and returns their folder. Any other path is returned
 /// as it is. Several processes may call this at once. A failure is an `InputError` that names its
 /// cause.

@@ -52,7 +52,8 @@ TEST_CASE("a ResNet's untracked forward pass is traced, and replayed to the same
   CHECK(std::ranges::count(lines, "sum(dims=[2, 3], keepdims=false)") == 1);
   CHECK(lines.back() == "matmul()");
   if (has_bf16())  // a fused convolution rounds its own filters
-    CHECK(std::ranges::count(check_replay(model, /*is_mixed=*/true), "to(bf16)") >= (is_fused ? 1 : 10));
+    CHECK(std::ranges::count(check_replay(model, /*is_mixed=*/true), "to(bf16)") >=
+          (is_fused ? 1 : 10));
 }
 
 TEST_CASE("a ViT's untracked forward pass is traced, and replayed to the same bits") {
