@@ -74,7 +74,7 @@ struct MixedLinear {
       return x.defined() ? Array::empty(x.shape(), DType::bf16, x.device()) : x;
     };
     const Array given = in.inputs[2].defined() ? in[2].contiguous() : Array();
-    const Array out = is_inference ? linear_for_inference(in[0], in[1], given) : Array();
+    Array out = is_inference ? linear_for_inference(in[0], in[1], given) : Array();
     if (out.defined()) return out;
     const Array weight = rounded(in[1]);
     const Array bias = rounded(given);

@@ -51,7 +51,7 @@ void check_collection(const datasets::Collection& data) {
 }
 
 /// The bytes also choose a box, as a loader's draws would.
-void read_image(const std::string& bytes) {
+void read_crop(const std::string& bytes, bool needs_range) {
   const auto file = std::as_bytes(std::span(bytes));
   const auto decoder = datasets::open_image(std::vector(file.begin(), file.end()));
   const RandomKey key(io::checksum(bytes), Purpose::augmentation);
@@ -64,9 +64,11 @@ void read_image(const std::string& bytes) {
                          datasets::centre_box(image, size)),
       size, reinterpret_cast<std::byte*>(out.data())};
   datasets::PixelFormat format{bytes.size() % 2 == 0 ? 3 : 1};
-  if (bytes.size() % 5 == 0) format.range = {0, 4095};
+  if (needs_range || bytes.size() % 5 == 0) format.range = {0, 4095};
   datasets::decode_crops(*decoder, {&crop, 1}, format, 1);
 }
+
+void read_image(const std::string& bytes) { read_crop(bytes, /*needs_range=*/false); }
 
 /// The WebP, TIFF and HEIC files whose libraries are there, and a PNG in case none is.
 std::vector<std::string> format_seeds() {
@@ -86,8 +88,8 @@ void read_small_image(const std::string& bytes) {
   const auto file = std::as_bytes(std::span(bytes));
   const auto decoder = datasets::open_image(std::vector(file.begin(), file.end()));
   if (decoder->extent().width * decoder->extent().height > 1 << 20) return;
-  const int bands = decoder->decode({}, 1).bitmap.channels;
-  if (bands == 1 || bands == 3) read_image(bytes);
+  const datasets::Bitmap bitmap = decoder->decode({}, 1).bitmap;
+  if (bitmap.channels == 1 || bitmap.channels == 3) read_crop(bytes, bitmap.value_bytes == 4);
 }
 
 void read_labels(const std::string& bytes) {

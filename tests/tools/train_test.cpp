@@ -147,7 +147,8 @@ TEST_CASE("invalid flags give status 2, and one line with the flag and the remed
   const Workspace here;
   CHECK(refusal(here, "weft train --epoch 3") == has("'--epoch'", "weft train --help"));
   CHECK(refusal(here, "weft trian") == has("'trian'", "weft --help"));
-  CHECK(refusal(here, "weft") == has("train, eval, embed, run, check, explain or doctor"));
+  CHECK(refusal(here, "weft") ==
+        has("train, eval, embed, fit, predict, similar, export, run, check, explain or doctor"));
   CHECK(refusal(here, "weft train --epochs 1 --steps 1") == has("--epochs", "--steps"));
   CHECK(refusal(here, "weft train --dtype f16") == has("--dtype", "f32"));
   CHECK(refusal(here, "weft train --device cuda") == has("--device cuda", "use the cpu"));
@@ -186,8 +187,8 @@ TEST_CASE("every field of Settings and RunOptions has a row in the table of sett
   training::RunOptions options;
   auto [rows, diloco] = training::settings_table(options);
   rows.insert(rows.end(), diloco.begin(), diloco.end());
-  // The command derives the first two, `shares` is only for programs, and the last is a struct.
-  std::set<std::string> known{"device", "fit_batch", "shares", "settings"};
+  // The command derives the first three, `shares` is only for programs, and the last is a struct.
+  std::set<std::string> known{"device", "fit_batch", "fit_epochs", "shares", "settings"};
   for (const training::Setting& row : rows) {
     const std::string flag = std::regex_replace(row.flag.substr(2), std::regex("-"), "_");
     known.insert(row.key.empty() ? flag : row.key);
