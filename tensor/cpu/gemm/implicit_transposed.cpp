@@ -107,14 +107,16 @@ class PartialSum {
   /// The packing of bf16: `count` columns of each pair of rows, which start at `offset` in `x`.
   void pack_pairs(Elements x, Index RowCursor::Offsets::*offset, Index count, float* to,
                   Index row_step, Index panel_step) const {
-    const Index rows = std::ssize(block_.rows);
-    for (Index k = 0; k < rows; k += 2, to += row_step) {
-      const BFloat16* first = x.as<BFloat16>() + block_.rows[k].*offset;
-      const BFloat16* second = x.as<BFloat16>() + block_.rows[std::min(k + 1, rows - 1)].*offset;
-      for (Index j = 0; j < count; j += tile_columns) {
-        if constexpr (has_pairs)
-          interleave(first + j, k + 1 < rows ? second + j : nullptr,
-                     std::min(tile_columns, count - j), to + j / tile_columns * panel_step);
+    if constexpr (has_pairs) {
+      const Index rows = std::ssize(block_.rows);
+      for (Index k = 0; k < rows; k += 2, to += row_step) {
+        const auto row = [&](Index i, Index column) {
+          return i < rows ? x.as<BFloat16>() + block_.rows[i].*offset + column : nullptr;
+        };
+        for (Index j = 0; j < count; j += tile_columns) {
+          interleave(row(k, j), row(k + 1, j), std::min(tile_columns, count - j),
+                     to + j / tile_columns * panel_step);
+        }
       }
     }
   }

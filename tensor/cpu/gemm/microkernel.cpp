@@ -63,12 +63,12 @@ struct Sums {
 [[gnu::always_inline]] inline void Tile::store(Vector sum, float* row, Index column,
                                                Index count) const {
   const float* before = add ? row : bias;
+  const bool adds = add || bias != nullptr;
   if (count < lanes) [[unlikely]] {
-    for (Index j = 0; j < count; ++j)
-      row[column + j] = sum[j] + (before != nullptr ? before[column + j] : 0);
+    for (Index j = 0; j < count; ++j) row[column + j] = sum[j] + (adds ? before[column + j] : 0);
     return;
   }
-  if (before != nullptr) sum += *reinterpret_cast<const Vector*>(before + column);
+  if (adds) sum += *reinterpret_cast<const Vector*>(before + column);
   *reinterpret_cast<Vector*>(row + column) = sum;
 }
 
@@ -130,8 +130,10 @@ void Tile::compute(std::span<const Term> terms, Index panel_step, Prefetches& pr
     const Index vectors = divide_up(std::min(tile_columns, columns - column), lanes);
     const auto if_it_has = [&]<Index Vectors>(std::integral_constant<Index, Vectors>) {
       if (vectors != Vectors) return;
-      in_pairs ? compute_panel<Vectors, has_pairs>(terms, panel, column, prefetches)
-               : compute_panel<Vectors, false>(terms, panel, column, prefetches);
+      if constexpr (has_pairs) {
+        if (in_pairs) return compute_panel<Vectors, true>(terms, panel, column, prefetches);
+      }
+      compute_panel<Vectors, false>(terms, panel, column, prefetches);
     };
     [&]<Index... Less>(std::integer_sequence<Index, Less...>) {
       (if_it_has(std::integral_constant<Index, Less + 1>()), ...);

@@ -17,7 +17,7 @@ using Vector [[gnu::vector_size(vector_bytes), gnu::may_alias, gnu::aligned(4)]]
 constexpr bool has_pairs = lanes == 16;
 
 template <class T>
-constexpr Index per_word = sizeof(float) / sizeof(T);
+constexpr Index per_word = std::is_same_v<T, BFloat16> ? 2 : 1;
 
 /// A row-major matrix as words. A row of odd length takes in the element after its end.
 template <class T>
