@@ -226,8 +226,10 @@ void fill_missing(std::span<float> values) {
 
 void invert(const Bitmap& bitmap, int white, int step) {
   bitmap.visit([&](auto* values) {
-    for (Index i = 0; i < bitmap.pixels() * bitmap.channels; i += step)
+    for (Index i = 0; i < bitmap.pixels() * bitmap.channels; i += step) {
+      // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it assumes no planes
       values[i] = white - values[i];
+    }
   });
 }
 
