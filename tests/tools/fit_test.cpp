@@ -138,8 +138,9 @@ TEST_CASE("ranks fit, fine-tune and predict as one process does, and report unre
   fs::create_directory(here / "photos/a");
   for (const char* name : {"photos/a/0.png", "photos/b/2.png"}) write_file(here / name, "broken");
   for (const std::string ranks : {"1", "3"}) {
-    const std::string flags = " --data photos --ranks " + ranks + " --out out" + ranks;
-    const Outcome fitted = here.succeeds(fit + "--fine-tune --epochs 2 --penalty 0.1" + flags);
+    const std::string flags = fmt::format(" --data photos --ranks {0} --out out{0}", ranks);
+    const Outcome fitted =
+        here.succeeds(fmt::format("{}--fine-tune --epochs 2 --penalty 0.1{}", fit, flags));
     CHECK(fitted.errors == has("skipping photos/a/0.png", "skipping photos/b/2.png"));
     CHECK(fitted.out == has("Left out 1 class", "all 9 images"));
     const Outcome predicted = here.succeeds("weft predict --weights out1" + flags + ".csv");

@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 const std::string train = "weft train --steps 1 --no-eval --no-report ";
 const std::string awkward = "=1,\"<img src=x onerror=alert(1)>";
 
-void save_flat(const std::string& path, std::vector<std::uint8_t> colour) {
+void save_flat(const std::string& path, const std::vector<std::uint8_t>& colour) {
   fs::create_directories(fs::path(path).parent_path());
   datasets::save_png(path, broadcast_to(weft::tensor(colour, {3, 1, 1}), {3, 8, 8}));
 }
