@@ -1,4 +1,6 @@
 // `weft fit` and `weft predict`.
+#include <fmt/format.h>
+
 #include "io/csv.h"
 #include "tests/tools/workspace.h"
 
