@@ -126,8 +126,8 @@ void scale_row(float* row, Index size, float factor) {
 }
 
 template <class T>
-void store(const Matrix<float>& sums, const Matrix<T>& out) {
-  for (Index i = 0; i < out.rows; ++i) std::copy_n(sums.at(i, 0), out.columns, out.at(i, 0));
+void store(const Matrix<float>& from, const Matrix<T>& to) {
+  for (Index i = 0; i < to.rows; ++i) std::copy_n(from.at(i, 0), to.columns, to.at(i, 0));
 }
 
 Matrix<float> zeroed(const Matrix<float>& m) {
@@ -359,6 +359,7 @@ void attention_backward_as(const Attention& a, const AttentionGradients& g) {
   const Index parts = parts_for(a, divide_up(keys, block_keys));
   const Array partials = parts > 1 ? scratch({parts, a.q.size()}) : Array();
   tasks_with_scratch(
+      // NOLINTNEXTLINE(readability-non-const-parameter)
       heads * parts, work_of(a), HeadGradients<T>::memory_for(a), [&](Index task, float* memory) {
         const Head head{a, task / parts};
         HeadGradients<T> gradients(head, g, {memory});
@@ -373,8 +374,6 @@ void attention_backward_as(const Attention& a, const AttentionGradients& g) {
               g.q);
 }
 
-using Narrow = std::conditional_t<has_pairs, BFloat16, float>;
-
 }  // namespace
 
 bool pairs_up(const Attention& a) {
@@ -382,14 +381,21 @@ bool pairs_up(const Attention& a) {
 }
 
 void attention(const Attention& a) {
-  a.q.dtype() == DType::bf16 ? attention_as<Narrow>(a) : attention_as<float>(a);
+  if constexpr (has_pairs) {
+    if (a.q.dtype() == DType::bf16) return attention_as<BFloat16>(a);
+  }
+  attention_as<float>(a);
 }
 
-void attention_backward(const Attention& a, const AttentionGradients& given) {
-  if (a.q.dtype() != DType::bf16) return attention_backward_as<float>(a, given);
-  AttentionGradients g = given;
-  if (!pairs_up(g.out, 3)) g.out = g.out.contiguous().clone();
-  attention_backward_as<Narrow>(a, g);
+void attention_backward(const Attention& a, const AttentionGradients& gradients) {
+  if constexpr (has_pairs) {
+    if (a.q.dtype() == DType::bf16) {
+      AttentionGradients g = gradients;
+      if (!pairs_up(g.out, 3)) g.out = g.out.contiguous().clone();
+      return attention_backward_as<BFloat16>(a, g);
+    }
+  }
+  attention_backward_as<float>(a, gradients);
 }
 
 }  // namespace weft::cpu::gemm
