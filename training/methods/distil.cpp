@@ -37,7 +37,7 @@ class Distil : public Method {
 Recipe distil() {
   Recipe recipe = recipe_for<Distil>({.method = "distil",
                                       .model = "convnet",
-                                      .epochs = 10,
+                                      .epochs = 7,
                                       .batch = 64,
                                       .lr = 3e-3,
                                       .weight_decay = 0.1});
