@@ -20,6 +20,7 @@
 #include <weft/datasets/idx.h>
 #include <weft/datasets/images.h>
 #include <weft/datasets/loader.h>
+#include <weft/datasets/masks.h>
 #include <weft/dist/collectives.h>
 #include <weft/dist/global.h>
 #include <weft/dist/group.h>
@@ -37,6 +38,7 @@
 #include <weft/losses/clustering.h>
 #include <weft/losses/contrastive.h>
 #include <weft/losses/cross_entropy.h>
+#include <weft/losses/masked_modelling.h>
 #include <weft/losses/regression.h>
 #include <weft/losses/sigreg.h>
 #include <weft/losses/similarity.h>

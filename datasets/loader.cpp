@@ -153,7 +153,8 @@ class Loader::State {
                          batch.crops[kind].slice(0, index, index + 1).data()});
       }
     }
-    decode_crops(*decoder, crops, format_of(images_, images_.channels()), 1);
+    decode_crops(*decoder, crops, format_of(images_, images_.channels()), 1,
+ options_.bicubic ? std::optional(Interpolation::bicubic) : std::nullopt);
   }
 
   Images images_;

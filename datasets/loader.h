@@ -31,6 +31,8 @@ struct LoaderOptions {
   /// Whether `views` and `samples` are global tensors, with the whole batch's shapes. Each rank
   /// still reads only its share, and nothing is sent. It cannot be combined with `rows`.
   bool global = false;
+  /// Resizes the crops with Pillow's bicubic filter, which is slower than the bilinear default.
+  bool bicubic = false;
 };
 
 /// A step's batch: this rank's rows of it, or with `LoaderOptions::global` all of it.

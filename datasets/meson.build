@@ -23,6 +23,7 @@ light_sources += files(
   'image/jpeg.cpp',
   'images.cpp',
   'loader.cpp',
+  'masks.cpp',
 )
 
 optional_sources += files(

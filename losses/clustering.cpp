@@ -1,7 +1,11 @@
 #include <weft/autograd/factories.h>
 #include <weft/losses/clustering.h>
+#include <weft/losses/similarity.h>
+
+#include <cmath>
 
 #include "losses/embeddings.h"
+#include "losses/teacher_targets.h"
 
 namespace weft::losses {
 namespace {
@@ -73,16 +77,23 @@ Tensor swav(const std::vector<Tensor>& views, const dist::Group& group, const Sw
   return across_views("swav", assignments, scores, options.temperature, own.ranks);
 }
 
+Tensor teacher_targets(const char* op, const Operand& scores, const Tensor& centre,
+                       const dist::Group& group, DinoOptions options) {
+  check_positive(op, "a temperature", options.teacher_temperature);
+  if (options.sinkhorn_iterations != 0)
+    return sinkhorn(scores, group, {options.sinkhorn_iterations, options.teacher_temperature});
+  check_centre(op, centre, scores);
+  const NoGrad no_grad;
+  return softmax((scores - widened(centre)) / options.teacher_temperature, 1);
+}
+
 Tensor dino(const std::vector<Tensor>& teacher, const std::vector<Tensor>& student,
             const Tensor& centre, const dist::Group& group, DinoOptions options, Source where) {
-  check_positive("dino", "a temperature", options.teacher_temperature);
-  std::vector<Tensor> targets;
-  targets.reserve(teacher.size());
-  for (const Operand& view : checked_views("dino", teacher, where)) {
-    check_centre("dino", centre, view);
-    const NoGrad no_grad;
-    targets.push_back(softmax((view - widened(centre)) / options.teacher_temperature, 1));
-  }
+  const std::vector<Operand> views = checked_views("dino", teacher, where);
+  const Operand scores(cat({views.begin(), views.end()}), where);
+  const std::vector<Tensor> targets =
+      split_sizes(teacher_targets("dino", scores, centre, group, options),
+                  std::vector(views.size(), views[0].shape()[0]));
   return across_views("dino", targets, checked_views("dino", student, where),
                       options.student_temperature, group);
 }
@@ -96,6 +107,38 @@ Tensor moved_centre(const Tensor& centre, const std::vector<Tensor>& teacher,
   check_centre("moved_centre", centre, views[0]);
   const Tensor middle = dist::batch_mean({cat({views.begin(), views.end()}), where}, group);
   return momentum * widened(centre) + (1 - momentum) * middle;
+}
+
+Tensor msn(const std::vector<Tensor>& anchors, const Tensor& target, const Tensor& prototypes,
+           const dist::Group& group, MsnOptions options, Source where) {
+  check_positive("msn", "the temperature", options.temperature);
+  check_positive("msn", "the sharpening", options.sharpening);
+  if (anchors.empty()) fail("msn: needs at least one anchor view");
+  std::vector<Tensor> all = anchors;
+  all.push_back(detach(target));
+  const OwnViews own("msn", all, group, where);
+  const std::int64_t features = target.shape()[1];
+  if (prototypes.ndim() != 2 || prototypes.size() == 0 || prototypes.shape()[1] != features)
+    fail("msn: needs some prototypes [any, {}], got {}", features, prototypes.shape());
+  const MixedPrecision in_full(false);
+  const Tensor directions = unit_rows({own.whole(prototypes), where});
+  const auto log_probabilities = [&](const Operand& z, double temperature) {
+    return log_softmax(linear({unit_rows(z), where}, directions) / temperature, 1);
+  };
+
+  const Operand sharp(
+      detach(log_probabilities(own.views.back(), options.temperature * options.sharpening)), where);
+  const Tensor targets = options.sinkhorn_iterations == 0
+                             ? exp(sharp)
+                             : sinkhorn(sharp, own.ranks, {options.sinkhorn_iterations, 1});
+  const Tensor log_p = log_probabilities({cat({own.views.begin(), own.views.end() - 1}), where},
+                                         options.temperature);
+  const Tensor cross_entropy = -sum(cat(std::vector(anchors.size(), targets)) * log_p, 1);
+  const Tensor use = dist::batch_mean({exp(log_p), where}, own.ranks);
+  const Tensor divergence =
+      sum(use * log(clamp(use, 1e-30, 1))) + std::log(static_cast<double>(use.size()));
+  return own.of_all_rows(dist::batch_mean({cross_entropy, where}, own.ranks) +
+                         options.me_max * divergence);
 }
 
 }  // namespace weft::losses

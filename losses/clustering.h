@@ -34,6 +34,8 @@ WEFT_API Tensor swav(const std::vector<Tensor>& views, const dist::Group& group,
 struct DinoOptions {
   double teacher_temperature = 0.04;
   double student_temperature = 0.1;
+  /// Unless 0, that many iterations of `sinkhorn` take the place of the centre, as in DINOv2.
+  std::int64_t sinkhorn_iterations = 0;
 };
 
 /// DINO (Caron et al., 2021): the mean cross-entropy of a teacher's view, minus the `centre`
@@ -47,5 +49,20 @@ WEFT_API Tensor dino(const std::vector<Tensor>& teacher, const std::vector<Tenso
 WEFT_API Tensor moved_centre(const Tensor& centre, const std::vector<Tensor>& teacher,
                              const dist::Group& group, double momentum = 0.9,
                              Source where = Source::current());
+
+struct MsnOptions {
+  double temperature = 0.1;
+  /// A factor on the temperature of the targets.
+  double sharpening = 0.25;
+  /// The iterations of `sinkhorn` on the targets, or 0 for none.
+  std::int64_t sinkhorn_iterations = 3;
+  /// The weight of ME-MAX, which rewards the entropy of the anchors' mean distribution.
+  double me_max = 1;
+};
+/// MSN (Assran et al., 2022), of embeddings [batch, features]: the mean cross-entropy of the
+/// target's distribution over the `prototypes` [any, features], off the tape, and each anchor's.
+WEFT_API Tensor msn(const std::vector<Tensor>& anchors, const Tensor& target,
+                    const Tensor& prototypes, const dist::Group& group = {},
+                    MsnOptions options = {}, Source where = Source::current());
 
 }  // namespace weft::losses

@@ -37,6 +37,22 @@ Tensor mean_loss(const OwnViews& views, const Tensor& terms) {
   return views.of_all_rows(dist::batch_mean({terms, views.views[0].where()}, views.ranks));
 }
 
+/// The cross-entropy of finding each row of the second view from that row of the first.
+Tensor matching_loss(const char* op, const OwnViews& views, double temperature) {
+  check_positive(op, "the temperature", temperature);
+  const auto [x, y] = views.pair();
+  const Operand queries(unit_rows(x) / temperature, x.where());
+  const Operand keys(unit_rows(y), x.where());
+  const Tensor all = dist::all_gather_placed(op, keys, views.ranks).all;
+  const Tensor none = zeros({x.shape()[0], 0}, {DType::i64, x.device()});
+  return mean_loss(views, log_partition(queries, all, none) - sum(queries * keys, 1));
+}
+
+void check_queue(const char* op, const char* name, const Tensor& queue, const Tensor& view) {
+  if (queue.ndim() != 2 || queue.size() == 0 || queue.shape()[1] != view.shape()[1])
+    fail("{}: needs {} [any, {}], got {}", op, name, view.shape()[1], queue.shape());
+}
+
 }  // namespace
 
 Tensor nt_xent(const Operand& a, const Tensor& b, const dist::Group& group, NtXentOptions options) {
@@ -70,12 +86,34 @@ Tensor info_nce(const Operand& queries, const Tensor& keys, const Tensor& negati
                 const dist::Group& group, NtXentOptions options) {
   check_positive("info_nce", "the temperature", options.temperature);
   const auto [x, y] = checked_pair("info_nce", queries, keys);
-  if (negatives.ndim() != 2 || negatives.size() == 0 || negatives.shape()[1] != x.shape()[1])
-    fail("info_nce: needs some negatives [any, {}], got {}", x.shape()[1], negatives.shape());
+  check_queue("info_nce", "some negatives", negatives, x);
   const Operand q(unit_rows(x) / options.temperature, queries.where());
   const Tensor none = zeros({x.shape()[0], 0}, {DType::i64, x.device()});
   const Tensor margin = log_partition(q, widened(negatives), none) - sum(q * unit_rows(y), 1);
   return dist::batch_mean({softplus(margin), queries.where()}, group);
+}
+
+Tensor mocov3(const Operand& queries, const Tensor& keys, const dist::Group& group,
+              MocoV3Options options) {
+  const OwnViews views("mocov3", {queries, detach(keys)}, group, queries.where());
+  return 2 * options.temperature * matching_loss("mocov3", views, options.temperature);
+}
+
+Tensor nnclr(const Operand& embeddings, const Tensor& predictions, const Tensor& queue,
+             const dist::Group& group, NnclrOptions options) {
+  const Source where = embeddings.where();
+  const Operand z = checked_pair("nnclr", embeddings, predictions).first;
+  check_queue("nnclr", "a queue", queue, z);
+  const Tensor neighbours = [&] {
+    const NoGrad no_grad;
+    const MixedPrecision in_full(false);
+    const Operand rows = widened({queue, where});
+    return index_select(rows, 0, argmax(linear(z, rows), 1));
+  }();
+  if (options.symmetric)
+    return nt_xent({neighbours, where}, predictions, group, {options.temperature});
+  const OwnViews views("nnclr", {neighbours, predictions}, group, where);
+  return matching_loss("nnclr", views, options.temperature);
 }
 
 Tensor enqueued(const Tensor& queue, const Operand& rows, const dist::Group& group) {

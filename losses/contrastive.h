@@ -25,6 +25,26 @@ WEFT_API Tensor info_nce(const Operand& queries, const Tensor& keys, const Tenso
 /// its front. It is off the tape, and the same on every rank.
 WEFT_API Tensor enqueued(const Tensor& queue, const Operand& rows, const dist::Group& group);
 
+struct MocoV3Options {
+  double temperature = 0.2;
+};
+/// MoCo v3's loss (Chen, Xie and He, 2021): 2 · temperature times the cross-entropy of finding a
+/// query's key among those of the global batch. No gradient flows to the keys.
+WEFT_API Tensor mocov3(const Operand& queries, const Tensor& keys, const dist::Group& group = {},
+                       MocoV3Options options = {});
+
+struct NnclrOptions {
+  double temperature = 0.1;
+  /// Whether the neighbours and the predictions are the two views of `nt_xent`, as in lightly. If
+  /// not, a neighbour looks for its prediction among the predictions, as in the paper's equation.
+  bool symmetric = true;
+};
+/// NNCLR's loss (Dwibedi et al., 2021): each of the `embeddings` is replaced by its nearest
+/// neighbour among the unit rows of the `queue`, which is contrasted with the other view's
+/// `predictions`. Only those get a gradient.
+WEFT_API Tensor nnclr(const Operand& embeddings, const Tensor& predictions, const Tensor& queue,
+                      const dist::Group& group = {}, NnclrOptions options = {});
+
 struct DclOptions {
   double temperature = 0.1;
 };

@@ -5,6 +5,7 @@ light_sources += files(
   'contrastive.cpp',
   'cross_entropy.cpp',
   'embeddings.cpp',
+  'masked_modelling.cpp',
   'partition.cpp',
   'regression.cpp',
   'sigreg.cpp',

@@ -27,6 +27,8 @@ struct ResNetLayout {
   std::int64_t width = 64;
   /// Unless empty, each stage's width, in place of the doubling.
   std::vector<std::int64_t> widths = {};
+  /// More padding for the first convolution, beyond half its kernel.
+  std::int64_t extra_padding = 0;
 };
 
 /// The residual network (He et al., 2016), with torchvision's names and initialisation.

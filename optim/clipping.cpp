@@ -86,6 +86,17 @@ Tensor sum_of_squares(const Entries& entries, Device device) {
   return total.defined() ? total : constant(Array::full({}, 0, DType::f64, device));
 }
 
+/// Gives the entries of `table` that `some` has too an f64 factor, which is applied when they are read.
+void scale(GradientTable& table, const GradientTable& some, const Tensor& factor) {
+  const Tensor narrow = factor.to(DType::f32);
+  for (const auto& [number, unused] : some.entries) {
+    GradientEntry& entry = table.entries.at(number);
+    entry.value = entry.wait();
+    entry.factor = (entry.value.dtype() == DType::f64 ? factor : narrow.to(entry.value.dtype()))
+                       .to(entry.value.device());
+  }
+}
+
 }  // namespace
 
 Tensor global_norm(const Gradients& gradients, Source where) {
@@ -132,11 +143,22 @@ Gradients clip_by_norm(const Gradients& gradients, double limit, Source where) {
                                          Array::number(1, DType::f64)));
 
   GradientTable clipped = GradientTable::of(reduced);
-  const Tensor narrow = factor.to(DType::f32);
-  for (auto& [number, entry] : clipped.entries) {
-    entry.value = entry.wait();
-    entry.factor = (entry.value.dtype() == DType::f64 ? factor : narrow.to(entry.value.dtype()))
-                       .to(entry.value.device());
+  scale(clipped, GradientTable::of(reduced), factor);
+  return GradientTable::make(std::move(clipped));
+}
+
+Gradients clip_groups_by_norm(const Gradients& gradients,
+                              const std::vector<std::vector<Tensor>>& groups, double limit,
+                              Source where) {
+  if (!(limit > 0)) fail("clip_groups_by_norm: the limit must be positive, got {}", limit);
+  const Span span("clip_groups_by_norm", Work::task);
+  const Gradients reduced = reduce(gradients, where);
+  GradientTable clipped = GradientTable::of(reduced);
+  for (const std::vector<Tensor>& group : groups) {
+    const Gradients some = reduced.only(group);
+    if (some.size() == 0) continue;
+    const Tensor factor = clamp(limit / (global_norm(some, where) + 1e-6), 0, 1);
+    scale(clipped, GradientTable::of(some), factor);
   }
   return GradientTable::make(std::move(clipped));
 }

@@ -14,6 +14,12 @@ WEFT_API Tensor global_norm(const Gradients& gradients, Source where = Source::c
 WEFT_API Gradients clip_by_norm(const Gradients& gradients, double limit,
                                 Source where = Source::current());
 
+/// Clips each group of parameters on its own, as a call of PyTorch's `clip_grad_norm_` for each
+/// does: by the factor min(limit / (norm + 1e-6), 1). Other gradients stay as they are.
+WEFT_API Gradients clip_groups_by_norm(const Gradients& gradients,
+                                       const std::vector<std::vector<Tensor>>& groups, double limit,
+                                       Source where = Source::current());
+
 /// Each element, clamped to ±limit. If bf16 went into the gradients, one that is infinite becomes
 /// NaN, so that the step is still skipped.
 WEFT_API Gradients clip_by_value(const Gradients& gradients, double limit,

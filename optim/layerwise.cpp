@@ -1,5 +1,6 @@
 // LARS and LAMB run the backend's multi-tensor kernels, whose formulas are in
 // tensor/kernels/optimizers.h, or else the plain twins that are written here. Muon has only ops.
+#include <weft/autograd/factories.h>
 #include <weft/optim/layerwise.h>
 
 #include "autograd/distributed/sharding.h"
@@ -37,27 +38,31 @@ LARS::LARS(const std::vector<Tensor>& parameters, LARSOptions options)
     : Optimizer(parameters, options.lr, options.weight_decay, 1), options_(options) {
   check_setting("momentum", options.momentum);
   check_setting("trust", options.trust);
+  check_setting("eps", options.eps);
   FusedStep::name(*this, "LARS");
 }
 
 void LARS::update(const Slot& slot, const Tensor& gradient) {
-  const formulas::LarsUpdate formula{{}, options_.momentum, options_.trust};
+  const auto [given_lr, momentum, given_decay, trust, eps, lr_after_momentum, decay_in_norm, clip] =
+      options_;
+  const formulas::LarsUpdate formula{{}, momentum, trust, eps, lr_after_momentum, decay_in_norm, clip};
   if (FusedStep::defer(*this, formula, slot, gradient)) return;
   const Tensor& w = slot.parameter;
   const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);
-  Tensor lr = step.lr();
+  const Tensor lr = step.lr();
+  const Tensor direction = gradient + slot.weight_decay * w;
+  Tensor factor = lr_after_momentum ? ones_like(lr) : lr;
   if (slot.adapt) {
     const Tensor weight_norm = l2_norm(w, shard_spec_of(w));
-    const Tensor gradient_norm = l2_norm(gradient, shard_spec_of(w));
-    lr = lr *
-         where((weight_norm > 0) & (gradient_norm > 0),
-               options_.trust * weight_norm / (gradient_norm + slot.weight_decay * weight_norm), 1)
-             .to(w.dtype());
+    const Tensor other_norm = l2_norm(decay_in_norm ? direction : gradient, shard_spec_of(w));
+    const Tensor decay = (decay_in_norm ? 0 : slot.weight_decay) * weight_norm;
+    Tensor ratio = (trust * weight_norm / (other_norm + decay + eps)).to(w.dtype());
+    if (clip) ratio = where(ratio < lr, ratio / lr, 1);
+    factor = factor * where((weight_norm > 0) & (other_norm > 0), ratio, 1);
   }
-  const Tensor velocity =
-      options_.momentum * slot.state[0] + lr * (gradient + slot.weight_decay * w);
+  const Tensor velocity = momentum * slot.state[0] + factor * direction;
   step.set(slot.state[0], velocity);
-  step.set(w, w - velocity);
+  step.set(w, w - (lr_after_momentum ? lr * velocity : velocity));
 }
 
 LAMB::LAMB(const std::vector<Tensor>& parameters, LAMBOptions options)

@@ -11,11 +11,22 @@ struct LARSOptions {
   double momentum = 0.9;
   double weight_decay = 0;
   double trust = 1e-3;
+
+  // The published implementations differ in these.
+
+  /// Added to the denominator of the trust ratio.
+  double eps = 0;
+  /// Multiplies the momentum buffer by lr, as `SGD` does, and not what goes into it.
+  bool lr_after_momentum = false;
+  /// Takes ‖g + weight_decay · w‖ as the denominator.
+  bool decay_in_norm = false;
+  /// LARC: a parameter's own learning rate is min(trust ratio, lr), and not their product.
+  bool clip = false;
 };
 
 /// LARS (You, Gitman and Ginsburg, 2017): SGD in which each parameter has its own learning rate.
-/// That is lr · trust · ‖w‖ / (‖g‖ + weight_decay · ‖w‖), or just lr where a norm is 0. As in the
-/// paper, it goes into the momentum buffer.
+/// That is lr · trust · ‖w‖ / (‖g‖ + weight_decay · ‖w‖), or just lr where a norm is 0. By
+/// default it goes into the momentum buffer, as in the paper.
 class WEFT_API LARS : public Optimizer {
  public:
   explicit LARS(const std::vector<Tensor>& parameters, LARSOptions options = {});

@@ -9,8 +9,8 @@ namespace {
 
 /// Kaiming's normal initialisation, by the fan-out.
 Conv2d convolution(std::int64_t channels, std::int64_t filters, std::int64_t kernel,
-                   std::int64_t stride) {
-  Conv2d layer(channels, filters, kernel, {.stride = stride, .padding = kernel / 2, .bias = false});
+                   std::int64_t stride, std::int64_t extra_padding = 0) {
+  Conv2d layer(channels, filters, kernel, {.stride = stride, .padding = kernel / 2 + extra_padding, .bias = false});
   assign(layer.weight, randn(layer.weight.shape()) *
                            std::sqrt(2 / static_cast<double>(filters * kernel * kernel)));
   return layer;
@@ -70,7 +70,7 @@ class Block : public Cloneable<Block> {
 
 ResNet::ResNet(ResNetLayout layout, ResNetOptions options)
     : conv1(convolution(options.channels, layout.width, options.small_stem ? 3 : 7,
-                        options.small_stem ? 1 : 2)),
+                        options.small_stem ? 1 : 2, layout.extra_padding)),
       bn1(make_norm(options.norm, layout.width)),
       layout_(std::move(layout)),
       options_(options),

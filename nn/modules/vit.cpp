@@ -1,6 +1,8 @@
 #include <weft/autograd/factories.h>
+#include <weft/autograd/scopes.h>
 #include <weft/nn/vit.h>
 
+#include <cmath>
 #include <typeinfo>
 
 #include "tensor/fail.h"
@@ -18,7 +20,7 @@ std::int64_t count_patches(const ViTOptions& options) {
 }
 
 /// The position embeddings that come before those of the patches.
-std::int64_t class_positions(const ViTLayout& layout) { return layout.registers > 0 ? 0 : 1; }
+std::int64_t class_positions(const ViTLayout& layout) { return layout.class_token && layout.registers == 0 ? 1 : 0; }
 
 double mlp_ratio(const ViTLayout& layout) {
   if (layout.hidden == 0) return 4;
@@ -26,11 +28,35 @@ double mlp_ratio(const ViTLayout& layout) {
   return (static_cast<double>(layout.hidden) + 0.5) / static_cast<double>(layout.width);
 }
 
+/// The matrix [to, from] of PyTorch's bicubic resizing by the factor (to + offset) / from.
+Tensor cubic_weights(std::int64_t to, std::int64_t from, double offset, const Tensor& model) {
+  const auto cubic = [](double x) {  // Keys's kernel with a = -0.75
+    return x <= 1 ? (1.25 * x - 2.25) * x * x + 1 : ((-0.75 * x + 3.75) * x - 6) * x + 3;
+  };
+  const double step = static_cast<double>(from) / (static_cast<double>(to) + offset);
+  std::vector<double> weights(to * from);
+  for (std::int64_t i = 0; i < to; ++i) {
+    const double centre = (static_cast<double>(i) + 0.5) * step - 0.5;
+    const auto before = static_cast<std::int64_t>(std::floor(centre));
+    for (std::int64_t tap = before - 1; tap <= before + 2; ++tap)
+      weights[i * from + std::clamp<std::int64_t>(tap, 0, from - 1)] +=
+          cubic(std::abs(static_cast<double>(tap) - centre));
+  }
+  return reshape(tensor(weights), {to, from}).to(model.dtype()).to(model.device());
+}
+
+Tensor resized_grid(const Tensor& grid, Size2d size, double offset) {
+  if (offset == 0) return resize(grid, size, {.mode = Interpolation::bicubic});
+  const MixedPrecision in_full(false);
+  return linear(matmul(cubic_weights(size.height, grid.shape()[2], offset, grid), grid),
+                cubic_weights(size.width, grid.shape()[3], offset, grid));
+}
+
 }  // namespace
 
 // timm cuts its normal distribution off at ±2, which is 100 of these standard deviations.
 ViT::ViT(ViTLayout layout, ViTOptions options)
-    : cls_token(variable(1e-6 * randn({1, 1, layout.width}))),
+    : cls_token(layout.class_token ? variable(1e-6 * randn({1, 1, layout.width})) : Tensor()),
       pos_embed(variable(
           0.02 * randn({1, class_positions(layout) + count_patches(options), layout.width}))),
       patch_embed(options.channels, layout.width, options.patch, {.stride = options.patch}),
@@ -47,7 +73,7 @@ ViT::ViT(ViTLayout layout, ViTOptions options)
     blocks.add(backward_barrier(TransformerBlock(
         layout.width, layout.heads,
         {.mlp_ratio = mlp_ratio(layout),
-         .stochastic_depth = options.stochastic_depth * static_cast<double>(i) / last,
+         .stochastic_depth = options.uniform_depth ? options.stochastic_depth : options.stochastic_depth * static_cast<double>(i) / last,
          .eps = options.eps,
          .qkv_bias = layout.qkv_bias,
          .swiglu = layout.swiglu,
@@ -88,46 +114,65 @@ Tensor ViT::positions(const Shape& images) const {
   const Tensor grid = reshape(transpose(slice(pos_embed, 1, first, pos_embed.shape()[1]), 1, 2),
                               {1, -1, height / patch, width / patch});
   const Tensor resized =
-      resize(grid, {images[2] / patch, images[3] / patch}, {.mode = Interpolation::bicubic});
+      resized_grid(grid, {images[2] / patch, images[3] / patch}, options_.position_offset);
   return cat({slice(pos_embed, 1, 0, first), transpose(flatten(resized, 2), 1, 2)}, 1);
 }
 
 /// The tokens that go into the first block.
-Tensor ViT::embed(const Operand& images, const Tensor& kept) {
-  const Source where = images.where();
+Tensor ViT::embed(const Operand& images, const Tensor& mask, const Tensor& token) {
+  const Source line = images.where();
   const Tensor embedding = positions(images.shape());
   const std::int64_t batch = images.shape()[0];
-  const Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
-  const Tensor first = expand(cls_token, {batch, 1, -1});
-  Tensor x =
-      reg_token.defined()
-          ? cat({first, expand(reg_token, {batch, -1, -1}), Operand(patches, where) + embedding}, 1,
-                where)
-          : Operand(cat({first, patches}, 1, where), where) + embedding;
-  if (!kept.defined()) return x;
-  if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != batch)
-    fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", batch, kept.dtype(),
-         kept.shape());
-  const std::int64_t prefix = 1 + layout_.registers;
-  const Tensor chosen = gather({slice(x, 1, prefix, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
-  return cat({slice(x, 1, 0, prefix), chosen}, 1, where);
+  Tensor patches = transpose(flatten(patch_embed(images), 2), 1, 2);
+  if (mask.defined()) {
+    if (mask.dtype() != DType::boolean || mask.shape() != Shape{batch, patches.shape()[1]})
+      fail("ViT: needs the mask as bool [{}, {}], got {} {}", batch, patches.shape()[1],
+           mask.dtype(), mask.shape());
+    patches = where({unsqueeze(mask, 2), line}, token.to(patches.dtype()), patches);
+  }
+  std::vector<Tensor> parts;
+  for (const Tensor& own : {cls_token, reg_token}) {
+    if (own.defined()) parts.push_back(expand(own, {batch, -1, -1}));
+  }
+  const bool all_have_positions = class_positions(layout_) > 0;
+  parts.push_back(all_have_positions ? patches : Operand(patches, line) + embedding);
+  const Tensor x = cat(parts, 1, line);
+  return all_have_positions ? Operand(x, line) + embedding : x;
+}
+
+/// The blocks and the last norm. The registers are left out of the result.
+Tensor ViT::encode(const Operand& embedded) {
+  const Source where = embedded.where();
+  Tensor x = blocks(embedded);
+  const std::int64_t first = layout_.class_token ? 1 : 0;
+  if (reg_token.defined())
+    x = cat({slice(x, 1, 0, first), slice(x, 1, first + layout_.registers, x.shape()[1])}, 1, where);
+  return norm({x, where});
 }
 
 Tensor ViT::tokens(const Operand& images, const Tensor& kept) {
   const Source where = images.where();
   const auto body = [&] {
-    Tensor x = blocks({embed(images, kept), where});
-    if (reg_token.defined())
-      x = cat({slice(x, 1, 0, 1), slice(x, 1, 1 + layout_.registers, x.shape()[1])}, 1, where);
-    return norm({x, where});
+    const Tensor x = embed(images);
+    if (!kept.defined()) return encode({x, where});
+    if (kept.dtype() != DType::i64 || kept.ndim() != 2 || kept.shape()[0] != x.shape()[0])
+      fail("ViT: needs the kept patches as i64 [{}, any], got {} {}", x.shape()[0], kept.dtype(),
+           kept.shape());
+    const std::int64_t prefix = (layout_.class_token ? 1 : 0) + layout_.registers;
+    const Tensor chosen = gather({slice(x, 1, prefix, x.shape()[1]), where}, 1, unsqueeze(kept, 2));
+    return encode({cat({slice(x, 1, 0, prefix), chosen}, 1, where), where});
   };
   return call(body, where);
+}
+
+Tensor ViT::masked_tokens(const Operand& images, const Tensor& mask, const Tensor& token) {
+  return call([&] { return encode({embed(images, mask, token), images.where()}); }, images.where());
 }
 
 // Only the class token is read, so the last block need not compute the others.
 Tensor ViT::forward(const Tensor& x) {
   const Source where = caller();
-  Tensor y = embed({x, where}, {});
+  Tensor y = embed({x, where});
   const auto all_blocks = [&] {
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       Module& block = blocks[i];
@@ -137,7 +182,9 @@ Tensor ViT::forward(const Tensor& x) {
     }
     return y;
   };
-  const Tensor features = norm({select({blocks.call(all_blocks, where), where}, 1, 0), where});
+  const Tensor features =
+      layout_.class_token ? norm({select({blocks.call(all_blocks, where), where}, 1, 0), where})
+                          : mean(encode({y, where}), 1);
   return head ? (*head)({features, where}) : features;
 }
 
@@ -149,6 +196,20 @@ void ViT::declare(Members& members) {
   members.child("blocks", blocks);
   members.child("norm", norm);
   if (head) members.child("head", *head);
+}
+
+Tensor sincos_positions(Size2d grid, std::int64_t width) {
+  if (width < 4 || width % 4 != 0 || grid.height < 1 || grid.width < 1)
+    fail("sincos_positions: needs a grid and a width that is a multiple of 4, got {} by {} and {}",
+         grid.height, grid.width, width);
+  const std::int64_t quarter = width / 4;
+  const Tensor frequencies = pow(1e4, arange(quarter).to(DType::f64) / -quarter);
+  const auto along = [&](const Shape& axis) {
+    const Tensor angles = reshape(arange(axis.elements()).to(DType::f64), axis) * frequencies;
+    return expand(cat({sin(angles), cos(angles)}, 2), {grid.height, grid.width, -1});
+  };
+  const Tensor both = cat({along({1, grid.width, 1}), along({grid.height, 1, 1})}, 2);
+  return reshape(both, {-1, width}).to(DType::f32);
 }
 
 ViT vit_tiny(ViTOptions options) { return ViT({.width = 192, .depth = 12, .heads = 3}, options); }

@@ -119,32 +119,45 @@ struct AdamUpdate : Floating {
   }
 };
 
+/// `optim::LARSOptions` explains the fields.
 struct LarsUpdate : Layerwise {
   static constexpr int state_size = 1;
   double momentum;
   double trust;
+  double eps;
+  bool lr_after_momentum;
+  bool decay_in_norm;
+  bool clip;
 
   template <class T>
   struct Step {
-    T lr;
+    T gradient_factor;
+    T velocity_factor;
     T momentum;
     T weight_decay;
+    T norm_decay;
 
-    WEFT_PORTABLE T direction(T /*weight*/, T gradient, const T& /*velocity*/) const {
-      return gradient;
+    WEFT_PORTABLE T direction(T weight, T gradient, const T& /*velocity*/) const {
+      return gradient + norm_decay * weight;
     }
     WEFT_PORTABLE void operator()(T& weight, T gradient, T& velocity) const {
-      velocity = momentum * velocity + lr * (gradient + weight_decay * weight);
-      weight -= velocity;
+      velocity = momentum * velocity + gradient_factor * (gradient + weight_decay * weight);
+      weight -= velocity_factor * velocity;
     }
   };
 
+  WEFT_PORTABLE double trust_ratio(const StepInputs& in) const {
+    if (!in.has_norms()) return 1;
+    const double decay = decay_in_norm ? 0 : in.weight_decay * in.weight_norm;
+    const double ratio = trust * in.weight_norm / (in.direction_norm + decay + eps);
+    if (!clip) return ratio;
+    return ratio < in.lr ? ratio / in.lr : 1;
+  }
+
   template <class T>
   WEFT_PORTABLE Step<T> at(const StepInputs& in) const {
-    const double ratio = in.has_norms() ? trust * in.weight_norm /
-                                              (in.direction_norm + in.weight_decay * in.weight_norm)
-                                        : 1;
-    return {T(in.lr * ratio), T(momentum), T(in.weight_decay)};
+    return {T((lr_after_momentum ? 1 : in.lr) * trust_ratio(in)), T(lr_after_momentum ? in.lr : 1),
+            T(momentum), T(in.weight_decay), T(decay_in_norm ? in.weight_decay : 0)};
   }
 };
 
