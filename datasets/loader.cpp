@@ -154,7 +154,7 @@ class Loader::State {
       }
     }
     decode_crops(*decoder, crops, format_of(images_, images_.channels()), 1,
- options_.bicubic ? std::optional(Interpolation::bicubic) : std::nullopt);
+                 options_.bicubic ? std::optional(Interpolation::bicubic) : std::nullopt);
   }
 
   Images images_;

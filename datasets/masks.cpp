@@ -16,7 +16,8 @@ namespace {
 
 using Indices = std::vector<std::int64_t>;
 
-/// The draws of one step, in sequence. An epoch keys `shuffled_patches`, so these count from -1 down.
+/// The draws of one step, in sequence. An epoch keys `shuffled_patches`, so these count from -1
+/// down.
 class Random {
  public:
   Random(std::uint64_t seed, std::int64_t step)
@@ -107,7 +108,8 @@ Tensor block_masks(std::int64_t images, Size2d grid, BlockMaskOptions options) {
   for (std::int64_t i = 0; static_cast<double>(i) < chosen; ++i) {
     std::swap(order[i], order[i + random.below(images - i)]);
     const std::span mask(&masks[order[i] * patches], patches);
-    const double ratio = within(options.ratio, (static_cast<double>(i) + random.fraction()) / chosen);
+    const double ratio =
+        within(options.ratio, (static_cast<double>(i) + random.fraction()) / chosen);
     auto left = static_cast<std::int64_t>(ratio * static_cast<double>(patches));
     while (left > 0) {
       const Indices added = next_block(mask, grid, options.smallest_block, left, random);
@@ -181,7 +183,8 @@ Tensor select_masked(const Operand& tokens, const Tensor& mask) {
   }
   const auto selected = [&](const Operand& rows, const Tensor& own_mask) {
     Indices indices;
-    for (std::int64_t i = 0; const std::int64_t bit : own_mask.to(DType::i64).to_vector<std::int64_t>()) {
+    for (std::int64_t i = 0;
+         const std::int64_t bit : own_mask.to(DType::i64).to_vector<std::int64_t>()) {
       if (bit != 0) indices.push_back(i);
       ++i;
     }

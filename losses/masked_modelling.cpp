@@ -13,7 +13,8 @@ Tensor ibot_patches(const Operand& teacher, const Tensor& student, const Tensor&
   check_positive("ibot_patches", "a temperature", options.student_temperature);
   const auto [scores, logits] = checked_pair("ibot_patches", teacher, student);
   if (mask.dtype() != DType::boolean || mask.ndim() != 2)
-    fail("ibot_patches: needs a bool mask [images, patches], got {} {}", mask.dtype(), mask.shape());
+    fail("ibot_patches: needs a bool mask [images, patches], got {} {}", mask.dtype(),
+         mask.shape());
   const std::vector<std::int64_t> counts = sum(mask, 1).to_vector<std::int64_t>();
   std::vector<std::int64_t> images;
   std::vector<double> weights;
@@ -44,7 +45,8 @@ Tensor ibot(const TokenScores& teacher, const TokenScores& student, const Tensor
 Tensor dinov2(const TokenScores& teacher, const TokenScores& student,
               const std::vector<Tensor>& features, const Tensor& mask, const Centres& centres,
               const dist::Group& group, DinoV2Options options, Source where) {
-  Tensor loss = ibot(teacher, student, mask, centres, group, {options.scores, options.scores}, where);
+  Tensor loss =
+      ibot(teacher, student, mask, centres, group, {options.scores, options.scores}, where);
   for (const Tensor& view : features)
     loss = Operand(loss, where) + options.koleo * koleo({view, where}, group);
   return loss;

@@ -86,7 +86,8 @@ Tensor sum_of_squares(const Entries& entries, Device device) {
   return total.defined() ? total : constant(Array::full({}, 0, DType::f64, device));
 }
 
-/// Gives the entries of `table` that `some` has too an f64 factor, which is applied when they are read.
+/// Gives the entries of `table` that `some` has too an f64 factor, which is applied when they are
+/// read.
 void scale(GradientTable& table, const GradientTable& some, const Tensor& factor) {
   const Tensor narrow = factor.to(DType::f32);
   for (const auto& [number, unused] : some.entries) {

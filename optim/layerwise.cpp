@@ -45,7 +45,8 @@ LARS::LARS(const std::vector<Tensor>& parameters, LARSOptions options)
 void LARS::update(const Slot& slot, const Tensor& gradient) {
   const auto [given_lr, momentum, given_decay, trust, eps, lr_after_momentum, decay_in_norm, clip] =
       options_;
-  const formulas::LarsUpdate formula{{}, momentum, trust, eps, lr_after_momentum, decay_in_norm, clip};
+  const formulas::LarsUpdate formula{{},  momentum, trust, eps, lr_after_momentum, decay_in_norm,
+                                     clip};
   if (FusedStep::defer(*this, formula, slot, gradient)) return;
   const Tensor& w = slot.parameter;
   const PlainStep step(FusedStep::scalars(*this, slot), w, slot.lr_scale);

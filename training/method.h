@@ -7,7 +7,8 @@
 
 namespace weft::training {
 
-/// This rank's part of one step. Tensors hold its rows view after view: [views · rows, ...].
+/// One step's batch. Tensors hold its rows view after view: [views · rows, ...]. The rows are this
+/// rank's, or for a `GlobalMethod` all of them, as global tensors.
 class WEFT_API Step {
  public:
   dist::Group group;
@@ -21,8 +22,19 @@ class WEFT_API Step {
   /// of an image that the teacher could not read is 0.
   Tensor targets;
 
+  /// head(encoder(view)) for each view, or for the first `count`: `through`, and then `project`.
+  std::vector<Tensor> embed(nn::Module& encoder, nn::Module& head,
+                            std::optional<std::int64_t> count = {},
+                            Source where = Source::current()) const;
+  /// The head's outputs for a tensor of each of the first views. They share a pass, and so batch
+  /// statistics, unless the option `separate_views` is set.
+  std::vector<Tensor> project(nn::Module& head, const std::vector<Tensor>& inputs,
+                              Source where = Source::current()) const;
+  /// The same step with only `count` of its views, from number `first` on.
+  Step only(std::int64_t first, std::int64_t count) const;
+
   /// The network's outputs for all the views, or for the first `count`. Views of one size share a
-  /// pass, which is split into micro-batches (GradCache) if the settings ask for that.
+  /// pass likewise, which is split into micro-batches (GradCache) if the settings ask for that.
   Tensor through(nn::Module& network, std::optional<std::int64_t> count = {},
                  Source where = Source::current()) const;
   /// `f(inputs)`, in micro-batches likewise. The inputs have a row for each of every view's. `f`
@@ -47,7 +59,11 @@ class WEFT_API Step {
   };
   void add_views(const Tensor& images, std::int64_t count);
 
+  Tensor in_scope(const std::function<Tensor()>& pass) const;
+
   std::vector<Pass> passes_;
+  bool separates_views_ = false;
+  std::optional<std::int64_t> first_view_;  // set by `only`
   std::optional<nn::MicroBatchOptions> micro_batches_;
   Tensor samples_;
   Tensor host_samples_;
@@ -60,6 +76,19 @@ struct Loss {
   Tensor value;
   /// One view's [rows, width], which the trainer watches for collapse. It may be undefined.
   Tensor embeddings = {};
+};
+
+/// Parameters that the optimizer treats unlike the rest.
+struct ParameterGroup {
+  std::vector<Tensor> parameters;
+  /// A factor on the learning rate.
+  double lr_scale = 1;
+  /// Whether they have weight decay. By default, those of two or more dimensions have.
+  std::optional<bool> decays = {};
+  /// Keeps their learning rate at its peak, from the second step on.
+  bool constant_lr = false;
+  /// Before this step their learning rate is 0, while the optimizer's state still moves.
+  std::int64_t first_step = 0;
 };
 
 /// Derive an SSL method from this, and pass the class to `add_method`. The trainer moves,
@@ -77,12 +106,16 @@ class WEFT_API Method : public nn::Module {
 
   /// Buffers that DiLoCo's workers must not average, such as a queue of samples.
   virtual std::vector<Tensor> kept_by_each_worker() const { return {}; }
+  /// The trainer asks for these once.
+  virtual std::vector<ParameterGroup> parameter_groups() const { return {}; }
+  /// Unless empty, `Settings::clip` applies to each of these on its own, and to no other parameter.
+  virtual std::vector<std::vector<Tensor>> clipping_groups() const { return {}; }
 
   Tensor forward(const Tensor& x) final { return encoder({x, caller()}); }
 
   /// The trainer gives them the images' statistics.
   std::vector<datasets::Views> views;
-  /// The backbone, which is saved and scored at the end.
+  /// The backbone. It is saved and scored at the end, unless a `Teacher`'s is.
   nn::Sequential encoder;
   /// The number of the encoder's outputs for an image.
   std::int64_t features = 0;
@@ -93,6 +126,13 @@ class WEFT_API Method : public nn::Module {
 
  private:
   void declare(nn::Members& members) final;
+};
+
+/// A method that is written as for one process. Its step's views are global tensors, with the whole
+/// batch's shapes, so it needs no group, and any loss or state that it computes is right.
+class WEFT_API GlobalMethod : public Method {
+ public:
+  using Method::Method;
 };
 
 /// An EMA teacher: frozen copies of an encoder and its head, which follow them as a moving average.
@@ -114,6 +154,8 @@ class WEFT_API Teacher : public nn::Module {
 
   nn::Sequential encoder;
   nn::Sequential head;
+  /// The option `save_teacher`: this encoder is the run's result. Declare it as "teacher" then.
+  bool is_saved;
 
  protected:
   void declare(nn::Members& members) override;
@@ -121,6 +163,8 @@ class WEFT_API Teacher : public nn::Module {
  private:
   double momentum_;
   double final_momentum_;
+  bool is_linear_;  // the momentum's schedule, which is otherwise a cosine
+  bool leads_;      // whether an update takes the next step's momentum
   optim::MovingAverage of_encoder_;
   optim::MovingAverage of_head_;
 };

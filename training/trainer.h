@@ -13,6 +13,7 @@
 namespace weft::detail {
 class BatchSource;
 class FrozenTeacher;
+class Optimization;
 class StepGraph;
 }  // namespace weft::detail
 
@@ -107,11 +108,11 @@ class WEFT_API Trainer {
   /// that made it, except for how the work is split.
   void resume(const io::Checkpoint& checkpoint);
 
-  /// A copy of the encoder as it is now, in evaluation mode and ready to use on this rank alone.
-  /// Its batch norms have the statistics of up to 10,000 training images without augmentation, or
-  /// 2,000 if they are larger than 64 × 64. It is on the device that the settings name, or else on
-  /// that of the images that were passed. While the model is sharded, which is until the last step
-  /// is done, this is a collective.
+  /// A copy of the encoder, or with `save_teacher` the teacher's, in evaluation mode and ready to
+  /// use on this rank alone. Its batch norms have the statistics of up to 10,000 training images
+  /// without augmentation, or 2,000 if they are larger than 64 × 64. It is on the device that the
+  /// settings name, or else on that of the images that were passed. While the model is sharded,
+  /// which is until the last step is done, this is a collective.
   nn::Sequential encoder() const;
   /// What the encoder's inputs must be normalised with.
   const datasets::PixelStatistics& statistics() const { return statistics_; }
@@ -133,6 +134,8 @@ class WEFT_API Trainer {
           std::optional<dist::Workers> workers);
 
   Step next_step(std::vector<datasets::Unreadable>& unreadable);
+  void make_views_global(Step& step) const;
+  dist::Share rows_in_group() const;
   bool is_measured(std::int64_t number) const;
   Tensor compute_step(StepTimes& times, std::vector<datasets::Unreadable>& unreadable);
   PendingStep queue_step(bool ends_run);
@@ -160,12 +163,11 @@ class WEFT_API Trainer {
   datasets::PixelStatistics statistics_;
   std::shared_ptr<detail::FrozenTeacher> teacher_;
   std::unique_ptr<Method> method_;
-  std::unique_ptr<optim::Optimizer> optimizer_;
+  std::shared_ptr<detail::Optimization> optimization_;
   std::optional<optim::DiLoCo> diloco_;
   std::vector<optim::Round> rounds_;
   bool is_left_out_ = false;                 // until the next round
   std::optional<nn::Sequential> unsharded_;  // the encoder, once a sharded run is done
-  optim::WarmupCosine schedule_;
   std::shared_ptr<detail::BatchSource> batches_;
   // The steps so far, or NaN once one has diverged. It is on the device, so a step uploads nothing.
   Tensor step_counter_;

@@ -10,7 +10,8 @@ namespace {
 /// Kaiming's normal initialisation, by the fan-out.
 Conv2d convolution(std::int64_t channels, std::int64_t filters, std::int64_t kernel,
                    std::int64_t stride, std::int64_t extra_padding = 0) {
-  Conv2d layer(channels, filters, kernel, {.stride = stride, .padding = kernel / 2 + extra_padding, .bias = false});
+  Conv2d layer(channels, filters, kernel,
+               {.stride = stride, .padding = kernel / 2 + extra_padding, .bias = false});
   assign(layer.weight, randn(layer.weight.shape()) *
                            std::sqrt(2 / static_cast<double>(filters * kernel * kernel)));
   return layer;

@@ -20,7 +20,9 @@ std::int64_t count_patches(const ViTOptions& options) {
 }
 
 /// The position embeddings that come before those of the patches.
-std::int64_t class_positions(const ViTLayout& layout) { return layout.class_token && layout.registers == 0 ? 1 : 0; }
+std::int64_t class_positions(const ViTLayout& layout) {
+  return layout.class_token && layout.registers == 0 ? 1 : 0;
+}
 
 double mlp_ratio(const ViTLayout& layout) {
   if (layout.hidden == 0) return 4;
@@ -73,7 +75,9 @@ ViT::ViT(ViTLayout layout, ViTOptions options)
     blocks.add(backward_barrier(TransformerBlock(
         layout.width, layout.heads,
         {.mlp_ratio = mlp_ratio(layout),
-         .stochastic_depth = options.uniform_depth ? options.stochastic_depth : options.stochastic_depth * static_cast<double>(i) / last,
+         .stochastic_depth = options.uniform_depth
+                                 ? options.stochastic_depth
+                                 : options.stochastic_depth * static_cast<double>(i) / last,
          .eps = options.eps,
          .qkv_bias = layout.qkv_bias,
          .swiglu = layout.swiglu,
@@ -146,7 +150,8 @@ Tensor ViT::encode(const Operand& embedded) {
   Tensor x = blocks(embedded);
   const std::int64_t first = layout_.class_token ? 1 : 0;
   if (reg_token.defined())
-    x = cat({slice(x, 1, 0, first), slice(x, 1, first + layout_.registers, x.shape()[1])}, 1, where);
+    x = cat({slice(x, 1, 0, first), slice(x, 1, first + layout_.registers, x.shape()[1])}, 1,
+            where);
   return norm({x, where});
 }
 
@@ -182,9 +187,9 @@ Tensor ViT::forward(const Tensor& x) {
     }
     return y;
   };
-  const Tensor features =
-      layout_.class_token ? norm({select({blocks.call(all_blocks, where), where}, 1, 0), where})
-                          : mean(encode({y, where}), 1);
+  const Tensor features = layout_.class_token
+                              ? norm({select({blocks.call(all_blocks, where), where}, 1, 0), where})
+                              : mean(encode({y, where}), 1);
   return head ? (*head)({features, where}) : features;
 }
 

@@ -5,6 +5,7 @@
 #include <weft/datasets/dataset.h>
 
 #include "datasets/views.h"
+#include "training/loop/resolve_settings.h"
 
 namespace weft::detail {
 namespace {
@@ -88,20 +89,26 @@ class LoaderBatches : public BatchSource {
 
 }  // namespace
 
+bool needs_loader(const datasets::Images& images, const Settings& settings) {
+  return !images.pixels().defined() || is_set(settings, "bicubic");
+}
+
 std::unique_ptr<BatchSource> make_batch_source(const datasets::Images& images,
                                                const Settings& settings, dist::Share rows,
                                                Device device) {
-  if (images.pixels().defined())
+  if (!needs_loader(images, settings))
     return std::make_unique<TensorBatches>(images.pixels(), settings, rows);
+  const Shape shape = input_shape(settings, images);
   // On a CPU the same cores decode and train, so prefetching would only slow both down.
   return std::make_unique<LoaderBatches>(
       images, datasets::LoaderOptions{.batch = settings.batch,
-                                      .size = *settings.size,
+                                      .size = {shape[2], shape[3]},
                                       .seed = settings.seed,
                                       .rows = rows,
                                       .dtype = settings.dtype,
                                       .device = device,
-                                      .prefetch = device.is_cpu() ? 0 : 2});
+                                      .prefetch = device.is_cpu() ? 0 : 2,
+                                      .bicubic = is_set(settings, "bicubic")});
 }
 
 }  // namespace weft::detail

@@ -25,6 +25,9 @@ class BatchSource {
   virtual void note_replay(std::int64_t /*step*/) {}
 };
 
+/// Whether the images go through a `Loader`, and are not augmented where they lie.
+bool needs_loader(const datasets::Images& images, const training::Settings& settings);
+
 /// Images in a tensor must be on the device.
 std::unique_ptr<BatchSource> make_batch_source(const datasets::Images& images,
                                                const training::Settings& settings, dist::Share rows,

@@ -156,6 +156,11 @@ void check_batch_for(const Settings& settings, int workers) {
       settings.batch, workers, 2 * workers);
 }
 
+bool is_set(const Settings& settings, const std::string& option) {
+  const auto found = settings.options.find(option);
+  return found != settings.options.end() && found->second > 0;
+}
+
 std::int64_t total_steps(const Settings& settings, std::int64_t images) {
   return settings.steps.value_or(settings.epochs * (images / settings.batch));
 }

@@ -14,6 +14,9 @@ void check_input_settings(const Settings& settings, std::int64_t channels);
 /// Throws an `InputError` unless each of that many DiLoCo workers gets two images of a batch.
 void check_batch_for(const Settings& settings, int workers);
 
+/// Whether an option that is 0 or 1, and by default 0, is on.
+bool is_set(const Settings& settings, const std::string& option);
+
 // These take resolved settings.
 
 std::int64_t total_steps(const Settings& settings, std::int64_t images);

@@ -35,15 +35,17 @@ bool has_room_for_a_pool(Device device) {
 
 std::shared_ptr<StepGraph> StepGraph::make(const training::Settings& settings,
                                            const training::Method& method, Device device,
-                                           const dist::Group& group, bool keeps_images) {
+                                           const dist::Group& group, Conditions conditions) {
   const char* asked = std::getenv("WEFT_CUDA_GRAPHS");
   if (asked == nullptr || std::string_view(asked) != "1" || device.is_cpu()) return nullptr;
   // The others upload labels, or pass the step's number or a schedule of it to their kernels.
   const std::set<std::string_view> repeating{"barlow", "simsiam", "vicreg"};
   if (group.size() > 1 || settings.parallel != "replicate") {
     say_why_not("it is split over ranks, or sharded");
-  } else if (!keeps_images) {
+  } else if (!conditions.keeps_images) {
     say_why_not("its images come from a loader");
+  } else if (!conditions.has_fixed_groups) {
+    say_why_not("its weight decay, or a part's learning rate, has a schedule of its own");
   } else if (!repeating.contains(settings.method)) {
     say_why_not(fmt::format("the method '{}' is not known to repeat its work", settings.method));
   } else {

@@ -13,10 +13,14 @@ namespace weft::detail {
 
 class StepGraph {
  public:
+  struct Conditions {
+    bool keeps_images;
+    bool has_fixed_groups;
+  };
   /// Null unless graphs are asked for. If this run cannot have one, it prints why.
   static std::shared_ptr<StepGraph> make(const training::Settings& settings,
                                          const training::Method& method, Device device,
-                                         const dist::Group& group, bool keeps_images);
+                                         const dist::Group& group, Conditions conditions);
 
   StepGraph(std::vector<Tensor> variables, Device device);
   StepGraph(const StepGraph&) = delete;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "autograd/debug/profiler.h"
+#include "autograd/distributed/global.h"
 #include "autograd/name_mismatch.h"
 #include "autograd/random/draws.h"
 #include "dist/elastic/membership.h"
@@ -68,6 +69,13 @@ optim::RoundOptions round_options(const Settings& settings, std::int64_t steps,
           .except = method.kept_by_each_worker()};
 }
 
+/// This rank's rows of a tensor that has a row for each of a view's.
+Tensor own_rows(const Tensor& x, const Step& step) {
+  if (!is_global(step.views[0])) return x;
+  const SharedScope scope(layout_of(step.views[0]).group);
+  return to_layout(x, layout_of(step.views[0]));
+}
+
 }  // namespace
 
 Trainer::Trainer(const Tensor& images, Settings settings, dist::Group group)
@@ -93,10 +101,6 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
       device_(settings_.device ? *settings_.device : group_.device()),
       images_(images.pixels().defined() ? datasets::Images(images.pixels().to(device_)) : images),
       statistics_{settings_.mean, settings_.deviation},
-      schedule_{.lr = settings_.lr,
-                .steps = steps_,
-                .warmup_steps =
-                    static_cast<std::int64_t>(settings_.warmup * static_cast<double>(steps_))},
       batches_(detail::make_batch_source(images_, settings_, rows_, device_)),
       step_counter_(variable(zeros({}, {DType::f64, device_}), {.trainable = false})) {
   if (!settings_.teacher.empty())
@@ -104,16 +108,18 @@ Trainer::Trainer(const datasets::Images& images, Settings settings, dist::Group 
   BuiltModel model = build_model(settings_, input_shape(settings_, images_), device_, group_,
                                  teacher_ ? teacher_->width() : 0);
   method_ = std::move(model.method);
-  optimizer_ = std::move(model.optimizer);
+  optimization_ = std::move(model.optimization);
   settings_.options = std::move(model.options);
-  graph_ =
-      detail::StepGraph::make(settings_, *method_, device_, group_, images_.pixels().defined());
+  graph_ = detail::StepGraph::make(settings_, *method_, device_, group_,
+                                   {.keeps_images = !detail::needs_loader(images_, settings_),
+                                    .has_fixed_groups = optimization_->has_fixed_groups()});
   if (!workers_) return;
   if (settings_.parallel != "diloco")
     fail<InputError>("Trainer: workers are for \"diloco\", and `parallel` is '{}'",
                      settings_.parallel);
   settings_.worker_ranks = settings_.worker_ranks.value_or(group_.size());
-  diloco_.emplace(*method_, *optimizer_, *workers_, round_options(settings_, steps_, *method_),
+  diloco_.emplace(*method_, optimization_->optimizer(), *workers_,
+                  round_options(settings_, steps_, *method_),
                   optim::nesterov(settings_.outer_lr, settings_.outer_momentum));
   adopt_membership();
 }
@@ -128,6 +134,7 @@ Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
   step.epoch = step.number / (images_.size() / settings_.batch);
   if (settings_.micro_batch)
     step.micro_batches_ = {*settings_.micro_batch, settings_.batch_norm == "per-chunk"};
+  step.separates_views_ = is_set(settings_, "separate_views");
   detail::RankBatch batch = batches_->batch(step.number, method_->views);
   step.samples_ = batch.samples;
   step.host_samples_ = batch.host_samples;
@@ -136,6 +143,20 @@ Step Trainer::next_step(std::vector<datasets::Unreadable>& unreadable) {
     step.add_views(batch.views[kind], method_->views[kind].count);
   unreadable = std::move(batch.unreadable);
   return step;
+}
+
+/// Under DiLoCo, `rows_` are among those of all workers.
+dist::Share Trainer::rows_in_group() const { return workers_ ? group_.share(batch_) : rows_; }
+
+/// Every rank knows the others' shares, so nothing is sent.
+void Trainer::make_views_global(Step& step) const {
+  if (group_.size() == 1) return;
+  const SplitLayout layout = SplitLayout::of_counts(
+      dist::GroupImpl::of(group_), 0,
+      settings_.shares.empty() ? dist::even_shares(batch_, group_.size()) : settings_.shares);
+  for (Tensor& view : step.views) view = make_global(view, layout);
+  for (auto& [images, views] : step.passes_) images = make_global(images, layout.repeated(views));
+  if (step.targets.defined()) step.targets = make_global(step.targets, layout);
 }
 
 bool Trainer::is_measured(std::int64_t number) const {
@@ -155,10 +176,17 @@ Tensor Trainer::compute_step(StepTimes& times, std::vector<datasets::Unreadable>
   Step step = next_step(unreadable);
   times.views = watch.lap();
   if (teacher_) step.targets = teacher_->targets(step, step.host_samples_);
+  dist::Share rows = rows_;
+  if (dynamic_cast<GlobalMethod*>(method_.get()) != nullptr) {
+    make_views_global(step);
+    rows.begin -= rows_in_group().begin;
+    rows.end = rows.begin + batch_;
+  }
   const Loss loss = [&] {
     const SampleScope samples(
-        {step.seed, step.number, rows_.begin, rows_.end, std::ssize(step.views)});
-    return method_->loss(step);
+        {step.seed, step.number, rows.begin, rows.end, std::ssize(step.views)});
+    const auto [value, embeddings] = method_->loss(step);
+    return Loss{optimization_->scaled(value), embeddings};
   }();
   times.forward = watch.lap();
   const Gradients gradients = backward(loss.value);
@@ -173,15 +201,14 @@ Tensor Trainer::compute_step(StepTimes& times, std::vector<datasets::Unreadable>
 
   // 0 times a number that is not finite is NaN, and a NaN learning rate skips the update.
   const Tensor now = step_counter_ + sum(0 * (is_mixed ? slice(numbers, 0, 0, 1) : numbers));
-  optimizer_->set_device_lr(schedule_.at(now));
-  optimizer_->step(settings_.clip ? optim::clip_by_norm(gradients, *settings_.clip) : gradients);
+  optimization_->step(gradients, step.number, now);
   assign(step_counter_, now + 1);
 
   const NoGrad no_grad;
   method_->after_step(step);
   if (is_measured(step.number) && loss.embeddings.defined())
-    numbers = cat({numbers, measure_embeddings(loss.embeddings,
-                                               workers_ ? group_.share(batch_) : rows_, group_)});
+    numbers = cat(
+        {numbers, measure_embeddings(own_rows(loss.embeddings, step), rows_in_group(), group_)});
   times.update = watch.lap();
   return numbers;
 }
@@ -205,7 +232,8 @@ StepReport Trainer::finish_step() {
   const std::int64_t epoch = step_ / (images_.size() / settings_.batch);
   constexpr std::int64_t most_skips_in_a_row = 100;
   const bool is_finite = std::isfinite(numbers[1]);
-  StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], schedule_(step_), !is_finite};
+  StepReport report{step_ + 1, epoch + 1, numbers[0], numbers[1], optimization_->lr(step_),
+                    !is_finite};
   if (numbers.size() > 2) report.embeddings = health_from(numbers[2], numbers[3], batch_);
   skips_in_a_row_ = is_finite ? 0 : skips_in_a_row_ + 1;
   const bool may_continue =
@@ -224,7 +252,8 @@ StepReport Trainer::finish_step() {
   report.unreadable = std::move(pending_.front().unreadable);
   pending_.pop_front();
   // A clone is not sharded, so after the last step one rank can use the encoder alone.
-  if (++step_ == steps_ && settings_.parallel == "shard") unsharded_ = method_->encoder.clone();
+  if (++step_ == steps_ && settings_.parallel == "shard")
+    unsharded_ = saved_encoder(*method_).clone();
   return report;
 }
 
@@ -260,7 +289,7 @@ void Trainer::continue_from(std::int64_t step) {
   if (graph_) graph_->forget();
   assign(step_counter_, tensor<double>({static_cast<double>(step_)}, {}));
   unsharded_.reset();
-  if (is_done() && is_sharded(settings_)) unsharded_ = method_->encoder.clone();
+  if (is_done() && is_sharded(settings_)) unsharded_ = saved_encoder(*method_).clone();
 }
 
 std::int64_t Trainer::steps_alone() const {
@@ -324,7 +353,10 @@ io::Checkpoint Trainer::checkpoint() const {
   for (const auto& [name, parameter] : method_->named_parameters())
     weights.add(name, state.at(name));
   check_finite("method", weights);
-  return {step_, {{"method", state}, {"optimizer", optimizer_->state_dict()}, {"trainer", own}}};
+  return {step_,
+          {{"method", state},
+           {"optimizer", optimization_->optimizer().state_dict()},
+           {"trainer", own}}};
 }
 
 void Trainer::resume(const io::Checkpoint& checkpoint) {
@@ -364,7 +396,7 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
     adopt_membership();
   } else {
     Differences(method_->state_dict(), checkpoint.parts.at("method")).refuse("Trainer::resume");
-    optimizer_->load_state_dict(checkpoint.parts.at("optimizer"));
+    optimization_->optimizer().load_state_dict(checkpoint.parts.at("optimizer"));
     method_->load_state_dict(checkpoint.parts.at("method"));
     continue_from(checkpoint.step);
   }
@@ -376,8 +408,9 @@ void Trainer::resume(const io::Checkpoint& checkpoint) {
 
 nn::Sequential Trainer::encoder() const {
   nn::Sequential encoder =
-      with_recomputed_statistics(unsharded_ ? *unsharded_ : method_->encoder, images_,
+      with_recomputed_statistics(unsharded_ ? *unsharded_ : saved_encoder(*method_), images_,
                                  input_shape(settings_, images_), statistics_);
+  if (is_set(settings_, "save_teacher")) encoder.freeze(false);
   check_finite("encoder", encoder.state_dict());
   encoder.to(encoder_device_);
   return encoder;

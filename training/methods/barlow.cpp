@@ -15,7 +15,7 @@ class BarlowTwins : public Method {
         lambda_(plan.number("lambda", 0.025)) {}
 
   Loss loss(const Step& step) override {
-    const auto z = step.by_view(projector_(step.through(encoder)));
+    const auto z = step.embed(encoder, projector_);
     return {losses::barlow_twins(z[0], z[1], step.group, {.lambda = lambda_}), z[0]};
   }
 

@@ -1,4 +1,4 @@
-// weft's own methods. They use only the public interface, as a user's would.
+// weft's own methods. They are written as a user's would be.
 #pragma once
 
 #include <weft/autograd/factories.h>
@@ -17,6 +17,12 @@ Recipe moco();
 Recipe swav();
 Recipe dino();
 Recipe mae();
+Recipe mocov3();
+Recipe nnclr();
+Recipe msn();
+Recipe ibot();
+Recipe dinov2();
+Recipe ijepa();
 Recipe distil();
 
 }  // namespace weft::training::methods

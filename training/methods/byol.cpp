@@ -12,13 +12,11 @@ class Byol : public Method {
   explicit Byol(Plan& plan)
       : Method(plan, plan.views()),
         projector_(plan.projector(features, {.width = 128})),
-        teacher_(plan, encoder, projector_, 0.95) {
-    if (const std::int64_t hidden = plan.count("predictor", 2048, /*least=*/0); hidden > 0)
-      predictor_ = plan.mlp(plan.width(), {hidden, plan.width()});
-  }
+        teacher_(plan, encoder, projector_, 0.95),
+        predictor_(plan.predictor(plan.count("predictor", 2048, /*least=*/0))) {}
 
   Loss loss(const Step& step) override {
-    const auto p = step.by_view(predictor_(projector_(step.through(encoder))));
+    const auto p = step.project(predictor_, step.embed(encoder, projector_));
     const auto z = teacher_.embed(step);
     // Each direction is the squared distance of two unit vectors: 2 - 2 · cosine.
     return {4 + 4 * losses::negative_cosine(cat({p[0], p[1]}), cat({z[1], z[0]}), step.group),
@@ -35,8 +33,8 @@ class Byol : public Method {
   }
 
   nn::Sequential projector_;
-  nn::Sequential predictor_;
   Teacher teacher_;
+  nn::Sequential predictor_;
 };
 
 }  // namespace

@@ -1,52 +1,32 @@
 // DINO (Caron et al., 2021): each view should predict the teacher's centred and sharpened
 // distribution over prototypes for a global view.
 #include <weft/losses/clustering.h>
-#include <weft/losses/similarity.h>
-#include <weft/nn/layers.h>
 
 #include "training/methods/built_in.h"
+#include "training/methods/parts.h"
 
 namespace weft::training::methods {
 namespace {
-
-/// The cosines between an embedding and each prototype.
-class Prototypes : public nn::Cloneable<Prototypes> {
- public:
-  explicit Prototypes(const Shape& shape) : weight_(variable(losses::unit_rows(randn(shape)))) {}
-  Prototypes blank() const { return Prototypes(weight_.shape()); }
-  Tensor forward(const Tensor& z) override {
-    return linear(losses::unit_rows(z), losses::unit_rows(weight_));
-  }
-
- private:
-  void declare(nn::Members& members) override { members.parameter("weight", weight_); }
-
-  Tensor weight_;
-};
-
-nn::Sequential make_head(Plan& plan, std::int64_t features, std::int64_t prototypes) {
-  nn::Sequential head = plan.projector(features, {.width = 128});
-  head.add(Prototypes({prototypes, plan.width()}));
-  return head;
-}
 
 class Dino : public Method {
  public:
   explicit Dino(Plan& plan)
       : Method(plan, plan.multi_crop()),
         centre_(variable(zeros({plan.count("prototypes", 512)}), {.trainable = false})),
-        head_(make_head(plan, features, centre_.size())),
+        head_(dino_head(plan, features, centre_.size(), {.width = 128})),
         teacher_(plan, encoder, head_, 0.99),
         frozen_epochs_(plan.count("frozen_epochs", 0, /*least=*/0)),
         centre_momentum_(plan.fraction("centre_momentum", 0.9)),
-        temperatures_{plan.positive("teacher_temperature", 0.04),
-                      plan.positive("temperature", 0.1)} {}
+        temperature_(plan.positive("temperature", 0.1)),
+        teacher_temperature_(plan, "teacher_temperature", 0.04) {}
 
   Loss loss(const Step& step) override {
-    head_[head_.size() - 1].freeze(step.epoch < frozen_epochs_);
-    const auto student = step.by_view(head_(step.through(encoder)));
+    prototypes_of(head_).freeze(step.epoch < frozen_epochs_);
+    const auto student = step.embed(encoder, head_);
     targets_ = teacher_.embed(step);
-    return {losses::dino(targets_, student, centre_, step.group, temperatures_), targets_[0]};
+    return {losses::dino(targets_, student, centre_, step.group,
+                         {teacher_temperature_.at(step), temperature_}),
+            targets_[0]};
   }
 
   void after_step(const Step& step) override {
@@ -66,7 +46,8 @@ class Dino : public Method {
   Teacher teacher_;
   std::int64_t frozen_epochs_;
   double centre_momentum_;
-  losses::DinoOptions temperatures_;
+  double temperature_;
+  WarmedTemperature teacher_temperature_;
   std::vector<Tensor> targets_;  // of the current step
 };
 

@@ -1,27 +1,14 @@
 // MAE (He et al., 2022): a ViT sees a few of an image's patches, and a small decoder reconstructs
 // the rest.
 #include <weft/dist/collectives.h>
-#include <weft/nn/vit.h>
 #include <weft/tensor/error.h>
 
 #include "training/methods/built_in.h"
+#include "training/methods/parts.h"
+#include "training/model/initialization.h"
 
 namespace weft::training::methods {
 namespace {
-
-nn::ViT& vit_of(nn::Sequential& encoder) {
-  auto* vit = dynamic_cast<nn::ViT*>(&encoder[0]);
-  if (vit == nullptr)
-    throw InputError("--method mae needs a ViT; give --model vit_mini, or a larger one");
-  return *vit;
-}
-
-std::int64_t count_patches(const nn::ViTOptions& vit) {
-  if (vit.size.height % vit.patch != 0 || vit.size.width % vit.patch != 0)
-    throw InputError("--method mae needs whole patches; give a --size that is a multiple of " +
-                     std::to_string(vit.patch));
-  return vit.size.height / vit.patch * (vit.size.width / vit.patch);
-}
 
 /// [images, patches, values], from [images, channels, height, width].
 Tensor patches_of(const Tensor& images, std::int64_t side) {
@@ -34,27 +21,27 @@ Tensor patches_of(const Tensor& images, std::int64_t side) {
 class Mae : public Method {
  public:
   explicit Mae(Plan& plan)
-      : Method(
-            plan,
-            plan.views(
-                {datasets::crop_and_flip({plan.settings().views == "photo" ? 0.2 : 0.85, 1}), 1})),
-        vit_(vit_of(encoder)),
-        patches_(count_patches(vit_.options())),
+      : Method(plan, one_crop(plan)),
+        vit_(vit_of(plan, encoder)),
+        patches_(patch_count(vit_)),
         kept_(static_cast<std::int64_t>(static_cast<double>(patches_) *
                                         (1 - plan.fraction("mask", 0.5)))),
-        normalizes_(plan.count("normalize_targets", 0, /*least=*/0) > 0) {
+        normalizes_(plan.count("normalize_targets", 0, /*least=*/0) > 0),
+        correction_(plan.flag("unbiased_targets") ? 1 : 0),
+        decays_mask_token_(plan.flag("decay_mask_token")) {
     if (kept_ < 1 || kept_ == patches_)
       throw InputError("--set mask must hide some of the patches, and leave some");
-    const std::int64_t heads = plan.count("decoder_heads", 2);
     const std::int64_t width = plan.count("decoder_width", 64);
-    if (width % heads != 0) throw InputError("--set decoder_heads must divide decoder_width");
     narrow_.add(nn::Linear(features, width));
     mask_token_ = variable(0.02 * randn({width}));
-    positions_ = variable(0.02 * randn({1 + patches_, width}));
-    for (std::int64_t i = plan.count("decoder_depth", 1); i > 0; --i)
-      decoder_.add(nn::backward_barrier(nn::TransformerBlock(width, heads)));
-    decoder_.add(nn::LayerNorm(width));
+    positions_ = plan.flag("sincos") ? fixed_positions(vit_, width, /*zero_rows=*/1)
+                                     : variable(0.02 * randn({1 + patches_, width}));
+    decoder_ = transformer({width, plan.count("decoder_depth", 1), plan.count("decoder_heads", 2)},
+                           plan.given("decoder_eps").value_or(1e-5), "decoder");
     decoder_.add(nn::Linear(width, vit_.options().patch * vit_.options().patch * plan.images()[1]));
+    if (!plan.flag("xavier")) return;
+    initialize_xavier(narrow_);
+    initialize_xavier(decoder_);
   }
 
   Loss loss(const Step& step) override {
@@ -66,9 +53,17 @@ class Mae : public Method {
 
     const Tensor hidden = unsqueeze(slice(order, 1, kept_, patches_), 2);
     Tensor targets = gather(patches_of(step.views[0], vit_.options().patch), 1, hidden);
-    if (normalizes_) targets = layer_norm(targets, {}, {}, 1e-6);
+    if (normalizes_) {
+      targets = (targets - mean(targets, 2, {.keepdims = true})) /
+                sqrt(var(targets, 2, {.correction = correction_, .keepdims = true}) + 1e-6);
+    }
     return {dist::batch_mean(mean(square(predicted - targets), {1, 2}), step.group),
             mean(tokens, 1)};
+  }
+
+  std::vector<ParameterGroup> parameter_groups() const override {
+    if (!decays_mask_token_) return {};
+    return {{.parameters = {mask_token_}, .decays = true}};
   }
 
  private:
@@ -94,6 +89,8 @@ class Mae : public Method {
   std::int64_t patches_;
   std::int64_t kept_;
   bool normalizes_;
+  double correction_;
+  bool decays_mask_token_;
   nn::Sequential narrow_;
   Tensor mask_token_;
   Tensor positions_;

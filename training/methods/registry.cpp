@@ -12,8 +12,9 @@ std::recursive_mutex recipes_mutex;
 
 std::vector<Recipe>& recipes() {
   using namespace methods;
-  static std::vector<Recipe> all{barlow(), vicreg(), simclr(), lejepa(), byol(),  simsiam(),
-                                 moco(),   swav(),   dino(),   mae(),    distil()};
+  static std::vector<Recipe> all{barlow(), vicreg(), simclr(), lejepa(), byol(),   simsiam(),
+                                 moco(),   swav(),   dino(),   mae(),    mocov3(), nnclr(),
+                                 msn(),    ibot(),   dinov2(), ijepa(),  distil()};
   return all;
 }
 

@@ -14,7 +14,7 @@ class Simclr : public Method {
         temperature_(plan.positive("temperature", 0.1)) {}
 
   Loss loss(const Step& step) override {
-    const auto z = step.by_view(projector_(step.through(encoder)));
+    const auto z = step.embed(encoder, projector_);
     return {losses::nt_xent(z[0], z[1], step.group, {.temperature = temperature_}), z[0]};
   }
 

@@ -11,15 +11,18 @@ class Simsiam : public Method {
  public:
   explicit Simsiam(Plan& plan)
       : Method(plan, plan.views()),
-        projector_(plan.projector(features, {.width = 512})),
-        predictor_(plan.mlp(plan.width(), {plan.count("predictor", 512), plan.width()})) {
-    plan.add_norm(projector_, plan.width());
-  }
+        projector_(plan.projector(features, {.width = 512, .output_norm = true})),
+        predictor_(plan.predictor(plan.count("predictor", 512))),
+        has_constant_lr_(plan.flag("constant_predictor_lr")) {}
 
   Loss loss(const Step& step) override {
-    const Tensor both = projector_(step.through(encoder));
-    const auto z = step.by_view(detach(both));
-    return {losses::negative_cosine(predictor_(both), cat({z[1], z[0]}), step.group), z[0]};
+    const auto z = step.embed(encoder, projector_);
+    const auto p = step.project(predictor_, z);
+    return {losses::negative_cosine(cat(p), detach(cat({z[1], z[0]})), step.group), z[0]};
+  }
+
+  std::vector<ParameterGroup> parameter_groups() const override {
+    return {{.parameters = predictor_.parameters(), .constant_lr = has_constant_lr_}};
   }
 
  private:
@@ -30,6 +33,7 @@ class Simsiam : public Method {
 
   nn::Sequential projector_;
   nn::Sequential predictor_;
+  bool has_constant_lr_;
 };
 
 }  // namespace

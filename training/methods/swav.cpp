@@ -3,9 +3,9 @@
 #include <weft/losses/clustering.h>
 #include <weft/losses/contrastive.h>
 #include <weft/losses/similarity.h>
-#include <weft/nn/layers.h>
 
 #include "training/methods/built_in.h"
+#include "training/methods/parts.h"
 
 namespace weft::training::methods {
 namespace {
@@ -15,32 +15,34 @@ class Swav : public Method {
   explicit Swav(Plan& plan)
       : Method(plan, plan.multi_crop()),
         projector_(plan.projector(features, {.width = 128})),
-        prototypes_(plan.width(), plan.count("prototypes", 256), {.bias = false}),
+        prototypes_({plan.count("prototypes", 256), plan.width()}),
+        has_weight_norm_(plan.flag("weight_norm")),
         frozen_epochs_(plan.count("frozen_epochs", 0, /*least=*/0)),
+        frozen_steps_(plan.given("frozen_steps").value_or(0)),
         queue_epoch_(plan.count("queue_epoch", 1, /*least=*/0)),
         options_{.temperature = plan.positive("temperature", 0.1),
                  .sinkhorn = {.epsilon = plan.positive("epsilon", 0.03)}} {
-    assign(prototypes_.weight, losses::unit_rows(prototypes_.weight));
+    normalize_prototypes();
     const std::int64_t length = plan.count("queue", 0, /*least=*/0);
     for (int view = 0; view < 2 && length > 0; ++view)
-      queues_.push_back(
-          variable(losses::unit_rows(randn({length, plan.width()})), {.trainable = false}));
+      queues_.push_back(random_queue(length, plan.width()));
   }
 
   Loss loss(const Step& step) override {
-    prototypes_.freeze(step.epoch < frozen_epochs_);
-    const Tensor z = losses::unit_rows(projector_(step.through(encoder)));
+    prototypes_.freeze(step.epoch < frozen_epochs_ ||
+                       static_cast<double>(step.number) < frozen_steps_);
+    const Tensor z = losses::unit_rows(cat(step.embed(encoder, projector_)));
     embeddings_ = step.by_view(detach(z));
     options_.queues.clear();
     for (const Tensor& queue : queues_) {
       const NoGrad no_grad;
-      if (step.epoch >= queue_epoch_) options_.queues.push_back(prototypes_(queue));
+      if (step.epoch >= queue_epoch_) options_.queues.push_back(scores(queue));
     }
-    return {losses::swav(step.by_view(prototypes_(z)), step.group, options_), embeddings_[0]};
+    return {losses::swav(step.by_view(scores(z)), step.group, options_), embeddings_[0]};
   }
 
   void after_step(const Step& step) override {
-    assign(prototypes_.weight, losses::unit_rows(prototypes_.weight));
+    normalize_prototypes();
     for (std::size_t view = 0; view < queues_.size(); ++view)
       assign(queues_[view], losses::enqueued(queues_[view], embeddings_[view], step.group));
   }
@@ -48,6 +50,16 @@ class Swav : public Method {
   std::vector<Tensor> kept_by_each_worker() const override { return queues_; }
 
  private:
+  // The authors' code projects the prototypes back onto the unit sphere after each step. With
+  // `weight_norm`, they are normalised in the forward pass instead.
+  Tensor scores(const Tensor& z) {
+    return has_weight_norm_ ? prototypes_(z)
+                            : prototypes_.call([&] { return linear(z, prototypes_.weight); });
+  }
+  void normalize_prototypes() const {
+    if (!has_weight_norm_) assign(prototypes_.weight, losses::unit_rows(prototypes_.weight));
+  }
+
   void declare_parts(nn::Members& members) override {
     members.child("projector", projector_);
     members.child("prototypes", prototypes_);
@@ -56,9 +68,11 @@ class Swav : public Method {
   }
 
   nn::Sequential projector_;
-  nn::Linear prototypes_;
+  Prototypes prototypes_;
+  bool has_weight_norm_;
   std::vector<Tensor> queues_;  // one for each global view, or none
   std::int64_t frozen_epochs_;
+  double frozen_steps_;
   std::int64_t queue_epoch_;
   losses::SwavOptions options_;
   std::vector<Tensor> embeddings_;  // of the current step

@@ -17,7 +17,7 @@ class Vicreg : public Method {
                  .covariance = plan.number("covariance", 4)} {}
 
   Loss loss(const Step& step) override {
-    const auto z = step.by_view(projector_(step.through(encoder)));
+    const auto z = step.embed(encoder, projector_);
     return {losses::vicreg(z[0], z[1], step.group, weights_), z[0]};
   }
 

@@ -1,7 +1,5 @@
 #include "training/model/build_model.h"
 
-#include <weft/optim/layerwise.h>
-
 #include "autograd/engine/context.h"
 #include "io/text.h"
 #include "tensor/backend.h"
@@ -12,28 +10,8 @@
 namespace weft::training {
 namespace {
 
-std::unique_ptr<optim::Optimizer> optimizer_for(Plan& plan, const std::vector<Tensor>& parameters) {
-  const Settings& settings = plan.settings();
-  const double lr = settings.lr;
-  const double decay = settings.weight_decay;
-  if (settings.optimizer == "adamw") {
-    const double beta2 = plan.fraction("beta2", 0.999);
-    if (beta2 == 1) fail<InputError>("--set beta2=1 is invalid; give a number below 1");
-    return std::make_unique<optim::AdamW>(
-        parameters, optim::AdamWOptions{.lr = lr, .beta2 = beta2, .weight_decay = decay});
-  }
-  if (settings.optimizer == "sgd")
-    return std::make_unique<optim::SGD>(
-        parameters, optim::SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = decay});
-  return std::make_unique<optim::LARS>(
-      parameters,
-      optim::LARSOptions{.lr = lr, .weight_decay = decay, .trust = plan.positive("trust", 1e-3)});
-}
-
 void refuse_unknown_options(const Plan& plan) {
-  std::vector<std::string> known;
-  known.reserve(plan.options().size());
-  for (const auto& [name, value] : plan.options()) known.push_back(name);
+  const std::vector<std::string> known(plan.option_names().begin(), plan.option_names().end());
   for (const auto& [name, value] : plan.settings().options) {
     if (plan.options().contains(name)) continue;
     fail<InputError>("--set {} is unknown to '{}' with '{}' and {}; {}", name,
@@ -78,22 +56,23 @@ BuiltModel build_model(const Settings& settings, const Shape& images, Device dev
   method->to(device);
   is_sharded(settings) ? method->shard(group) : method->replicate(group);
 
-  const std::vector<Tensor> parameters = method->parameters();
-  std::unique_ptr<optim::Optimizer> optimizer = optimizer_for(plan, parameters);
-  const auto add_groups = [&](std::vector<Tensor> some, double lr_scale) {
-    optimizer->add_group(some, {.lr_scale = lr_scale});
-    std::erase_if(some, [](const Tensor& parameter) { return parameter.ndim() > 1; });
-    optimizer->add_group(some, {.lr_scale = lr_scale, .weight_decay = 0, .adapt = false});
-  };
-  add_groups(parameters, 1);
-  add_groups(method->encoder.parameters(), protect_pretrained(plan, *method));
+  const double encoder_lr = protect_pretrained(plan, *method);
+  auto optimization = std::make_unique<detail::Optimization>(plan, *method, encoder_lr);
   refuse_unknown_options(plan);
   for (auto& [view, count] : method->views) {
     view.statistics = {settings.mean, settings.deviation};
     if (view.size.height == 0) view.size.height = images[2];
     if (view.size.width == 0) view.size.width = images[3];
   }
-  return {std::move(method), std::move(optimizer), plan.options()};
+  return {std::move(method), std::move(optimization), plan.options()};
+}
+
+const nn::Sequential& saved_encoder(Method& method) {
+  for (nn::Module* module : method.modules()) {
+    const auto* teacher = dynamic_cast<Teacher*>(module);
+    if (teacher != nullptr && teacher->is_saved) return teacher->encoder;
+  }
+  return method.encoder;
 }
 
 nn::Sequential initial_encoder(Settings settings, const Shape& images) {

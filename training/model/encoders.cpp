@@ -6,6 +6,7 @@
 #include <weft/nn/resnet.h>
 
 #include "tensor/fail.h"
+#include "training/model/initialization.h"
 #include "training/model/layouts.h"
 #include "training/model/weights.h"
 
@@ -35,7 +36,9 @@ nn::ViTOptions vit_options(Plan& plan, const Options& layout,
           .stochastic_depth = plan.fraction("stochastic_depth", 0),
           .eps = layout.at("vit_eps"),
           .any_size = true,
-          .drop_remainder = drops_remainder};
+          .drop_remainder = drops_remainder,
+          .uniform_depth = plan.flag("uniform_depth"),
+          .position_offset = plan.given("position_offset").value_or(0)};
 }
 
 /// The first convolution's stride grows with the images, to keep the cost of the others low.
@@ -92,16 +95,16 @@ Encoder make_encoder(Plan& plan) {
     const bool usual =
         weights ? weights->kernel_side("conv1.weight") == 3 : std::min(images[2], images[3]) <= 64;
     const bool is_small = plan.count("small_stem", usual ? 1 : 0, /*least=*/0) > 0;
-    encoder.features =
-        encoder.network
-            .add(nn::ResNet(
-                resnet_layout(layout),
-                {.classes = 0, .channels = images[1], .small_stem = is_small, .norm = norm}))
-            .feature_count();
+    nn::ResNet& resnet = encoder.network.add(
+        nn::ResNet(resnet_layout(layout),
+                   {.classes = 0, .channels = images[1], .small_stem = is_small, .norm = norm}));
+    initialize(plan, resnet);
+    encoder.features = resnet.feature_count();
   } else if (is_vit(model)) {
-    encoder.features =
-        encoder.network.add(nn::ViT(vit_layout(layout), vit_options(plan, layout, weights)))
-            .cls_token.size();
+    nn::ViT& vit =
+        encoder.network.add(nn::ViT(vit_layout(layout), vit_options(plan, layout, weights)));
+    initialize(plan, vit);
+    encoder.features = vit.layout().width;
   } else if (model == "convnet") {
     encoder.network = convnet(plan, weights);
   } else if (model == "small") {

@@ -9,10 +9,10 @@ namespace {
 constexpr std::size_t most_stages = 4;
 
 Options vit(double width, double depth, double heads) {
-  return {{"vit_width", width},   {"vit_depth", depth},     {"vit_heads", heads},
-          {"vit_hidden", 0},      {"vit_qkv_bias", 1},      {"vit_swiglu", 0},
-          {"vit_layer_scale", 0}, {"vit_registers", 0},     {"vit_eps", 1e-6},
-          {"vit_antialias", 1},   {"vit_drop_remainder", 0}};
+  return {{"vit_width", width},   {"vit_depth", depth},      {"vit_heads", heads},
+          {"vit_hidden", 0},      {"vit_qkv_bias", 1},       {"vit_swiglu", 0},
+          {"vit_layer_scale", 0}, {"vit_registers", 0},      {"vit_eps", 1e-6},
+          {"vit_antialias", 1},   {"vit_drop_remainder", 0}, {"vit_class_token", 1}};
 }
 
 Options dinov2(double width, double depth, double heads, Options changes = {}) {
@@ -31,8 +31,9 @@ double value_or(const Options& options, const std::string& name, double usual) {
 
 /// A model that differs from a named one only in these is still called by that name.
 bool is_detail(const std::string& name) {
-  constexpr std::array details{"vit_qkv_bias", "vit_registers", "vit_eps", "vit_antialias",
-                               "vit_drop_remainder"};
+  constexpr std::array details{"vit_qkv_bias",  "vit_registers",      "vit_eps",
+                               "vit_antialias", "vit_drop_remainder", "vit_class_token",
+                               "resnet_padding"};
   return std::ranges::count(details, name) > 0;
 }
 
@@ -59,6 +60,8 @@ const std::vector<std::pair<std::string, Options>>& layouts() {
       {"vit_tiny", vit(192, 12, 3)},
       {"vit_small", vit(384, 12, 6)},
       {"vit_base", vit(768, 12, 12)},
+      {"vit_large", vit(1024, 24, 16)},
+      {"vit_huge", vit(1280, 32, 16)},
       {"dinov2_small", dinov2(384, 12, 6)},
       {"dinov2_base", dinov2(768, 12, 12)},
       {"dinov2_large", dinov2(1024, 24, 16)},
@@ -119,12 +122,14 @@ nn::ViTLayout vit_layout(const Options& layout) {
           .qkv_bias = whole("vit_qkv_bias") > 0,
           .swiglu = whole("vit_swiglu") > 0,
           .layer_scale = layout.at("vit_layer_scale"),
-          .registers = whole("vit_registers")};
+          .registers = whole("vit_registers"),
+          .class_token = whole("vit_class_token") > 0};
 }
 
 nn::ResNetLayout resnet_layout(const Options& layout) {
   nn::ResNetLayout found{
       {}, layout.at("resnet_bottleneck") > 0, std::llround(layout.at("resnet_stem"))};
+  found.extra_padding = std::llround(layout.at("resnet_padding"));
   for (std::size_t stage = 1; stage <= most_stages; ++stage) {
     const std::int64_t blocks = std::llround(layout.at(fmt::format("resnet_blocks{}", stage)));
     if (blocks == 0) continue;
@@ -135,7 +140,9 @@ nn::ResNetLayout resnet_layout(const Options& layout) {
 }
 
 Options options_of(const nn::ResNetLayout& layout) {
-  Options options{{"resnet_bottleneck", layout.bottleneck}, {"resnet_stem", layout.width}};
+  Options options{{"resnet_bottleneck", layout.bottleneck},
+                  {"resnet_stem", layout.width},
+                  {"resnet_padding", layout.extra_padding}};
   for (std::size_t i = 0; i < most_stages; ++i) {
     options.emplace(fmt::format("resnet_blocks{}", i + 1),
                     i < layout.blocks.size() ? layout.blocks[i] : 0);
@@ -167,6 +174,8 @@ void read_resizing(Plan& plan) {
   for (const char* name : {"eval_bicubic", "eval_squash", "eval_round_down"}) {
     if (given.contains(name)) plan.count(name, 0, /*least=*/0);
   }
+  if (given.contains("knn_neighbours")) plan.count("knn_neighbours", 1);
+  if (given.contains("knn_temperature")) plan.positive("knn_temperature", 1);
   if (given.contains("eval_crop") && plan.fraction("eval_crop", 1) < datasets::least_crop_fraction)
     fail<InputError>("--set eval_crop={} is invalid; give from {} to 1", given.at("eval_crop"),
                      datasets::least_crop_fraction);

@@ -2,12 +2,13 @@
 #include <weft/training/method.h>
 
 #include <cmath>
-#include <numbers>
 
+#include "autograd/distributed/global.h"
 #include "autograd/random/draws.h"
 #include "datasets/views.h"
 #include "tensor/fail.h"
 #include "training/model/encoders.h"
+#include "training/model/optimization.h"
 
 namespace weft::training {
 namespace {
@@ -24,7 +25,9 @@ std::int64_t checked_count(const Step& step, std::optional<std::int64_t> count) 
 void Step::add_views(const Tensor& images, std::int64_t count) {
   const std::vector<Tensor> added =
       split_sizes(images, std::vector(count, images.shape()[0] / count));
-  if (!views.empty() && views.back().shape() == added[0].shape()) {
+  if (separates_views_) {
+    for (const Tensor& view : added) passes_.push_back({view, 1});
+  } else if (!views.empty() && views.back().shape() == added[0].shape()) {
     passes_.back() = {cat({passes_.back().images, images}), passes_.back().views + count};
   } else {
     passes_.push_back({images, count});
@@ -32,32 +35,77 @@ void Step::add_views(const Tensor& images, std::int64_t count) {
   views.insert(views.end(), added.begin(), added.end());
 }
 
+Step Step::only(std::int64_t first, std::int64_t count) const {
+  if (first < 0 || count < 1 || first + count > std::ssize(views))
+    fail("Step: has {} views, but {} from number {} on were requested", views.size(), count, first);
+  Step part = *this;
+  part.views.assign(views.begin() + first, views.begin() + first + count);
+  part.first_view_ = first_view_.value_or(0) + first;
+  part.passes_.clear();
+  const std::int64_t rows = views[0].shape()[0];
+  for (std::int64_t before = 0; const auto& [images, all] : passes_) {
+    const std::int64_t begin = std::max<std::int64_t>(first - before, 0);
+    const std::int64_t end = std::min(first + count - before, all);
+    if (end - begin == all) {
+      part.passes_.push_back({images, all});
+    } else if (begin < end) {
+      part.passes_.push_back({slice(images, 0, begin * rows, end * rows), end - begin});
+    }
+    before += all;
+  }
+  return part;
+}
+
+/// Tells the random layers in `pass` which views their rows are.
+Tensor Step::in_scope(const std::function<Tensor()>& pass) const {
+  std::optional<DropoutKey> key = context().dropout;
+  if (!key || !first_view_) return pass();
+  key->samples.first_view = *first_view_;
+  key->samples.views = std::ssize(views);
+  return with_dropout_key(*key, pass);
+}
+
 Tensor Step::through(nn::Module& network, std::optional<std::int64_t> count, Source where) const {
-  const auto pass = [&network, where](const std::vector<Tensor>& in) {
+  const auto run = [&network, where](const std::vector<Tensor>& in) {
     return network({in[0], where});
   };
-  const std::int64_t wanted = checked_count(*this, count);
+  const Step wanted = only(0, checked_count(*this, count));
   std::vector<Tensor> outputs;
-  for (std::int64_t first = 0; first < wanted; first += passes_[outputs.size() - 1].views) {
-    const Pass& all = passes_[outputs.size()];
-    const std::int64_t taken = std::min(all.views, wanted - first);
-    const auto of_these = [&] {
-      return through(pass, {slice(all.images, 0, 0, taken * views[0].shape()[0])}, where);
-    };
-    std::optional<DropoutKey> key = context().dropout;
-    if (key) {
-      key->samples.first_view = first;
-      key->samples.views = taken;
-    }
-    outputs.push_back(key ? with_dropout_key(*key, of_these) : of_these());
+  for (std::int64_t first = 0; const Pass& pass : wanted.passes_) {
+    outputs.push_back(wanted.only(first, pass.views).through(run, {pass.images}, where));
+    first += pass.views;
   }
   return outputs.size() == 1 ? outputs[0] : cat(outputs, 0, where);
 }
 
 Tensor Step::through(const std::function<Tensor(const std::vector<Tensor>&)>& f,
                      const std::vector<Tensor>& inputs, Source where) const {
-  return micro_batches_ ? nn::in_micro_batches(f, inputs, group, *micro_batches_, where)
-                        : f(inputs);
+  return in_scope([&] {
+    return micro_batches_ ? nn::in_micro_batches(f, inputs, group, *micro_batches_, where)
+                          : f(inputs);
+  });
+}
+
+std::vector<Tensor> Step::embed(nn::Module& encoder, nn::Module& head,
+                                std::optional<std::int64_t> count, Source where) const {
+  const Operand features(through(encoder, count, where), where);
+  if (separates_views_) return project(head, by_view(features, count), where);
+  const Step wanted = only(0, checked_count(*this, count));
+  return wanted.by_view({wanted.in_scope([&] { return head(features); }), where});
+}
+
+std::vector<Tensor> Step::project(nn::Module& head, const std::vector<Tensor>& inputs,
+                                  Source where) const {
+  const Step wanted = only(0, std::ssize(inputs));
+  if (!separates_views_)
+    return wanted.by_view({wanted.in_scope([&] {
+                             return head({cat(inputs, 0, where), where});
+                           }),
+                           where});
+  std::vector<Tensor> outputs(inputs.size());
+  for (std::int64_t view = 0; view < std::ssize(inputs); ++view)
+    outputs[view] = only(view, 1).in_scope([&] { return head({inputs[view], where}); });
+  return outputs;
 }
 
 std::vector<Tensor> Step::by_view(const Operand& x, std::optional<std::int64_t> count) const {
@@ -66,17 +114,20 @@ std::vector<Tensor> Step::by_view(const Operand& x, std::optional<std::int64_t> 
 }
 
 Tensor Step::shuffled_patches(std::int64_t patches) const {
-  return datasets::patches_of(samples_, patches, device_epoch_,
-                              {.seed = seed, .views = std::ssize(views)});
+  const Tensor own = datasets::patches_of(
+      samples_, patches, device_epoch_,
+      {.seed = seed, .views = std::ssize(views), .first_view = first_view_.value_or(0)});
+  return is_global(views[0]) ? make_global(own, layout_of(views[0]).repeated(std::ssize(views)))
+                             : own;
 }
 
 double Step::ramp(double first, double last) const {
-  const double done = static_cast<double>(number) / static_cast<double>(steps);
-  return first + (last - first) * (1 - std::cos(std::numbers::pi * done)) / 2;
+  return cosine_between(first, last, static_cast<double>(number) / static_cast<double>(steps));
 }
 
 Method::Method(Plan& plan, std::vector<datasets::Views> kinds_of_view)
     : views(std::move(kinds_of_view)) {
+  plan.flag("separate_views");  // the trainer applies it
   Encoder built = make_encoder(plan);
   encoder = std::move(built.network);
   features = built.features;
@@ -99,9 +150,12 @@ Teacher::Teacher(Plan& plan, const nn::Sequential& student_encoder,
                  const nn::Sequential& student_head, double momentum, double final_momentum)
     : encoder(student_encoder.clone()),
       head(student_head.clone()),
+      is_saved(plan.flag("save_teacher")),
       momentum_(plan.fraction("momentum", momentum)),
       final_momentum_(
           plan.fraction("final_momentum", final_momentum == momentum ? momentum_ : final_momentum)),
+      is_linear_(plan.flag("linear_momentum")),
+      leads_(plan.flag("momentum_lead")),
       of_encoder_(encoder, student_encoder, {.buffers = false}),
       of_head_(head, student_head, {.buffers = false}) {
   eval();
@@ -110,12 +164,16 @@ Teacher::Teacher(Plan& plan, const nn::Sequential& student_encoder,
 
 std::vector<Tensor> Teacher::embed(const Step& step, std::int64_t count, Source where) {
   const NoGrad no_grad;
-  return step.by_view(head({step.through(encoder, count, where), where}), count);
+  return step.embed(encoder, head, count, where);
 }
 
 void Teacher::follow(const Step& step) {
-  of_encoder_.update(step.ramp(momentum_, final_momentum_));
-  of_head_.update(step.ramp(momentum_, final_momentum_));
+  const double done =
+      static_cast<double>(step.number + (leads_ ? 1 : 0)) / static_cast<double>(step.steps);
+  const double momentum = is_linear_ ? std::lerp(momentum_, final_momentum_, done)
+                                     : cosine_between(momentum_, final_momentum_, done);
+  of_encoder_.update(momentum);
+  of_head_.update(momentum);
 }
 
 void Teacher::declare(nn::Members& members) {

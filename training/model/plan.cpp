@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "tensor/fail.h"
+#include "training/model/initialization.h"
 
 namespace weft::training {
 namespace {
@@ -56,6 +57,14 @@ datasets::Augmentation with_options(Plan& plan, datasets::Augmentation view) {
     jitter.hue = {-*half_width, *half_width};
   view.grey_probability = plan.fraction("grey", view.grey_probability);
   view.blur.probability = plan.fraction("blur", view.blur.probability);
+  if (const std::optional<double> size = plan.given("blur_size")) {
+    if (std::fmod(*size, 2) != 1)
+      fail<InputError>("--set blur_size={} is invalid; give an odd number", *size);
+    // A smaller --size must not make a published config fail.
+    view.blur.size = std::min<std::int64_t>(std::llround(*size),
+                                            2 * std::min(plan.images()[2], plan.images()[3]) - 1);
+  }
+  plan.flag("bicubic");  // the trainer's loader applies it
   view.solarize_probability = plan.fraction("solarize", view.solarize_probability);
   return view;
 }
@@ -74,8 +83,9 @@ Plan::Plan(Settings settings, const Shape& images, std::int64_t teacher_width)
 
 double Plan::option(const std::string& name, double usual, datasets::Range valid,
                     const std::string& kind, bool is_whole) {
-  const auto given = settings_.options.find(name);
-  const double value = given == settings_.options.end() ? usual : given->second;
+  const auto found = settings_.options.find(name);
+  const double value = found == settings_.options.end() ? usual : found->second;
+  names_.insert(name);
   if (!(value >= valid.low && value <= valid.high) || (is_whole && value != std::floor(value)))
     fail<InputError>("--set {}={} is invalid; give {}", name, value, kind);
   if (const double before = read_.emplace(name, value).first->second; before != value) {
@@ -105,6 +115,21 @@ std::int64_t Plan::count(const std::string& name, std::int64_t usual, std::int64
                              fmt::format("a whole number from {} up", least), /*is_whole=*/true));
 }
 
+bool Plan::flag(const std::string& name, bool usual) {
+  names_.insert(name);
+  if (!usual && !settings_.options.contains(name)) return false;
+  return option(name, usual ? 1 : 0, {0, 1}, "0 or 1", /*is_whole=*/true) > 0;
+}
+
+std::optional<double> Plan::given(const std::string& name) {
+  names_.insert(name);
+  return settings_.options.contains(name) ? std::optional(number(name, 0)) : std::nullopt;
+}
+
+void Plan::set_default(const std::string& name, double value) {
+  settings_.options.emplace(name, value);
+}
+
 std::vector<datasets::Views> Plan::views() { return views({default_view(*this)}); }
 
 std::vector<datasets::Views> Plan::views(const datasets::Views& usual) {
@@ -129,6 +154,7 @@ std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
       *this, "local_crop",
       settings_.views == "photo" ? datasets::Range{0.05, 0.4} : datasets::Range{0.3, 0.85});
   local.size = count("local_size", 0, 0);
+  if (local.size.height > 0) local.blur.size = std::min(local.blur.size, 2 * local.size.height - 1);
   local.blur.probability = fraction("local_blur", local.blur.probability);
   if (local.size.height > 0 && settings_.model == "small")
     fail<InputError>("--set local_size needs a --model that takes any size; use a ResNet or a ViT");
@@ -141,27 +167,57 @@ nn::Sequential Plan::mlp(std::int64_t inputs, HeadLayout layout) const {
   if (layout.layers > most_layers)
     fail<InputError>("--set layers={} is invalid; give at most {}", layout.layers, most_layers);
   nn::Sequential head;
+  const auto add_linear = [&](std::int64_t outputs, bool bias) {
+    nn::Linear& layer =
+        head.add(nn::Linear(std::exchange(inputs, outputs), outputs, {.bias = bias}));
+    if (layout.weight_std > 0) initialize_normal(layer, layout.weight_std);
+  };
   for (std::int64_t layer = 1; layer < layout.layers; ++layer) {
-    head.add(nn::Linear(std::exchange(inputs, layout.hidden), layout.hidden, {.bias = false}));
-    add_norm(head, layout.hidden);
-    head.add(nn::ReLU());
+    add_linear(layout.hidden, layout.bias);
+    if (layout.norm) add_norm(head, layout.hidden);
+    if (layout.gelu) {
+      head.add(nn::GELU());
+    } else {
+      head.add(nn::ReLU());
+    }
   }
-  head.add(nn::Linear(inputs, layout.width, {.bias = false}));
+  add_linear(layout.width, layout.output_bias);
+  if (layout.output_norm) add_norm(head, layout.width, layout.output_affine);
   return nn::backward_barrier(std::move(head));
 }
 
 nn::Sequential Plan::projector(std::int64_t inputs, HeadLayout usual) {
-  width_ = count("width", usual.width);
-  return mlp(inputs, {count("hidden", usual.hidden), width_, count("layers", usual.layers)});
+  projector_ = {.hidden = count("hidden", usual.hidden),
+                .width = count("width", usual.width),
+                .layers = count("layers", usual.layers),
+                .bias = flag("head_bias", usual.bias),
+                .output_bias = flag("output_bias", usual.output_bias),
+                .norm = flag("head_norm", usual.norm),
+                .gelu = flag("head_gelu", usual.gelu),
+                .output_norm = flag("output_norm", usual.output_norm),
+                .weight_std = given("head_std").value_or(usual.weight_std)};
+  if (projector_.output_norm) projector_.output_affine = flag("output_affine", usual.output_affine);
+  return mlp(inputs, projector_);
 }
 
-void Plan::add_norm(nn::Sequential& layers, std::int64_t channels) const {
+nn::Sequential Plan::predictor(std::int64_t hidden) {
+  if (width() == 0) fail("Plan: a predictor follows a projector; call projector() first");
+  if (hidden == 0) return {};
+  HeadLayout layout = projector_;
+  layout.hidden = hidden;
+  layout.layers = 2;
+  layout.output_bias = flag("predictor_bias", layout.output_bias);
+  layout.output_norm = false;
+  return mlp(width(), layout);
+}
+
+void Plan::add_norm(nn::Sequential& layers, std::int64_t channels, bool affine) const {
   if (settings_.norm == "group") {  // a group of one or two values would have a zero gradient
     layers.add(nn::GroupNorm(
         std::gcd(channels, std::min<std::int64_t>(8, std::max<std::int64_t>(channels / 4, 1))),
-        channels));
+        channels, {.affine = affine}));
   } else {
-    layers.add(nn::BatchNorm(channels));
+    layers.add(nn::BatchNorm(channels, {.affine = affine}));
   }
 }
 

@@ -38,11 +38,20 @@ const std::vector<Split> splits{
 };
 
 /// These make the heads small, and bring all of a method's state and randomness into three steps.
-const std::map<std::string, double> test_options{
-    {"hidden", 32},           {"width", 16},        {"predictor", 32},  {"prototypes", 10},
-    {"directions", 8},        {"decoder_width", 8}, {"patch", 4},       {"queue", 20},
-    {"queue_epoch", 0},       {"frozen_epochs", 1}, {"local_views", 1}, {"jitter", 0.5},
-    {"stochastic_depth", 0.2}};
+const std::map<std::string, double> test_options{{"hidden", 32},
+                                                 {"width", 16},
+                                                 {"predictor", 32},
+                                                 {"prototypes", 10},
+                                                 {"directions", 8},
+                                                 {"decoder_width", 8},
+                                                 {"patch", 2},
+                                                 {"queue", 20},
+                                                 {"queue_epoch", 0},
+                                                 {"frozen_epochs", 1},
+                                                 {"local_views", 1},
+                                                 {"jitter", 0.5},
+                                                 {"stochastic_depth", 0.2},
+                                                 {"predictor_width", 8}};
 
 /// Saves a small teacher of colour images, which is the same on every rank.
 void save_random_teacher(const std::filesystem::path& file) {
