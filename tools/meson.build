@@ -6,6 +6,7 @@ command_sources = files(
   'cli/export_command.cpp',
   'cli/fit_command.cpp',
   'cli/flags.cpp',
+  'cli/foreign_options.cpp',
   'cli/main.cpp',
   'cli/parser.cpp',
   'cli/predict_command.cpp',

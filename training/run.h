@@ -9,6 +9,7 @@
 #include <weft/training/settings.h>
 
 #include <filesystem>
+#include <set>
 
 namespace weft::training {
 
@@ -42,15 +43,17 @@ struct RunOptions {
   /// Lets `resume` change the run's length or its images, also after it has finished. The heads and
   /// the optimizer's state stay, and the schedule is that of the new length.
   bool extend = false;
-  /// Lowers the batch to the number of images, if there are fewer. It is on unless --batch is
-  /// given.
-  bool fit_batch = false;
-  /// With a teacher, raises the epochs until there are 500 steps. It is on unless --epochs is
-  /// given.
-  bool fit_epochs = false;
+  /// The settings that a new run chooses for its data, and a resumed one takes from the run: any of
+  /// "method", "model", "size", "epochs", "batch", "optimizer", "lr" and "weight_decay". The
+  /// command names all that it was not given. Colour images then get the defaults for photographs,
+  /// the batch is at most the number of images, and distillation takes at least 500 steps.
+  std::set<std::string> automatic = {};
   /// The stored values that are black and white. Images of 8 bits need none; for others it is by
   /// default that of the starting weights, or the data's own.
   std::vector<double> value_range = {};
+  /// Keeps the encoder with the best kNN score as best.safetensors. It needs validation images,
+  /// from `hold_out` or the test split "val". Without `knn_every` it scores after each epoch.
+  bool keep_best = false;
 };
 
 /// The options that the run in the folder was last started with, or nothing if it holds no run.

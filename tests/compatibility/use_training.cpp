@@ -286,9 +286,9 @@ void link_runs(const dist::Group& world) try {
                                                             .split_column = "split",
                                                             .test_split = "val"},
                            .extend = false,
-                           .fit_batch = false,
-                           .fit_epochs = false,
-                           .value_range = {0, 4095}};
+                           .automatic = {"model", "epochs", "batch"},
+                           .value_range = {0, 4095},
+                           .keep_best = false};
   check_run(options);
   train(options, world);
   use(preview(options), options_of_run("run"));

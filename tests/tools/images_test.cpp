@@ -103,7 +103,7 @@ TEST_CASE("weights under a prefix are found, and others are refused by name") {
   CHECK(refusal(here, embed) == has("--model", "resnet50"));
   CHECK(refusal(here, embed + "--model resnet34") == has("missing", "layer1.2.conv1.weight"));
   CHECK(refusal(here, "weft train --data photos --batch 2 --init w") ==
-        has("--model small", "0.weight"));
+        has("--model convnet", "0.weight"));
   CHECK(refusal(here, embed + "--model resnet18 --out photos") == has("--out", ".npy"));
   io::save_safetensors(here / "w", prefixed("", weights, {{"layer1.2.conv1.weight", zeros({1})}}));
   CHECK(refusal(here, embed + "--model resnet18") == has("unexpected", "layer1.2.conv1.weight"));

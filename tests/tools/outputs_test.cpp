@@ -133,7 +133,8 @@ TEST_CASE("a result below its starting weights gets a warning") {
     datasets::save_png(folder + "/" + std::to_string(i) + ".png",
                        full({3, 8, 8}, i % 2 * 150 + i, {DType::u8}));
   }
-  const std::string step = "weft train --data photos --steps 1 --no-report --overwrite ";
+  const std::string step =
+      "weft train --data photos --method barlow --model small --steps 1 --no-report --overwrite ";
   const std::string warning = "worse than the weights that it started from";
   here.succeeds(step + "--out run");
   CHECK(here.succeeds(step + "--init run --out next").out != has(warning));
@@ -143,10 +144,10 @@ TEST_CASE("a result below its starting weights gets a warning") {
   CHECK(here.succeeds(step + "--init run --out next " + erasing).out == has(warning));
 }
 
-TEST_CASE("a small folder trains with no flags, and resumes after it has lost a file") {
+TEST_CASE("a folder with less than a batch trains, and resumes after it has lost a file") {
   const Workspace here;
   write_classes(here / "photos", 60, 8, 8);
-  here.succeeds("weft train --data photos --out run");
+  here.succeeds("weft train --data photos --epochs 12 --out run");
   CHECK(here.summary("run")["settings"]["batch"] == 60);
   here.succeeds("rm photos/odd/1.jpg && weft train --resume --extend --epochs 14 --out run");
   CHECK(here.summary("run")["settings"]["batch"] == 59);

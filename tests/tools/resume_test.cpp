@@ -158,7 +158,7 @@ TEST_CASE("a resume that would change the mathematics is refused, with both valu
     return refusal(here, "weft train --out run --resume " + flags);
   };
   CHECK(with("--batch 6") == has("--batch 4", "--batch 6"));
-  CHECK(with("--method vicreg --ranks 2") == has("--method barlow", "--method vicreg"));
+  CHECK(with("--method vicreg --ranks 2") == has("--method simclr", "--method vicreg"));
   CHECK(with("--data others") == has("photos (8 files", "others (8 files"));
   CHECK(with("--data data") == has("photos", "[64, 1, 12, 12]"));
   CHECK(with("--epochs 2") == has("--steps 1000000", "--epochs 2"));

@@ -187,8 +187,8 @@ TEST_CASE("every field of Settings and RunOptions has a row in the table of sett
   training::RunOptions options;
   auto [rows, diloco] = training::settings_table(options);
   rows.insert(rows.end(), diloco.begin(), diloco.end());
-  // The command derives the first three, `shares` is only for programs, and the last is a struct.
-  std::set<std::string> known{"device", "fit_batch", "fit_epochs", "shares", "settings"};
+  // The command derives the first two, `shares` is only for programs, and the last is a struct.
+  std::set<std::string> known{"device", "automatic", "shares", "settings"};
   for (const training::Setting& row : rows) {
     const std::string flag = std::regex_replace(row.flag.substr(2), std::regex("-"), "_");
     known.insert(row.key.empty() ? flag : row.key);

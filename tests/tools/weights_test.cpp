@@ -26,7 +26,7 @@ struct Colours : Workspace {
       save_flat(*this / fmt::format("{}blue/{}.png", split, i), {0, i, 250});
     }
     save_flat(*this / fmt::format("colours/test/{}/wrong.png", awkward), {0, 0, 250});
-    succeeds(train + "--data colours --size 8 --out run");
+    succeeds(train + "--data colours --model small --size 8 --out run");
   }
 };
 
@@ -46,7 +46,7 @@ struct Album : Workspace {
       save(awkward + ".jpg", picture);
       save("small.jpg", resize(picture, 40));
     }
-    succeeds(train + "--data album --size 16 --out run");
+    succeeds(train + "--data album --method barlow --model small --size 16 --out run");
   }
 };
 
@@ -79,8 +79,9 @@ TEST_CASE("any weights get per-class scores, as JSON alone on standard output") 
 TEST_CASE("several models are scored on the split that training uses") {
   const Workspace here;
   write_classes(here / "photos", 30, 8, 8);
-  here.succeeds("weft train --steps 1 --no-report --no-baselines --data photos --out a && " +
-                train + "--data photos --hold-out 9 --out b && " + train + "--data data --out c");
+  here.succeeds(
+      "weft train --steps 1 --no-report --no-baselines --data photos --model small --out a && " +
+      train + "--data photos --hold-out 9 --out b && " + train + "--data data --out c");
   const Json json =
       Json::parse(here.succeeds("weft eval --weights b --weights a --data photos --json").out);
   CHECK(json["held_out"] == true);

@@ -112,6 +112,7 @@ std::vector<Command> commands(Flags& flags) {
        .help = "Train an image encoder without labels, and score it",
        .flags = train,
        .footer = fmt::format(
+           "Colour images get defaults that suit their number, which the log's first lines name.\n"
            "Each method has defaults of its own. The quick start's are:\n"
            "  --method {} --model {} --epochs {} --batch {} --lr {} --weight-decay {} --warmup {}",
            usual.method, usual.model, usual.epochs, usual.batch, usual.lr, usual.weight_decay,

@@ -8,11 +8,48 @@
 #include "tensor/fail.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/config_file.h"
+#include "tools/cli/foreign_options.h"
 #include "training/model/weights.h"
 #include "training/run/run_folder.h"
 
 namespace weft::tools {
 namespace {
+
+/// Removes `needs_data`, which is a key but no flag, from a config file's words.
+void take_needs_data(Flags& flags, Words& config) {
+  flags.needs_data = std::erase(config, "--needs-data=true") > 0;
+  std::erase(config, "--needs-data=false");
+  for (const std::string& word : config) {
+    if (word.starts_with("--needs-data="))
+      fail<InputError>("{}: 'needs_data' must be true or false", flags.config);
+  }
+}
+
+/// If the command line gives `flag` another `value` than the config file does, this removes the
+/// file's options that do not suit that value.
+void drop_foreign_options(Flags& flags, Words& config, const std::string& flag,
+                          const std::string& value,
+                          bool (*is_foreign)(const std::string&, const std::string&)) {
+  const auto is_same = [&](const std::string& word) {
+    return io::lowercase(word) == flag + "=" + value;
+  };
+  if (!flags.given.contains(flag) || std::ranges::any_of(config, is_same)) return;
+  constexpr std::string_view start = "--set=";
+  Words kept;
+  Words dropped;
+  for (const std::string& word : config) {
+    const std::string name =
+        word.starts_with(start)
+            ? word.substr(start.size(), word.find('=', start.size()) - start.size())
+            : "";
+    is_foreign(name, value) ? dropped.push_back(name) : kept.push_back(word);
+  }
+  config = std::move(kept);
+  if (dropped.empty()) return;
+  flags.notes.push_back(
+      fmt::format("These options of {} do not apply to {} {}, and are left out: {}.", flags.config,
+                  flag, value, fmt::join(dropped, ", ")));
+}
 
 /// The words of `weft train`, with those of its config file before its own flags.
 Words with_config(Flags& flags, const Command& train, const Words& words) {
@@ -21,7 +58,12 @@ Words with_config(Flags& flags, const Command& train, const Words& words) {
     for (const training::Setting& row : *rows) keys.push_back(row.flag.substr(2));
   }
   std::erase(keys, "config");
+  keys.emplace_back("needs-data");
   Words all = config_words(flags.config, keys);
+  take_needs_data(flags, all);
+  const training::Settings& typed = flags.run.settings;
+  drop_foreign_options(flags, all, "--model", typed.model, is_for_other_model);
+  drop_foreign_options(flags, all, "--optimizer", typed.optimizer, is_for_other_optimizer);
   // A length on the command line overrides either kind of length in the file.
   if (flags.given.contains("--epochs") || flags.given.contains("--steps"))
     std::erase_if(all, [](const std::string& word) {
@@ -84,8 +126,16 @@ void resolve_train_flags(Flags& flags, const Command& train, Words words) {
     run.settings.parallel = "diloco";
   }
   flags.launch.elastic.worker_ranks = run.settings.worker_ranks.value_or(1);
-  run.fit_batch = !flags.given.contains("--batch");
-  run.fit_epochs = !flags.given.contains("--epochs");
+  if (flags.needs_data && !flags.given.contains("--data") &&
+      !(run.resume && training::holds_run(run.out)))
+    fail<InputError>("{} does not say where its images are; give their folder as --data",
+                     flags.config);
+  for (const char* key :
+       {"method", "model", "size", "epochs", "batch", "optimizer", "lr", "weight_decay"}) {
+    std::string flag = fmt::format("--{}", key);
+    std::ranges::replace(flag, '_', '-');
+    if (!flags.given.contains(flag)) run.automatic.insert(key);
+  }
   if (flags.given.contains("--epochs")) run.settings.steps.reset();
   if (io::lowercase(run.data) == "fashion-mnist" && !std::filesystem::exists(run.data))
     run.data = "fashion-mnist";

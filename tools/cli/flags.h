@@ -25,6 +25,8 @@ struct Flags {
   std::set<std::string> given;  ///< the flags on the command line or in the config file
   training::RunOptions run;
   std::string config;
+  bool needs_data = false;  ///< as the config file says
+  Words notes;              ///< on how the config file was read
   bool preview = false;
   training::FitOptions fit;
   training::PredictOptions predict;

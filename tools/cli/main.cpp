@@ -46,6 +46,10 @@ int launch(const Flags& flags) {
   return flags.elastic ? dist::launch_elastic(flags.launch) : dist::launch(flags.launch);
 }
 
+void print_notes(const Flags& flags) {
+  for (const std::string& note : flags.notes) fmt::print("Note: {}\n", note);
+}
+
 /// Launches DiLoCo workers. They get all other settings from their coordinator.
 int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
   dist::LaunchOptions job = flags.launch;
@@ -54,6 +58,7 @@ int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
   job.labels = dist::Labels::none;
   if (job.job.empty() && dist::env_text(dist::job_variable).empty()) job.job = "weft train";
   if (job.elastic.join.empty()) {
+    print_notes(flags);
     training::train_elastic(flags.run, job);
     return 0;
   }
@@ -65,6 +70,7 @@ int train_elastic(const Flags& flags, const std::vector<std::string>& words) {
 int train(Flags flags, const std::vector<std::string>& words) {
   training::RunOptions& options = flags.run;
   if (flags.preview) {
+    print_notes(flags);
     fmt::print("The views are in {}\n", training::preview(options).string());
     return 0;
   }
@@ -85,6 +91,7 @@ int train(Flags flags, const std::vector<std::string>& words) {
     return as_ranks(words, flags.ranks, flags.threads);
   }
   const dist::Group world = join_ranks(flags);
+  if (world.rank() == 0) print_notes(flags);
   try {
     training::train(options, world);
   } catch (const Error& error) {

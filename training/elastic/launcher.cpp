@@ -169,6 +169,8 @@ void train_elastic(const RunOptions& options, const dist::LaunchOptions& job) {
   const Stopwatch clock;
   if (!options.timeline.empty())
     fail<InputError>("--timeline needs a fixed set of ranks; start them with `weft run -n N`");
+  if (options.keep_best)
+    fail<InputError>("--keep-best needs a fixed set of ranks; start them with `weft run -n N`");
   const std::optional<PreparedRun> prepared = prepare_run(options, 0, job.ranks);
   if (!prepared) return;
 

@@ -271,6 +271,11 @@ std::vector<Score> evaluate_weights(const std::vector<std::string>& weights,
     const std::string name = io::printable(weights[i]);
     if (run && has_other_split(weights[i], *run))
       output.note(name + " held out other images, so it may have trained on the test images.");
+    if (const std::optional<BestEncoder> best = best_encoder_in(weights[i]))
+      output.note(fmt::format(
+          "{} was selected by its kNN score on validation images ({}). If those are the test "
+          "images here, its scores are too high.",
+          name, io::printable(best->validation)));
     scores.push_back(score_model(weights[i], std::move(models[i]), data, device, group, unreadable,
                                  output.text()));
     if (scores.back().classifier && data.is_held_out)

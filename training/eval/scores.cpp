@@ -5,6 +5,8 @@
 #include <weft/dist/collectives.h>
 #include <weft/nn/layers.h>
 
+#include <cmath>
+
 #include "autograd/engine/context.h"
 #include "dist/collectives/long_timeout.h"
 #include "io/text.h"
@@ -19,6 +21,14 @@
 
 namespace weft::training {
 namespace {
+
+KnnOptions knn_options(const Settings& settings) {
+  const auto& given = settings.options;
+  KnnOptions knn;
+  if (given.contains("knn_neighbours")) knn.k = std::llround(given.at("knn_neighbours"));
+  if (given.contains("knn_temperature")) knn.temperature = given.at("knn_temperature");
+  return knn;
+}
 
 /// The features of this rank's share of the images to fit to, and of the test images.
 std::pair<Labelled, Labelled> embedded(const Scorer& scorer, nn::Sequential model,
@@ -81,11 +91,11 @@ std::optional<nn::Sequential> starting_encoder(const std::string& path,
 
 Score score_of(const std::string& key, const std::string& name, const Labelled& train,
                const Labelled& test, const std::vector<std::string>& classes,
-               const dist::Group& group) {
+               const dist::Group& group, KnnOptions knn) {
   const Device device = train.features.device();
   Score score{key, name};
   release_cached_memory(device);  // each score needs blocks of other sizes
-  score.knn = knn_accuracy(train, test, {}, group);
+  score.knn = knn_accuracy(train, test, knn, group);
   release_cached_memory(device);
   score.confusion =
       confusion_of(test.labels, linear_probe_predictions(train, test, {}, group), classes, group);
@@ -140,7 +150,7 @@ std::string scores_by_class(const std::vector<Score>& scores) {
 std::optional<double> Scorer::knn(const nn::Sequential& encoder) const try {
   const auto [train, test] =
       embedded(*this, encoder.clone(), shape, {settings.mean, settings.deviation});
-  return knn_accuracy(train, test, {}, group);
+  return knn_accuracy(train, test, knn_options(settings), group);
 } catch (const TooManyUnreadable&) {
   return std::nullopt;
 }
@@ -151,13 +161,14 @@ void Scorer::table(const nn::Sequential& encoder, bool baselines, const std::str
   const auto print = [&](const std::string& line) {
     if (group.rank() == 0) put(out, "{}\n", line);
   };
-  if (const std::int64_t count = data.fit.images.size(); count < KnnOptions().k)
+  if (const std::int64_t count = data.fit.images.size(); count < knn_options(settings).k)
     print(fmt::format("kNN uses k = {}, since there are no more training images.", count));
   print("\n" + describe_split(data));
 
   const auto score = [&](const char* key, const char* name,
                          const std::pair<Labelled, Labelled>& rows) {
-    scores.push_back(score_of(key, name, rows.first, rows.second, data.classes, group));
+    scores.push_back(
+        score_of(key, name, rows.first, rows.second, data.classes, group, knn_options(settings)));
     if (scores.size() == 1 && shows_classes) print(scores_by_class(scores));
     if (scores.size() == 1) print(score_header(data));
     print(score_row(scores.back()));

@@ -14,7 +14,7 @@ namespace weft::training {
 /// A collective. Fits the classifiers to the ranks' rows of `train`, and scores them on `test`.
 Score score_of(const std::string& key, const std::string& name, const Labelled& train,
                const Labelled& test, const std::vector<std::string>& classes,
-               const dist::Group& group);
+               const dist::Group& group, KnnOptions knn = {});
 
 /// "The classifiers are fitted to 80 images, and scored on 20."
 std::string describe_split(const RunData& data);

@@ -104,7 +104,7 @@ void Run::cache_teacher(const Trainer& trainer) {
 
 void Run::take_steps(Trainer& trainer, const dist::Group& model_group, Strategy& strategy) {
   const dist::StopSignals signals;
-  const std::int64_t knn_every = data.has_labels() ? options.knn_every : 0;
+  const std::int64_t knn_every = steps_between_scores();
   const std::int64_t profiled_step =
       options.timeline.empty() ? 0 : std::min<std::int64_t>(10, trainer.steps());
   const auto is_due = [&](std::int64_t every) {
@@ -143,16 +143,8 @@ void Run::take_steps(Trainer& trainer, const dist::Group& model_group, Strategy&
     if (timeline && log) log->progress.print("Step {}, by op:\n{}", end, timeline->table());
     timeline.reset();
 
-    if (is_due(knn_every)) {
-      const dist::LongTimeout timeout(group);
-      try {
-        record.knn = scorer(model_group).knn(trainer.encoder());
-      } catch (const Diverged&) {
-        if (settings.parallel != "diloco") throw;  // a worker may recover in its next round
-      }
-      dist::barrier(group);
-      spent("scores");
-    }
+    if (is_due(knn_every) || (options.keep_best && trainer.is_done()))
+      record.knn = score_now(trainer, model_group);
     strategy.log_interval(record);
 
     // A GPU is idle while the ranks agree, so there an interval lasts about half a second.
@@ -181,7 +173,7 @@ void Run::finish(const Trainer& trainer) {
       if (group.size() > 1 && dynamic_cast<const TooManyUnreadable*>(&error) == nullptr) throw;
       if (log) log->add_note(fmt::format("Scoring stopped: {}.", error.what()));
     }
-    if (log) log->summary.scores = std::move(scores);
+    if (log) log->add_scores(std::move(scores));
     spent("scores");
   }
 
@@ -218,6 +210,27 @@ void Run::share_unreadable() {
   const std::vector<std::string> warnings = unreadable.share(group);
   if (log) log->add_unreadable(warnings, unreadable);
   if (!warnings.empty()) unreadable.check_few_vanished(data.train.images.size());
+}
+
+std::int64_t Run::steps_between_scores() const {
+  if (!data.has_labels()) return 0;
+  const bool is_by_epoch = options.keep_best && options.knn_every == 0;
+  return is_by_epoch ? data.train.images.size() / settings.batch : options.knn_every;
+}
+
+std::optional<double> Run::score_now(const Trainer& trainer, const dist::Group& model_group) {
+  const dist::LongTimeout timeout(group);
+  std::optional<double> knn;
+  try {
+    nn::Sequential encoder = trainer.encoder();
+    knn = scorer(model_group).knn(encoder);
+    if (log && knn && options.keep_best) log->keep_if_best(encoder, trainer.steps_done(), *knn);
+  } catch (const Diverged&) {
+    if (settings.parallel != "diloco") throw;  // a worker may recover in its next round
+  }
+  dist::barrier(group);
+  spent("scores");
+  return knn;
 }
 
 bool Run::is_checkpoint_due() const {

@@ -57,6 +57,10 @@ struct Run {
   Scorer scorer(const dist::Group& ranks);
   std::vector<std::int64_t> max_over_ranks(const std::vector<std::int64_t>& own) const;
   void share_unreadable();
+  /// The steps between kNN scores, or 0 for none.
+  std::int64_t steps_between_scores() const;
+  /// The kNN score of the encoder as it is now, which with --keep-best may be saved.
+  std::optional<double> score_now(const Trainer& trainer, const dist::Group& model_group);
   /// By the clock, which applies without --checkpoint-every.
   bool is_checkpoint_due() const;
   void save(const io::Checkpoint& checkpoint);

@@ -13,8 +13,8 @@ struct Encoder {
 
 WEFT_API const std::vector<std::string>& model_names();
 
-bool is_resnet(const std::string& model);
-bool is_vit(const std::string& model);
+WEFT_API bool is_resnet(const std::string& model);
+WEFT_API bool is_vit(const std::string& model);
 
 /// The weights are random, or those of the settings' `init`. A ResNet or a ViT is the network's
 /// only layer.

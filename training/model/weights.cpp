@@ -65,9 +65,22 @@ fs::path locate(const fs::path& given) {
       given.string(), encoder_file);
 }
 
-EncoderInfo info_from_checkpoint(const fs::path& folder) {
+Summary summary_in_checkpoint(const fs::path& folder) {
   const auto index = io::parse_json(io::read_bytes(folder / checkpoint_index, 64 << 20));
-  const Summary run = summary_from(index.at("notes").dump());
+  return summary_from(index.at("notes").dump());
+}
+
+/// The prefix of the encoder that the checkpoint's run saves and scores.
+std::string encoder_prefix(const fs::path& folder) try {
+  if (!is_runs_checkpoint(folder)) return "encoder.";
+  Options options = summary_in_checkpoint(folder).options.settings.options;
+  return options["save_teacher"] > 0 ? "teacher.encoder." : "encoder.";
+} catch (const std::exception& error) {
+  fail<InputError>("cannot read the metadata of {}: {}", folder.string(), error.what());
+}
+
+EncoderInfo info_from_checkpoint(const fs::path& folder) {
+  const Summary run = summary_in_checkpoint(folder);
   return info_of(run.options.settings, run.images, run.options.value_range, run.rounds_to_bytes);
 }
 
@@ -272,8 +285,9 @@ NamedTensors WeightsSource::tensors() const {
     return is_from_transformers(path_) ? from_transformers(fetched(open())) : fetched(open());
   if (io::is_file(path_ / "worker-0.safetensors"))
     return optim::part_under(io::load_safetensors(path_ / "worker-0.safetensors"),
-                             "variable.encoder.");
-  return optim::part_under(io::load_safetensors(path_ / "method.safetensors"), "encoder.");
+                             "variable." + encoder_prefix(path_));
+  return optim::part_under(io::load_safetensors(path_ / "method.safetensors"),
+                           encoder_prefix(path_));
 }
 
 NamedTensors WeightsSource::open() const {

@@ -35,6 +35,8 @@ class MetricsLog {
   MetricsLog(const std::filesystem::path& path, std::int64_t steps_done);
 
   void add(const StepRecord& record, std::int64_t batch);
+  /// Adds numbers to TensorBoard's events alone.
+  void add_events(std::int64_t step, const Metrics& numbers) { events_.add(step, numbers); }
 
  private:
   void add_event(Metrics line);

@@ -7,6 +7,7 @@
 #include "training/loop/resolve_settings.h"
 #include "training/model/build_model.h"
 #include "training/model/weights.h"
+#include "training/run/photo_defaults.h"
 #include "training/run/run_folder.h"
 #include "training/run/settings_table.h"
 
@@ -38,8 +39,9 @@ RunData data_for(const RunOptions& options, const std::optional<Summary>& run) {
                        .checkpoint_every = options.checkpoint_every,
                        .keep_checkpoints = options.keep_checkpoints});
   if (!run) check_teacher_settings(options.settings);
-  const bool needs_labels = options.evaluate || options.knn_every > 0;
+  const bool needs_labels = options.evaluate || options.knn_every > 0 || options.keep_best;
   RunData data(options, needs_labels, range_for(options, run), run.value_or(Summary()).held_out);
+  check_keep_best(options, data);
   if (needs_labels && !data.has_labels())
     data.notes.emplace_back("There are no labels, so evaluation is skipped.");
   return data;
@@ -120,12 +122,14 @@ Settings settings_to_resume(const Summary& run, const RunOptions& options, const
 PreparedRun::PreparedRun(RunOptions given, std::optional<int> ranks)
     : stored(given.resume ? stored_summary(given.out) : std::nullopt),
       options(std::move(given)),
-      data(data_for(options, stored)),
-      settings(options.settings) {
+      data(data_for(options, stored)) {
+  choose_automatic_settings();
+  settings = options.settings;
   if (stored && options.value_range.empty()) options.value_range = stored->options.value_range;
   if (stored) settings = settings_to_resume(*stored, options, data, ranks);
   options.value_range = data.value_range;
-  if ((stored ? options.extend : options.fit_batch) && data.train.images.size() >= 2)
+  const bool fits_batch = stored ? options.extend : options.automatic.contains("batch");
+  if (fits_batch && data.train.images.size() >= 2)
     options.settings.batch = settings.batch = std::min(settings.batch, data.train.images.size());
   if (stored) {
     prepare_to_resume();
@@ -133,6 +137,28 @@ PreparedRun::PreparedRun(RunOptions given, std::optional<int> ranks)
     init_fingerprint = WeightsSource(settings.init).fingerprint();
   }
   if (!is_finished) prepare_teacher();
+}
+
+void PreparedRun::choose_automatic_settings() {
+  const std::set<std::string> known{"method", "model",     "size", "epochs",
+                                    "batch",  "optimizer", "lr",   "weight_decay"};
+  for (const std::string& key : options.automatic) {
+    if (!known.contains(key))
+      fail<InputError>("RunOptions: '{}' cannot be automatic; use {}", key, fmt::join(known, ", "));
+  }
+  if (!stored) {
+    const std::string note =
+        choose_photo_defaults(options.settings, options.automatic, data.train.images);
+    if (!note.empty()) data.notes.insert(data.notes.begin(), note);
+    return;
+  }
+  const std::vector<Setting> stored_rows = stored_settings(stored->options);
+  for (const Setting& row : stored_settings(options)) {
+    const auto inherit = [&]<class T>(T* field) {
+      *field = *std::get<T*>(std::ranges::find(stored_rows, row.key, &Setting::key)->field);
+    };
+    if (options.automatic.contains(row.key)) std::visit(inherit, row.field);
+  }
 }
 
 void PreparedRun::prepare_teacher() {
@@ -151,7 +177,7 @@ void PreparedRun::prepare_teacher() {
   constexpr std::int64_t fewest_steps = 500;
   const std::int64_t per_epoch =
       data.train.images.size() / std::max<std::int64_t>(settings.batch, 1);
-  if (!stored && options.fit_epochs && per_epoch > 0)
+  if (!stored && options.automatic.contains("epochs") && per_epoch > 0)
     settings.epochs = std::max(settings.epochs, (fewest_steps + per_epoch - 1) / per_epoch);
 }
 
@@ -204,6 +230,7 @@ Summary PreparedRun::summary(const Settings& resolved, Device device, int ranks)
                   .rounds_to_bytes = data.rounds_to_bytes,
                   .init_fingerprint = init_fingerprint,
                   .teacher_fingerprint = teacher_fingerprint};
+  if (options.keep_best) initial.validation = validation_of(options, data);
   initial.options.settings = resolved;
   initial.options.settings.init = absolute_name(options.settings.init);
   initial.options.settings.teacher = absolute_name(resolved.teacher);

@@ -25,6 +25,7 @@ struct PreparedRun {
   bool is_finished = false;
 
  private:
+  void choose_automatic_settings();
   void prepare_to_resume();
   void prepare_teacher();
 };

@@ -14,6 +14,12 @@ std::int64_t terminal_columns() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+std::string rough_time(double seconds) {
+  if (seconds < 90) return fmt::format("{:.0f} seconds", std::max(seconds, 2.0));
+  if (seconds < 90 * 60) return fmt::format("{:.0f} minutes", seconds / 60);
+  return fmt::format("{:.1f} hours", seconds / 3600);
+}
+
 }  // namespace
 
 std::string clock_time(double seconds) {
@@ -38,9 +44,21 @@ void Progress::warn(const std::string& line) {
   put(stderr, "weft: {}\n", line);
 }
 
+/// The first step is left out, since it also allocates memory and chooses kernels.
+void Progress::estimate_once(std::int64_t step, double seconds) {
+  constexpr double enough_seconds = 3;
+  if (steps_seen_ == 1 || timed_seconds_ >= enough_seconds) return;
+  timed_seconds_ += seconds;
+  if (timed_seconds_ < enough_seconds || step == steps_) return;
+  const double each = timed_seconds_ / static_cast<double>(steps_seen_ - 1);
+  erase_bar();
+  print("Training will take about {}", rough_time(each * static_cast<double>(steps_ - step)));
+}
+
 void Progress::show(const StepReport& report, double seconds) {
   step_seconds_ +=
       (seconds - step_seconds_) / static_cast<double>(std::min<std::int64_t>(++steps_seen_, 100));
+  estimate_once(report.step, seconds);
   since_shown_ += seconds;
   if (steps_seen_ > 1 && report.step < steps_ && since_shown_ < (is_terminal_ ? 0.1 : 10)) return;
   since_shown_ = 0;

@@ -37,6 +37,7 @@ class Progress {
 
  private:
   void end_bar();
+  void estimate_once(std::int64_t step, double seconds);
 
   bool is_terminal_;
   std::int64_t steps_;
@@ -44,6 +45,7 @@ class Progress {
   std::int64_t steps_seen_ = 0;
   double step_seconds_ = 0;  // a moving average
   double since_shown_ = 0;
+  double timed_seconds_ = 0;  // of the steps that the estimate is measured on
   bool is_bar_shown_ = false;
 };
 

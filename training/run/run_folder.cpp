@@ -41,7 +41,7 @@ fs::path next_free_folder(const fs::path& parent) {
 }
 
 bool is_run_file(const fs::path& name) {
-  if (name == timm_config_file) return true;
+  if (name == timm_config_file || name == best_file) return true;
   return name == summary_file || name == metrics_file || name == encoder_file ||
          name == report_file || name == features_file;
 }
@@ -50,6 +50,13 @@ bool is_our_report(const fs::path& path) { return io::has_signature(path, "<titl
 
 bool is_our_config(const fs::path& path) { return io::has_signature(path, timm_config_key); }
 
+bool is_our_best(const fs::path& path) { return io::has_signature(path, best_step_key); }
+
+EncoderInfo encoder_info(const Summary& summary) {
+  return info_of(summary.options.settings, summary.images, summary.options.value_range,
+                 summary.rounds_to_bytes);
+}
+
 /// The entries of the folder that are named like a run's files, as relative paths.
 std::vector<fs::path> files_of_run(const fs::path& folder) {
   std::vector<fs::path> found;
@@ -57,6 +64,7 @@ std::vector<fs::path> files_of_run(const fs::path& folder) {
     if (is_present(folder / name)) found.emplace_back(name);
   }
   if (is_our_report(folder / report_file)) found.emplace_back(report_file);
+  if (is_our_best(folder / best_file)) found.emplace_back(best_file);
   if (is_our_config(folder / timm_config_file)) found.emplace_back(timm_config_file);
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
@@ -79,10 +87,10 @@ bool has_checkpoints(const fs::path& folder) {
   return std::ranges::any_of(files_of_run(folder), &fs::path::has_parent_path);
 }
 
-/// 2 for a run with an encoder, 1 for one with only checkpoints, and otherwise 0.
+/// 2 for a run with an encoder, 1 for one with only checkpoints or a best one, and otherwise 0.
 int progress_of(const fs::path& folder) {
   if (is_present(folder / encoder_file)) return 2;
-  return has_checkpoints(folder) ? 1 : 0;
+  return has_checkpoints(folder) || is_our_best(folder / best_file) ? 1 : 0;
 }
 
 /// Clears the folder for a new run. A run never replaces one that was set aside and got further.
@@ -150,6 +158,10 @@ void check_contents(const RunOptions& options, const fs::path& folder) {
   if (options.report) {
     io::check_output({"--out, or --no-report", folder / report_file, "a run's report",
                       is_our_report(folder / report_file)});
+  }
+  if (options.keep_best) {
+    io::check_output(
+        {"--out", folder / best_file, "a run's best encoder", is_our_best(folder / best_file)});
   }
   if (!options.settings.teacher.empty()) {
     io::check_output({"--out", folder / features_file, "a teacher's features",
@@ -232,8 +244,7 @@ void RunFolder::save(const Summary& summary) const {
 }
 
 void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
-  const EncoderInfo info = info_of(summary.options.settings, summary.images,
-                                   summary.options.value_range, summary.rounds_to_bytes);
+  const EncoderInfo info = encoder_info(summary);
   const NamedTensors weights = encoder.state_dict();
   io::save_safetensors(path_ / encoder_file, weights, metadata_of(info));
   if (const std::optional<std::string> config = timm_config(info, weights)) {
@@ -248,6 +259,13 @@ void RunFolder::save(const nn::Module& encoder, const Summary& summary) const {
   remove_run(path_ / overwritten_folder);
   std::error_code ignored;
   fs::remove(path_ / overwritten_folder, ignored);  // only if it is empty
+}
+
+void RunFolder::save_best(const nn::Module& encoder, const Summary& summary,
+                          const BestEncoder& best) const {
+  io::Metadata metadata = metadata_of(encoder_info(summary));
+  metadata.merge(metadata_of(best));
+  io::save_safetensors(path_ / best_file, encoder.state_dict(), metadata);
 }
 
 void RunFolder::save(io::Checkpoint checkpoint, const Summary& summary) const {

@@ -9,6 +9,7 @@ namespace weft::training {
 constexpr const char* metrics_file = "metrics.jsonl";
 constexpr const char* summary_file = "summary.json";
 constexpr const char* encoder_file = "encoder.safetensors";
+constexpr const char* best_file = "best.safetensors";
 constexpr const char* report_file = "report.html";
 constexpr const char* features_file = "teacher.features";
 constexpr const char* checkpoints_folder = "checkpoints";
@@ -27,6 +28,7 @@ class RunFolder {
 
   void save(const Summary& summary) const;
   void save(const nn::Module& encoder, const Summary& summary) const;
+  void save_best(const nn::Module& encoder, const Summary& summary, const BestEncoder& best) const;
   /// Saves the summary too, both as the checkpoint's notes and as summary.json.
   void save(io::Checkpoint checkpoint, const Summary& summary) const;
 

@@ -44,6 +44,35 @@ RunLog::RunLog(const RunFolder& folder, Summary initial, const std::optional<Sum
   } else if (summary.options.resume) {
     progress.print("There is no checkpoint to resume from, so this starts at step 1");
   }
+  restore_best();
+}
+
+/// The file may be newer than the checkpoint from which the run resumes.
+void RunLog::restore_best() {
+  summary.best = best_encoder_in(folder_.path() / best_file);
+  if (!summary.best || !summary.options.keep_best || summary.best->validation == summary.validation)
+    return;
+  progress.print("Note: The images have changed, so the next kNN score replaces {}.", best_file);
+  summary.best.reset();
+}
+
+void RunLog::keep_if_best(nn::Sequential& encoder, std::int64_t step, double knn) {
+  if (summary.best && summary.best->knn >= knn) return;
+  const BestEncoder best{step, knn, summary.validation};
+  folder_.save_best(stored_module(encoder), summary, best);
+  summary.best = best;
+  folder_.save(summary);
+}
+
+void RunLog::add_scores(std::vector<Score> scores) {
+  summary.scores = std::move(scores);
+  Metrics numbers;
+  for (const Score& score : summary.scores) {
+    numbers[fmt::format("scores/{}/knn", score.key)] = score.knn;
+    numbers[fmt::format("scores/{}/linear", score.key)] = score.linear;
+    numbers[fmt::format("scores/{}/few_label", score.key)] = score.few_label;
+  }
+  if (!numbers.empty()) metrics_->add_events(summary.steps_done, numbers);
 }
 
 void RunLog::add_step(const StepRecord& record) {
@@ -60,7 +89,9 @@ void RunLog::add_step(const StepRecord& record) {
   summary.seconds["backward"] += report.times.backward;
   summary.seconds["update"] += report.times.update;
   for (const optim::Round& round : record.rounds) summary.seconds["rounds"] += round.seconds_waited;
-  if (record.knn) progress.print("kNN after step {}: {:.2f}%", report.step, 100 * *record.knn);
+  if (record.knn)
+    progress.print("kNN after step {}: {:.2f}%{}", report.step, 100 * *record.knn,
+                   summary.best && summary.best->step == report.step ? ", the best so far" : "");
   if (!report.embeddings) return;
   summary.embeddings = report.embeddings;
   if (const auto warning = collapse_.observe(report.step, *report.embeddings)) {
@@ -121,6 +152,12 @@ void RunLog::end_training() {
   if (!summary.warnings.empty())
     progress.print("{}", summary.collapsed ? "Warning: the embeddings are still collapsed."
                                            : "The embeddings have spread out again.");
+  if (!summary.best) return;
+  summary.notes.push_back(fmt::format(
+      "The best encoder is {}, from step {}. Its kNN score of {:.2f}% is on the validation images "
+      "that selected it, and so is no test score. The final scores are the last encoder's.",
+      best_file, summary.best->step, 100 * summary.best->knn));
+  progress.print("{}", summary.notes.back());
 }
 
 void RunLog::save(nn::Sequential& encoder) {
@@ -137,6 +174,8 @@ void RunLog::end() {
     progress.print("Skipped {} that could not be read; summary.json lists them",
                    counted(std::ssize(summary.unreadable), "image"));
   progress.print("The encoder is in {}", (folder_.path() / encoder_file).string());
+  if (summary.best)
+    progress.print("The best encoder is in {}", (folder_.path() / best_file).string());
   if (summary.options.report)
     progress.print("The report is in {}", (folder_.path() / report_file).string());
 }

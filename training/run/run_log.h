@@ -20,6 +20,9 @@ class RunLog {
   void add_unreadable(const std::vector<std::string>& warnings, const UnreadableImages& all);
   /// Prints the sentence, and keeps it for the summary and the report.
   void add_note(const std::string& sentence);
+  /// Saves the encoder as the best one, unless an earlier one has scored as much.
+  void keep_if_best(nn::Sequential& encoder, std::int64_t step, double knn);
+  void add_scores(std::vector<Score> scores);
   void end_training();
   void save(nn::Sequential& encoder);
   /// Marks the run as finished.
@@ -31,6 +34,8 @@ class RunLog {
   Progress progress;
 
  private:
+  void restore_best();
+
   const RunFolder& folder_;
   std::optional<MetricsLog> metrics_;
   CollapseDetector collapse_;

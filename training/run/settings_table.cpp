@@ -42,7 +42,7 @@ SettingsTable settings_table(RunOptions& options) {
        "The split to score on (default: test, if it has labels)", any},
 
       {"--size", &s.size, {"N", 1, 4096},
-       "The input size in pixels (default: the images', up to 224 for files)", inherited},
+       "The input size in pixels (default: the images', up to 96 for colour)", inherited},
       {"--mean", &s.mean, {"X[,X,X]"},
        "The mean that normalises pixels in [0, 1] (for colour, ImageNet's)", inherited},
       {"--deviation", &s.deviation, {"X[,X,X]"},
@@ -73,11 +73,13 @@ SettingsTable settings_table(RunOptions& options) {
        "Steps between checkpoints (default: ten minutes)", any},
       {"--keep-checkpoints", &options.keep_checkpoints, {"N"},
        "Checkpoints to keep (default {})", any},
+      {"--keep-best", &options.keep_best, {},
+       "Keep the encoder with the best kNN score on validation images", any},
 
       {"--epochs", &s.epochs, {"N"}, "Passes over the data", length},
       {"--steps", &s.steps, {"N"}, "Optimizer steps, in place of --epochs", length},
       {"--batch", &s.batch, {"N"}, "The global batch size, over all ranks", fixed},
-      {"--optimizer", &s.optimizer, one_of({"adamw", "sgd", "lars"}),
+      {"--optimizer", &s.optimizer, one_of({"adamw", "sgd", "lars", "muon"}),
        "The optimizer (default {})", fixed},
       {"--lr", &s.lr, {"X"}, "The peak learning rate", fixed},
       {"--weight-decay", &s.weight_decay, {"X"},

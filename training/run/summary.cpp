@@ -4,6 +4,7 @@
 
 #include "io/json.h"
 #include "io/text.h"
+#include "training/run/run_folder.h"
 #include "training/run/settings_table.h"
 
 namespace weft::training {
@@ -76,6 +77,8 @@ std::string to_json(const Summary& summary) {
   for (const Score& score : summary.scores)
     json["scores"][score.key] = {
         {"knn", score.knn}, {"linear", score.linear}, {"few_label", score.few_label}};
+  if (summary.best)
+    json["best"] = {{"file", best_file}, {"step", summary.best->step}, {"knn", summary.best->knn}};
   // A JSON string holds only UTF-8, and a path need not be that.
   for (const Json given = json["settings"]; const auto& [key, value] : given.items()) {
     const std::string text = value.is_string() ? value.get<std::string>() : "";

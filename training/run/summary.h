@@ -4,6 +4,7 @@
 #include <weft/training/run.h>
 
 #include "training/eval/scores.h"
+#include "training/run/best_encoder.h"
 
 namespace weft::training {
 
@@ -37,10 +38,13 @@ struct Summary {
   bool rounds_to_bytes = false;            ///< likewise
   std::string init_fingerprint = {};       ///< of the starting weights
   std::string teacher_fingerprint = {};
+  std::string validation = {};  ///< with `keep_best`, as in `BestEncoder`
+  std::optional<BestEncoder> best = {};
 };
 
 WEFT_API std::string to_json(const Summary& summary);
-/// Reads all but the device, the notes, the error and the scores. Throws if it is not a summary.
+/// Reads all but the device, the notes, the error, the scores and the best encoder. Throws if it is
+/// not a summary.
 WEFT_API Summary summary_from(std::string_view json);
 
 /// Each stored setting's name, with '-' for '_', and its value; then each option as "set NAME".
