@@ -29,6 +29,8 @@ struct ResNetLayout {
   std::vector<std::int64_t> widths = {};
   /// More padding for the first convolution, beyond half its kernel.
   std::int64_t extra_padding = 0;
+  /// Whether a ReLU follows that convolution's norm.
+  bool stem_relu = true;
 };
 
 /// The residual network (He et al., 2016), with torchvision's names and initialisation.

@@ -106,7 +106,7 @@ ResNet ResNet::blank() const {
 Tensor ResNet::features(const Operand& images) {
   const Source where = images.where();
   const auto body = [&] {
-    Tensor x = with_relu(conv1, *bn1, images);
+    Tensor x = layout_.stem_relu ? with_relu(conv1, *bn1, images) : (*bn1)({conv1(images), where});
     if (!options_.small_stem) x = max_pool2d({x, where}, 3, {.stride = 2, .padding = 1});
     for (Sequential& stage : stages) x = stage({x, where});
     return mean({x, where}, {2, 3});

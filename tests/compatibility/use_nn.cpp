@@ -161,26 +161,37 @@ void use_models(const Tensor& images) {
   use(block.ls1, block.ls2, tried(nn::Mlp::swiglu(4, 8), tokens));
 
   nn::ResNet resnet = tried(
-      nn::ResNet(nn::ResNetLayout{.blocks = {1}, .bottleneck = false, .width = 4, .widths = {4}},
+      nn::ResNet(nn::ResNetLayout{.blocks = {1},
+                                  .bottleneck = false,
+                                  .width = 4,
+                                  .widths = {4},
+                                  .extra_padding = 1,
+                                  .stem_relu = false},
                  nn::ResNetOptions{
                      .classes = 2, .channels = 2, .small_stem = true, .norm = nn::Norm::batch}),
       images);
   expect(resnet.features(images).shape() == Shape{2, resnet.feature_count()});
   use(resnet.conv1, resnet.bn1, resnet.stages, resnet.fc);
 
-  nn::ViT vit =
-      tried(nn::ViT(nn::ViTLayout{.width = 4, .depth = 1, .heads = 2, .hidden = 8, .registers = 1},
-                    nn::ViTOptions{.classes = 2,
-                                   .channels = 2,
-                                   .size = 4,
-                                   .patch = 2,
-                                   .stochastic_depth = 0,
-                                   .eps = 1e-6,
-                                   .any_size = false,
-                                   .drop_remainder = false}),
-            images);
+  nn::ViT vit = tried(
+      nn::ViT(
+          nn::ViTLayout{
+              .width = 4, .depth = 1, .heads = 2, .hidden = 8, .registers = 1, .class_token = true},
+          nn::ViTOptions{.classes = 2,
+                         .channels = 2,
+                         .size = 4,
+                         .patch = 2,
+                         .stochastic_depth = 0,
+                         .eps = 1e-6,
+                         .any_size = false,
+                         .drop_remainder = false,
+                         .uniform_depth = false,
+                         .position_offset = 0}),
+      images);
   expect(vit.tokens(images).shape() == Shape{2, 5, 4} && vit.options().patch == 2);
-  use(vit.reg_token);
+  use(vit.reg_token, vit.layout());
+  expect_finite(
+      {vit.masked_tokens(images, ones({2, 4}) > 0, zeros({1, 4})), nn::sincos_positions(2, 4)});
   use(vit.cls_token, vit.pos_embed, vit.patch_embed, vit.blocks, vit.norm, vit.head);
 
   expect_finite(
@@ -283,10 +294,26 @@ void use_losses(const dist::Group& world) {
            SwavOptions{
                .temperature = 0.1, .sinkhorn = balance, .global_views = 2, .queues = {a, b}}),
       dino({a}, {a, b}, centre, world,
-           DinoOptions{.teacher_temperature = 0.04, .student_temperature = 0.1}),
+           DinoOptions{
+               .teacher_temperature = 0.04, .student_temperature = 0.1, .sinkhorn_iterations = 0}),
       sigreg({a, b}, directions, world, knots),
       lejepa({a, b}, directions, world,
              LejepaOptions{.lambda = 0.05, .global_views = 2, .sigreg = knots}),
+      mocov3(a, b, world, MocoV3Options{.temperature = 0.2}),
+      nnclr(a, b, directions, world, NnclrOptions{.temperature = 0.1, .symmetric = false}),
+      msn({a}, b, directions, world,
+          MsnOptions{
+              .temperature = 0.1, .sharpening = 0.25, .sinkhorn_iterations = 3, .me_max = 1}),
+      ijepa(a, b, world),
+  });
+
+  const TokenScores scores{.views = {a, b}, .patches = a};
+  const Centres centres{.views = zeros({a.shape()[1]}), .patches = zeros({a.shape()[1]})};
+  const Tensor mask = ones({a.shape()[0], 1}) > 0;
+  expect_finite({
+      ibot_patches(a, b, mask, centres.patches, world),
+      ibot(scores, scores, mask, centres, world, IbotOptions{.views = {}, .patches = {}}),
+      dinov2(scores, scores, {a}, mask, centres, world, DinoV2Options{.scores = {}, .koleo = 0.1}),
   });
 }
 

@@ -43,7 +43,14 @@ void use_optimizers() {
       AdamOptions{.lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-8, .weight_decay = 0});
   expect_descent<AdamW>(
       AdamWOptions{.lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-8, .weight_decay = 0});
-  expect_descent<LARS>(LARSOptions{.lr = 1, .momentum = 0.9, .weight_decay = 0, .trust = 0.1});
+  expect_descent<LARS>(LARSOptions{.lr = 1,
+                                   .momentum = 0.9,
+                                   .weight_decay = 0,
+                                   .trust = 0.1,
+                                   .eps = 1e-8,
+                                   .lr_after_momentum = true,
+                                   .decay_in_norm = true,
+                                   .clip = true});
   expect_descent<LAMB>(
       LAMBOptions{.lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-6, .weight_decay = 0});
   expect_descent<Muon>(MuonOptions{
@@ -52,6 +59,7 @@ void use_optimizers() {
   const Tensor w = variable(tensor<float>({3, 4}));
   const Gradients gradients = backward(sum(w * w) / 2);
   expect(holds(global_norm(gradients), {5}) && holds(clip_by_norm(gradients, 1)[w], {0.6, 0.8}));
+  expect(holds(clip_groups_by_norm(gradients, {{w}}, 6)[w], {3, 4}));
   expect(holds(clip_by_value(gradients, 1)[w], {1, 1}));
 
   SignDescent own({});

@@ -61,8 +61,24 @@ void use_loaders(const datasets::Images& images, const dist::Group& world) {
   expect(loader.steps_per_epoch() == 2 && batch.step == 2 && batch.epoch == 1);
   expect(batch.views.size() == 1 && batch.samples.size() == 4 && batch.skipped.empty());
 
-  const LoaderOptions global{.batch = 4, .size = 4, .views = options.views, .global = true};
+  const LoaderOptions global{
+      .batch = 4, .size = 4, .views = options.views, .global = true, .bicubic = true};
   expect(Loader(images, global, world).next().samples.size() == 4);
+
+  const Tensor mask =
+      block_masks(2, 4,
+                  BlockMaskOptions{
+                      .seed = 1, .step = 2, .images = 1, .ratio = {0.2, 0.4}, .smallest_block = 1});
+  expect(select_masked(zeros({2, 16, 1}), mask).size() == sum(mask).item<std::int64_t>());
+  const MultiBlockMasks blocks = multi_block_masks(2, 8,
+                                                   MultiBlockOptions{.seed = 1,
+                                                                     .step = 2,
+                                                                     .targets = 2,
+                                                                     .target_area = {0.1, 0.2},
+                                                                     .target_aspect = {1, 1},
+                                                                     .context_area = {1, 1},
+                                                                     .smallest_context = 2});
+  expect(blocks.context.ndim() == 2 && blocks.targets.ndim() == 3);
 
   std::int64_t rows = 0;
   const Resizing resizing{.crop_fraction = 0.8,
@@ -96,7 +112,9 @@ class OwnMethod : public training::Method {
 
   training::Loss loss(const training::Step& step) override {
     expect(step.views.size() == 2 && step.number < step.steps && step.ramp(1, 1) == 1);
-    use(step.seed, step.epoch, views, teacher_.encoder, teacher_.head);
+    use(step.seed, step.epoch, views, teacher_.encoder, teacher_.head, teacher_.is_saved);
+    expect(step.project(head_, step.only(1, 1).by_view(step.only(1, 1).through(encoder))).size() ==
+           1);
     expect_finite(
         {step.shuffled_patches(4), forward(step.views[0]), teacher_.forward(step.views[0])});
     const std::vector<Tensor> z =
@@ -110,6 +128,16 @@ class OwnMethod : public training::Method {
     teacher_.follow(step);
   }
   std::vector<Tensor> kept_by_each_worker() const override { return Method::kept_by_each_worker(); }
+  std::vector<training::ParameterGroup> parameter_groups() const override {
+    return {training::ParameterGroup{.parameters = head_.parameters(),
+                                     .lr_scale = 2,
+                                     .decays = false,
+                                     .constant_lr = false,
+                                     .first_step = 0}};
+  }
+  std::vector<std::vector<Tensor>> clipping_groups() const override {
+    return Method::clipping_groups();
+  }
 
  protected:
   void declare_parts(nn::Members& members) override {
@@ -175,7 +203,17 @@ void use_plan() {
   expect(!plan.views(datasets::Views()).empty() && !plan.multi_crop(2).empty());
   nn::Sequential head = plan.mlp(4, {.hidden = 4, .width = 2, .layers = 1});
   plan.add_norm(head, 2);
-  plan.projector(4);
+  plan.projector(4, training::HeadLayout{.bias = true,
+                                         .output_bias = true,
+                                         .norm = true,
+                                         .gelu = true,
+                                         .output_norm = true,
+                                         .output_affine = false,
+                                         .weight_std = 0.1});
+  plan.set_default("e", 1);
+  expect(plan.flag("e") && !plan.given("f") && plan.option_names().contains("f"));
+  expect(plan.predictor(4).size() == 4);
+  static_assert(std::derived_from<training::GlobalMethod, training::Method>);
   expect(head.size() == 2 && plan.width() == 3);
 }
 

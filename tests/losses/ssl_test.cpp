@@ -15,9 +15,20 @@ struct Inputs {
   Tensor bank;
   Tensor centre;
   dist::Group group;
+  Tensor mask;
 };
 
 using In = const Inputs&;
+
+// The three views serve as an image's patches too.
+losses::TokenScores teacher_of(In in) {
+  const Tensor patches = stack({in.teacher[0], in.teacher[1], in.teacher[0] - in.teacher[1]}, 1);
+  return {in.teacher, datasets::select_masked(patches, in.mask)};
+}
+losses::TokenScores student_of(In in) {
+  return {{in.a, in.b, in.c}, datasets::select_masked(stack({in.a, in.b, in.c}, 1), in.mask)};
+}
+
 const std::map<std::string, std::function<Tensor(In)>> table{
     {"barlow_twins", [](In in) { return losses::barlow_twins(in.a, in.b, in.group); }},
     {"vicreg", [](In in) { return losses::vicreg(in.a, in.b, in.group); }},
@@ -47,6 +58,35 @@ const std::map<std::string, std::function<Tensor(In)>> table{
      [](In in) {
        return losses::dino(in.teacher, {in.a, in.b, in.c}, in.centre, in.group);
      }},
+    {"mocov3", [](In in) { return losses::mocov3(in.a, in.b, in.group); }},
+    {"nnclr", [](In in) { return losses::nnclr(in.a, in.b, in.bank, in.group); }},
+    {"nnclr_one_way",
+     [](In in) { return losses::nnclr(in.a, in.b, in.bank, in.group, {.symmetric = false}); }},
+    {"ijepa", [](In in) { return losses::ijepa(in.a, in.b, in.group); }},
+    {"msn",
+     [](In in) {
+       const Tensor shift = dist::batch_mean(in.c.to(in.bank.dtype()), in.group);
+       return losses::msn({in.a, in.b}, in.teacher[0], in.bank + shift, in.group);
+     }},
+    {"msn_no_sinkhorn",
+     [](In in) {
+       return losses::msn({in.a, in.b}, in.c, in.bank, in.group, {.sinkhorn_iterations = 0});
+     }},
+    {"ibot_patches",
+     [](In in) {
+       return losses::ibot_patches(teacher_of(in).patches, student_of(in).patches, in.mask,
+                                   -in.centre, in.group);
+     }},
+    {"ibot",
+     [](In in) {
+       return losses::ibot(teacher_of(in), student_of(in), in.mask, {in.centre, -in.centre},
+                           in.group);
+     }},
+    {"dinov2",
+     [](In in) {
+       return losses::dinov2(teacher_of(in), student_of(in), {in.a, in.b}, in.mask,
+                             {in.centre, -in.centre}, in.group);
+     }},
 };
 
 /// `views` is [rows, 3, width].
@@ -60,7 +100,8 @@ Inputs inputs_of(const NamedTensors& data, const Tensor& views,
           {own(data.at("teacher0")), own(data.at("teacher1"))},
           data.at("bank"),
           data.at("centre"),
-          group};
+          group,
+          own(data.at("mask"))};
 }
 
 Tensor views_of(const NamedTensors& data) {
@@ -123,6 +164,42 @@ TEST_CASE("the losses match lightly's on unequal ranks too, one of them empty") 
     CHECK(gap(losses::random_directions(zeros({world.rank(), 5}), 3),
               dist::broadcast(losses::random_directions(zeros({1, 5}), 3), world)) == 0);
   });
+}
+
+TEST_CASE("the losses match lightly's on global tensors, without a group") {
+  on_ranks({3}, [](const dist::Group& world) {
+    const NamedTensors data = under(fixture("ssl"), "narrow/");
+    const Tensor views = views_of(data);
+    dist::replicate({views}, world);
+    const auto global = [&](const Tensor& whole) {
+      return dist::from_local(rows_of(whole, {3, 0, 4}, world), world);
+    };
+    for (const auto& entry : table) {
+      INFO(entry.first);
+      const Tensor rows = global(views);
+      const Tensor loss = entry.second({select(rows, 1, 0),
+                                        select(rows, 1, 1),
+                                        select(rows, 1, 2),
+                                        {global(data.at("teacher0")), global(data.at("teacher1"))},
+                                        data.at("bank"),
+                                        data.at("centre"),
+                                        {},
+                                        data.at("mask")});
+      CHECK(gap(loss, data.at(entry.first + "/value")) < 1e-9);
+      CHECK(gap(backward(loss)[views], data.at(entry.first + "/gradients")) < 1e-9);
+    }
+  });
+}
+
+TEST_CASE("with Sinkhorn-Knopp, DINO's targets are balanced over all the teacher's views") {
+  const NamedTensors data = under(fixture("ssl"), "narrow/");
+  const std::vector teacher{data.at("teacher0"), data.at("teacher1")};
+  const std::vector<Tensor> q = split(losses::sinkhorn(cat(teacher), {}, {3, 0.04}), 7);
+  const auto term = [](const Tensor& target, const Tensor& view) {
+    return -mean(sum(target * log_softmax(view / 0.1, 1), 1));
+  };
+  CHECK(gap(losses::dino(teacher, {data.at("a"), data.at("b")}, {}, {}, {.sinkhorn_iterations = 3}),
+            (term(q[0], data.at("b")) + term(q[1], data.at("a"))) / 2) < 1e-12);
 }
 
 TEST_CASE("the self-supervised losses compute in f32 under mixed precision, and from bf16") {

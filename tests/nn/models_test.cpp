@@ -122,6 +122,28 @@ TEST_CASE("a model without classes gives features, takes zero rows, and refuses 
   CHECK(error_of([] { nn::vit_tiny({.size = 30}); }) == has("ViT", "16", "30"));
 }
 
+TEST_CASE("a ViT does not see masked patches, and without a class token gives their mean") {
+  nn::ViT vit =
+      placed(nn::ViT({.width = 8, .depth = 1, .heads = 2, .registers = 1, .class_token = false},
+                     {.classes = 0, .channels = 1, .size = 4, .patch = 2}));
+  const Tensor images = randn({1, 1, 4, 4});
+  const Tensor other = cat({slice(images, 2, 0, 2), randn({1, 1, 2, 4})}, 2);
+  const Tensor lower = tensor<bool>({false, false, true, true}, {1, 4});
+  const Tensor token = randn({1, 8});
+  CHECK(gap(vit.masked_tokens(images, lower, token), vit.masked_tokens(other, lower, token)) <
+        1e-6);
+  CHECK(gap(vit.masked_tokens(images, ~lower, token), vit.masked_tokens(other, ~lower, token)) >
+        0.01);
+  CHECK(vit.tokens(images).shape() == Shape{1, 4, 8});
+  CHECK(gap(vit(images), mean(vit.tokens(images), 1)) < 1e-6);
+}
+
+TEST_CASE("sine-cosine positions have a patch's column first, and then its row") {
+  const Values last = values(select(nn::sincos_positions({2, 3}, 8), 0, 5));
+  CHECK(gap(last, {std::sin(2), std::sin(0.02), std::cos(2), std::cos(0.02), std::sin(1),
+                   std::sin(0.01), std::cos(1), std::cos(0.01)}) < 1e-7);
+}
+
 TEST_CASE("a ViT sees only the patches that are kept, in any order") {
   nn::ViT vit = placed(nn::ViT({.width = 8, .depth = 1, .heads = 2},
                                {.classes = 0, .channels = 1, .size = 4, .patch = 2}));

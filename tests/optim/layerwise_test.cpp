@@ -65,6 +65,35 @@ TEST_CASE("LARS adapts at zero decay, and a weight or a gradient of zeros makes 
   CHECK(after(optim::Muon({zero}), 0) == 0);
 }
 
+TEST_CASE("the variants of LARS take the steps of their formulas") {
+  // ‖w‖ = 5, ‖g‖ = 10 and ‖g + 2w‖ = √392. A second step has a gradient of 0 and half the rate.
+  const auto change = [](optim::LARSOptions options, bool steps_again = false) {
+    const Tensor w = variable(tensor<double>({3, 4}));
+    optim::LARS optimizer({w}, options);
+    optimizer.step(vjp(w, tensor<double>({8, 6})));
+    optimizer.set_lr(options.lr / 2);
+    if (steps_again) optimizer.step(vjp(w, zeros({2}, f64)));
+    return Values{3 - values(w)[0]};
+  };
+  CHECK(gap(change({.lr = 0.1, .trust = 1, .eps = 10}), {0.1 * 0.25 * 8}) < 1e-14);
+  CHECK(gap(change({.lr = 0.1, .weight_decay = 2, .trust = 1, .decay_in_norm = true}),
+            {0.1 * 5 / std::sqrt(392) * 14}) < 1e-14);
+  CHECK(gap(change({.lr = 0.1, .trust = 1, .clip = true}), {0.1 * 8}) < 1e-14);
+  CHECK(gap(change({.lr = 2, .trust = 1, .clip = true}), {0.5 * 8}) < 1e-14);
+  CHECK(gap(change({.lr = 0.1, .trust = 1}, true), {0.4 + 0.9 * 0.4}) < 1e-14);
+  CHECK(gap(change({.lr = 0.1, .trust = 1, .lr_after_momentum = true}, true), {0.4 + 0.9 * 0.2}) <
+        1e-14);
+}
+
+TEST_CASE("clipping by groups scales each on its own, and leaves other gradients alone") {
+  const std::vector w{variable(scalar(0)), variable(scalar(0)), variable(scalar(0)),
+                      variable(scalar(0))};
+  const Gradients clipped = optim::clip_groups_by_norm(
+      backward(3 * w[0] + 4 * w[1] + 0.5 * w[2] + 7 * w[3]), {{w[0], w[1]}, {w[2]}, {}}, 1);
+  CHECK(gap(values(stack({clipped[w[0]], clipped[w[1]], clipped[w[2]], clipped[w[3]]})),
+            {3 / (5 + 1e-6), 4 / (5 + 1e-6), 0.5, 7}) < 1e-15);
+}
+
 TEST_CASE("Muon leaves a vector to its momentum") {
   const Tensor w = variable(zeros({2}, f64));
   optim::Muon({w}, {.lr = 1, .momentum = 0.5}).step(vjp(w, tensor<double>({4, 8})));

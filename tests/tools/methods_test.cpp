@@ -104,13 +104,16 @@ TEST_CASE("every published config takes a step, with a smaller model") {
     command.append(entry.path()).append("'");
     if (text.find("\nhidden") != std::string::npos) command += " --set hidden=16 --set width=8";
     if (text.find("\ndecoder_depth") != std::string::npos) command += " --set decoder_depth=1";
-    if (text.find("\npatch") != std::string::npos) command += " --set patch=4";
+    if (text.find("\npredictor_depth") != std::string::npos)
+      command += " --set predictor_depth=1 --set smallest_context=1";
+    if (text.find("\npatch =") != std::string::npos) command += " --set patch=4";
+    if (text.find("\nvit_heads") != std::string::npos) command += " --set vit_heads=4";
     if (text.find("\nlocal_size") != std::string::npos) command += " --set local_size=8";
     CHECK(text == has("Not reproduced"));
     here.succeeds(command);
     ++count;
   }
-  CHECK(count == 20);
+  CHECK(count == 28);
 }
 
 TEST_CASE("the example's own method trains, is scored, and passes the split check") {

@@ -207,7 +207,7 @@ TEST_CASE("prototypes stay frozen for their epochs") {
 TEST_CASE("every method takes steps in bf16, and local crops reach a ViT at their own size" *
           cpu_only()) {
   std::vector<std::string> methods = training::method_names();
-  methods.resize(10);  // weft's own that need no teacher
+  methods.resize(16);  // weft's own that need no teacher
   for (const std::string& method : methods) {
     training::Settings settings = brief(method);
     settings.dtype = DType::bf16;

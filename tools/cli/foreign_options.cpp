@@ -7,10 +7,11 @@
 namespace weft::tools {
 
 bool is_for_other_model(const std::string& option, const std::string& model) {
-  const std::set<std::string> of_resnets{"small_stem", "zero_residual", "uniform_stem"};
-  const std::set<std::string> of_vits{"patch",           "stochastic_depth", "uniform_depth",
-                                      "sincos",          "token_std",        "patch_std",
-                                      "position_offset", "layer_decay",      "patch_lr"};
+  const std::set<std::string> of_resnets{"small_stem", "zero_residual", "uniform_stem",
+                                         "uniform_convolutions"};
+  const std::set<std::string> of_vits{
+      "patch",     "stochastic_depth", "uniform_depth", "sincos",   "token_std",
+      "patch_std", "position_offset",  "layer_decay",   "patch_lr", "xavier"};
   if (option.starts_with("resnet_") || of_resnets.contains(option))
     return !training::is_resnet(model);
   return (option.starts_with("vit_") || of_vits.contains(option)) && !training::is_vit(model);

@@ -38,8 +38,13 @@ void draw_linear_layers(nn::Module& module, const std::function<void(const Tenso
 }  // namespace
 
 void initialize(Plan& plan, nn::ResNet& resnet) {
-  if (plan.flag("uniform_stem"))  // as a new `torch.nn.Conv2d`
-    draw_uniform(resnet.conv1.weight, 1 / std::sqrt(fan_in(resnet.conv1.weight)));
+  const bool are_all_uniform = plan.flag("uniform_convolutions");
+  const bool is_stem_uniform = plan.flag("uniform_stem");
+  for (nn::Module* module : resnet.modules()) {
+    const auto* layer = dynamic_cast<nn::Conv2d*>(module);
+    if (layer != nullptr && (are_all_uniform || (is_stem_uniform && layer == &resnet.conv1)))
+      draw_uniform(layer->weight, 1 / std::sqrt(fan_in(layer->weight)));  // as `torch.nn.Conv2d`
+  }
   if (!plan.flag("zero_residual")) return;
   for (nn::Sequential& stage : resnet.stages) {
     for (std::size_t i = 0; i < stage.size(); ++i) {

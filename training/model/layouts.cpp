@@ -31,9 +31,9 @@ double value_or(const Options& options, const std::string& name, double usual) {
 
 /// A model that differs from a named one only in these is still called by that name.
 bool is_detail(const std::string& name) {
-  constexpr std::array details{"vit_qkv_bias",  "vit_registers",      "vit_eps",
-                               "vit_antialias", "vit_drop_remainder", "vit_class_token",
-                               "resnet_padding"};
+  constexpr std::array details{"vit_qkv_bias",   "vit_registers",      "vit_eps",
+                               "vit_antialias",  "vit_drop_remainder", "vit_class_token",
+                               "resnet_padding", "resnet_stem_relu"};
   return std::ranges::count(details, name) > 0;
 }
 
@@ -130,6 +130,7 @@ nn::ResNetLayout resnet_layout(const Options& layout) {
   nn::ResNetLayout found{
       {}, layout.at("resnet_bottleneck") > 0, std::llround(layout.at("resnet_stem"))};
   found.extra_padding = std::llround(layout.at("resnet_padding"));
+  found.stem_relu = layout.at("resnet_stem_relu") > 0;
   for (std::size_t stage = 1; stage <= most_stages; ++stage) {
     const std::int64_t blocks = std::llround(layout.at(fmt::format("resnet_blocks{}", stage)));
     if (blocks == 0) continue;
@@ -142,7 +143,8 @@ nn::ResNetLayout resnet_layout(const Options& layout) {
 Options options_of(const nn::ResNetLayout& layout) {
   Options options{{"resnet_bottleneck", layout.bottleneck},
                   {"resnet_stem", layout.width},
-                  {"resnet_padding", layout.extra_padding}};
+                  {"resnet_padding", layout.extra_padding},
+                  {"resnet_stem_relu", layout.stem_relu}};
   for (std::size_t i = 0; i < most_stages; ++i) {
     options.emplace(fmt::format("resnet_blocks{}", i + 1),
                     i < layout.blocks.size() ? layout.blocks[i] : 0);
