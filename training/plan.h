@@ -68,7 +68,7 @@ class WEFT_API Plan {
 
   /// Linear layers, by default without biases, and with a norm and a ReLU between each two.
   nn::Sequential mlp(std::int64_t inputs, HeadLayout layout) const;
-  /// `mlp`, as the options change it: `hidden`, `width`, `layers` and those in docs/methods.md.
+  /// `mlp`, as the options change it: `hidden`, `width`, `layers` and those in docs/recipes.md.
   nn::Sequential projector(std::int64_t inputs, HeadLayout usual = {});
   /// Two layers like those of the last projector, from its outputs to as many. With no `hidden`
   /// units it is the identity.

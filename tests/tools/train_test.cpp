@@ -67,7 +67,7 @@ TEST_CASE("an evaluation that outlasts the timeout ends no run") {
 TEST_CASE("weft check passes for every split of every method") {
   const Workspace here;
   CHECK(here.succeeds("weft check").out ==
-        has("an empty share", "shards, micro-batches", "dino", "66 of 66 agree to 1e-10"));
+        has("an empty share", "shards, micro-batches", "dino", "102 of 102 agree to 1e-10"));
   CHECK(here.succeeds("weft check --method moco").out == has("6 of 6 agree"));
   CHECK(refusal(here, "weft check --method none") == has("--method", "barlow"));
 }

@@ -1,5 +1,5 @@
 // The initial weights that published recipes give an encoder in place of torchvision's and timm's.
-// docs/methods.md lists the options.
+// docs/recipes.md lists the options.
 #pragma once
 
 #include <weft/nn/resnet.h>

@@ -1,5 +1,5 @@
 // How a run turns gradients into new weights: the optimizer, its parameter groups, the schedules of
-// the learning rate and the weight decay, and clipping. docs/methods.md lists the options.
+// the learning rate and the weight decay, and clipping. docs/recipes.md lists the options.
 #pragma once
 
 #include <weft/optim/optimizer.h>

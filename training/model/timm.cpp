@@ -169,6 +169,10 @@ EncoderInfo info_from_timm(const ConfigReader& config) {
 std::optional<std::string> timm_config(const EncoderInfo& info, const NamedTensors& weights) {
   const Options layout = layout_of(info.model, info.layout);
   const bool is_transformer = is_vit(info.model);
+  for (const char* name : {"vit_class_token", "resnet_padding", "resnet_stem_relu"}) {
+    if (layout.contains(name) && layout.at(name) != layout_of(info.model).at(name))
+      return std::nullopt;
+  }
   if (!is_transformer &&
       !(is_resnet(info.model) && info.norm == "batch" && resnet_layout(layout).blocks.size() == 4 &&
         weights.at("conv1.weight").shape() == Shape{64, info.images[1], 7, 7}))
