@@ -29,6 +29,8 @@ class Swav : public Method {
   }
 
   Loss loss(const Step& step) override {
+    // They were made in f32, so they are unit vectors only to its precision.
+    if (step.number == 0 && prototypes_.weight.dtype() == DType::f64) normalize_prototypes();
     prototypes_.freeze(step.epoch < frozen_epochs_ ||
                        static_cast<double>(step.number) < frozen_steps_);
     const Tensor z = losses::unit_rows(cat(step.embed(encoder, projector_)));
