@@ -26,6 +26,12 @@ void draw_normal(const Tensor& weight, double deviation) {
   assign(weight, deviation * randn(weight.shape()));
 }
 
+void draw_truncated_normal(const Tensor& weight, double deviation) {
+  Tensor x = randn(weight.shape());
+  for (int again = 0; again < 3; ++again) x = where(abs(x) > 2, randn(weight.shape()), x);
+  assign(weight, deviation * clamp(x, -2, 2));  // four values in a million are still outside
+}
+
 void draw_linear_layers(nn::Module& module, const std::function<void(const Tensor&)>& draw) {
   for (nn::Module* part : module.modules()) {
     const auto* layer = dynamic_cast<nn::Linear*>(part);
@@ -38,6 +44,7 @@ void draw_linear_layers(nn::Module& module, const std::function<void(const Tenso
 }  // namespace
 
 void initialize(Plan& plan, nn::ResNet& resnet) {
+  initialize_lecun(plan, resnet);
   const bool are_all_uniform = plan.flag("uniform_convolutions");
   const bool is_stem_uniform = plan.flag("uniform_stem");
   for (nn::Module* module : resnet.modules()) {
@@ -77,6 +84,18 @@ void initialize_xavier(nn::Module& module) { draw_linear_layers(module, draw_xav
 
 void initialize_normal(nn::Module& module, double deviation) {
   draw_linear_layers(module, [&](const Tensor& weight) { draw_normal(weight, deviation); });
+}
+
+void initialize_lecun(Plan& plan, nn::Module& module) {
+  if (!plan.given("lecun")) return;
+  const double gain = plan.positive("lecun", 1);
+  const auto draw = [&](const Tensor& weight) {
+    draw_truncated_normal(weight, gain / std::sqrt(fan_in(weight)));
+  };
+  draw_linear_layers(module, draw);
+  for (nn::Module* part : module.modules()) {
+    if (const auto* layer = dynamic_cast<nn::Conv2d*>(part)) draw(layer->weight);
+  }
 }
 
 Size2d patch_grid(const nn::ViT& vit) {

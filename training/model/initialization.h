@@ -15,6 +15,9 @@ void initialize(Plan& plan, nn::ViT& vit);
 void initialize_xavier(nn::Module& module);
 /// Gives them normal weights instead.
 void initialize_normal(nn::Module& module, double deviation);
+/// With the option `lecun`, gives its linear layers and convolutions normal weights of deviation
+/// lecun / √fan-in, truncated at two deviations, and biases of 0.
+void initialize_lecun(Plan& plan, nn::Module& module);
 
 /// The patches of the ViT's own images.
 Size2d patch_grid(const nn::ViT& vit);

@@ -197,7 +197,11 @@ nn::Sequential Plan::projector(std::int64_t inputs, HeadLayout usual) {
                 .output_norm = flag("output_norm", usual.output_norm),
                 .weight_std = given("head_std").value_or(usual.weight_std)};
   if (projector_.output_norm) projector_.output_affine = flag("output_affine", usual.output_affine);
-  return mlp(inputs, projector_);
+  nn::Sequential head = mlp(inputs, projector_);
+  if (projector_.weight_std == 0) initialize_lecun(*this, head);
+  if (projector_.output_norm && projector_.output_affine && flag("output_scale_only"))
+    set_trainable(head[head.size() - 1].named_parameters().at("bias"), false);
+  return head;
 }
 
 nn::Sequential Plan::predictor(std::int64_t hidden) {
@@ -208,7 +212,9 @@ nn::Sequential Plan::predictor(std::int64_t hidden) {
   layout.layers = 2;
   layout.output_bias = flag("predictor_bias", layout.output_bias);
   layout.output_norm = false;
-  return mlp(width(), layout);
+  nn::Sequential head = mlp(width(), layout);
+  if (layout.weight_std == 0) initialize_lecun(*this, head);
+  return head;
 }
 
 void Plan::add_norm(nn::Sequential& layers, std::int64_t channels, bool affine) const {
