@@ -128,9 +128,9 @@ MultiBlockMasks multi_block_masks(std::int64_t images, Size2d grid, MultiBlockOp
   check_range(op, "target_area", options.target_area);
   check_range(op, "target_aspect", options.target_aspect, 100);
   check_range(op, "context_area", options.context_area);
-  if (options.targets < 1 || options.smallest_context < 1)
-    fail("{}: needs a target and a patch of context, got {} and {}", op, options.targets,
-         options.smallest_context);
+  if (options.targets < 1 || options.targets > 64 || options.smallest_context < 1)
+    fail<InputError>("{}: needs from 1 to 64 targets and a patch of context, got {} and {}", op,
+                     options.targets, options.smallest_context);
   Random random(options.seed, options.step);
   const Size2d target = block_sides(grid, options.target_area, options.target_aspect, random);
   const Size2d context = block_sides(grid, options.context_area, {1, 1}, random);

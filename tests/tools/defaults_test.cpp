@@ -19,7 +19,7 @@ TEST_CASE("a few photographs get their own defaults, and the same flags resume t
   write_classes(here / "photos", 4, 8, 8);
   const std::string train = "weft train --data photos --no-eval --no-report --resume --out run";
   CHECK(here.succeeds(train).out ==
-        has("weft chose --method simclr --model convnet --epochs 200 --batch 4"));
+        has("weft chose --method simclr --model convnet --epochs 200 --optimizer muon"));
   CHECK(here.summary("run")["steps_done"] == 200);
   CHECK(here.succeeds(train).out == has("finished already"));
 }
@@ -37,6 +37,8 @@ TEST_CASE("given settings win over those for photographs, and grey images get no
   CHECK(given["size"] == 8);
   CHECK(given["batch"] == 2);
   CHECK(given["lr"] == 0.001);
+  CHECK(given["optimizer"] == "adamw");
+  CHECK(settings_after(here, photos + "--size 8 --lr 0.001")["optimizer"] == "adamw");
   CHECK(given["options"]["temperature"] == 0.4);
   here.succeeds("mv run small");
   const Json tuned = settings_after(here, photos + "--init small");
@@ -45,7 +47,9 @@ TEST_CASE("given settings win over those for photographs, and grey images get no
 
   const Json other = settings_after(here, photos + "--method barlow --size 8");
   CHECK(other["model"] == "convnet");
+  CHECK(other["options"]["view_scale"] == 0.75);
   CHECK(!other["options"].contains("temperature"));
+  CHECK(settings_after(here, photos + "--size 8 --model resnet18 --optimizer muon")["lr"] == 0.02);
   const Json grey = settings_after(here, "--data data --steps 1");
   CHECK(grey["method"] == "barlow");
   CHECK(grey["model"] == "small");
@@ -84,6 +88,14 @@ TEST_CASE("a run's options set its kNN, and its scores go to TensorBoard") {
         Values{here.summary("run")["scores"]["trained"]["knn"].get<double>()});
   CHECK(here.succeeds("weft eval run --no-baselines").out == has("kNN uses k = 24"));
   here.succeeds("grep -qa scores/trained/linear run/events* && grep -qa scores/pixels run/events*");
+}
+
+TEST_CASE("I-JEPA's encoder, which has no class token, embeds at another size") {
+  const Workspace here;
+  here.succeeds(quick + "--data data --method ijepa --size 16 --steps 1");
+  CHECK(here.summary("run")["settings"]["options"]["patch"] == 2);
+  here.succeeds("weft embed --data data --weights run --size 12 --out a.npy");
+  CHECK(io::load_npy(here / "a.npy").shape()[1] == 128);
 }
 
 TEST_CASE("with save_teacher, a checkpoint supplies the teacher's encoder") {

@@ -81,7 +81,7 @@ int check_recipes(const std::string& prefix) {
 }  // namespace
 
 TEST_CASE("the ImageNet configs take their sources' steps, with a small encoder") {
-  CHECK(check_recipes("imagenet-") >= 12);
+  CHECK(check_recipes("imagenet-") == 14);
 }
 
 TEST_CASE("the configs take those steps on shards and in micro-batches too") {

@@ -222,6 +222,20 @@ TEST_CASE("every method takes steps in bf16, and local crops reach a ViT at thei
   CHECK(gap(after_a_step(settings), whole) < 1e-9);
 }
 
+TEST_CASE("view_scale shrinks the views, but not below 16 pixels, and a ViT refuses it") {
+  const auto height = [](const std::string& model, std::int64_t side) {
+    Plan plan({.model = model, .options = {{"view_scale", 0.75}}}, {1, 3, side, side});
+    return plan.views()[0].augmentation.size.height;
+  };
+  CHECK(height("convnet", 96) == 72);
+  CHECK(height("resnet18", 20) == 16);
+  CHECK(height("convnet", 8) == 8);
+  Plan crops({.model = "convnet", .options = {{"view_scale", 0.5}, {"local_views", 2}}},
+             {1, 3, 64, 64});
+  CHECK(crops.multi_crop().back().augmentation.size.height == 32);
+  CHECK(error_of<InputError>([&] { height("vit_mini", 32); }) == has("view_scale", "convnet"));
+}
+
 TEST_CASE("the embeddings' spread and effective rank are those of their directions") {
   class Fixed : public training::Method {
    public:
@@ -283,6 +297,11 @@ TEST_CASE("invalid options and names are refused, with the remedy") {
         has("local_size", "ResNet"));
   CHECK(refused(brief("mae", {{"mask", 1}})) == has("mask", "leave some"));
   CHECK(refused(brief("mae", {{"patch", 3}})) == has("side 3", "8 by 8"));
+  CHECK(refused(brief("dino", {{"start_temperature", 0.02}})) == has("without temperature_epochs"));
+  CHECK(refused(brief("simclr", {{"head_bias", 2}})) == has("head_bias=2", "0 or 1"));
+  CHECK(refused(brief("simclr", {{"final_lr", 1}})) == has("final_lr=1", "above --lr"));
+  CHECK(refused(brief("ibot", {{"head_norm", 1}})) == has("patches", "no norm"));
+  CHECK(refused(brief("ijepa", {{"smallest_context", 60}})) == has("no context of 60"));
   CHECK(refused({.method = "mae", .batch = 8}) == has("ViT", "vit_mini"));
   CHECK(refused({.method = "other", .batch = 8}) == has("'other'", "vicreg"));
   CHECK(refused({.batch = 8, .optimizer = "adam"}) == has("--optimizer 'adam'", "lars"));

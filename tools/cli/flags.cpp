@@ -10,6 +10,7 @@
 #include "tools/cli/config_file.h"
 #include "tools/cli/foreign_options.h"
 #include "training/model/weights.h"
+#include "training/run/photo_defaults.h"
 #include "training/run/run_folder.h"
 
 namespace weft::tools {
@@ -130,8 +131,7 @@ void resolve_train_flags(Flags& flags, const Command& train, Words words) {
       !(run.resume && training::holds_run(run.out)))
     fail<InputError>("{} does not say where its images are; give their folder as --data",
                      flags.config);
-  for (const char* key :
-       {"method", "model", "size", "epochs", "batch", "optimizer", "lr", "weight_decay"}) {
+  for (const char* key : training::automatic_keys) {
     std::string flag = fmt::format("--{}", key);
     std::ranges::replace(flag, '_', '-');
     if (!flags.given.contains(flag)) run.automatic.insert(key);

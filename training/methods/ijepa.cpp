@@ -4,6 +4,8 @@
 #include <weft/dist/global.h>
 #include <weft/losses/masked_modelling.h>
 
+#include <numeric>
+
 #include "training/methods/built_in.h"
 #include "training/methods/parts.h"
 #include "training/model/initialization.h"
@@ -11,11 +13,17 @@
 namespace weft::training::methods {
 namespace {
 
-/// Unless it is pretrained, the ViT has fixed position embeddings and no class token.
+/// Unless it is pretrained, the ViT has fixed position embeddings and no class token. Blocks need a
+/// finer grid than that of `vit_mini`, which gets about 8 patches a side.
 Plan& with_own_vit(Plan& plan) {
   const bool is_pretrained = !plan.settings().init.empty();
   plan.set_default("vit_class_token", is_pretrained ? 1 : 0);
   plan.set_default("sincos", is_pretrained ? 0 : 1);
+  if (is_pretrained || plan.settings().model != "vit_mini") return plan;
+  const std::int64_t common = std::gcd(plan.images()[2], plan.images()[3]);
+  std::int64_t patch = std::min((std::min(plan.images()[2], plan.images()[3]) + 7) / 8, common);
+  while (common % patch != 0) ++patch;
+  plan.set_default("patch", static_cast<double>(patch));
   return plan;
 }
 
@@ -43,7 +51,11 @@ class Ijepa : public GlobalMethod {
     widen_.add(nn::Linear(width, features));
     for (nn::Sequential* layers : {&narrow_, &predictor_, &widen_})
       initialize_normal(*layers, 0.02);
-    datasets::multi_block_masks(1, patch_grid(vit_), masks_);  // refuses too few patches now
+    // Blocks that do not fit are refused now, and not at the step that first draws the largest.
+    datasets::MultiBlockOptions hardest = masks_;
+    hardest.target_area.low = hardest.target_area.high;
+    hardest.context_area.high = hardest.context_area.low;
+    std::ignore = datasets::multi_block_masks(1, patch_grid(vit_), hardest);
   }
 
   Loss loss(const Step& step) override {

@@ -83,6 +83,7 @@ std::int64_t patch_count(const nn::ViT& vit) {
 nn::Sequential transformer(const nn::ViTLayout& layout, double eps, const std::string& name) {
   if (layout.width % layout.heads != 0)
     fail<InputError>("--set {0}_heads must divide {0}_width", name);
+  if (layout.depth > 256) fail<InputError>("--set {}_depth must be at most 256", name);
   nn::Sequential layers;
   for (std::int64_t i = 0; i < layout.depth; ++i)
     layers.add(

@@ -18,7 +18,7 @@ class Swav : public Method {
         prototypes_({plan.count("prototypes", 256), plan.width()}),
         has_weight_norm_(plan.flag("weight_norm")),
         frozen_epochs_(plan.count("frozen_epochs", 0, /*least=*/0)),
-        frozen_steps_(plan.given("frozen_steps").value_or(0)),
+        frozen_steps_(plan.count("frozen_steps", 0, /*least=*/0)),
         queue_epoch_(plan.count("queue_epoch", 1, /*least=*/0)),
         options_{.temperature = plan.positive("temperature", 0.1),
                  .sinkhorn = {.epsilon = plan.positive("epsilon", 0.03)}} {
@@ -31,8 +31,7 @@ class Swav : public Method {
   Loss loss(const Step& step) override {
     // They were made in f32, so they are unit vectors only to its precision.
     if (step.number == 0 && prototypes_.weight.dtype() == DType::f64) normalize_prototypes();
-    prototypes_.freeze(step.epoch < frozen_epochs_ ||
-                       static_cast<double>(step.number) < frozen_steps_);
+    prototypes_.freeze(step.epoch < frozen_epochs_ || step.number < frozen_steps_);
     const Tensor z = losses::unit_rows(cat(step.embed(encoder, projector_)));
     embeddings_ = step.by_view(detach(z));
     options_.queues.clear();
@@ -74,7 +73,7 @@ class Swav : public Method {
   bool has_weight_norm_;
   std::vector<Tensor> queues_;  // one for each global view, or none
   std::int64_t frozen_epochs_;
-  double frozen_steps_;
+  std::int64_t frozen_steps_;
   std::int64_t queue_epoch_;
   losses::SwavOptions options_;
   std::vector<Tensor> embeddings_;  // of the current step

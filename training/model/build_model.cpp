@@ -12,8 +12,15 @@ namespace {
 
 void refuse_unknown_options(const Plan& plan) {
   const std::vector<std::string> known(plan.option_names().begin(), plan.option_names().end());
+  const std::map<std::string, std::string> needs{{"output_affine", "output_norm"},
+                                                 {"output_scale_only", "output_norm"},
+                                                 {"start_temperature", "temperature_epochs"},
+                                                 {"warmup_inclusive", "start_lr"}};
   for (const auto& [name, value] : plan.settings().options) {
     if (plan.options().contains(name)) continue;
+    if (const auto need = needs.find(name);
+        need != needs.end() && plan.option_names().contains(need->second))
+      fail<InputError>("--set {} has no effect without {}", name, need->second);
     fail<InputError>("--set {} is unknown to '{}' with '{}' and {}; {}", name,
                      plan.settings().method, plan.settings().model, plan.settings().optimizer,
                      io::suggestion(name, known));

@@ -87,7 +87,7 @@ Encoder make_encoder(Plan& plan) {
   const Shape& images = plan.images();
   const nn::Norm norm = plan.settings().norm == "group" ? nn::Norm::group : nn::Norm::batch;
   const Options layout = read_layout(plan);
-  read_resizing(plan);
+  read_scoring_options(plan);
   std::optional<Weights> weights;
   if (!plan.settings().init.empty()) weights.emplace(WeightsSource(plan.settings().init));
   Encoder encoder{{}, 256};

@@ -171,7 +171,7 @@ datasets::Resizing resizing_in(const Options& options) {
           .round_down = is_on("eval_round_down")};
 }
 
-void read_resizing(Plan& plan) {
+void read_scoring_options(Plan& plan) {
   const Options& given = plan.settings().options;
   for (const char* name : {"eval_bicubic", "eval_squash", "eval_round_down"}) {
     if (given.contains(name)) plan.count(name, 0, /*least=*/0);

@@ -32,7 +32,7 @@ Options options_of(const nn::ResNetLayout& layout);
 
 Options options_of(const datasets::Resizing& resizing);
 datasets::Resizing resizing_in(const Options& options);
-/// Checks those options, and marks them as read.
-void read_resizing(Plan& plan);
+/// Checks those options and those of the kNN, and marks them as read.
+void read_scoring_options(Plan& plan);
 
 }  // namespace weft::training

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "tensor/fail.h"
+#include "training/model/encoders.h"
 #include "training/model/initialization.h"
 
 namespace weft::training {
@@ -38,7 +39,24 @@ datasets::Range crop_areas(Plan& plan, const std::string& name, datasets::Range 
   return range;
 }
 
+/// A crop shows only part of an image, so it loses little at a lower resolution, and costs less.
+Size2d view_size(Plan& plan, Size2d usual) {
+  const std::optional<double> scale = plan.given("view_scale");
+  if (!scale) return usual;
+  if (plan.settings().model != "convnet" && !is_resnet(plan.settings().model))
+    throw InputError("--set view_scale needs --model convnet, or a ResNet");
+  if (*scale < 0.25 || *scale > 1)
+    fail<InputError>("--set view_scale={} is invalid; give from 0.25 to 1", *scale);
+  // Below 16 pixels, every one counts.
+  const auto scaled = [&](std::int64_t side) {
+    return std::max<std::int64_t>(std::llround(*scale * static_cast<double>(side)),
+                                  std::min<std::int64_t>(side, 16));
+  };
+  return {scaled(plan.images()[2]), scaled(plan.images()[3])};
+}
+
 datasets::Augmentation with_options(Plan& plan, datasets::Augmentation view) {
+  view.size = view_size(plan, view.size);
   view.crop_area = crop_areas(plan, "crop", view.crop_area);
   view.flip_probability = plan.fraction("flip", view.flip_probability);
   if (plan.settings().vertical_flips) view.vertical_flip_probability = 0.5;
@@ -153,10 +171,11 @@ std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
   local.crop_area = crop_areas(
       *this, "local_crop",
       settings_.views == "photo" ? datasets::Range{0.05, 0.4} : datasets::Range{0.3, 0.85});
-  local.size = count("local_size", 0, 0);
+  const std::int64_t side = count("local_size", 0, 0);
+  if (side > 0) local.size = side;
   if (local.size.height > 0) local.blur.size = std::min(local.blur.size, 2 * local.size.height - 1);
   local.blur.probability = fraction("local_blur", local.blur.probability);
-  if (local.size.height > 0 && settings_.model == "small")
+  if (side > 0 && settings_.model == "small")
     fail<InputError>("--set local_size needs a --model that takes any size; use a ResNet or a ViT");
   kinds.push_back({local, locals});
   return kinds;

@@ -168,7 +168,7 @@ bool belongs_to_head(std::string_view name) {
 /// Resizes position embeddings that are for a square grid of patches, and leaves any others.
 Tensor resized_positions(const Tensor& given, const nn::ViT& vit, bool antialias) {
   const Shape& shape = given.shape();
-  const std::int64_t first = vit.reg_token.defined() ? 0 : 1;
+  const std::int64_t first = vit.cls_token.defined() && !vit.reg_token.defined() ? 1 : 0;
   if (shape.size() != 3 || shape[0] != 1 || shape[1] <= first || shape[2] < 1) return given;
   const std::int64_t side = std::llround(std::sqrt(shape[1] - first));
   if (side * side != shape[1] - first) return given;

@@ -1,31 +1,20 @@
 #include "training/run/photo_defaults.h"
 
-#include <weft/training/method.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "tensor/fail.h"
 #include "training/loop/resolve_settings.h"
-#include "training/model/weights.h"
 
 namespace weft::training {
 namespace {
 
-/// The defaults for that many photographs. The size is an upper limit. The batch, the optimizer,
-/// the learning rate, the weight decay and the options apply only if the method is chosen too.
-Settings photo_settings(std::int64_t images) {
-  Settings photo = defaults_for("simclr");
-  photo.model = "convnet";
-  photo.size = 96;
-  const double epochs = std::ceil(7 * std::pow(50'000 / static_cast<double>(images), 2.0 / 3));
-  photo.epochs = std::llround(std::min(epochs, 200.0));
-  photo.batch = 128;
-  photo.optimizer = "adamw";
-  photo.lr = 6e-3;
-  photo.weight_decay = 0.2;
-  photo.options["temperature"] = 0.2;
-  return photo;
+constexpr std::int64_t largest_size = 96;
+
+/// Eight times the images get twice the steps.
+std::int64_t epochs_for(std::int64_t images) {
+  const double epochs = std::ceil(9 * std::pow(50'000 / static_cast<double>(images), 2.0 / 3));
+  return std::llround(std::min(epochs, 200.0));
 }
 
 /// The side of the encoder's input without --size.
@@ -48,8 +37,8 @@ std::int64_t in_whole_patches(std::int64_t most, const Settings& settings) {
 
 std::string choose_photo_defaults(Settings& settings, const std::set<std::string>& automatic,
                                   const datasets::Images& images) {
-  if (images.channels() != 3 || images.size() < 2 || !settings.teacher.empty()) return "";
-  const Settings photo = photo_settings(images.size());
+  if (automatic.empty() || images.channels() != 3 || images.size() < 2 || !settings.teacher.empty())
+    return "";
   std::vector<std::string> chosen;
   const auto choose = [&](std::string key, auto& field, const auto& value) {
     if (!automatic.contains(key)) return;
@@ -57,30 +46,30 @@ std::string choose_photo_defaults(Settings& settings, const std::set<std::string
     std::ranges::replace(key, '_', '-');
     chosen.push_back(fmt::format("--{} {}", key, value));
   };
+  const auto choose_option = [&](const char* name, double value) {
+    if (settings.options.emplace(name, value).second)
+      chosen.push_back(fmt::format("--set {}={}", name, value));
+  };
 
   // Pretrained weights keep their input, their optimizer settings, and at most the usual epochs.
   const bool is_new = settings.init.empty();
-  choose("method", settings.method, photo.method);
-  if (settings.model == "small" && (is_new || !WeightsSource(settings.init).info()))
-    choose("model", settings.model, photo.model);
-  if (const std::int64_t most = photo.size.value_or(0);
-      is_new && automatic.contains("size") && usual_size(images) > most)
-    choose("size", settings.size, in_whole_patches(most, settings));
-  if (!settings.steps)
-    choose("epochs", settings.epochs,
-           is_new ? photo.epochs : std::min(photo.epochs, settings.epochs));
-  if (automatic.contains("method")) {
-    if (is_new) choose("batch", settings.batch, std::min(photo.batch, images.size()));
-    if (is_new && automatic.contains("optimizer")) {  // the other two are tuned for this one
-      choose("optimizer", settings.optimizer, photo.optimizer);
-      choose("lr", settings.lr, photo.lr);
-      choose("weight_decay", settings.weight_decay, photo.weight_decay);
-    }
-    for (const auto& [name, value] : photo.options) {
-      if (settings.options.emplace(name, value).second)
-        chosen.push_back(fmt::format("--set {}={}", name, value));
-    }
+  choose("method", settings.method, "simclr");
+  if (is_new && settings.model == "small") choose("model", settings.model, "convnet");
+  if (is_new && automatic.contains("size") && usual_size(images) > largest_size)
+    choose("size", settings.size, in_whole_patches(largest_size, settings));
+  if (const std::int64_t epochs = epochs_for(images.size()); !settings.steps)
+    choose("epochs", settings.epochs, is_new ? epochs : std::min(epochs, settings.epochs));
+  if (is_new && settings.model == "convnet") {
+    // A learning rate or an option that was given is meant for the method's own optimizer.
+    const bool is_tuned = !automatic.contains("lr") || settings.options.contains("beta2");
+    choose("optimizer", settings.optimizer, is_tuned ? std::string(settings.optimizer) : "muon");
   }
+  if (is_new && settings.optimizer == "muon") {
+    choose("lr", settings.lr, 0.02);
+    choose("weight_decay", settings.weight_decay, 0.05);
+  }
+  if (is_new && settings.model == "convnet") choose_option("view_scale", 0.75);
+  if (settings.method == "simclr") choose_option("temperature", 0.2);
   if (chosen.empty()) return "";
   return fmt::format("For these colour images, weft chose {}.", fmt::join(chosen, " "));
 }

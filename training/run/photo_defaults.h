@@ -4,9 +4,14 @@
 #include <weft/datasets/images.h>
 #include <weft/training/settings.h>
 
+#include <array>
 #include <set>
 
 namespace weft::training {
+
+/// The keys that `RunOptions::automatic` may hold.
+inline constexpr std::array automatic_keys{"method", "model",     "size", "epochs",
+                                           "batch",  "optimizer", "lr",   "weight_decay"};
 
 /// Chooses the settings that `automatic` names, as in `RunOptions`, and returns a sentence that
 /// lists them. Other images and distillation keep their settings, and the sentence is then empty.

@@ -140,11 +140,10 @@ PreparedRun::PreparedRun(RunOptions given, std::optional<int> ranks)
 }
 
 void PreparedRun::choose_automatic_settings() {
-  const std::set<std::string> known{"method", "model",     "size", "epochs",
-                                    "batch",  "optimizer", "lr",   "weight_decay"};
   for (const std::string& key : options.automatic) {
-    if (!known.contains(key))
-      fail<InputError>("RunOptions: '{}' cannot be automatic; use {}", key, fmt::join(known, ", "));
+    if (std::ranges::count(automatic_keys, key) == 0)
+      fail<InputError>("RunOptions: '{}' cannot be automatic; use {}", key,
+                       fmt::join(automatic_keys, ", "));
   }
   if (!stored) {
     const std::string note =
