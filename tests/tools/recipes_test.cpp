@@ -46,8 +46,8 @@ void check_recipe(const fs::path& file, const std::string& split = "") {
       "weft train --data images.npy --out run --no-eval --no-report --dtype f64 --steps 10 "
       "--config '" +
       config + "' " + about.at("flags") + " " + split);
-  const Tensor losses = tensor(here.metric("run", "loss"));
-  CHECK(max(abs(losses - expected.at("losses")) / clamp(abs(losses), 1, INFINITY)).item<double>() <
+  const Tensor taken = weft::tensor(here.metric("run", "loss"));
+  CHECK(max(abs(taken - expected.at("losses")) / clamp(abs(taken), 1, INFINITY)).item<double>() <
         1e-8);
 
   training::Settings settings = training::options_of_run(here / "run").value().settings;
