@@ -38,7 +38,6 @@ TEST_CASE("given settings win over those for photographs, and grey images get no
   CHECK(given["batch"] == 2);
   CHECK(given["lr"] == 0.001);
   CHECK(given["optimizer"] == "adamw");
-  CHECK(settings_after(here, photos + "--size 8 --lr 0.001")["optimizer"] == "adamw");
   CHECK(given["options"]["temperature"] == 0.4);
   here.succeeds("mv run small");
   const Json tuned = settings_after(here, photos + "--init small");
@@ -50,6 +49,7 @@ TEST_CASE("given settings win over those for photographs, and grey images get no
   CHECK(other["options"]["view_scale"] == 0.75);
   CHECK(!other["options"].contains("temperature"));
   CHECK(settings_after(here, photos + "--size 8 --model resnet18 --optimizer muon")["lr"] == 0.02);
+  CHECK(settings_after(here, photos + "--size 8 --lr 0.001")["optimizer"] == "adamw");
   const Json grey = settings_after(here, "--data data --steps 1");
   CHECK(grey["method"] == "barlow");
   CHECK(grey["model"] == "small");

@@ -56,7 +56,7 @@ TEST_CASE("a corrupt image is named, skipped alike on any ranks, and has no embe
   fs::resize_file(here / "photos/107.jpg", fs::file_size(here / "photos/107.jpg") / 2);
   for (const std::string ranks : {"1", "2"}) {
     std::string command =
-        "weft train --data photos --size 16 --batch 5 --steps 8 --dtype f64 --ranks ";
+        "weft train --data photos --model small --size 16 --batch 5 --steps 8 --dtype f64 --ranks ";
     const Outcome outcome = here.succeeds(command.append(ranks).append(" --out ").append(ranks));
     CHECK(outcome.errors == "weft: skipping photos/107.jpg: it is cut off\n");
     CHECK(outcome.out == has("no labels, so evaluation is skipped"));
@@ -103,7 +103,7 @@ TEST_CASE("weights under a prefix are found, and others are refused by name") {
   CHECK(refusal(here, embed) == has("--model", "resnet50"));
   CHECK(refusal(here, embed + "--model resnet34") == has("missing", "layer1.2.conv1.weight"));
   CHECK(refusal(here, "weft train --data photos --batch 2 --init w") ==
-        has("--model convnet", "0.weight"));
+        has("--model small", "0.weight"));
   CHECK(refusal(here, embed + "--model resnet18 --out photos") == has("--out", ".npy"));
   io::save_safetensors(here / "w", prefixed("", weights, {{"layer1.2.conv1.weight", zeros({1})}}));
   CHECK(refusal(here, embed + "--model resnet18") == has("unexpected", "layer1.2.conv1.weight"));
@@ -150,7 +150,7 @@ TEST_CASE("a preview draws the views, and starts no run") {
   here.succeeds("weft train --data photos --size 50 --preview --out run");
   CHECK(here.succeeds("ls run").out == "weft-preview.png\n");
   const Tensor sheet = datasets::read_image(here / "run/weft-preview.png");
-  constexpr std::int64_t cell = 108;
+  constexpr std::int64_t cell = 2 * 38 + 8;  // three quarters of the size, enlarged, and a margin
   REQUIRE(sheet.shape() == Shape{3, 3 * cell, 9 * cell});
   CHECK(levels_apart(slice(sheet, 2, cell, 2 * cell), slice(sheet, 2, 2 * cell, 3 * cell)) > 50);
 }

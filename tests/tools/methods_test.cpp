@@ -92,14 +92,14 @@ TEST_CASE("flags override a config file, and that overrides the method's default
 
 TEST_CASE("every published config takes a step, with a smaller model") {
   const Workspace here;
-  write_dataset(here / "square", 4, 16);
+  io::save_npy(here / "square.npy", (256 * rand({4, 3, 16, 16})).to(DType::u8));
   int count = 0;
   for (const auto& entry :
        std::filesystem::recursive_directory_iterator(WEFT_SOURCE_ROOT "/configs")) {
     if (entry.path().extension() != ".toml") continue;
     const std::string text = read_file(entry.path());
     std::string command =
-        "weft train --data square --batch 2 --steps 1 --no-eval --model vit_mini --size 16 "
+        "weft train --data square.npy --batch 2 --steps 1 --no-eval --model vit_mini --size 16 "
         "--config '";
     command.append(entry.path()).append("'");
     if (text.find("\nhidden") != std::string::npos) command += " --set hidden=16 --set width=8";

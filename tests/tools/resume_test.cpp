@@ -162,7 +162,7 @@ TEST_CASE("a resume that would change the mathematics is refused, with both valu
   CHECK(with("--data others") == has("photos (8 files", "others (8 files"));
   CHECK(with("--data data") == has("photos", "[64, 1, 12, 12]"));
   CHECK(with("--epochs 2") == has("--steps 1000000", "--epochs 2"));
-  CHECK(with("--set width=8") == has("--set width=256", "--set width=8"));
+  CHECK(with("--set width=8") == has("--set width=128", "--set width=8"));
   CHECK(with("--size 16 --seed 1 --dtype f64") == has("--size 12", "--seed 1", "--dtype f32"));
   CHECK(with("--overwrite") == has("--resume", "--overwrite"));
   CHECK(refusal(here, "weft train --resume") == has("--out"));

@@ -106,8 +106,12 @@ class DinoV2 : public GlobalMethod {
 }  // namespace
 
 Recipe dinov2() {
-  return recipe_for<DinoV2>(
-      {.method = "dinov2", .model = "vit_mini", .epochs = 4, .lr = 1e-3, .weight_decay = 0.05});
+  return recipe_for<DinoV2>({.method = "dinov2",
+                             .model = "vit_mini",
+                             .epochs = 4,
+                             .lr = 0.02,
+                             .optimizer = "muon",
+                             .weight_decay = 0.05});
 }
 
 }  // namespace weft::training::methods

@@ -79,8 +79,12 @@ class Ibot : public GlobalMethod {
 }  // namespace
 
 Recipe ibot() {
-  return recipe_for<Ibot>(
-      {.method = "ibot", .model = "vit_mini", .epochs = 4, .lr = 1e-3, .weight_decay = 0.05});
+  return recipe_for<Ibot>({.method = "ibot",
+                           .model = "vit_mini",
+                           .epochs = 4,
+                           .lr = 0.02,
+                           .optimizer = "muon",
+                           .weight_decay = 0.05});
 }
 
 }  // namespace weft::training::methods

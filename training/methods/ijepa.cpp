@@ -37,7 +37,7 @@ class Ijepa : public GlobalMethod {
   explicit Ijepa(Plan& plan)
       : GlobalMethod(with_own_vit(plan), one_crop(plan)),
         vit_(vit_of(plan, encoder, /*needs_class_token=*/false)),
-        teacher_(plan, encoder, {}, 0.99),
+        teacher_(plan, encoder, {}, 0.998),
         masks_{.seed = plan.settings().seed,
                .targets = plan.count("targets", 4),
                .smallest_context = plan.count("smallest_context", 1)} {
@@ -122,8 +122,12 @@ class Ijepa : public GlobalMethod {
 }  // namespace
 
 Recipe ijepa() {
-  return recipe_for<Ijepa>(
-      {.method = "ijepa", .model = "vit_mini", .epochs = 4, .lr = 1e-3, .weight_decay = 0.05});
+  return recipe_for<Ijepa>({.method = "ijepa",
+                            .model = "vit_mini",
+                            .epochs = 4,
+                            .lr = 0.02,
+                            .optimizer = "muon",
+                            .weight_decay = 0.05});
 }
 
 }  // namespace weft::training::methods

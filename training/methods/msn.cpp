@@ -70,8 +70,12 @@ class Msn : public GlobalMethod {
 }  // namespace
 
 Recipe msn() {
-  return recipe_for<Msn>(
-      {.method = "msn", .model = "vit_mini", .epochs = 4, .lr = 1e-3, .weight_decay = 0.05});
+  return recipe_for<Msn>({.method = "msn",
+                          .model = "vit_mini",
+                          .epochs = 4,
+                          .lr = 0.02,
+                          .optimizer = "muon",
+                          .weight_decay = 0.05});
 }
 
 }  // namespace weft::training::methods
