@@ -39,6 +39,7 @@ class Optimization {
     bool constant_lr = false;
     std::int64_t first_step = 0;
 
+    // NOLINTNEXTLINE(readability-implicit-bool-conversion): in the compiler's own code
     auto operator<=>(const Treatment&) const = default;
   };
 
