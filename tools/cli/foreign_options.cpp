@@ -8,7 +8,7 @@ namespace weft::tools {
 
 bool is_for_other_model(const std::string& option, const std::string& model) {
   const std::set<std::string> of_resnets{"small_stem", "zero_residual", "uniform_stem",
-                                         "uniform_convolutions"};
+                                         "uniform_convolutions", "lecun"};
   const std::set<std::string> of_vits{
       "patch",     "stochastic_depth", "uniform_depth", "sincos",   "token_std",
       "patch_std", "position_offset",  "layer_decay",   "patch_lr", "xavier"};
