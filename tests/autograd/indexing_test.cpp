@@ -176,12 +176,6 @@ TEST_CASE("grid_sample reads no pixel for a point's neighbours outside the image
               {3, 0, NAN}) == 0);
 }
 
-TEST_CASE("max_pool1d gives the same with and without a gradient") {
-  const Tensor x = tensor<float>({1, 5, NAN, 2, -3, -4, 9}, {1, 7});
-  for (const Tensor& given : {x, variable(x)})
-    CHECK(gap(values(max_pool1d(given, 2)), {5, NAN, -3}) == 0);
-}
-
 TEST_CASE("multinomial draws in proportion to the weights, and never one of 0") {
   manual_seed(0);
   const Tensor weights = tensor<float>({0, 1, 3, 0, 6, 0});

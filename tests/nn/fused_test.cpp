@@ -161,14 +161,24 @@ TEST_CASE("max pooling matches pooling along each axis in turn, with ties and Na
   for (const auto& [size, settings] : std::vector<std::pair<Size2d, PoolOptions>>{
            {3, {.stride = 2, .padding = 1}},
            {{2, 5}, {.stride = {3, 1}, .padding = {1, 2}, .ceil_mode = true}},
+           {{1, 4}, {.stride = 3, .padding = {0, 2}, .ceil_mode = true}},
+           {2, {.stride = {1, 100}}},
            {2, {}}}) {
     const Size2d kernel = size;
     const PoolOptions options = settings;
-    const Tensor ties = round(randn({2, 19, 9, 11}));
-    check_against([&](const Tensors& x) { return by_axes(x[0], kernel, options); },
-                  [&](const Tensors& x) { return max_pool2d(x[0], kernel, options); }, {ties});
-    const Tensor odd = where(ties > 1, NAN, where(ties < 1, -INFINITY, ties));
-    CHECK(gap(max_pool2d(odd, kernel, options), by_axes(odd, kernel, options)) == 0);
+    // Short rows are pooled across the channels, and long ones along their length.
+    for (const Shape& shape : {Shape{2, 19, 9, 11}, Shape{2, 3, 5, 71}, Shape{70, 1, 7, 6}}) {
+      const Tensor ties = round(randn(shape));
+      check_against([&](const Tensors& x) { return by_axes(x[0], kernel, options); },
+                    [&](const Tensors& x) { return max_pool2d(x[0], kernel, options); }, {ties});
+      const Tensor odd = where(ties > 1, NAN, where(ties < 1, -INFINITY, ties));
+      CHECK(gap(max_pool2d(odd, kernel, options), by_axes(odd, kernel, options)) == 0);
+      // The padding gets no gradient, even where it ties with every pixel.
+      const Tensor lowest = variable(full(shape, -INFINITY));
+      const Tensor seed = randn(max_pool2d(ties, kernel, options).shape());
+      CHECK(gap(vjp(max_pool2d(lowest, kernel, options), seed)[lowest],
+                vjp(by_axes(lowest, kernel, options), seed)[lowest]) < 3e-6);
+    }
   }
 }
 

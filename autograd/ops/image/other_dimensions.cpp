@@ -131,12 +131,6 @@ Tensor conv3d(const Operand& x, const Tensor& weight, ConvolutionOptionsOf<Size3
 }
 
 Tensor max_pool1d(const Operand& x, std::int64_t kernel, PoolOptionsOf<std::int64_t> options) {
-  // Where no gradient needs the indices, pairs are quicker to compare in place than to transpose.
-  if (kernel == 2 && options.stride == 0 && options.padding == 0 && !options.ceil_mode &&
-      !is_recorded(x) && is_floating(x.dtype()) && x.ndim() > 0 && x.shape()[-1] > 1) {
-    const std::int64_t length = x.shape()[-1];
-    return maximum(slice(x, -1, 0, length - 1, 2), slice(x, -1, 1, length, 2));
-  }
   return as_one_row("max_pool1d", x, [&](const Operand& row) {
     return max_pool2d(row, {1, kernel}, for_one_row(options));
   });

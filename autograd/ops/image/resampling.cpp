@@ -179,6 +179,23 @@ Tensor pool(const char* op, Resampler resampler, const Operand& x, Size2d kernel
   });
 }
 
+/// Long rows are pooled where they lie, with each plane as an image of one channel. That saves
+/// transposing them.
+bool suits_planes(const Array& x, const Shape& pooled) {
+  return x.is_laid_out({0, 1, 2, 3}) && pooled[3] >= 16;
+}
+
+Array empty_images(const Shape& shape, bool by_planes, DType dtype, Device device) {
+  return by_planes ? Array::empty(shape, dtype, device)
+                   : Array::empty(shape, channels_last(4), dtype, device);
+}
+
+Array for_kernel(const Array& x, bool by_planes) {
+  if (!by_planes) return x.laid_out(channels_last(4));
+  const Shape& shape = x.shape();
+  return x.contiguous().reshape({shape[0] * shape[1], 1, shape[2], shape[3]});
+}
+
 // On channels-last images, in one pass.
 // Rule of max_pool2d: the first largest of each window gets g
 struct MaxPool {
@@ -204,19 +221,26 @@ struct MaxPool {
                       count_windows("max_pool2d", from, &Size2d::height, kernel, options),
                       count_windows("max_pool2d", from, &Size2d::width, kernel, options)};
     const Device device = in[0].device();
-    Array y = Array::empty(shape, channels_last(4), in[0].dtype(), device);
-    const Array taps = in.auxiliary != nullptr
-                           ? Array::empty(shape, channels_last(4), DType::u8, device)
-                           : Array();
-    if (y.size() > 0)
-      backend(device).max_pool(pooling(), in[0].laid_out(channels_last(4)), y, taps);
+    const bool by_planes = suits_planes(in[0], shape);
+    const auto empty = [&](DType dtype) { return empty_images(shape, by_planes, dtype, device); };
+    Array y = empty(in[0].dtype());
+    const Array taps = in.auxiliary != nullptr ? empty(DType::u8) : Array();
+    if (y.size() > 0) {
+      backend(device).max_pool(pooling(), for_kernel(in[0], by_planes), for_kernel(y, by_planes),
+                               taps.defined() ? for_kernel(taps, by_planes) : taps);
+    }
     if (in.auxiliary != nullptr) *in.auxiliary = taps;
     return y;
   }
   Tensor fused_backward(const Pullback& p) const {
-    const Array g = array_of(p.gradient()).laid_out(channels_last(4));
-    const Array dx = Array::empty(p.shape(0), channels_last(4), g.dtype(), g.device());
-    if (g.size() > 0) backend(g.device()).max_pool_backward(pooling(), g, p.auxiliary(), dx);
+    const Array g = array_of(p.gradient());
+    const bool by_planes = suits_planes(p.auxiliary(), g.shape());
+    const Array dx = empty_images(p.shape(0), by_planes, g.dtype(), g.device());
+    if (g.size() > 0) {
+      backend(g.device())
+          .max_pool_backward(pooling(), for_kernel(g, by_planes),
+                             for_kernel(p.auxiliary(), by_planes), for_kernel(dx, by_planes));
+    }
     return constant(dx);
   }
   Tensor split(const Split& s) const { return s.dim() < 2 ? s.elementwise() : Tensor(); }

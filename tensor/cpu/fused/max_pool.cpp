@@ -1,4 +1,6 @@
-// Max pooling of channels-last images. The inner loops run over the channels.
+// Max pooling of channels-last images. The inner loops run over the channels or, if there is only
+// one, along a row.
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -23,6 +25,113 @@ void for_each_tap(const Pooling& pooling, const Shape& images, Index row, Index 
   }
 }
 
+/// Compares one tap of `count` windows with their best so far. `best_tap` may be null.
+template <class T>
+void offer_tap(int tap, const T* from, Index stride, Index count, T* best, int* best_tap) {
+  const auto loop = [=](Index step, bool keeps_taps) {
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) {
+      const T value = from[i * step];
+      const bool wins = !(value <= best[i]) & !formulas::is_nan(best[i]);
+      best[i] = wins ? value : best[i];
+      if (keeps_taps) best_tap[i] = wins ? tap : best_tap[i];
+    }
+  };
+  const auto with = [=](Index step) { best_tap != nullptr ? loop(step, true) : loop(step, false); };
+  if (stride == 1) return with(1);
+  if (stride == 2) return with(2);
+  with(stride);
+}
+
+/// A block of rows is copied end to end, each padded to whole strides, so that one long loop serves
+/// a tap. The results of the windows that straddle two rows are dropped.
+template <class Stored>
+void pool_planes(const Pooling& pooling, const Array& x, const Array& out, const Array& taps) {
+  using T = Computed<Stored>;
+  constexpr T lowest = -std::numeric_limits<T>::infinity();
+  const Size2d kernel = pooling.kernel;
+  const Size2d stride = pooling.stride;
+  const Size2d padding = pooling.padding;
+  const Size2d input(x.shape()[2], x.shape()[3]);
+  const Size2d output(out.shape()[2], out.shape()[3]);
+  const Index windows =
+      output.width - 1 + divide_up(kernel.width, stride.width);  // in a padded row
+  const Index pitch = windows * stride.width;
+  const Index copied = std::min(input.width, pitch - padding.width);
+  const Index block = divide_up(2048, pitch);
+  const Index line_cost = output.width * kernel.height * kernel.width;
+  parallel_ranges(out.shape()[0] * output.height, line_cost, [&](Index begin, Index end) {
+    std::vector<T> rows(block * pitch + kernel.width, lowest);
+    std::vector<T> best(block * windows);
+    std::vector<int> best_tap(taps.defined() ? best.size() : 0);
+    // Calls `body(index in the block, plane, the first row of its windows)`.
+    const auto for_each_line = [&](Index count, const auto& body) {
+      for (Index i = 0, plane = begin / output.height, y = begin % output.height; i < count; ++i) {
+        body(i, plane, y * stride.height - padding.height);
+        if (++y < output.height) continue;
+        y = 0;
+        ++plane;
+      }
+    };
+    for (; begin < end; begin += block) {
+      const Index count = std::min(block, end - begin);
+      std::ranges::fill(best, lowest);
+      if (taps.defined()) {
+        for_each_line(count, [&](Index i, Index, Index top) {  // the first that is not padding
+          for (Index j = 0; j < windows; ++j) {
+            best_tap[i * windows + j] =
+                static_cast<int>(std::max<Index>(-top, 0) * kernel.width +
+                                 std::max<Index>(padding.width - j * stride.width, 0));
+          }
+        });
+      }
+      for (Index down = 0; down < kernel.height; ++down) {
+        for_each_line(count, [&](Index i, Index plane, Index top) {
+          T* to = &rows[i * pitch + padding.width];
+          if (top + down < 0 || top + down >= input.height)
+            return std::fill(to, to + copied, lowest);
+          std::copy_n(x.data<Stored>() + (plane * input.height + top + down) * input.width, copied,
+                      to);
+        });
+        for (Index across = 0; across < kernel.width; ++across) {
+          offer_tap(static_cast<int>(down * kernel.width + across), &rows[across], stride.width,
+                    count * windows, best.data(), taps.defined() ? best_tap.data() : nullptr);
+        }
+      }
+      for (Index i = 0; i < count; ++i) {
+        const Index at = (begin + i) * output.width;
+        std::copy_n(&best[i * windows], output.width, out.data<Stored>() + at);
+        if (taps.defined())
+          std::copy_n(&best_tap[i * windows], output.width, taps.data<std::uint8_t>() + at);
+      }
+    }
+  });
+}
+
+template <class T>
+void unpool_planes(const Pooling& pooling, const Array& gradient, const Array& taps,
+                   const Array& out) {
+  const Index height = gradient.shape()[2];
+  const Index width = gradient.shape()[3];
+  const Index row_size = out.shape()[3];
+  const Index plane_size = out.shape()[2] * row_size;
+  std::vector<Index> offsets;  // of each tap in its window
+  for (Index tap = 0; tap < pooling.kernel.height * pooling.kernel.width; ++tap)
+    offsets.push_back(tap / pooling.kernel.width * row_size + tap % pooling.kernel.width);
+  parallel_ranges(out.shape()[0], 2 * plane_size, [&](Index begin, Index end) {
+    std::fill(out.data<T>() + begin * plane_size, out.data<T>() + end * plane_size, T{0});
+    for (Index line = begin * height; line < end * height; ++line) {
+      T* plane = out.data<T>() + line / height * plane_size;
+      const T* g = gradient.data<T>() + line * width;
+      const auto* chosen = taps.data<std::uint8_t>() + line * width;
+      const Index top = line % height * pooling.stride.height - pooling.padding.height;
+      const Index corner = top * row_size - pooling.padding.width;
+      for (Index i = 0; i < width; ++i)
+        plane[corner + i * pooling.stride.width + offsets[chosen[i]]] += g[i];
+    }
+  });
+}
+
 }  // namespace
 
 void CpuBackend::max_pool(const Pooling& pooling, const Array& x, const Array& out,
@@ -33,6 +142,7 @@ void CpuBackend::max_pool(const Pooling& pooling, const Array& x, const Array& o
   const Index image_size = x.size() / x.shape()[0];
   const Index line_cost = width * channels * pooling.kernel.height * pooling.kernel.width;
   with_any_floating_type(x.dtype(), [&]<class Stored>(Stored) {
+    if (channels == 1) return pool_planes<Stored>(pooling, x, out, taps);
     using T = Computed<Stored>;
     parallel_ranges(out.shape()[0] * height, line_cost, [&, channels](Index begin, Index end) {
       std::vector<T> values(channels);
@@ -74,6 +184,7 @@ void CpuBackend::max_pool_backward(const Pooling& pooling, const Array& gradient
   const Index pixels = gradient.shape()[2] * width;
   const Index image_size = out.size() / out.shape()[0];
   with_floating_type(out.dtype(), [&]<class T>(T) {
+    if (channels == 1) return unpool_planes<T>(pooling, gradient, taps, out);
     parallel_tasks(out.shape()[0], 2 * out.size(), [&, channels](Index image) {
       T* to = out.data<T>() + image * image_size;
       Index cleared = 0;  // just ahead of the sums, while it is in the cache
