@@ -11,6 +11,9 @@ if cpp.get_id() == 'gcc'  # it compiles a tenth faster if it collects no garbage
   add_project_arguments('--param=ggc-min-heapsize=524288', language: 'cpp')
 endif
 
+# Most of a small file's time goes into its headers, so a unity build takes a third as long.
+as_one_unit = get_option('unity_build') ? ['unity=on', 'unity_size=100'] : []
+
 cli11 = dependency('CLI11', include_type: 'system')
 eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
@@ -60,7 +63,7 @@ configure_file(output: 'optional_libraries.h', configuration: optional_config)
 
 # A folder includes only from those before it; tools/check-layers holds it to that.
 sources = []
-light_sources = []  # these loop over no pixels or weights
+light_sources = {}  # these loop over no pixels or weights; each entry is compiled as one unit
 optional_sources = []  # these use the optional libraries, if they were found
 subdir('tensor')
 subdir('autograd')
@@ -101,20 +104,26 @@ configure_file(output: 'config.h', configuration: config)
 library_options = {
   'include_directories': includes,
   'implicit_include_directories': false,
-  'cpp_args': '-fno-semantic-interposition',
+  'pic': true,
+  'build_by_default': false,
+  # A unit includes its files by absolute paths, but line_in_program knows weft's by their relative ones.
+  'cpp_args': ['-fno-semantic-interposition', '-fmacro-prefix-map=@0@/='.format(meson.global_build_root())],
   'gnu_symbol_visibility': 'inlineshidden',  # but for what WEFT_API marks
   'dependencies': [dl, eigen, fmt, gloo, jpeg, json, lcms, png, rapidjson, threads, zlib],
 }
 # Optimising these fully would only slow the build.
-light = static_library('weft-light', light_sources, pic: true, build_by_default: false, kwargs: library_options,
-                       override_options: get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
-heavy = static_library('weft-heavy', sources, pic: true, build_by_default: false, kwargs: library_options)
+lightly = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
 all_libraries = library_options['dependencies'] + optional_libraries
-extensions = static_library('weft-optional', optional_sources, pic: true, build_by_default: false,
-                            kwargs: library_options + {'dependencies': all_libraries},
-                            override_options: get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
+parts = [
+  static_library('weft-heavy', sources, kwargs: library_options),
+  static_library('weft-optional', optional_sources, override_options: lightly,
+                 kwargs: library_options + {'dependencies': all_libraries}),
+]
+foreach name, unit : light_sources
+  parts += static_library('weft-' + name, unit, override_options: lightly + as_one_unit, kwargs: library_options)
+endforeach
 objects = []
-foreach part : [heavy, light, extensions]
+foreach part : parts
   objects += part.extract_all_objects(recursive: false)
 endforeach
 

@@ -13,7 +13,7 @@ sources += files(
   'ops/views.cpp',
 )
 
-light_sources += files(
+light_sources += {'autograd': files(
   'debug/anomaly.cpp',
   'debug/check.cpp',
   'debug/print.cpp',
@@ -44,6 +44,9 @@ light_sources += files(
   'forward/pushforward.cpp',
   'name_mismatch.cpp',
   'named_tensors.cpp',
+)}
+
+light_sources += {'ops': files(
   'ops/attention.cpp',
   'ops/conversions.cpp',
   'ops/custom/custom_op.cpp',
@@ -73,4 +76,4 @@ light_sources += files(
   'ops/softmax.cpp',
   'random/discrete.cpp',
   'random/draws.cpp',
-)
+)}

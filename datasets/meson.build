@@ -8,7 +8,7 @@ sources += files(
   'value_range.cpp',
 )
 
-light_sources += files(
+light_sources += {'datasets': files(
   'centre_crops.cpp',
   'collection.cpp',
   'dataset.cpp',
@@ -24,7 +24,7 @@ light_sources += files(
   'images.cpp',
   'loader.cpp',
   'masks.cpp',
-)
+)}
 
 optional_sources += files(
   'image/heic.cpp',

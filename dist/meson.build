@@ -5,7 +5,7 @@ if run_command(cpp.cmd_array(), get_option('cpp_args'), '-E', '-x', 'c++', '-inc
   error('standalone Asio was not found; install it (libasio-dev on Debian), or give its folder in CXXFLAGS')
 endif
 
-light_sources += files(
+light_sources += {'dist': files(
   'collectives/collectives.cpp',
   'collectives/communicator.cpp',
   'collectives/router.cpp',
@@ -37,5 +37,5 @@ light_sources += files(
   'transport/job_transport.cpp',
   'transport/peer_monitor.cpp',
   'transport/shared_memory.cpp',
-)
+)}
 sources += files('collectives/sum.cpp')

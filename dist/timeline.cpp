@@ -11,26 +11,27 @@
 namespace weft::dist {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 /// A rank is a process to the viewer, and a track is a thread.
-Json chrome_trace_events(const std::vector<Profiler::Event>& events, int rank,
-                         Clock::time_point start) {
+OrderedJson chrome_trace_events(const std::vector<Profiler::Event>& events, int rank,
+                                Clock::time_point start) {
   const auto label = [&](const char* what, Track track, const std::string& name) {
-    return Json{
+    return OrderedJson{
         {"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", track}, {"args", {{"name", name}}}};
   };
-  Json all = Json::array({label("process_name", Track::compute, fmt::format("rank {}", rank)),
+  OrderedJson all =
+      OrderedJson::array({label("process_name", Track::compute, fmt::format("rank {}", rank)),
                           label("thread_name", Track::compute, "compute"),
                           label("thread_name", Track::communication, "communication")});
   using Microseconds = std::chrono::duration<double, std::micro>;
   for (const Profiler::Event& event : events) {
     const bool counts = event.track == Track::counter;
-    Json entry{{"ph", counts ? "C" : "X"},
-               {"name", event.name},
-               {"pid", rank},
-               {"tid", event.track},
-               {"ts", Microseconds(event.begin - start).count()}};
+    OrderedJson entry{{"ph", counts ? "C" : "X"},
+                      {"name", event.name},
+                      {"pid", rank},
+                      {"tid", event.track},
+                      {"ts", Microseconds(event.begin - start).count()}};
     if (counts) {
       entry["args"] = {{"bytes", event.bytes}};
     } else {
@@ -124,20 +125,21 @@ void Timeline::save(const std::filesystem::path& path, Source where) {
   barrier(group_, where);  // which follows all that is in flight
   Profiler::stop();
   saved_table_ = std::move(own_table);
-  Json events = chrome_trace_events(Profiler::events(), group_.rank(), start_);
+  OrderedJson events = chrome_trace_events(Profiler::events(), group_.rank(), start_);
   if (group_.size() > 1) {
     std::string own;
-    Json::to_cbor(events, own);
+    OrderedJson::to_cbor(events, own);
     const auto all = GroupImpl::of(group_)->communicator().all_gather_bytes(
         {"save a timeline", to_string(where)}, own);
     if (group_.rank() > 0) return;
     for (const std::string& theirs : std::span(all).subspan(1)) {
-      for (Json& event : Json::from_cbor(theirs)) events.push_back(std::move(event));
+      for (OrderedJson& event : OrderedJson::from_cbor(theirs)) events.push_back(std::move(event));
     }
   }
-  const Json trace{
+  const OrderedJson trace{
       {"format_version", 1}, {"displayTimeUnit", "ms"}, {"traceEvents", std::move(events)}};
-  if (!(std::ofstream(path) << trace.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n')
+  if (!(std::ofstream(path) << trace.dump(-1, ' ', false, OrderedJson::error_handler_t::replace)
+                            << '\n')
            .flush())
     fail("Timeline: cannot write {}: {}", path.string(), std::strerror(errno));
 }

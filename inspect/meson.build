@@ -1,12 +1,15 @@
 generate = find_program('generate')
-light_sources += custom_target('rules.h', output: 'rules.h', input: [sources, light_sources, '../tensor/kernels/unary.h'], capture: true,
-                               command: [generate, 'rules', '@INPUT@'])
-light_sources += custom_target(
+with_rules = [sources, '../tensor/kernels/unary.h']
+foreach _, unit : light_sources
+  with_rules += unit
+endforeach
+rules = custom_target('rules.h', output: 'rules.h', input: with_rules, capture: true, command: [generate, 'rules', '@INPUT@'])
+viewer = custom_target(
   'viewer.h', output: 'viewer.h', capture: true, command: [generate, 'viewer', '@INPUT@'],
   input: files('viewer/page.html', 'viewer/page.css', 'viewer/replay.js', 'viewer/tape_view.js', 'viewer/step_panel.js', 'viewer/page.js'),
 )
 
-light_sources += files(
+light_sources += {'inspect': [rules, viewer] + files(
   'explain/explain.cpp',
   'explain/expression.cpp',
   'explain/objective.cpp',
@@ -23,4 +26,4 @@ light_sources += files(
   'verify/probe.cpp',
   'verify/tolerances.cpp',
   'verify/verify.cpp',
-)
+)}

@@ -27,7 +27,7 @@ constexpr std::string_view scheme = "hf://";
 constexpr const char* config_file = "config.json";
 constexpr const char* preprocessor_file = "preprocessor_config.json";
 constexpr const char* weights_file = "model.safetensors";
-constexpr const char* index_file = "model.safetensors.index.json";
+constexpr const char* shard_index = "model.safetensors.index.json";
 
 /// Such a name means the same in a URL as in a path, and cannot lead out of a folder.
 bool is_plain_name(const std::string& name) {
@@ -81,12 +81,12 @@ nlohmann::json json_in(const fs::path& path) try {
 std::set<std::string> shards_in(const fs::path& index) {
   const nlohmann::json json = json_in(index);
   if (!json.contains("weight_map") || json["weight_map"].empty())
-    fail("its {} has no weight_map", index_file);
+    fail("its {} has no weight_map", shard_index);
   std::set<std::string> shards;
   for (const nlohmann::json& shard : json["weight_map"]) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : "";
     if (!is_plain_name(name) || !name.ends_with(".safetensors"))
-      fail("its {} names '{}', which is not a safetensors file beside it", index_file,
+      fail("its {} names '{}', which is not a safetensors file beside it", shard_index,
            excerpt(name));
     shards.insert(name);
   }
@@ -163,9 +163,9 @@ class ModelCache {
         if (!fetch(name)) fail("it has no {}", name);
       }
       if (!fetch(weights_file)) {
-        if (!fetch(index_file))
-          fail("it has no {} or {}; convert its weights to safetensors", weights_file, index_file);
-        for (const std::string& shard : shards_in(snapshot(commit) / index_file)) {
+        if (!fetch(shard_index))
+          fail("it has no {} or {}; convert its weights to safetensors", weights_file, shard_index);
+        for (const std::string& shard : shards_in(snapshot(commit) / shard_index)) {
           if (!fetch(shard)) fail("it lacks {}, which its index names", shard);
         }
       }
@@ -194,7 +194,7 @@ class ModelCache {
         json_in(files / config_file).contains("model_type"))
       return false;
     if (is_there(weights_file)) return true;
-    return is_there(index_file) && std::ranges::all_of(shards_in(files / index_file), is_there);
+    return is_there(shard_index) && std::ranges::all_of(shards_in(files / shard_index), is_there);
   }
 
   static void write(const fs::path& path, std::string_view text) {

@@ -2,7 +2,7 @@ sources += files(
   'element_types.cpp',
 )
 
-light_sources += files(
+light_sources += {'io': files(
   'checkpoint.cpp',
   'checkpoint_ranks.cpp',
   'csv.cpp',
@@ -13,15 +13,15 @@ light_sources += files(
   'npy.cpp',
   'safetensors.cpp',
   'text.cpp',
-)
+)}
 
 optional_sources += files(
   'http.cpp',
 )
 
 if optional['onnx'].found()
-  light_sources += files('onnx/forms.cpp', 'onnx/save.cpp', 'onnx/traced_op.cpp')
+  light_sources += {'onnx': files('onnx/forms.cpp', 'onnx/save.cpp', 'onnx/traced_op.cpp')}
   optional_sources += files('onnx/writer.cpp')
 else
-  light_sources += files('onnx/unavailable.cpp')
+  optional_sources += files('onnx/unavailable.cpp')
 endif

@@ -12,7 +12,7 @@
 namespace weft::io {
 namespace {
 
-constexpr std::uint32_t max_header_bytes = 1 << 20;
+constexpr std::uint32_t max_npy_header_bytes = 1 << 20;
 
 /// The header is a Python literal, which differs from JSON only in its spelling.
 nlohmann::json parse_header(std::string_view python) {
@@ -66,9 +66,9 @@ Tensor load_npy(const std::filesystem::path& path) try {
   if (version < 1 || version > 3) fail("it has format version {}, and weft reads 1 to 3", version);
   std::uint32_t header_bytes = 0;
   file.read(&header_bytes, version == 1 ? 2 : 4);
-  if (header_bytes > max_header_bytes)
+  if (header_bytes > max_npy_header_bytes)
     fail("it claims a header of {} bytes, past the limit of {}, so it is cut off or damaged",
-         header_bytes, max_header_bytes);
+         header_bytes, max_npy_header_bytes);
   const nlohmann::json header = parse_header(file.read(header_bytes));
   if (!header.at("descr").is_string()) fail("its 'descr' is not that of a plain array");
 

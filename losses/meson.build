@@ -1,4 +1,4 @@
-light_sources += files(
+light_sources += {'losses': files(
   'barlow_twins.cpp',
   'characteristic_function.cpp',
   'clustering.cpp',
@@ -11,4 +11,4 @@ light_sources += files(
   'sigreg.cpp',
   'similarity.cpp',
   'vicreg.cpp',
-)
+)}

@@ -1,4 +1,4 @@
-light_sources += files(
+light_sources += {'nn': files(
   'module.cpp',
   'modules/attention.cpp',
   'modules/batch_norm.cpp',
@@ -22,4 +22,4 @@ light_sources += files(
   'splitting/micro_batches.cpp',
   'splitting/splits.cpp',
   'summary.cpp',
-)
+)}

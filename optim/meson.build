@@ -1,4 +1,4 @@
-light_sources += files(
+light_sources += {'optim': files(
   'clipping.cpp',
   'diloco/outer_model.cpp',
   'diloco/local_sgd.cpp',
@@ -17,4 +17,4 @@ light_sources += files(
   'schedules.cpp',
   'state.cpp',
   'update_batch.cpp',
-)
+)}

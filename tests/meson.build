@@ -45,7 +45,7 @@ test_options = {
     # That check needs the type information of internal classes, which the library does not export.
     sanitize.contains('undefined') ? ['-fno-sanitize=vptr'] : [],
   ],
-  'override_options': ['optimization=0'],  # the work is in the library, and these compile faster
+  'override_options': ['optimization=0'] + as_one_unit,  # the work is in the library, and these compile faster
   'implicit_include_directories': false,
   'build_by_default': false,
 }
@@ -162,8 +162,8 @@ every_name = executable(
   'compatibility/use_ops.cpp',
   'compatibility/use_nn.cpp',
   'compatibility/use_classify.cpp', 'compatibility/use_optim.cpp', 'compatibility/use_training.cpp',
-  dependencies: [weft_dep, eigen], export_dynamic: true, override_options: ['optimization=0'], build_by_default: false,
-  cpp_args: '-Wno-unused-result',
+  dependencies: [weft_dep, eigen], export_dynamic: true, override_options: ['optimization=0'] + as_one_unit,
+  build_by_default: false, cpp_args: '-Wno-unused-result',
 )
 test('compatibility/every_name', every_name, env: on_cpu, suite: ['compatibility', 'cpu'], depends: kernels_for_here)
 

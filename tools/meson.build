@@ -17,7 +17,7 @@ command_sources = files(
 weft_command = executable(
   'weft', command_sources,
   dependencies: [weft_dep, cli11, fmt, toml],
-  override_options: ['optimization=1'],  # it does no arithmetic, and CLI11 is slow to optimise
+  override_options: ['optimization=1'] + as_one_unit,  # it does no arithmetic, and CLI11 is slow to optimise
   build_rpath: meson.project_build_root(),  # $ORIGIN needs /proc, which a chroot may lack
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir') + ':' + get_option('prefix') / get_option('libdir'),

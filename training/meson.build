@@ -4,13 +4,13 @@ sources += files(
   'similar/search.cpp',
 )
 
-light_sources += custom_target(
+report_files = custom_target(
   'report_files.h', output: 'report_files.h', capture: true, command: [generate, 'viewer', '@INPUT@'],
   input: files('report/chart.html', 'report/evaluation.html', 'report/head.html', 'report/image.html',
                'report/report.css', 'report/report.html', 'report/scores.html', 'report/similar.html'),
 )
 
-light_sources += files(
+light_sources += {'eval': files(
   'classify/fine_tune.cpp',
   'classify/fit_command.cpp',
   'classify/fit_data.cpp',
@@ -18,15 +18,21 @@ light_sources += files(
   'classify/labels.cpp',
   'classify/logistic_regression.cpp',
   'classify/predict_command.cpp',
-  'elastic/launcher.cpp',
-  'elastic/metrics_aggregator.cpp',
-  'elastic/worker.cpp',
   'eval/confusion.cpp',
   'eval/embed_command.cpp',
   'eval/eval_command.cpp',
   'eval/inference.cpp',
   'eval/pretrained_features.cpp',
   'eval/scores.cpp',
+  'similar/outputs.cpp',
+  'similar/similar_command.cpp',
+  'similar/threshold.cpp',
+)}
+
+light_sources += {'loop': files(
+  'elastic/launcher.cpp',
+  'elastic/metrics_aggregator.cpp',
+  'elastic/worker.cpp',
   'loop/batch_source.cpp',
   'loop/check_splits.cpp',
   'loop/collapse.cpp',
@@ -38,6 +44,9 @@ light_sources += files(
   'loop/step_graph.cpp',
   'loop/trainer.cpp',
   'loop/worker_states.cpp',
+)}
+
+light_sources += {'methods': files(
   'methods/barlow.cpp',
   'methods/byol.cpp',
   'methods/dino.cpp',
@@ -57,6 +66,9 @@ light_sources += files(
   'methods/simsiam.cpp',
   'methods/swav.cpp',
   'methods/vicreg.cpp',
+)}
+
+light_sources += {'model': files(
   'model/build_model.cpp',
   'model/config_reader.cpp',
   'model/encoders.cpp',
@@ -70,6 +82,9 @@ light_sources += files(
   'model/timm.cpp',
   'model/transformers.cpp',
   'model/weights.cpp',
+)}
+
+light_sources += {'run': [report_files] + files(
   'report/chart.cpp',
   'report/gallery.cpp',
   'report/page.cpp',
@@ -87,7 +102,4 @@ light_sources += files(
   'run/settings_table.cpp',
   'run/summary.cpp',
   'run/unreadable.cpp',
-  'similar/outputs.cpp',
-  'similar/similar_command.cpp',
-  'similar/threshold.cpp',
-)
+)}

@@ -71,13 +71,16 @@ Tensor attend_by_blocks(Inputs given, double scale, bool causal, Source where) {
   return cat(parts, -2, where).to(given[0].dtype(), where);
 }
 
-Shape batch_of(const Shape& matrices) { return std::vector(matrices.begin(), matrices.end() - 2); }
+Shape leading_dimensions(const Shape& matrices) {
+  return std::vector(matrices.begin(), matrices.end() - 2);
+}
 
 /// [the broadcast batch of q, k and v..., rows, columns].
 Shape batched(const Shape& q, const Shape& k, const Shape& v, std::int64_t rows,
               std::int64_t columns) {
-  Shape shape = broadcast_shapes("attention", batch_of(q),
-                                 broadcast_shapes("attention", batch_of(k), batch_of(v)));
+  Shape shape =
+      broadcast_shapes("attention", leading_dimensions(q),
+                       broadcast_shapes("attention", leading_dimensions(k), leading_dimensions(v)));
   shape.push_back(rows);
   shape.push_back(columns);
   return shape;
@@ -128,7 +131,7 @@ struct FusedAttention {
       const Shape all = shape(rows, columns);
       const std::int64_t heads = all.size() > 2 ? all[-3] : 1;
       return matrices.broadcast_to(all).reshape(
-          {batch_of(all).elements() / heads, heads, rows, columns});
+          {leading_dimensions(all).elements() / heads, heads, rows, columns});
     };
     const auto whole = [&](const Array& a) { return by_head(a, a.shape()[-2], a.shape()[-1]); };
     const std::int64_t queries = x[0].shape()[-2];
@@ -210,7 +213,8 @@ Shape check_shapes(const Array& q, const Array& k, const Array& v, const Tensor&
   (mask.dtype() == DType::boolean ? check_device : check_alike)("attention", q, meta_of(mask));
   if (broadcast_shapes("attention", scores, mask.shape()) != scores)
     fail("attention: the mask must broadcast to {}, got {}", scores, mask.shape());
-  if (mask.ndim() > 2 && mask.ndim() < scores.size() && batch_of(mask.shape()).elements() != 1) {
+  if (mask.ndim() > 2 && mask.ndim() < scores.size() &&
+      leading_dimensions(mask.shape()).elements() != 1) {
     fail(
         "attention: a mask of shape {} could be for the batch or for the heads of {}; give it all "
         "{} dimensions, as unsqueeze(mask, 1) does for the batch",

@@ -5,13 +5,14 @@
 namespace weft {
 namespace {
 
-Tensor transposed(const Operand& x) { return transpose(x, -1, -2); }
+Tensor matrix_transpose(const Operand& x) { return transpose(x, -1, -2); }
 
 /// a · b, laid out as `input` is. That spares the optimizer a copy of a gradient, since a linear
 /// layer's input here is its weight, transposed.
 Tensor matmul_like(const Array& input, const Tensor& a, const Tensor& b) {
   const bool by_columns = input.strides()[-1] > input.strides()[-2];
-  return by_columns ? transposed(matmul(transposed(b), transposed(a))) : matmul(a, b);
+  return by_columns ? matrix_transpose(matmul(matrix_transpose(b), matrix_transpose(a)))
+                    : matmul(a, b);
 }
 
 /// A linear layer's output by `Backend::linear`, or an undefined array.
@@ -40,8 +41,8 @@ struct Matmul {
   Contributions backward(const Pullback& p) const {
     const Tensor& g = p.gradient();
     return p.each(
-        [&] { return sum_to(matmul_like(p.meta(0), g, transposed(p.input(1))), p.shape(0)); },
-        [&] { return sum_to(matmul_like(p.meta(1), transposed(p.input(0)), g), p.shape(1)); },
+        [&] { return sum_to(matmul_like(p.meta(0), g, matrix_transpose(p.input(1))), p.shape(0)); },
+        [&] { return sum_to(matmul_like(p.meta(1), matrix_transpose(p.input(0)), g), p.shape(1)); },
         [&] { return sum_to(g, p.shape(2)); });
   }
   static Tensor jvp(const Pushforward& p) {
@@ -114,7 +115,7 @@ struct MixedLinear {
   }
   Tensor twin(Inputs in) const {
     const MixedPrecision autocast;
-    return apply(Matmul{"linear"}, {in[0], where}, transposed(in[1]), in[2]);
+    return apply(Matmul{"linear"}, {in[0], where}, matrix_transpose(in[1]), in[2]);
   }
 };
 
@@ -130,7 +131,7 @@ Tensor linear_of_rows(const Operand& x, const Tensor& weight, const Tensor& bias
       weight.is_variable() && !is_recorded(x) && !is_recorded(weight) && !is_recorded(bias);
   // With a frozen weight, `Matmul` does not keep x.
   if (!is_mixed || (is_recorded(x) && !is_recorded(weight)))
-    return apply(Matmul{"linear", is_inference}, x, transposed(weight), bias);
+    return apply(Matmul{"linear", is_inference}, x, matrix_transpose(weight), bias);
   const Source where = x.where();
   return apply(MixedLinear{where, is_inference},
                {x.dtype() == DType::bf16 ? Tensor(x) : x.to(DType::bf16, where), where}, weight,

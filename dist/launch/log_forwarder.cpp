@@ -36,7 +36,9 @@ std::pair<Descriptor, Descriptor> terminal_like(int model) {
   return {std::move(read_end), std::move(write_end)};
 }
 
-struct Stream {
+}  // namespace
+
+struct LogForwarder::Stream {
   bool read_some() {
     if (!read_end.is_open()) return false;
     std::array<char, longest_line> piece;
@@ -73,8 +75,6 @@ struct Stream {
   Clock::time_point last_read = {};
   bool is_in_line = false;
 };
-
-}  // namespace
 
 struct LogForwarder::Shared {
   void work() {

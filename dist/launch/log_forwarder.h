@@ -49,6 +49,7 @@ class LogForwarder {
   int error() const;
 
  private:
+  struct Stream;
   struct Shared;  // with the thread, which may outlive the launcher
   std::shared_ptr<Shared> shared_;
   std::future<void> done_;

@@ -12,7 +12,7 @@ namespace weft::dist {
 namespace {
 
 /// The environment variables in which a launcher describes a rank.
-struct Launcher {
+struct LauncherVariables {
   const char* size;
   const char* rank;
   const char* local_rank;
@@ -22,7 +22,7 @@ struct Launcher {
 
 // An inner launcher comes first, since srun may start any of the others. A batch script has most of
 // Slurm's variables too, but not those of a step.
-constexpr std::array<Launcher, 5> launchers{{
+constexpr std::array<LauncherVariables, 5> launchers{{
     {size_variable, rank_variable, local_rank_variable, "", {job_variable, rendezvous_variable}},
     {"WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", {"TORCHELASTIC_RUN_ID", ""}},
     {"OMPI_COMM_WORLD_SIZE",
@@ -79,24 +79,25 @@ bool is_in_interactive_shell() {
 }
 
 /// Whether srun has set the launcher's variables. It may set PMI's, but not MPICH's local ones.
-bool is_set_by_srun(const Launcher& launcher) {
+bool is_set_by_srun(const LauncherVariables& launcher) {
   return &launcher == &launchers.back() ||
          (std::string_view(launcher.size) == "PMI_SIZE" && env_text(launcher.local_size).empty());
 }
 
-RankEnv job_under(const Launcher& launcher, int rank, int size) {
+RankEnv job_under(const LauncherVariables& launcher, int rank, int size) {
   const bool is_wefts = &launcher == launchers.data();
   // Under srun, Slurm's variables stand in for those that another launcher does not set.
-  const Launcher& slurm = launchers.back();
+  const LauncherVariables& slurm = launchers.back();
   const bool is_slurms = !is_wefts && !is_in_interactive_shell() &&
                          env_text(slurm.rank) == std::to_string(rank) &&
                          env_text(slurm.size) == std::to_string(size);
-  const auto chosen = [&](const char* Launcher::*part) {
+  const auto chosen = [&](const char* LauncherVariables::*part) {
     return is_slurms && env_text(launcher.*part).empty() ? slurm.*part : launcher.*part;
   };
-  RankEnv job{rank, size,
-              env_number(chosen(&Launcher::local_rank), 0, is_wefts ? most_ranks : size - 1)
-                  .value_or(rank)};
+  RankEnv job{
+      rank, size,
+      env_number(chosen(&LauncherVariables::local_rank), 0, is_wefts ? most_ranks : size - 1)
+          .value_or(rank)};
   if (!is_wefts)
     job.variables = fmt::format("{}={} and {}={}", launcher.size, size, launcher.rank, rank);
   job.name = env_text(job_variable);
@@ -106,7 +107,8 @@ RankEnv job_under(const Launcher& launcher, int rank, int size) {
   }
   job.address = address_for(job, is_wefts);
   job.is_on_one_machine =
-      is_wefts ? !job.address : env_text(chosen(&Launcher::local_size)) == std::to_string(size);
+      is_wefts ? !job.address
+               : env_text(chosen(&LauncherVariables::local_size)) == std::to_string(size);
   if (!job.address && (job.name.empty() || !job.is_on_one_machine)) {
     fail<InputError>(
         "dist::init: {} is {}, but the rendezvous has no address; set {} to HOST:PORT on rank "
@@ -154,8 +156,8 @@ std::string Address::text() const {
 }
 
 RankEnv RankEnv::from_environment() {
-  const Launcher* incomplete = nullptr;
-  for (const Launcher& launcher : launchers) {
+  const LauncherVariables* incomplete = nullptr;
+  for (const LauncherVariables& launcher : launchers) {
     const std::optional<int> size = env_number(launcher.size, 1, most_ranks);
     if (!size || (is_set_by_srun(launcher) && is_in_interactive_shell())) continue;
     // Images and scripts often set WORLD_SIZE for other purposes.

@@ -5,7 +5,7 @@
 namespace weft::dist {
 namespace {
 
-enum class Request : std::uint8_t { validate = 0, set = 1, get = 3, wait = 6 };
+enum class StoreRequest : std::uint8_t { validate = 0, set = 1, get = 3, wait = 6 };
 constexpr std::uint32_t store_magic = 0x3C85F7CE;
 
 class TorchrunRendezvous final : public Rendezvous {
@@ -15,19 +15,19 @@ class TorchrunRendezvous final : public Rendezvous {
     const Clock::time_point deadline = Clock::now() + timeout;
     server = Connection(loop, {job.address}, deadline);
     if (!server.wait_until_connected(deadline)) fail_without_store();
-    server.send_bytes(packed(Request::validate) + packed(store_magic));
+    server.send_bytes(packed(StoreRequest::validate) + packed(store_magic));
   }
 
   std::vector<std::string> all_gather(const std::string& text) override {
     const Clock::time_point deadline = Clock::now() + timeout_;
     ++round_;
-    server.send_bytes(packed(Request::set) + key_of(job_.rank) + framed(text));
+    server.send_bytes(packed(StoreRequest::set) + key_of(job_.rank) + framed(text));
     std::vector<std::string> texts;
     for (int rank = 0; rank < job_.size; ++rank) {
-      server.send_bytes(packed(Request::wait) + packed<std::uint64_t>(1) + key_of(rank));
+      server.send_bytes(packed(StoreRequest::wait) + packed<std::uint64_t>(1) + key_of(rank));
       if (!server.receive_bytes(1, deadline) && server.is_open())
         throw Error(timeout_message({rank}, timeout_));
-      server.send_bytes(packed(Request::get) + key_of(rank));
+      server.send_bytes(packed(StoreRequest::get) + key_of(rank));
       const auto size = unpacked<std::uint64_t>(receive(sizeof(std::uint64_t), deadline));
       texts.push_back(receive(size, deadline));
     }

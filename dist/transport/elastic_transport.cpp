@@ -3,7 +3,7 @@
 namespace weft::dist {
 namespace {
 
-struct Hello {
+struct WorkerHello {
   std::uint64_t coordinator_id;
   std::int64_t generation;
   std::int64_t rank;
@@ -18,10 +18,10 @@ class ElasticTransport final : public Transport {
     for (int peer = 0; peer < std::ssize(connections_); ++peer) job_ranks.push_back(peer);
     for (int peer = 0; peer < rank; ++peer) {
       add(peer, Connection(loop, peers.endpoints[peer]));
-      connections_[peer].send(packed(Hello{peers.coordinator_id, peers.generation, rank}));
+      connections_[peer].send(packed(WorkerHello{peers.coordinator_id, peers.generation, rank}));
     }
     const auto admit = [&](Connection& client, const std::string& frame) {
-      const auto hello = unpacked<Hello>(frame);
+      const auto hello = unpacked<WorkerHello>(frame);
       if (hello.coordinator_id != peers.coordinator_id) return client.close();
       if (hello.generation > peers.generation) return;  // it waits for this rank's next list
       const bool is_expected = hello.generation == peers.generation && hello.rank > rank &&

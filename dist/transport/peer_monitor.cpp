@@ -14,7 +14,7 @@ struct Invitation {
   std::int64_t port;
 };
 
-struct Hello {
+struct MonitorHello {
   std::uint64_t secret;
   std::int64_t rank;
 };
@@ -61,11 +61,11 @@ void PeerMonitor::connect(const RankEnv& job, Rendezvous& rendezvous, const std:
     const auto theirs = unpacked<Invitation>(text.substr(0, sizeof own));
     connections_[peer] = Connection(loop_, endpoint_of(text.substr(sizeof own), theirs));
     connections_[peer].trust(longest_frame);
-    connections_[peer].send(packed(Hello{theirs.secret, rank_}));
+    connections_[peer].send(packed(MonitorHello{theirs.secret, rank_}));
   }
 
   const auto admit = [&](Connection& client, const std::string& frame) {
-    const auto [secret, peer] = unpacked<Hello>(frame);
+    const auto [secret, peer] = unpacked<MonitorHello>(frame);
     if (secret != own.secret || peer <= rank_ || peer >= job.size) return client.close();
     client.trust(longest_frame);
     connections_[peer] = std::move(client);

@@ -28,6 +28,12 @@ struct alignas(cache_line) Counter {
 };
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
+struct Ring {
+  Counter written;
+  Counter read;
+  std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
+};
+
 /// Lets a rank sleep until another has changed one of its rings.
 struct alignas(cache_line) Futex {
   std::atomic<std::uint32_t> is_armed;
@@ -99,7 +105,7 @@ std::byte* map(const Offer& offer, std::size_t bytes) {
 }
 
 /// Gives all the ranks rank 0's `value`.
-void broadcast(Transport& group, auto& value, Clock::time_point deadline) {
+void broadcast_value(Transport& group, auto& value, Clock::time_point deadline) {
   const std::span bytes = std::as_writable_bytes(std::span(&value, 1));
   Transport::Outgoing out(group.job_ranks.size());
   Transport::Incoming in(out.size());
@@ -117,7 +123,7 @@ bool is_true_on_all(Transport& group, bool own, Clock::time_point deadline) {
     in[rank] = {&votes[rank], 1};
   group.exchange(out, in, deadline);
   bool is_unanimous = std::ranges::count(votes, std::byte{0}) == 0;
-  broadcast(group, is_unanimous, deadline);
+  broadcast_value(group, is_unanimous, deadline);
   return is_unanimous;
 }
 
@@ -125,12 +131,6 @@ bool is_true_on_all(Transport& group, bool own, Clock::time_point deadline) {
 
 /// Each rank's region has its buffer, its futex, and the rings that it writes. All start as zeros.
 struct SharedMemory::Layout {
-  struct Ring {
-    Counter written;
-    Counter read;
-    std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
-  };
-
   std::size_t ranks;
   std::byte* start = nullptr;
   std::size_t ring_capacity = std::bit_floor((1 << 20) / ranks);
@@ -157,7 +157,7 @@ struct SharedMemory::Message {
   bool has_begun = false;
 
   /// Copies the next piece, if the ring allows, and returns whether it did.
-  bool advance(Layout::Ring& ring, std::size_t capacity) {
+  bool advance(Ring& ring, std::size_t capacity) {
     Counter& own = is_outgoing ? ring.written : ring.read;
     const std::uint64_t position = own.bytes;
     const std::uint64_t limit =
@@ -194,14 +194,14 @@ std::unique_ptr<SharedMemory> SharedMemory::set_up(Transport& group, Clock::time
               getpid(), -1};
   const File file(group.rank == 0 ? memfd_create(offer.name().c_str(), MFD_CLOEXEC) : -1);
   offer.descriptor = file.descriptor;
-  broadcast(group, offer, deadline);
+  broadcast_value(group, offer, deadline);
   std::unique_ptr<SharedMemory> memory;
   if (std::byte* mapping = is_wanted ? map(offer, bytes) : nullptr)
     memory = std::make_unique<SharedMemory>(group, mapping);
   // A group that spans machines never takes the memory.
   if (!is_true_on_all(group, memory != nullptr, deadline)) return nullptr;
   bool is_reserved = group.rank == 0 && reserve(file, bytes);
-  broadcast(group, is_reserved, deadline);
+  broadcast_value(group, is_reserved, deadline);
   return is_reserved ? std::move(memory) : nullptr;
 }
 
@@ -229,7 +229,7 @@ bool SharedMemory::advance(std::vector<Message>& messages) const {
   bool has_moved = false;
   for (Message& message : messages) {
     const int peer = message.peer;
-    Layout::Ring& ring = message.is_outgoing ? layout.ring(rank_, peer) : layout.ring(peer, rank_);
+    Ring& ring = message.is_outgoing ? layout.ring(rank_, peer) : layout.ring(peer, rank_);
     if (!message.advance(ring, layout.ring_capacity)) continue;
     has_moved = true;
     // The writer can be waiting only if the ring was full.

@@ -14,7 +14,7 @@
 namespace weft::detail {
 namespace {
 
-constexpr std::int64_t format_version = 1;
+constexpr std::int64_t rounds_format_version = 1;
 
 Tensor number(std::int64_t value) { return tensor<std::int64_t>({value}, {}); }
 
@@ -30,7 +30,7 @@ std::int64_t number_in(const NamedTensors& state, const char* name) {
 
 NamedTensors Rounds::committed_state() const {
   const dist::Group& group = workers_.group();
-  NamedTensors state{{"outer.format_version", number(format_version)},
+  NamedTensors state{{"outer.format_version", number(rounds_format_version)},
                      {"outer.step", number(step_)},
                      {"outer.rounds", number(rounds_)},
                      {"outer.last_begun", number(last_started_)},
@@ -64,10 +64,10 @@ void Rounds::load_state_dict(const NamedTensors& state) {
 
 /// A round that was pending starts again, from the pseudo-gradients that it had.
 void Rounds::restore(const NamedTensors& state, bool is_copy) {
-  if (const auto found = number_in(state, "outer.format_version"); found != format_version) {
+  if (const auto found = number_in(state, "outer.format_version"); found != rounds_format_version) {
     fail<InputError>(
         "load_state_dict: the worker's state has format version {}, and this weft reads version {}",
-        found, format_version);
+        found, rounds_format_version);
   }
   const std::int64_t step = number_in(state, "outer.step");
   dist::RoundRequest request{number_in(state, "outer.rounds"),

@@ -20,7 +20,7 @@ bool can_read(const std::string& name) {
   return false;
 }
 
-std::string fault_of(const std::string& bytes) {
+std::string decoding_fault(const std::string& bytes) {
   const auto file = std::as_bytes(std::span(bytes));
   return error_of<InputError>(
       [&] { datasets::open_image(std::vector(file.begin(), file.end()))->decode({}, 1); });
@@ -124,11 +124,11 @@ TEST_CASE("a WebP, TIFF or HEIC file that is cut off is never read in part") {
     if (!can_read(name)) continue;
     const std::string whole = read_file(path_of(name));
     INFO(name);
-    CHECK(fault_of(whole + "a video follows") == "no error");
-    CHECK(fault_of(whole.substr(0, whole.size() - 9)) == has("cut off"));
+    CHECK(decoding_fault(whole + "a video follows") == "no error");
+    CHECK(decoding_fault(whole.substr(0, whole.size() - 9)) == has("cut off"));
     for (std::size_t size = 12; size < whole.size(); size += 7) {
       CAPTURE(size);
-      CHECK(fault_of(whole.substr(0, size)) != "no error");
+      CHECK(decoding_fault(whole.substr(0, size)) != "no error");
     }
   }
 }
@@ -136,16 +136,16 @@ TEST_CASE("a WebP, TIFF or HEIC file that is cut off is never read in part") {
 TEST_CASE("a damaged TIFF is refused, and so is one past a limit") {
   if (!can_read("lzw.tif")) return;
   std::string jpeg = read_file(path_of("jpeg.tif"));
-  CHECK(fault_of(jpeg.replace(jpeg.find("\xFF\xDA") + 30, 2, "\xFF\xD9")) == has("damaged"));
-  CHECK(fault_of(read_file(path_of("strips.tif")).replace(500, 9, 9, 'x')) == has("damaged"));
+  CHECK(decoding_fault(jpeg.replace(jpeg.find("\xFF\xDA") + 30, 2, "\xFF\xD9")) == has("damaged"));
+  CHECK(decoding_fault(read_file(path_of("strips.tif")).replace(500, 9, 9, 'x')) == has("damaged"));
 
   const auto claiming = [](std::uint32_t width, std::uint32_t height) {
     constexpr char long_type = 4;
     const std::string tiff = with_tag(read_file(path_of("alpha.tif")), 0x16, long_type, height);
     return with_tag(with_tag(tiff, 0, long_type, width), 1, long_type, height);
   };
-  CHECK(fault_of(claiming(20'000, 20'000)) == has("20000 by 20000", "limit"));
-  CHECK(fault_of(claiming(16'000, 16'000)) == has("cannot hold"));
+  CHECK(decoding_fault(claiming(20'000, 20'000)) == has("20000 by 20000", "limit"));
+  CHECK(decoding_fault(claiming(16'000, 16'000)) == has("cannot hold"));
 }
 
 }  // namespace weft::test

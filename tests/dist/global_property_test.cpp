@@ -10,9 +10,9 @@ namespace {
 
 /// One run of a drawn program. The dice for the split are its own, so that the run in one process
 /// draws the same program.
-class Program {
+class RandomProgram {
  public:
-  Program(std::uint64_t seed, dist::Group group)
+  RandomProgram(std::uint64_t seed, dist::Group group)
       : dice_(seed), split_(~seed), group_(std::move(group)) {
     manual_seed(seed);
     Tensor y;
@@ -146,9 +146,9 @@ class Program {
 };
 
 void check_draw(std::uint64_t seed, const dist::Group& world) {
-  const Program whole(seed, {});
+  const RandomProgram whole(seed, {});
   INFO("seed ", seed, ": ", whole.ops);
-  const Program split(seed, world);
+  const RandomProgram split(seed, world);
   CHECK(gap(split.results, whole.results) <= 1e-10);
   // Gradients that are all 0 in mathematics are only rounding, which needs a scale from elsewhere.
   NamedTensors found = split.gradients_found;

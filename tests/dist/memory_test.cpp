@@ -6,13 +6,13 @@
 namespace weft::test {
 namespace {
 
-constexpr std::int64_t width = 128;
-constexpr std::int64_t block_bytes = (width * width + width) * 4;
+constexpr std::int64_t layer_width = 128;
+constexpr std::int64_t block_bytes = (layer_width * layer_width + layer_width) * 4;
 
 nn::Sequential blocks(int count, bool with_barriers = true) {
   nn::Sequential model;
   for (int i = 0; i < count; ++i) {
-    nn::Module& block = model.add(nn::Sequential{nn::Linear(width, width), nn::GELU()});
+    nn::Module& block = model.add(nn::Sequential{nn::Linear(layer_width, layer_width), nn::GELU()});
     if (with_barriers) nn::backward_barrier(block);
   }
   return model;
@@ -30,7 +30,7 @@ std::int64_t peak_of(const std::function<void()>& work) {
 nlohmann::json events_of(nn::Module& model, const dist::Group& group) {
   const TemporaryFolder here;
   dist::Timeline timeline(group);
-  backward(sum(model(randn({2, width}))));
+  backward(sum(model(randn({2, layer_width}))));
   timeline.save(here / "trace.json");
   CHECK(std::filesystem::exists(here / "trace.json") == (group.rank() == 0));
   return group.rank() == 0 ? nlohmann::json::parse(read_file(here / "trace.json"))["traceEvents"]
@@ -48,7 +48,7 @@ TEST_CASE("24 blocks with AdamW on 4 ranks: shards take at most 0.35 of a replic
         shards ? model.shard(world) : model.replicate(world);
         optim::AdamW optimizer(model.parameters());
         for (int step = 0; step < 3; ++step)
-          optimizer.step(backward(sum(model(randn({1, width})))));
+          optimizer.step(backward(sum(model(randn({1, layer_width})))));
       }));
     };
     const double replicated = peak(false);
@@ -77,7 +77,7 @@ TEST_CASE("backward barriers limit the sync buffers to two blocks, or to one wit
         // gradient.
         const std::int64_t held = overlap ? 2 : 1;
         const std::int64_t peak = peak_of([&] {
-          optim::global_norm(backward(sum(model(randn({1, width})))));
+          optim::global_norm(backward(sum(model(randn({1, layer_width})))));
         });
         CHECK(peak <= (depth / 2 + 2 * held + 2) * block_bytes);
       }

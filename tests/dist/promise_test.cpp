@@ -19,7 +19,7 @@ struct Standard {
   Tensor x;
 };
 
-std::uint64_t calls(const dist::Group& world) {
+std::uint64_t collectives_so_far(const dist::Group& world) {
   return dist::GroupImpl::of(world)->communicator().calls();
 }
 
@@ -202,9 +202,9 @@ TEST_CASE("the encoder's gradients and buffers are those of one process, on any 
     CHECK(gap(named(backward(loss), split), named(backward(expected), whole)) < 1e-10);
     CHECK(gap(split.state_dict(), whole.state_dict()) < 1e-12);
 
-    const std::uint64_t before = calls(world);
+    const std::uint64_t before = collectives_so_far(world);
     backward(loss);
-    CHECK(calls(world) == before);
+    CHECK(collectives_so_far(world) == before);
   });
 }
 
@@ -280,11 +280,11 @@ TEST_CASE("a bucket's reduction starts while backward still runs") {
     dist::replicate({early, late}, world);
     backward(sum(early));  // the first pass also compares the replicas
     std::uint64_t at_first_layer = 0;
-    const Tensor hidden = watched(early, [&] { at_first_layer = calls(world); });
-    const std::uint64_t before = calls(world);
+    const Tensor hidden = watched(early, [&] { at_first_layer = collectives_so_far(world); });
+    const std::uint64_t before = collectives_so_far(world);
     backward(sum(hidden * late));
     CHECK(at_first_layer == before + 2);  // the agreement, and the last layer's bucket
-    CHECK(calls(world) == before + 3);
+    CHECK(collectives_so_far(world) == before + 3);
   });
 }
 

@@ -24,9 +24,9 @@ Tensor correlation_loss(const Tensor& a, const Tensor& b, const dist::Group& gro
 }
 
 /// The loss of a program, which takes the usual wrong turn if `is_wrong`.
-using Program = std::function<Tensor(nn::Sequential&, const nn::Portion&, bool is_wrong)>;
+using SplitProgram = std::function<Tensor(nn::Sequential&, const nn::Portion&, bool is_wrong)>;
 
-const std::map<std::string, Program> programs{
+const std::map<std::string, SplitProgram> programs{
     {"a statistic that is detached before it is reduced",
      [](auto& model, auto& own, bool is_wrong) {
        const Tensor z = model(own.batch[0]);

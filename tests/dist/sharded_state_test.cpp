@@ -10,15 +10,15 @@ nn::ViT transformer(std::int64_t width = 4, std::int64_t depth = 2) {
                  {.classes = 3, .size = 8, .patch = 4});
 }
 
-nn::Sequential network(const dist::Group& layer) {
+nn::Sequential network_with_state(const dist::Group& layer) {
   nn::Sequential model{nn::Linear(3, 4), nn::BatchNorm(4), nn::ColumnLinear(4, 5, layer),
                        nn::GELU(), nn::RowLinear(5, 1, layer)};
   model.to(DType::f64);
   return placed(std::move(model));
 }
 
-void step(nn::Module& model, optim::Optimizer& optimizer, const Tensor& x,
-          const dist::Group& group) {
+void update(nn::Module& model, optim::Optimizer& optimizer, const Tensor& x,
+            const dist::Group& group) {
   const dist::Share own = group.share(x.shape()[0]);
   optimizer.step(
       backward(sum(dist::batch_mean(sin(model(slice(x, 0, own.begin, own.end))), group))));
@@ -84,7 +84,7 @@ TEST_CASE("no rank holds a whole model while it is built, saved and resumed" * c
     std::optional<nn::ViT> model;
     CHECK(peak_of("build", [&] { model.emplace(nn::build_sharded(world, build)); }) < 0.35);
     optim::AdamW optimizer(model->parameters());
-    step(*model, optimizer, randn({4, 3, 8, 8}), world);
+    update(*model, optimizer, randn({4, 3, 8, 8}), world);
     CHECK(peak_of("save", [&] {
             io::save_checkpoint(here.path(), lazy_checkpoint(1, *model, optimizer),
                                 {.group = world});
@@ -112,23 +112,23 @@ TEST_CASE("a checkpoint of shards is an ordinary one, and resumes on any ranks")
       const TemporaryFolder here;
       CHECK(!io::load_last_checkpoint(here.path(), world));
       manual_seed(0);
-      nn::Sequential alone = network({});
+      nn::Sequential alone = network_with_state({});
       const Tensor x = randn({7, 3}, f64);
       const auto reference = optimizer_for(alone, kind);
-      step(alone, *reference, x, {});
+      update(alone, *reference, x, {});
       // Rank 0 saves as one process does.
       const io::Checkpoint first{
           1, {{"model", alone.state_dict()}, {"optimizer", reference->state_dict()}}, R"({"a":1})"};
       if (world.rank() == 0) io::save_checkpoint(here.path(), first);
 
-      nn::Sequential parallel = nn::build_sharded(world, [&] { return network(pair); });
+      nn::Sequential parallel = nn::build_sharded(world, [&] { return network_with_state(pair); });
       const auto optimizer = optimizer_for(parallel, kind);
       const io::Checkpoint loaded = io::load_checkpoint(here.path(), 1, world);
       CHECK(loaded.notes == first.notes);
       resume(loaded, parallel, *optimizer);
       // A lazy state dict keeps the values that it was made with.
       const io::Checkpoint second = lazy_checkpoint(2, parallel, *optimizer);
-      step(parallel, *optimizer, x, across);
+      update(parallel, *optimizer, x, across);
       io::save_checkpoint(here.path(), second, {.group = world});
       CHECK(io::checkpoint_steps(here.path()).size() == (world.rank() == 0 ? 2 : 0));
       for (const char* file : {"model.safetensors", "optimizer.safetensors"}) {
@@ -137,11 +137,11 @@ TEST_CASE("a checkpoint of shards is an ordinary one, and resumes on any ranks")
       }
       if (world.rank() == 3) continue;
 
-      nn::Sequential resumed = nn::build_sharded(three, [] { return network({}); });
+      nn::Sequential resumed = nn::build_sharded(three, [] { return network_with_state({}); });
       const auto later = optimizer_for(resumed, kind);
       resume(*io::load_last_checkpoint(here.path(), three), resumed, *later);
-      step(alone, *reference, x, {});
-      step(resumed, *later, x, three);
+      update(alone, *reference, x, {});
+      update(resumed, *later, x, three);
       CHECK(gap(resumed.state_dict(), alone.state_dict()) < 1e-12);
     }
   });

@@ -85,12 +85,12 @@ void check_small_collectives(const dist::Group& group) {
 constexpr int many_ranks = 10;
 constexpr int culprit = 5;  // rank 0 hears only from ranks 1, 2, 4 and 8
 
-struct Fault {
+struct TransportFault {
   const char* error;
   std::function<void()> act;
 };
 
-const std::vector<Fault> faults{
+const std::vector<TransportFault> transport_faults{
     {"rank 5 is gone: its connection closed\n", [] { raise(SIGKILL); }},
     {"rank 5 did not answer within 40 s; if it is only slow", [] { raise(SIGSTOP); }},
     {"rank 5 did not answer within 40 s; if it is only slow", [] { pause(); }},
@@ -171,13 +171,13 @@ TEST_CASE("a dead, stopped or hung rank is named also by those that never hear f
     // The connections get a long time, on a busy machine, and only the last call a short one.
     const dist::Group world = dist::init({.timeout = 40s});
     communicator_of(world).exchange_timeout(2s);
-    if (world.rank() == culprit) faults[attempt].act();
+    if (world.rank() == culprit) transport_faults[attempt].act();
     // The ranks that wait for the culprit itself are not the first to time out.
     if (world.rank() > 0) std::this_thread::sleep_for(300ms);
     std::printf("%s\n", error_of([&] { dist::all_reduce(scalar(1), world); }).c_str());
     return;
   }
-  for (std::size_t attempt = 0; attempt < 2 * faults.size(); ++attempt) {
+  for (std::size_t attempt = 0; attempt < 2 * transport_faults.size(); ++attempt) {
     const TemporaryFolder here;
     std::deque<Process> ranks;
     for (int rank = 0; rank < many_ranks; ++rank) {
@@ -193,7 +193,7 @@ TEST_CASE("a dead, stopped or hung rank is named also by those that never hear f
       INFO("attempt ", attempt, ", on rank ", rank);
       CHECK(ranks[rank].status(60s) == 0);
       CHECK(ranks[rank].output() ==
-            has("all_reduce", "transports_test.cpp", faults[attempt / 2].error));
+            has("all_reduce", "transports_test.cpp", transport_faults[attempt / 2].error));
     }
   }
 }

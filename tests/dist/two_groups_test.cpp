@@ -36,7 +36,7 @@ class Gain : public nn::Cloneable<Gain> {
 };
 
 /// It has a scalar, buffers, a norm with no weights, and a layer whose second shard is empty.
-nn::Sequential network(std::uint64_t seed = 0) {
+nn::Sequential uneven_network(std::uint64_t seed = 0) {
   manual_seed(seed);
   nn::Sequential model{nn::backward_barrier(nn::Sequential{nn::Conv2d(2, 5, 2, {.bias = false}),
                                                            nn::BatchNorm(5), nn::ReLU()}),
@@ -50,7 +50,7 @@ nn::Sequential network(std::uint64_t seed = 0) {
   return placed(std::move(model));
 }
 
-nn::Sequential parallel_network(const dist::Group& layer, std::int64_t hidden = 5) {
+nn::Sequential split_network(const dist::Group& layer, std::int64_t hidden = 5) {
   manual_seed(3);
   nn::Sequential model{
       nn::Linear(3, 4),
@@ -66,8 +66,8 @@ Tensor loss_of(nn::Module& model, const Tensor& x, const dist::Group& group) {
   return sum(dist::batch_mean(sin(model(slice(x, 0, own.begin, own.end))), group));
 }
 
-void step(nn::Module& model, optim::Optimizer& optimizer, const Tensor& x,
-          const dist::Group& group) {
+void step_on(nn::Module& model, optim::Optimizer& optimizer, const Tensor& x,
+             const dist::Group& group) {
   optimizer.step(optim::clip_by_norm(backward(loss_of(model, x, group)), 0.05));
 }
 
@@ -82,9 +82,9 @@ TEST_CASE("HSDP matches one process with every optimizer, however it is spelled"
     const Grid grid(world);
     for (int kind = 0; kind < optimizers; ++kind) {
       CAPTURE(kind);
-      nn::Sequential alone = network();
+      nn::Sequential alone = uneven_network();
       const Tensor x = randn({7, 2, 3, 3}, f64);
-      nn::Sequential model = network(world.rank());
+      nn::Sequential model = uneven_network(world.rank());
       grid.place(model, kind);
       CHECK(dist::local_part(model.parameters()[0]).shape()[0] == 3 - grid.within.rank());
       const auto reference = optimizer_for(alone, kind);
@@ -96,8 +96,8 @@ TEST_CASE("HSDP matches one process with every optimizer, however it is spelled"
       optim::MovingAverage own_average(own_teacher, alone);
       optim::MovingAverage average(teacher, model);
       for (int i = 0; i < 2; ++i) {
-        step(alone, *reference, x, {});
-        step(model, *optimizer, x, world);
+        step_on(alone, *reference, x, {});
+        step_on(model, *optimizer, x, world);
         own_average.update(0.5);
         average.update(0.5);
         CHECK(gap(model.state_dict(), alone.state_dict()) < 1e-12);
@@ -183,9 +183,9 @@ TEST_CASE("a step of HSDP sends between the machines at most 2.2 times the param
         return dist::bytes_sent_by(std::static_pointer_cast<dist::GroupImpl>(groups[1])) +
                dist::bytes_sent_by(dist::GroupImpl::of(world));
       };
-      step(model, optimizer, randn({4, 128}), world);  // the first also compares the replicas
+      step_on(model, optimizer, randn({4, 128}), world);  // the first also compares the replicas
       const std::int64_t before = sent();
-      step(model, optimizer, randn({4, 128}), world);
+      step_on(model, optimizer, randn({4, 128}), world);
       const double share = static_cast<double>(sent() - before) / (4 * (128 * 128 + 128) * 4);
       const auto ratio = dist::all_reduce(scalar(share), world).item<double>();
       if (world.rank() == 0 && count_from("WEFT_TEST_FIGURES", 0) > 0) MESSAGE("sent ", ratio);
@@ -201,14 +201,14 @@ TEST_CASE("HSDP is plain sharding on one machine, and plain replication with one
       CAPTURE(spelling);
       Grid grid(world);
       if (spelling >= Grid::spellings) std::swap(grid.within, grid.across);
-      nn::Sequential alone = network();
-      nn::Sequential model = network();
+      nn::Sequential alone = uneven_network();
+      nn::Sequential model = uneven_network();
       grid.place(model, spelling);
       CHECK(groups_in(model.parameters()[0]).size() == 1);
       CHECK(dist::local_part(model.parameters()[0]).shape()[0] == grid.within.share(5).size());
       const Tensor x = randn({5, 2, 3, 3}, f64);
-      step(alone, *optimizer_for(alone, 0), x, {});
-      step(model, *optimizer_for(model, 0), x, world);
+      step_on(alone, *optimizer_for(alone, 0), x, {});
+      step_on(model, *optimizer_for(model, 0), x, world);
       CHECK(gap(model.state_dict(), alone.state_dict()) < 1e-12);
     }
   });
@@ -242,16 +242,16 @@ TEST_CASE("a tensor-parallel part is sharded over the ranks that hold it") {
     for (int kind = 0; kind < optimizers - 1; ++kind) {
       CAPTURE(kind);
       const std::int64_t hidden = kind % 2 == 0 ? 5 : 1;  // one leaves an empty part
-      nn::Sequential alone = parallel_network({}, hidden);
-      nn::Sequential model = parallel_network(grid.within, hidden);
+      nn::Sequential alone = split_network({}, hidden);
+      nn::Sequential model = split_network(grid.within, hidden);
       const auto reference = optimizer_for(alone, kind);
       const auto optimizer = optimizer_for(model, kind);
       const Tensor x = randn({5, 3}, f64);
       model.replicate(world);
       for (int i = 0; i < 3; ++i) {
         if (i == 1) model.shard(world);  // so there is state to shard
-        step(alone, *reference, x, {});
-        step(model, *optimizer, x, grid.across);
+        step_on(alone, *reference, x, {});
+        step_on(model, *optimizer, x, grid.across);
         CHECK(gap(model.clone().state_dict(), alone.state_dict()) < 1e-12);
         CHECK(gap(optimizer->state_dict(), reference->state_dict()) < 1e-12);
         model.load_state_dict(alone.state_dict());
@@ -272,13 +272,13 @@ TEST_CASE("tensor parallelism, sharding and replication combine on eight ranks" 
     const dist::Group layer = world.split(world.rank() / 2);
     const dist::Group data = world.split(world.rank() % 2);
     const dist::Group machine = world.split(world.rank() / 4);
-    nn::Sequential alone = parallel_network({});
-    nn::Sequential model = nn::build_sharded(machine, [&] { return parallel_network(layer); });
+    nn::Sequential alone = split_network({});
+    nn::Sequential model = nn::build_sharded(machine, [&] { return split_network(layer); });
     model.replicate(world);
     CHECK(groups_in(model.named_parameters().at("3.weight")).size() == 3);
     const Tensor x = randn({7, 3}, f64);
-    step(alone, *optimizer_for(alone, 3), x, {});
-    step(model, *optimizer_for(model, 3), x, data);
+    step_on(alone, *optimizer_for(alone, 3), x, {});
+    step_on(model, *optimizer_for(model, 3), x, data);
     CHECK(gap(model.state_dict(), alone.state_dict()) < 1e-12);
   });
 }

@@ -5,7 +5,8 @@ namespace weft::test {
 namespace {
 
 template <class Optimizer>
-void compare(const std::string& name, const auto& options, optim::GroupOptions group = {}) {
+void compare_layerwise(const std::string& name, const auto& options,
+                       optim::GroupOptions group = {}) {
   for (const std::string kind : {"matrix", "filters"}) {
     const NamedTensors expected = under(fixture("models"), "optimizers/" + kind + "/");
     for (const auto& [dtype, tolerance] : {std::pair{DType::f64, 1e-13}, {DType::f32, 2e-6}}) {
@@ -29,23 +30,26 @@ Values rates(const auto& schedule, const std::vector<std::int64_t>& steps) {
 }  // namespace
 
 TEST_CASE("Nesterov's SGD and Adam follow torch.optim") {
-  compare<optim::SGD>("nesterov", optim::SGDOptions{0.1, 0.9, 0.01, true});
-  compare<optim::Adam>("adam", optim::AdamOptions{});
-  compare<optim::Adam>("adam with settings", optim::AdamOptions{0.1, 0.8, 0.9, 1e-3, 0.2});
+  compare_layerwise<optim::SGD>("nesterov", optim::SGDOptions{0.1, 0.9, 0.01, true});
+  compare_layerwise<optim::Adam>("adam", optim::AdamOptions{});
+  compare_layerwise<optim::Adam>("adam with settings",
+                                 optim::AdamOptions{0.1, 0.8, 0.9, 1e-3, 0.2});
   CHECK(error_of([] { optim::SGD({}, {.nesterov = true}); }) == has("nesterov", "momentum"));
 }
 
 TEST_CASE("LARS, LAMB and Muon follow their papers") {
-  compare<optim::LARS>("lars", optim::LARSOptions{});
-  compare<optim::LARS>("lars with settings", optim::LARSOptions{1, 0.8, 0.1, 0.2},
-                       {.lr_scale = 0.5});
-  compare<optim::LARS>("lars opted out", optim::LARSOptions{0.5, 0.8, 0.1, 0.2}, {.adapt = false});
-  compare<optim::LAMB>("lamb", optim::LAMBOptions{});
-  compare<optim::LAMB>("lamb with settings", optim::LAMBOptions{0.1, 0.8, 0.9, 1e-3, 0.2});
-  compare<optim::LAMB>("lamb opted out", optim::LAMBOptions{0.1, 0.8, 0.9, 1e-3, 0.2},
-                       {.adapt = false});
-  compare<optim::Muon>("muon", optim::MuonOptions{});
-  compare<optim::Muon>("muon with settings", optim::MuonOptions{0.1, 0.8, 0.2, false});
+  compare_layerwise<optim::LARS>("lars", optim::LARSOptions{});
+  compare_layerwise<optim::LARS>("lars with settings", optim::LARSOptions{1, 0.8, 0.1, 0.2},
+                                 {.lr_scale = 0.5});
+  compare_layerwise<optim::LARS>("lars opted out", optim::LARSOptions{0.5, 0.8, 0.1, 0.2},
+                                 {.adapt = false});
+  compare_layerwise<optim::LAMB>("lamb", optim::LAMBOptions{});
+  compare_layerwise<optim::LAMB>("lamb with settings",
+                                 optim::LAMBOptions{0.1, 0.8, 0.9, 1e-3, 0.2});
+  compare_layerwise<optim::LAMB>("lamb opted out", optim::LAMBOptions{0.1, 0.8, 0.9, 1e-3, 0.2},
+                                 {.adapt = false});
+  compare_layerwise<optim::Muon>("muon", optim::MuonOptions{});
+  compare_layerwise<optim::Muon>("muon with settings", optim::MuonOptions{0.1, 0.8, 0.2, false});
 }
 
 TEST_CASE("LARS adapts at zero decay, and a weight or a gradient of zeros makes no NaN") {

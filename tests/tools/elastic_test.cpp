@@ -9,12 +9,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const std::string train =
+const std::string train_elastic =
     "weft train --data data --device cpu --threads 1 --batch 13 --no-eval --no-report --parallel "
     "diloco --sync-every 6 ";
 const std::string streaming = "--fragments 2 --sync-delay 2 --outer-lr 0.9 --outer-momentum 0.3 ";
 /// A run that goes on until it is stopped.
-const std::string endless = train + "--steps 100000 --out run ";
+const std::string endless = train_elastic + "--steps 100000 --out run ";
 
 struct Site : Workspace {
   std::vector<Json> lines(const std::string& run = "run") const {
@@ -61,7 +61,7 @@ bool comes_to_say(const Process& process, const std::string& words) {
 
 TEST_CASE("elastic workers, fixed ones and ones of two ranks train one encoder, and log rounds") {
   const Site here;
-  const std::string run = train + streaming + "--steps 14 --dtype f64 ";
+  const std::string run = train_elastic + streaming + "--steps 14 --dtype f64 ";
   CHECK(here.succeeds(run + "--ranks 2 --out elastic --knn-every 7").out ==
         has("round 1 after step 3: 2 members (0 1), ", " MB sent by each, waited ",
             "kNN after step 7"));
@@ -89,7 +89,7 @@ TEST_CASE("elastic workers, fixed ones and ones of two ranks train one encoder, 
 
 TEST_CASE("stopped, or with its coordinator killed, a run resumes to the same bits") {
   const Site here;
-  const std::string run = train + streaming + "--steps 400 --ranks 2 ";
+  const std::string run = train_elastic + streaming + "--steps 400 --ranks 2 ";
   here.succeeds(run + "--out unbroken");
   auto launcher = background(here, "first", run + "--out run");
   here.await_round_of(2, *launcher);
@@ -183,8 +183,8 @@ TEST_CASE("workers join by address, and those of another job or with other image
   const Site here;
   write_dataset(here / "other", 65);
   const std::string address = free_address();
-  const auto launcher =
-      background(here, "log", train + "--steps 20 --out run --min-workers 3 --address " + address);
+  const auto launcher = background(
+      here, "log", train_elastic + "--steps 20 --out run --min-workers 3 --address " + address);
   const std::string join = "weft train --threads 1 --device cpu --join " + address;
   for (const auto& [flags, cause] : std::map<std::string, std::string>{
            {" --job other", "another job"},
@@ -197,7 +197,7 @@ TEST_CASE("workers join by address, and those of another job or with other image
   }
   here.succeeds(join + " --ranks 2");
   CHECK(launcher->status(60s) == 0);
-  here.succeeds(train + "--steps 20 --out local --ranks 3");
+  here.succeeds(train_elastic + "--steps 20 --out local --ranks 3");
   CHECK(gap(here.encoder("run"), here.encoder("local")) == 0);
 }
 
@@ -230,7 +230,7 @@ TEST_CASE("a run in which every worker diverges says so once, and invalid flags 
            {"--min-workers 2", "--min-workers is 2"},
            {"--worker-timeout 0", "--worker-timeout is 0"},
            {"--address nowhere", "HOST:PORT"}}) {
-    CHECK(refusal(here, fmt::format("{}--out refused {}", train, flags)) == has(cause));
+    CHECK(refusal(here, fmt::format("{}--out refused {}", train_elastic, flags)) == has(cause));
   }
   CHECK_FALSE(std::filesystem::exists(here / "refused"));
   CHECK(refusal(here, "weft run -n 2 --restarts 1 true") == has("without --elastic"));

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const std::string fit = WEFT_COMMAND_FOLDER "/../examples/fit";
+const std::string fit_example = WEFT_COMMAND_FOLDER "/../examples/fit";
 
 /// A TCP socket on loopback.
 class Client {
@@ -47,7 +47,7 @@ class Client {
   int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 };
 
-std::string free_address() { return "127.0.0.1:" + std::to_string(Client().bind_to_any_port()); }
+std::string unused_address() { return "127.0.0.1:" + std::to_string(Client().bind_to_any_port()); }
 
 /// "ADDRESS:PORT", in hexadecimal, for each TCP socket on which this process listens.
 std::vector<std::string> listeners_of(pid_t id) {
@@ -71,15 +71,26 @@ std::vector<std::string> listeners_of(pid_t id) {
 
 std::vector<std::string> node(int number, const std::string& address,
                               const std::string& job = "ours") {
-  return {command_folder() / "weft", "run",       "-n",    "2",     "--nodes", "2", "--node-rank",
-          std::to_string(number),    "--address", address, "--job", job,       fit};
+  return {command_folder() / "weft",
+          "run",
+          "-n",
+          "2",
+          "--nodes",
+          "2",
+          "--node-rank",
+          std::to_string(number),
+          "--address",
+          address,
+          "--job",
+          job,
+          fit_example};
 }
 
 }  // namespace
 
 TEST_CASE("two nodes train as one job, which no unknown client or other job can join or end") {
   const TemporaryFolder here;
-  const std::string address = free_address();
+  const std::string address = unused_address();
   const int port = std::stoi(address.substr(address.find(':') + 1));
   Process first(here / "first", node(0, address));
   while (!Client().say(port, "")) REQUIRE(first.status(5ms) == -1);
@@ -96,14 +107,15 @@ TEST_CASE("two nodes train as one job, which no unknown client or other job can 
   Process second(here / "second", node(1, address));
   CHECK(second.status(60s) == 0);
   CHECK(first.status(60s) == 0);
-  CHECK(first.output() == shell(here, "'" + fit + "'").out);
+  CHECK(first.output() == shell(here, "'" + fit_example + "'").out);
 }
 
 TEST_CASE("local ranks listen only on loopback, and restart if an unknown client comes first") {
   const TemporaryFolder here;
   const auto rank = [&](const char* number) {
     return std::vector<std::string>{
-        "env", "WEFT_TIMEOUT=5", "WEFT_WORLD_SIZE=2", "WEFT_JOB=" + here.path(), number, fit};
+        "env",  "WEFT_TIMEOUT=5", "WEFT_WORLD_SIZE=2", "WEFT_JOB=" + here.path(),
+        number, fit_example};
   };
   // Gloo listens for about a millisecond. So the second rank runs in short bursts, and is stopped
   // while the unknown client looks.
@@ -128,7 +140,7 @@ TEST_CASE("local ranks listen only on loopback, and restart if an unknown client
     }
     CHECK(second.status(60s) == 0);
     CHECK(first.status(60s) == 0);
-    CHECK(first.output() == shell(here, "'" + fit + "'").out);
+    CHECK(first.output() == shell(here, "'" + fit_example + "'").out);
   }
   CHECK(has_connected);
 }
@@ -149,8 +161,8 @@ TEST_CASE("once ranks have connected, Gloo accepts no client") {
 
 TEST_CASE("ranks join by the variables of torchrun, Open MPI, MPICH and Slurm") {
   const TemporaryFolder here;
-  const std::string alone = shell(here, "'" + fit + "'").out;
-  const std::string address = free_address();
+  const std::string alone = shell(here, "'" + fit_example + "'").out;
+  const std::string address = unused_address();
   const std::string port = address.substr(address.find(':') + 1);
   const std::string slurm =
       "SLURM_STEP_NUM_TASKS=3 SLURM_PROCID=$r SLURM_JOB_ID=$$ SLURM_STEP_ID=0 ";
@@ -163,13 +175,14 @@ TEST_CASE("ranks join by the variables of torchrun, Open MPI, MPICH and Slurm") 
         slurm + "SLURM_STEP_TASKS_PER_NODE=3 WORLD_SIZE=3 PMI_SIZE=3 PMI_RANK=$r",
         slurm + "SLURM_STEP_TASKS_PER_NODE='1(x3)' SLURM_STEP_NODELIST='127.0.0.[1-2,5],spare'"}) {
     std::ostringstream script;
-    script << "for r in 0 1 2; do WEFT_TIMEOUT=20 OMP_NUM_THREADS=1 " << variables << " '" << fit
-           << "' > $r & done; wait; cat 0 1 2";
+    script << "for r in 0 1 2; do WEFT_TIMEOUT=20 OMP_NUM_THREADS=1 " << variables << " '"
+           << fit_example << "' > $r & done; wait; cat 0 1 2";
     const Outcome outcome = shell(here, script.str());
     INFO(variables, "\n", outcome.errors);
     CHECK(outcome.out == alone);
   }
-  CHECK(shell(here, "SLURM_NTASKS=3 SLURM_PROCID=0 '" + fit + "'").out == alone);  // a batch script
+  CHECK(shell(here, "SLURM_NTASKS=3 SLURM_PROCID=0 '" + fit_example + "'").out ==
+        alone);  // a batch script
   CHECK(refusal(here, "OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_RANK=0 weft train") ==
         has("WEFT_ADDRESS"));
   CHECK(refusal(here, "WORLD_SIZE=3 weft train") == has("RANK is not set"));
@@ -177,10 +190,10 @@ TEST_CASE("ranks join by the variables of torchrun, Open MPI, MPICH and Slurm") 
 
 TEST_CASE("a node that is missing or misconfigured is named") {
   const TemporaryFolder here;
-  const std::string start = "WEFT_TIMEOUT=1 weft run -n 2 --nodes 2 --address " + free_address();
-  CHECK(shell(here, start + " '" + fit + "'").errors ==
+  const std::string start = "WEFT_TIMEOUT=1 weft run -n 2 --nodes 2 --address " + unused_address();
+  CHECK(shell(here, start + " '" + fit_example + "'").errors ==
         has("[1] ", "ranks 2, 3 did not arrive within 1 s"));
-  CHECK(shell(here, start + " --node-rank 1 '" + fit + "'").errors ==
+  CHECK(shell(here, start + " --node-rank 1 '" + fit_example + "'").errors ==
         has("rank 0 did not arrive within 1 s on 127.0.0.1:"));
   CHECK(refusal(here, start + " --node-rank 2 true") == has("--node-rank", "got 2"));
   CHECK(refusal(here, "weft run -n 2 --nodes 2 true") == has("--address"));

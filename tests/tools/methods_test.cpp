@@ -3,7 +3,7 @@
 namespace weft::test {
 namespace {
 
-const std::string brief = "weft train --data data --batch 16 ";
+const std::string train_method = "weft train --data data --batch 16 ";
 
 }  // namespace
 
@@ -45,13 +45,13 @@ TEST_CASE("kNN during training changes no step, and ranks give one process's sco
         scores["trained"]["knn"]);
   const std::string again = here.succeeds("weft eval plain --ranks 2 --no-baselines").out;
   CHECK(out == has(again.substr(again.find("Held-out accuracy"))));
-  CHECK(refusal(here, brief + "--hold-out 63") == has("--hold-out 63", "64"));
+  CHECK(refusal(here, train_method + "--hold-out 63") == has("--hold-out 63", "64"));
 }
 
 TEST_CASE("a ViT is saved under timm's names, and scored again from its folder") {
   const Workspace here;
   const std::string out =
-      here.succeeds(brief + "--method mae --steps 2 --set patch=4 --out run").out;
+      here.succeeds(train_method + "--method mae --steps 2 --set patch=4 --out run").out;
   CHECK(here.encoder("run").at("pos_embed").shape() == Shape{1, 10, 128});
   const std::string again = here.succeeds("weft eval run").out;
   CHECK(out == has(again.substr(again.find("Test accuracy"))));
@@ -63,7 +63,7 @@ TEST_CASE("flags override a config file, and that overrides the method's default
              "format_version = 1\nmethod = \"mae\"  # a comment\nepochs = 9\nweight_decay = "
              "0.5\nseed = 4\n"
              "no-eval = true\n[set]\nmask = 0.25\npatch = 4\n");
-  here.succeeds(brief + "--steps 1 --config my.toml --seed 5 --set patch=6 --out run");
+  here.succeeds(train_method + "--steps 1 --config my.toml --seed 5 --set patch=6 --out run");
   const Json settings = here.summary("run")["settings"];
   CHECK(settings["model"] == "vit_mini");
   CHECK(settings["lr"] == training::defaults_for("mae").lr);
@@ -76,17 +76,17 @@ TEST_CASE("flags override a config file, and that overrides the method's default
 
   const auto with = [&](const std::string& text) {
     write_file(here / "bad.toml", text);
-    return refusal(here, brief + "--config bad.toml");
+    return refusal(here, train_method + "--config bad.toml");
   };
   CHECK(with("epoch = 3\n") == has("bad.toml", "'epoch'", "did you mean 'epochs'"));
   CHECK(with("lr = 'fast'\n") == has("bad.toml", "--lr"));
   CHECK(with("out = \"\"\nlr = 1\n") == has("'out' is empty"));
   CHECK(with("format_version = 2\n") == has("bad.toml", "version 2"));
   CHECK(with("[set]\nlamda = 1\n") == has("did you mean 'lambda'"));
-  CHECK(refusal(here, brief + "--config none.toml") == has("none.toml"));
+  CHECK(refusal(here, train_method + "--config none.toml") == has("none.toml"));
   for (const std::string flag : {"--set width", "--set width=wide", "--set hiden=3 --ranks 2",
                                  "--warmup 2", "--clip 0", "--weight-decay -1"})
-    CHECK(refusal(here, brief + flag) == has(flag.substr(0, flag.find(' '))));
+    CHECK(refusal(here, train_method + flag) == has(flag.substr(0, flag.find(' '))));
   CHECK_FALSE(std::filesystem::exists(here / "runs"));
 }
 

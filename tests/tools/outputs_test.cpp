@@ -5,49 +5,54 @@
 namespace weft::test {
 namespace {
 
-const std::string train = "weft train --data data --batch 16 --steps 2 --no-eval --no-report ";
+const std::string train_two_steps =
+    "weft train --data data --batch 16 --steps 2 --no-eval --no-report ";
 
 }  // namespace
 
 TEST_CASE("--overwrite replaces only a run of weft's, and never the weights that it starts from") {
   const Workspace here;
-  here.succeeds(train + "--out run");
+  here.succeeds(train_two_steps + "--out run");
   for (const std::string file :
        {"summary.json", "metrics.jsonl", "encoder.safetensors", "checkpoints/step-000000001/model",
         "overwritten-run/summary.json"}) {
     CAPTURE(file);
     here.succeeds("rm -rf mine; f=mine/" + file + "; mkdir -p ${f%/*} && echo mine > $f");
-    CHECK(refusal(here, train + "--out mine --overwrite") == has("is not part of a run"));
+    CHECK(refusal(here, train_two_steps + "--out mine --overwrite") == has("is not part of a run"));
     CHECK(read_file(here / "mine/" + file) == "mine\n");
   }
-  CHECK(refusal(here, train + "--out run --overwrite --init run") == has("is an input"));
+  CHECK(refusal(here, train_two_steps + "--out run --overwrite --init run") == has("is an input"));
   here.succeeds("cp -r run own && cp -r run parts && echo '{\"mine\": 1}' > own/summary.json");
-  CHECK(refusal(here, train + "--out own --overwrite") == has("summary.json", "move it"));
+  CHECK(refusal(here, train_two_steps + "--out own --overwrite") == has("summary.json", "move it"));
   io::save_checkpoint(here / "parts/checkpoints",
                       {.step = 500, .parts = {{"mine", {{"x", zeros({1})}}}}});
-  CHECK(refusal(here, train + "--out parts --overwrite") == has("step-000000500", "move it"));
+  CHECK(refusal(here, train_two_steps + "--out parts --overwrite") ==
+        has("step-000000500", "move it"));
   io::save_safetensors(here / "run/encoder.safetensors", {{"mine", zeros({1})}});
-  CHECK(refusal(here, train + "--out run --overwrite") == has("encoder.safetensors", "move it"));
+  CHECK(refusal(here, train_two_steps + "--out run --overwrite") ==
+        has("encoder.safetensors", "move it"));
 }
 
 TEST_CASE("an output replaces only an earlier one of its kind") {
   const Workspace here;
   write_photos(here / "photos", 4);
-  here.succeeds(train + "--out run && echo mine > mine && ls photos/* > a.paths.txt");
+  here.succeeds(train_two_steps + "--out run && echo mine > mine && ls photos/* > a.paths.txt");
   io::save_npy(here / "images.npy", zeros({4, 12, 12}, {DType::u8}));
   io::save_npy(here / "features.npy", zeros({4, 12}));
   const std::string embed = "weft embed --weights run --data ";
   CHECK(refusal(here, embed + "a.paths.txt --out a.npy") == has("a.paths.txt is an input"));
   for (const std::string& command :
        {embed + "photos --out a.npy", embed + "photos --out images.npy",
-        embed + "photos --out features.npy", train + "--timeline mine",
+        embed + "photos --out features.npy", train_two_steps + "--timeline mine",
         std::string("weft explain x x=1 --html mine"),
-        "cp mine weft-preview.png && " + train + "--preview --out ."})
+        "cp mine weft-preview.png && " + train_two_steps + "--preview --out ."})
     CHECK(refusal(here, command) == has("exists, and is not"));
   CHECK(read_file(here / "mine") == "mine\n");
-  CHECK(refusal(here, train + "--out new --timeline new/summary.json") == has("the run's own"));
-  const std::string all = embed + "photos --out b.npy && " + train + "--timeline step.json && " +
-                          train + "--preview && weft explain x x=1 --html tape.html";
+  CHECK(refusal(here, train_two_steps + "--out new --timeline new/summary.json") ==
+        has("the run's own"));
+  const std::string all = embed + "photos --out b.npy && " + train_two_steps +
+                          "--timeline step.json && " + train_two_steps +
+                          "--preview && weft explain x x=1 --html tape.html";
   here.succeeds(all);
   here.succeeds(all);
 }
@@ -89,14 +94,14 @@ TEST_CASE("a run's newest checkpoint serves where it has no encoder") {
        {"--method byol --model resnet18", "--parallel diloco --ranks 2"}) {
     CAPTURE(flags);
     here.succeeds("rm -rf run next");
-    here.succeeds(train + flags + " --size 8 --mean 0.25 --out run");
+    here.succeeds(train_two_steps + flags + " --size 8 --mean 0.25 --out run");
     const NamedTensors weights = here.weights("run");
     here.succeeds("rm run/encoder.safetensors");
     CHECK(here.succeeds("weft eval run --no-baselines").out == has("step-000000002"));
     for (const std::string path : {"run", "run/checkpoints/step-000000002"})
       CHECK(here.succeeds("weft embed --data data --out a.npy --weights " + path).out ==
             has("8 × 8, mean 0.25"));
-    here.succeeds(train + "--init run --set encoder_lr=0 --out next");
+    here.succeeds(train_two_steps + "--init run --set encoder_lr=0 --out next");
     for (const auto& [name, value] : weights) {
       if (is_floating(value.dtype())) CHECK(gap(here.encoder("next").at(name), value) == 0);
     }
@@ -105,7 +110,7 @@ TEST_CASE("a run's newest checkpoint serves where it has no encoder") {
 
 TEST_CASE("--init takes what the weights record, keeps their statistics, and scores them too") {
   const Workspace here;
-  here.succeeds(train +
+  here.succeeds(train_two_steps +
                 "--size 8 --mean 0.25 --deviation 0.5 --out run && echo > run/model.safetensors");
   CHECK(here.succeeds("weft train --data data --steps 2 --no-report --init run --out next").out ==
         has("at 8 × 8", "Starting weights"));
@@ -119,7 +124,7 @@ TEST_CASE("--init takes what the weights record, keeps their statistics, and sco
   const std::string own = here.succeeds("weft eval run --no-baselines").out;
   const std::size_t row = own.find("Trained encoder");
   CHECK(here.succeeds("weft eval next").out == has("Starting weights" + own.substr(row + 16)));
-  here.succeeds(train + "--init run --mean 0.75 --out other");
+  here.succeeds(train_two_steps + "--init run --mean 0.75 --out other");
   CHECK(here.summary("other")["images"]["mean"] == Json{0.75});
   here.succeeds("weft train --resume --extend --steps 3 --out run");
   CHECK(here.succeeds("weft eval next").out == has("starting weights in", "have changed"));
@@ -185,14 +190,14 @@ TEST_CASE("a run survives a broken pipe, and a result that cannot be written is 
 
 TEST_CASE("a resume keeps the log's lines after a blank one") {
   const Workspace here;
-  here.succeeds(train + "--out run && sed -i 1G run/metrics.jsonl && " + train +
+  here.succeeds(train_two_steps + "--out run && sed -i 1G run/metrics.jsonl && " + train_two_steps +
                 "--out run --resume --extend --steps 3 && sed -i /^$/d run/metrics.jsonl");
   CHECK(here.metric("run", "step") == Values{1, 2, 3});
 }
 
 TEST_CASE("a run finds its data again at a path that is not UTF-8") {
   const Workspace here;
-  here.succeeds("mv data caf\xE9 && " + train +
+  here.succeeds("mv data caf\xE9 && " + train_two_steps +
                 "--data caf\xE9 --out run && weft eval run --no-baselines");
 }
 
@@ -219,7 +224,7 @@ TEST_CASE("a placeholder in place of weights is named for what it is") {
   CHECK(refusal(here, embed + "pointer") == has("Git LFS pointer"));
   write_file(here / "model.safetensors.index.json", R"({"metadata": {}, "weight_map": {}})");
   CHECK(refusal(here, embed + ".") == has("index of a sharded model"));
-  CHECK(refusal(here, train + "--set layers=1e6") == has("at most 64"));
+  CHECK(refusal(here, train_two_steps + "--set layers=1e6") == has("at most 64"));
 }
 
 }  // namespace weft::test

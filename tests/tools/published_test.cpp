@@ -7,7 +7,7 @@
 namespace weft::test {
 namespace {
 
-const std::string train = "weft train --data photos --batch 4 --steps 2 --no-report ";
+const std::string train_on_photos = "weft train --data photos --batch 4 --steps 2 --no-report ";
 
 }  // namespace
 
@@ -42,7 +42,8 @@ TEST_CASE("a run keeps the architecture and the preprocessing of the weights tha
     const std::string embed = "weft embed --data photos --out rows.npy --weights ";
     here.succeeds("cp -r " + PublishedModel(name).path() + " hub && " + embed + "hub");
     const Tensor rows = io::load_npy(here / "rows.npy");
-    here.succeeds(train + "--init hub --set encoder_lr=0 --no-baselines --out run && rm -r hub");
+    here.succeeds(train_on_photos +
+                  "--init hub --set encoder_lr=0 --no-baselines --out run && rm -r hub");
     here.succeeds("weft train --resume --extend --steps 3 --no-eval --out run");
     for (const char* weights : {"run", "run/checkpoints/step-000000003"}) {
       here.succeeds(embed + weights);
@@ -55,7 +56,7 @@ TEST_CASE("--model builds DINOv2, and a run has a config.json for timm unless th
   const Workspace here;
   write_photos(here / "photos", 4);
   const std::string dinov2 =
-      train + "--model dinov2_small --set vit_depth=1 --size 28 --overwrite ";
+      train_on_photos + "--model dinov2_small --set vit_depth=1 --size 28 --overwrite ";
   here.succeeds(dinov2 + "--out run");
   CHECK(here.encoder("run").at("blocks.0.ls1.gamma").shape() == Shape{384});
   const Json config = Json::parse(read_file(here / "run/config.json"));
@@ -63,7 +64,7 @@ TEST_CASE("--model builds DINOv2, and a run has a config.json for timm unless th
   CHECK(config["model_args"]["depth"] == 1);
   CHECK(config["pretrained_cfg"]["input_size"] == Json{3, 28, 28});
 
-  here.succeeds(train + "--size 8 --overwrite --out run && test ! -e run/config.json");
+  here.succeeds(train_on_photos + "--size 8 --overwrite --out run && test ! -e run/config.json");
   CHECK(here.succeeds("echo mine > run/config.json && " + dinov2 + "--out run").errors ==
         has("config.json is not weft's"));
   CHECK(read_file(here / "run/config.json") == "mine\n");

@@ -25,7 +25,8 @@ int cores_of_this_thread() {
   return CPU_COUNT(&mask);
 }
 
-const std::string train = " weft train --data data --batch 8 --steps 1 --no-eval --no-report ";
+const std::string train_briefly =
+    " weft train --data data --batch 8 --steps 1 --no-eval --no-report ";
 const std::string in_a_step =
     "WEFT_TIMEOUT=2 SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 "
     "SLURM_STEP_TASKS_PER_NODE=2 ";
@@ -83,23 +84,24 @@ TEST_CASE("ranks that another launcher leaves on the same cores take a share eac
   here.succeeds(
       "unset OMP_NUM_THREADS; export OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2 "
       "PMIX_NAMESPACE=$$; OMPI_COMM_WORLD_RANK=1" +
-      train + "--out run & OMPI_COMM_WORLD_RANK=0" + train + "--out run && wait $!");
+      train_briefly + "--out run & OMPI_COMM_WORLD_RANK=0" + train_briefly +
+      "--out run && wait $!");
   CHECK(here.summary("run")["settings"]["threads"] ==
         std::clamp(cores_of_this_thread() / 2, 1, available_cores()));
 }
 
 TEST_CASE("an interactive Slurm shell is no job step, and a step inside one is") {
   const Workspace here;
-  CHECK(here.succeeds(in_a_step + "SLURM_PTY_PORT=1" + train).out == has("on 1 rank"));
+  CHECK(here.succeeds(in_a_step + "SLURM_PTY_PORT=1" + train_briefly).out == has("on 1 rank"));
   const std::string inner =
       " OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2 PMIX_NAMESPACE=$$";
   CHECK(here.succeeds("export " + in_a_step + "WEFT_TIMEOUT=60 SLURM_PTY_PORT=1" + inner +
-                      "; OMPI_COMM_WORLD_RANK=1" + train + "& OMPI_COMM_WORLD_RANK=0" + train +
-                      "&& wait $!")
+                      "; OMPI_COMM_WORLD_RANK=1" + train_briefly + "& OMPI_COMM_WORLD_RANK=0" +
+                      train_briefly + "&& wait $!")
             .out == has("on 2 ranks"));
-  CHECK(
-      shell(here, "sh -c '" + in_a_step + "SLURM_PTY_PORT=1 SLURM_TASK_PID=$$" + train + "; true'")
-          .errors == has("did not arrive", "SLURM_STEP_NUM_TASKS=2 and SLURM_PROCID=0"));
+  CHECK(shell(here, "sh -c '" + in_a_step + "SLURM_PTY_PORT=1 SLURM_TASK_PID=$$" + train_briefly +
+                        "; true'")
+            .errors == has("did not arrive", "SLURM_STEP_NUM_TASKS=2 and SLURM_PROCID=0"));
 }
 
 }  // namespace weft::test

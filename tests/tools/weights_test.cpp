@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string train = "weft train --steps 1 --no-eval --no-report ";
+const std::string train_one_step = "weft train --steps 1 --no-eval --no-report ";
 const std::string awkward = "=1,\"<img src=x onerror=alert(1)>";
 
 void save_flat(const std::string& path, const std::vector<std::uint8_t>& colour) {
@@ -26,7 +26,7 @@ struct Colours : Workspace {
       save_flat(*this / fmt::format("{}blue/{}.png", split, i), {0, i, 250});
     }
     save_flat(*this / fmt::format("colours/test/{}/wrong.png", awkward), {0, 0, 250});
-    succeeds(train + "--data colours --model small --size 8 --out run");
+    succeeds(train_one_step + "--data colours --model small --size 8 --out run");
   }
 };
 
@@ -46,7 +46,7 @@ struct Album : Workspace {
       save(awkward + ".jpg", picture);
       save("small.jpg", resize(picture, 40));
     }
-    succeeds(train + "--data album --method barlow --model small --size 16 --out run");
+    succeeds(train_one_step + "--data album --method barlow --model small --size 16 --out run");
   }
 };
 
@@ -81,7 +81,8 @@ TEST_CASE("several models are scored on the split that training uses") {
   write_classes(here / "photos", 30, 8, 8);
   here.succeeds(
       "weft train --steps 1 --no-report --no-baselines --data photos --model small --out a && " +
-      train + "--data photos --hold-out 9 --out b && " + train + "--data data --out c");
+      train_one_step + "--data photos --hold-out 9 --out b && " + train_one_step +
+      "--data data --out c");
   const Json json =
       Json::parse(here.succeeds("weft eval --weights b --weights a --data photos --json").out);
   CHECK(json["held_out"] == true);
@@ -175,7 +176,7 @@ TEST_CASE("the page of a large result has a bounded number of pictures") {
   const Workspace here;
   const Tensor images = (255 * rand({300, 12, 12})).to(DType::u8);
   io::save_npy(here / "pairs.npy", cat({images, images, zeros({500, 12, 12}, {DType::u8})}));
-  here.succeeds(train +
+  here.succeeds(train_one_step +
                 "--data data --out run && weft similar --weights run --data pairs.npy "
                 "--threshold 1");
   CHECK(here.succeeds("wc -l < similar.csv; grep -c '<img' similar.html").out == "1101\n400\n");

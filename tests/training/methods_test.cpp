@@ -7,7 +7,7 @@ using training::Loss;
 using training::Plan;
 using training::Step;
 
-Tensor noise_images() {
+Tensor grey_noise_images() {
   manual_seed(0);
   return (256 * rand({24, 1, 8, 8})).to(DType::u8);
 }
@@ -110,7 +110,7 @@ void add_own_methods() {
 }
 
 NamedTensors after_a_step(const training::Settings& settings, NamedTensors* before = nullptr) {
-  training::Trainer trainer(noise_images(), settings);
+  training::Trainer trainer(grey_noise_images(), settings);
   if (before != nullptr) *before = trainer.method().state_dict();
   trainer.step();
   return trainer.method().state_dict();
@@ -148,7 +148,7 @@ TEST_CASE("prove passes a method that draws, and refuses one that captures a gro
 
 TEST_CASE("a method's draws follow the run's seed, and not the program's, also after a resume") {
   add_own_methods();
-  const Tensor images = noise_images();
+  const Tensor images = grey_noise_images();
   training::Settings settings = brief("drawing");
   training::Trainer unbroken(images, settings);
   const double first = next_draw(unbroken);
@@ -211,7 +211,7 @@ TEST_CASE("every method takes steps in bf16, and local crops reach a ViT at thei
   for (const std::string& method : methods) {
     training::Settings settings = brief(method);
     settings.dtype = DType::bf16;
-    training::Trainer trainer(noise_images(), settings);
+    training::Trainer trainer(grey_noise_images(), settings);
     trainer.run(2, [&](const training::StepReport& report) { CHECK_FALSE(report.skipped); });
   }
   training::Settings settings =
@@ -252,7 +252,7 @@ TEST_CASE("the embeddings' spread and effective rank are those of their directio
   settings.method = "fixed";
   training::add_method(training::recipe_for<Fixed>(settings));
   settings.steps = 3;
-  training::Trainer trainer(noise_images(), settings);
+  training::Trainer trainer(grey_noise_images(), settings);
   CHECK(trainer.step().embeddings);
   CHECK_FALSE(trainer.step().embeddings);
   const training::EmbeddingHealth health = trainer.step().embeddings.value();
@@ -287,7 +287,8 @@ TEST_CASE("a head that is not declared is an error, and a teacher uses no dropou
 
 TEST_CASE("invalid options and names are refused, with the remedy") {
   const auto refused = [](const training::Settings& settings) {
-    return error_of<InputError>([&] { const training::Trainer trainer(noise_images(), settings); });
+    return error_of<InputError>(
+        [&] { const training::Trainer trainer(grey_noise_images(), settings); });
   };
   CHECK(refused(brief("simclr", {{"temprature", 1}})) ==
         has("temprature", "did you mean 'temperature'"));

@@ -3,7 +3,7 @@
 namespace weft::test {
 namespace {
 
-training::Settings brief(const std::string& method) {
+training::Settings five_steps(const std::string& method) {
   training::Settings settings = training::defaults_for(method);
   settings.steps = 5;
   settings.batch = 4;
@@ -26,14 +26,14 @@ TEST_CASE("a trainer that resumes takes the steps of an uninterrupted one, to th
   for (const std::string& method : methods) {
     for (const datasets::Images& images : {in_memory, loaded}) {
       CAPTURE(method);
-      training::Trainer unbroken(images, brief(method));
+      training::Trainer unbroken(images, five_steps(method));
       unbroken.run(2, {});
       const TemporaryFolder folder;
       io::save_checkpoint(folder.path(), unbroken.checkpoint());
       unbroken.run(3, {});
       const Tensor noise = rand({2});
 
-      training::Trainer resumed(images, brief(method));
+      training::Trainer resumed(images, five_steps(method));
       resumed.resume(*io::load_last_checkpoint(folder.path()));
       CHECK(resumed.step().step == 3);
       resumed.run(2, {});
@@ -46,9 +46,9 @@ TEST_CASE("a trainer that resumes takes the steps of an uninterrupted one, to th
 TEST_CASE("a checkpoint of another trainer is refused" * cpu_only()) {
   const datasets::Images images(
       stack({scene(0, 8, 8), scene(1, 8, 8), scene(2, 8, 8), scene(3, 8, 8)}));
-  training::Trainer trainer(images, brief("barlow"));
+  training::Trainer trainer(images, five_steps("barlow"));
   CHECK(error_of<InputError>([&] {
-          trainer.resume(training::Trainer(images, brief("moco")).checkpoint());
+          trainer.resume(training::Trainer(images, five_steps("moco")).checkpoint());
         }) == has("queue"));
   CHECK(error_of<InputError>([&] { trainer.resume({}); }) == has("no part 'method'"));
 }

@@ -8,7 +8,7 @@ Tensor first_images(std::int64_t count) {
   return slice(all, 0, 0, count);
 }
 
-Tensor noise_images() {
+Tensor hundred_noise_images() {
   manual_seed(0);
   return (256 * rand({100, 1, 12, 12})).to(DType::u8);
 }
@@ -85,7 +85,7 @@ TEST_CASE("training lowers the loss, and a steady-state step asks the system for
 }
 
 TEST_CASE("run reports what single steps do, and no step from a divergence on changes a weight") {
-  const Tensor images = slice(noise_images(), 0, 0, 12);
+  const Tensor images = slice(hundred_noise_images(), 0, 0, 12);
   training::Trainer single(images, {.steps = 5, .batch = 4});
   training::Trainer together(images, {.steps = 5, .batch = 4});
   together.run(5, [&](const training::StepReport& report) {
@@ -113,8 +113,8 @@ TEST_CASE("run reports what single steps do, and no step from a divergence on ch
 TEST_CASE("ranks match one process across epochs, and taking the encoder changes nothing") {
   on_ranks({3}, [](const dist::Group& world) {
     const training::Settings settings{.steps = 5, .batch = 47, .dtype = DType::f64};
-    training::Trainer whole(noise_images(), settings);
-    training::Trainer split(noise_images(), settings, world);
+    training::Trainer whole(hundred_noise_images(), settings);
+    training::Trainer split(hundred_noise_images(), settings, world);
     while (!whole.is_done()) {
       CHECK(gap(Values{split.step().loss}, {whole.step().loss}) < 1e-10);
       if (world.rank() == 1) split.encoder();

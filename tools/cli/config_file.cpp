@@ -15,7 +15,7 @@ namespace weft::tools {
 namespace {
 
 /// In lower case, with `separator` between its words.
-std::string normalized(std::string_view key, char separator) {
+std::string normalized_key(std::string_view key, char separator) {
   std::string name = io::lowercase(key);
   std::ranges::replace(name, separator == '-' ? '_' : '-', separator);
   return name;
@@ -50,7 +50,8 @@ struct Reader {
         continue;
       }
       try {
-        read_key(is_set ? "set=" + normalized(key, '_') : normalized(key, '-'), node, is_set);
+        read_key(is_set ? "set=" + normalized_key(key, '_') : normalized_key(key, '-'), node,
+                 is_set);
       } catch (const Error& error) {
         fail<InputError>("{}, line {}: '{}' {}", path, position.line, io::excerpt(key),
                          error.what());

@@ -11,17 +11,17 @@ namespace {
 
 using namespace std::chrono_literals;
 
-struct Fault {
+struct WorkerFault {
   std::string kind;
   int milliseconds;  // a worker counts as lost after 500
   std::string phase;
 };
 
 /// Each kind at each phase, shuffled, and then again.
-std::vector<Fault> faults_for(std::size_t count) {
-  std::vector<Fault> all;
+std::vector<WorkerFault> faults_for(std::size_t count) {
+  std::vector<WorkerFault> all;
   for (std::mt19937 random(count_from("WEFT_TEST_SEED", 0)); all.size() < count;) {
-    std::vector<Fault> each;
+    std::vector<WorkerFault> each;
     for (const auto& [kind, length] :
          std::vector<std::pair<std::string, int>>{{"kill", 0},
                                                   {"freeze", 100},
@@ -42,9 +42,9 @@ std::vector<Fault> faults_for(std::size_t count) {
 }
 
 /// Three workers, and now and then one more that joins by address.
-class Job {
+class ElasticJob {
  public:
-  Job(int worker_ranks, int min_workers, int fragments, int delay)
+  ElasticJob(int worker_ranks, int min_workers, int fragments, int delay)
       : worker_ranks_(worker_ranks),
         program_(fmt::format(
             "--worker-ranks {} --threads 1 --restarts 1000 '{}/../tests/victim' '{}' {} {}",
@@ -53,7 +53,7 @@ class Job {
             launch("log", fmt::format("-n {} --address {} --min-workers {} --worker-timeout 0.5",
                                       3 * worker_ranks, address_, min_workers))) {}
 
-  void suffer(const Fault& fault) {
+  void suffer(const WorkerFault& fault) {
     wait_for_round_of(3);
     std::filesystem::remove(folder_ / "victim");
     write_file(folder_ / "next", fmt::format("{} {}", fault.kind, fault.milliseconds));
@@ -126,13 +126,13 @@ class Job {
 }  // namespace
 
 TEST_CASE("no fault makes workers hang, and after every round all hold the same anchor and state") {
-  const std::vector<Fault> faults = faults_for(count_from("WEFT_TEST_FAULTS", 16));
+  const std::vector<WorkerFault> faults = faults_for(count_from("WEFT_TEST_FAULTS", 16));
   // Plain; streaming; with two ranks to a worker; and with none to spare.
   const std::vector<std::array<int, 4>> setups{
       {1, 1, 1, 0}, {1, 1, 2, 2}, {2, 1, 2, 1}, {1, 3, 2, 1}};
   std::size_t compared = 0;
   for (std::size_t setup = 0; setup < setups.size(); ++setup) {
-    Job job(setups[setup][0], setups[setup][1], setups[setup][2], setups[setup][3]);
+    ElasticJob job(setups[setup][0], setups[setup][1], setups[setup][2], setups[setup][3]);
     for (std::size_t i = setup; i < faults.size(); i += setups.size()) {
       INFO("fault ", i, ": ", faults[i].kind, " for ", faults[i].milliseconds, " ms at ",
            faults[i].phase);
