@@ -1,6 +1,6 @@
 project(
   'weft', 'cpp',
-  version: '0.4.0',
+  version: '0.5.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release', 'warning_level=3',
@@ -133,7 +133,7 @@ libweft = shared_library(
   dependencies: all_libraries,
   link_args: '-Wl,-Bsymbolic-functions',
   version: meson.project_version(),
-  soversion: '0.4',  # classes change size between releases, so programs must be linked again
+  soversion: '0.5',  # classes change size between releases, so programs must be linked again
   install: true,
 )
 
