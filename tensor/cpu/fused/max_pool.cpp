@@ -43,70 +43,86 @@ void offer_tap(int tap, const T* from, Index stride, Index count, T* best, int* 
   with(stride);
 }
 
-/// A block of rows is copied end to end, each padded to whole strides, so that one long loop serves
-/// a tap. The results of the windows that straddle two rows are dropped.
+/// Pools some rows of the output at a time. The input's rows are copied end to end, each padded to
+/// whole strides, so that one long loop serves a tap. Windows that straddle two rows are dropped.
 template <class Stored>
-void pool_planes(const Pooling& pooling, const Array& x, const Array& out, const Array& taps) {
+class RowPool {
+ public:
+  RowPool(const Pooling& pooling, const Array& x, const Array& out, const Array& taps)
+      : pooling_(pooling), x_(x), out_(out), taps_(taps) {}
+
+  void run(Index begin, Index end) {
+    for (; begin < end; begin += block_) pool_block(begin, std::min(block_, end - begin));
+  }
+
+ private:
   using T = Computed<Stored>;
-  constexpr T lowest = -std::numeric_limits<T>::infinity();
-  const Size2d kernel = pooling.kernel;
-  const Size2d stride = pooling.stride;
-  const Size2d padding = pooling.padding;
-  const Size2d input(x.shape()[2], x.shape()[3]);
-  const Size2d output(out.shape()[2], out.shape()[3]);
-  const Index windows =
-      output.width - 1 + divide_up(kernel.width, stride.width);  // in a padded row
-  const Index pitch = windows * stride.width;
-  const Index copied = std::min(input.width, pitch - padding.width);
-  const Index block = divide_up(2048, pitch);
-  const Index line_cost = output.width * kernel.height * kernel.width;
-  parallel_ranges(out.shape()[0] * output.height, line_cost, [&](Index begin, Index end) {
-    std::vector<T> rows(block * pitch + kernel.width, lowest);
-    std::vector<T> best(block * windows);
-    std::vector<int> best_tap(taps.defined() ? best.size() : 0);
-    // Calls `body(index in the block, plane, the first row of its windows)`.
-    const auto for_each_line = [&](Index count, const auto& body) {
-      for (Index i = 0, plane = begin / output.height, y = begin % output.height; i < count; ++i) {
-        body(i, plane, y * stride.height - padding.height);
-        if (++y < output.height) continue;
-        y = 0;
-        ++plane;
-      }
-    };
-    for (; begin < end; begin += block) {
-      const Index count = std::min(block, end - begin);
-      std::ranges::fill(best, lowest);
-      if (taps.defined()) {
-        for_each_line(count, [&](Index i, Index, Index top) {  // the first that is not padding
-          for (Index j = 0; j < windows; ++j) {
-            best_tap[i * windows + j] =
-                static_cast<int>(std::max<Index>(-top, 0) * kernel.width +
-                                 std::max<Index>(padding.width - j * stride.width, 0));
-          }
-        });
-      }
-      for (Index down = 0; down < kernel.height; ++down) {
-        for_each_line(count, [&](Index i, Index plane, Index top) {
-          T* to = &rows[i * pitch + padding.width];
-          if (top + down < 0 || top + down >= input.height)
-            return std::fill(to, to + copied, lowest);
-          std::copy_n(x.data<Stored>() + (plane * input.height + top + down) * input.width, copied,
-                      to);
-        });
-        for (Index across = 0; across < kernel.width; ++across) {
-          offer_tap(static_cast<int>(down * kernel.width + across), &rows[across], stride.width,
-                    count * windows, best.data(), taps.defined() ? best_tap.data() : nullptr);
-        }
-      }
-      for (Index i = 0; i < count; ++i) {
-        const Index at = (begin + i) * output.width;
-        std::copy_n(&best[i * windows], output.width, out.data<Stored>() + at);
-        if (taps.defined())
-          std::copy_n(&best_tap[i * windows], output.width, taps.data<std::uint8_t>() + at);
-      }
+  static constexpr T lowest = -std::numeric_limits<T>::infinity();
+
+  /// Calls `body(index in the block, plane, the first row of its windows)`.
+  void for_each_row(Index first, Index count, const auto& body) const {
+    const Index height = out_.shape()[2];
+    for (Index i = 0, plane = first / height, y = first % height; i < count; ++i) {
+      body(i, plane, y * pooling_.stride.height - pooling_.padding.height);
+      if (++y < height) continue;
+      y = 0;
+      ++plane;
     }
-  });
-}
+  }
+
+  /// Each window starts with its first tap that is not padding, which may tie with the padding.
+  void start_taps(Index first, Index count) {
+    for_each_row(first, count,
+                 [&, windows = windows_, pooling = pooling_](Index i, Index, Index top) {
+                   for (Index j = 0; j < windows; ++j) {
+                     best_tap_[i * windows + j] = static_cast<int>(
+                         std::max<Index>(-top, 0) * pooling.kernel.width +
+                         std::max<Index>(pooling.padding.width - j * pooling.stride.width, 0));
+                   }
+                 });
+  }
+
+  /// Copies what the kernel's row `down` reads.
+  void load_rows(Index first, Index count, Index down) {
+    const Stored* from = x_.data<Stored>();
+    const Size2d input(x_.shape()[2], x_.shape()[3]);
+    const Index width = std::min(input.width, pitch_ - pooling_.padding.width);
+    for_each_row(first, count, [&](Index i, Index plane, Index top) {
+      T* to = &rows_[i * pitch_ + pooling_.padding.width];
+      if (top + down < 0 || top + down >= input.height) return std::fill(to, to + width, lowest);
+      std::copy_n(from + (plane * input.height + top + down) * input.width, width, to);
+    });
+  }
+
+  void pool_block(Index first, Index count) {
+    std::ranges::fill(best_, lowest);
+    int* best_tap = taps_.defined() ? best_tap_.data() : nullptr;
+    if (best_tap != nullptr) start_taps(first, count);
+    for (int down = 0, tap = 0; down < pooling_.kernel.height; ++down) {
+      load_rows(first, count, down);
+      for (Index across = 0; across < pooling_.kernel.width; ++across, ++tap)
+        offer_tap(tap, &rows_[across], pooling_.stride.width, count * windows_, best_.data(),
+                  best_tap);
+    }
+    const auto store = [&, width = out_.shape()[3]](const auto* from, auto* to) {
+      for (Index i = 0; i < count; ++i)
+        std::copy_n(from + i * windows_, width, to + (first + i) * width);
+    };
+    store(best_.data(), out_.data<Stored>());
+    if (best_tap != nullptr) store(best_tap, taps_.data<std::uint8_t>());
+  }
+
+  Pooling pooling_;
+  const Array& x_;
+  const Array& out_;
+  const Array& taps_;
+  Index windows_ = out_.shape()[3] - 1 + divide_up(pooling_.kernel.width, pooling_.stride.width);
+  Index pitch_ = windows_ * pooling_.stride.width;  // of a padded row
+  Index block_ = divide_up(2048, pitch_);
+  std::vector<T> rows_ = std::vector<T>(block_ * pitch_ + pooling_.kernel.width, lowest);
+  std::vector<T> best_ = std::vector<T>(block_ * windows_);
+  std::vector<int> best_tap_ = std::vector<int>(taps_.defined() ? best_.size() : 0);
+};
 
 template <class T>
 void unpool_planes(const Pooling& pooling, const Array& gradient, const Array& taps,
@@ -142,7 +158,11 @@ void CpuBackend::max_pool(const Pooling& pooling, const Array& x, const Array& o
   const Index image_size = x.size() / x.shape()[0];
   const Index line_cost = width * channels * pooling.kernel.height * pooling.kernel.width;
   with_any_floating_type(x.dtype(), [&]<class Stored>(Stored) {
-    if (channels == 1) return pool_planes<Stored>(pooling, x, out, taps);
+    if (channels == 1) {
+      return parallel_ranges(out.shape()[0] * height, line_cost, [&](Index begin, Index end) {
+        RowPool<Stored>(pooling, x, out, taps).run(begin, end);
+      });
+    }
     using T = Computed<Stored>;
     parallel_ranges(out.shape()[0] * height, line_cost, [&, channels](Index begin, Index end) {
       std::vector<T> values(channels);
