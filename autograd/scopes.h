@@ -9,8 +9,7 @@
 namespace weft {
 
 /// Autocast: runs ops in bf16 where that is safe, while the weights stay in f32.
-/// - `matmul`, `linear`, convolutions and `attention` round their f32 inputs to bf16, and give
-/// bf16.
+/// - `matmul`, `linear`, convolutions and `attention` round f32 inputs to bf16, and give bf16.
 /// - Sums, norms, softmax and the normalisation within a sample give f32.
 /// - Any other op on both bf16 and f32 gives f32.
 ///

@@ -159,8 +159,7 @@ const Tensor& rebindable(const char* op, const Tensor& x) {
   if (!x.is_variable()) return x;
   fail(
       "{}: makes a new value, which would leave the variable of shape {} as it is; write a "
-      "variable "
-      "with assign(variable, value), or start from a value, such as 1 * variable",
+      "variable with assign(variable, value), or start from a value, such as 1 * variable",
       op, x.shape());
 }
 

@@ -103,8 +103,7 @@ Tensor conv3d(const Operand& x, const Tensor& weight, ConvolutionOptionsOf<Size3
   if (groups < 1 || from[1] % groups != 0 || from[1] / groups != kernel[1] || padding < 0) {
     fail(
         "conv3d: the weight must have the channels of one of the input's {} groups, and the "
-        "padding "
-        "must not be negative; got input {}, weight {} and padding {}",
+        "padding must not be negative; got input {}, weight {} and padding {}",
         groups, from, kernel, padding);
   }
   const auto at = [&](const Tensor& y) { return Operand(y, x.where()); };

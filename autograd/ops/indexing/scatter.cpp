@@ -28,8 +28,7 @@ struct Scatter {
   }
 };
 
-// Rule of scatter: da = g where nothing was written, dc = g at the indices, for the last value
-// there
+// Rule of scatter: da = g where nothing was written, dc = g for the last value at each index
 struct ScatterLast : Scatter {
   Traits traits() const { return {"scatter"}; }
   Contributions backward(const Pullback& p) const {
