@@ -54,6 +54,13 @@ def attend(tokens: int, setting: Setting) -> Workload:
     return forward_and_backward(x, loss, setting)
 
 
+def lstm(batch: int, width: int, setting: Setting) -> Workload:
+    layers = nn.LSTM(width, width, 2, batch_first=True, device=setting.device)
+    x = torch.randn(batch, 64, width, device=setting.device)
+    inputs = {"x": x, **dict(layers.named_parameters())}
+    return forward_and_backward(inputs, lambda: layers(x)[0].square().mean(), setting)
+
+
 def clip_and_adamw(setting: Setting) -> Workload:
     """The fused step applies the clipping factor, which saves a pass over memory."""
     weights = [torch.zeros(500, 500, device=setting.device, requires_grad=True) for _ in range(100)]
@@ -122,6 +129,7 @@ def workload_named(name: str, setting: Setting) -> Workload:
         "simclr": lambda: peer_models.simclr(int(size), setting),
         "chain": lambda: chain(setting),
         "attention": lambda: attend(int(size), setting),
+        "lstm": lambda: lstm(int(batch), int(task), setting),
         "adamw": lambda: clip_and_adamw(setting),
         "all_reduce": lambda: all_reduce(int(size), setting),
         "limit": lambda: limit(size, setting),

@@ -123,6 +123,10 @@ def component_rows() -> list[Row]:
         loss("ntxent", "NT-Xent, 4,096 by 128", "nt_xent", flops=4 * 8192**2 * 128),
         loss("sigreg", "SIGReg, 256 by 512", "sigreg", flops=4 * 256 * 512 * 1024),
         Row("attention", "Attention, 2,048 tokens", "attention:2048", flops=14 * 12 * 64 * 2048**2),
+        Row(
+            "lstm256", "LSTM, 32 by 64 by 256", "lstm:256:32", modes=EAGER, flops=88 * 2048 * 256**2
+        ),
+        Row("lstm64", "LSTM, 8 by 64 by 64", "lstm:64:8", modes=EAGER, flops=88 * 512 * 64**2),
         Row("adamw", "Clipping and AdamW, 25 million", "adamw", modes=EAGER, traffic=800e6),
         reduce("reduce4K", "All-reduce of 4 KiB", f"all_reduce:{4 << 10}"),
         reduce("reduce1M", "All-reduce of 1 MiB", f"all_reduce:{1 << 20}"),

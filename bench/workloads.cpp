@@ -57,6 +57,16 @@ Workload attend(std::int64_t tokens, const Setting& in) {
           [=] { return with_gradients(x, loss(false)); }};
 }
 
+/// Two layers, on sequences of 64 steps.
+Workload lstm(std::int64_t batch, std::int64_t width, const Setting& in) {
+  const auto layers = std::make_shared<nn::LSTM>(width, width, nn::RecurrentOptions{.layers = 2});
+  layers->to(in.device);
+  NamedTensors inputs = layers->named_parameters();
+  const Tensor x = randn({batch, 64, width}, {.device = in.device});
+  inputs.add("x", x);
+  return forward_and_backward(inputs, [=] { return mean(square((*layers)(x))); });
+}
+
 /// 100 matrices, whose gradients have a norm of about 5.
 Workload clip_and_adamw(const Setting& in) {
   const Tensor gradient = randn({500, 500}, {.device = in.device}) / 1000;
@@ -100,6 +110,10 @@ Workload workload_named(const std::string& name, const Setting& in) {
   if (kind == "nt_xent") return of_two_views({4096, 128}, in, &losses::nt_xent);
   if (kind == "sigreg") return sigreg(in);
   if (kind == "attention") return attend(std::stoll(next()), in);
+  if (kind == "lstm") {
+    const std::int64_t width = std::stoll(next());
+    return lstm(std::stoll(next()), width, in);
+  }
   if (kind == "adamw") return clip_and_adamw(in);
   if (kind == "all_reduce") return all_reduce(std::stoll(next()), in);
   const std::string task = next();

@@ -285,6 +285,15 @@ class Backend {
     missing(__func__);
   }
 
+  // Fused::lstm, in f32 or f64. The gates are in PyTorch's order: input, forget, candidate, output.
+
+  virtual void lstm_step(const LstmStep& step, const Array& projected) { missing(__func__); }
+  /// `gradient` is that at the step's output. `to_gates` gets that before the gates' activations.
+  virtual void lstm_step_backward(const LstmStep& step, const Array& gradient,
+                                  const Array& to_gates) {
+    missing(__func__);
+  }
+
   // Fused::attention.
 
   /// Whether the kernels are meant for such a problem.

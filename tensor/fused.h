@@ -23,7 +23,8 @@ enum class Fused : std::uint8_t {
   augmentation,
   map_backward,
   group_norm,
-  grid_sample
+  grid_sample,
+  lstm
 };
 
 bool has_fused(Device device, Fused group);
@@ -82,6 +83,19 @@ struct Pooling {
   Size2d kernel;
   Size2d stride;
   Size2d padding;
+};
+
+/// One time step of an LSTM. Each array has a row for each sample, with adjacent elements.
+struct LstmStep {
+  // The state, which forward updates, or its gradient, which backward does.
+  Array hidden;
+  Array cell;
+  /// What comes through the recurrent weight: to the gates in forward, and to `hidden` in backward.
+  Array recurrent;
+  /// [batch, 6 · width], from forward to backward: the four gates, and the old cell and hidden
+  /// state.
+  Array saved;
+  Array goes_on;  ///< bool [batch, 1], or undefined; where it is false, the state passes through
 };
 
 struct AttentionSizes {

@@ -1,57 +1,12 @@
-// An LSTM and a GRU differ only in their `Cell`. A GRU's state is an `LstmState` without a cell.
+// An LSTM and a GRU differ only in their `Cell`.
 #include <weft/nn/recurrent.h>
 
 #include "autograd/ops/rules.h"
 #include "nn/modules/initial.h"
+#include "nn/modules/recurrent_cells.h"
 
 namespace weft::nn {
 namespace {
-
-std::int64_t inputs_of(const RecurrentWeights& w) { return w.weight_ih.shape()[1]; }
-std::int64_t hidden_of(const RecurrentWeights& w) { return w.weight_hh.shape()[1]; }
-
-struct Cell {
-  std::int64_t gates;
-  bool has_cell_state;
-  /// What the gates get from the inputs. One matmul serves all time steps.
-  Tensor (*project)(const RecurrentWeights& w, const Operand& x);
-  LstmState (*step)(const RecurrentWeights& w, const Operand& projected, const LstmState& state);
-};
-
-Tensor project_for_lstm(const RecurrentWeights& w, const Operand& x) {
-  return linear(x, w.weight_ih, w.bias_ih.defined() ? w.bias_ih + w.bias_hh : Tensor());
-}
-
-LstmState lstm_step(const RecurrentWeights& w, const Operand& projected, const LstmState& state) {
-  const auto here = [&](const Tensor& x) { return Operand(x, projected.where()); };
-  const std::int64_t width = hidden_of(w);
-  const Operand gates = here(projected + linear(here(state.hidden), w.weight_hh));
-  const auto gate = [&](int i) { return here(slice(gates, 1, i * width, (i + 1) * width)); };
-  const Tensor kept = here(sigmoid(gate(1))) * state.cell;
-  const Tensor added = here(sigmoid(gate(0))) * tanh(gate(2));
-  const Operand cell = here(here(kept) + added);
-  return {here(sigmoid(gate(3))) * tanh(cell), cell};
-}
-
-Tensor project_for_gru(const RecurrentWeights& w, const Operand& x) {
-  return linear(x, w.weight_ih, w.bias_ih);
-}
-
-LstmState gru_step(const RecurrentWeights& w, const Operand& projected, const LstmState& state) {
-  const auto here = [&](const Tensor& x) { return Operand(x, projected.where()); };
-  const std::int64_t width = hidden_of(w);
-  const auto gates = [&](const Operand& all, int begin, int end) {
-    return here(slice(all, 1, begin * width, end * width));
-  };
-  const Operand recurrent = here(linear(here(state.hidden), w.weight_hh, w.bias_hh));
-  const Operand both = here(sigmoid(here(gates(projected, 0, 2) + gates(recurrent, 0, 2))));
-  const Tensor reset = gates(both, 0, 1) * gates(recurrent, 2, 3);
-  const Operand candidate = here(tanh(here(gates(projected, 2, 3) + reset)));
-  return {candidate + gates(both, 1, 2) * (here(state.hidden) - candidate)};
-}
-
-constexpr Cell lstm{4, true, project_for_lstm, lstm_step};
-constexpr Cell gru{3, false, project_for_gru, gru_step};
 
 RecurrentWeights make_weights(const char* name, const Cell& cell, std::int64_t inputs,
                               std::int64_t hidden, bool bias) {
@@ -140,31 +95,6 @@ Tensor steps_within(const char* name, const Tensor& lengths, const Operand& x) {
   return Operand(unsqueeze(ends, 1), x.where()) > arange(time, x.device());
 }
 
-/// One layer in one direction: returns its outputs, and leaves the last `state`. Where `within` is
-/// defined and false, the state passes through unchanged.
-Tensor scan(const Cell& cell, const RecurrentWeights& w, const Operand& x, const Tensor& within,
-            bool reverse, LstmState& state) {
-  const auto here = [&](const Tensor& y) { return Operand(y, x.where()); };
-  const std::int64_t time = x.shape()[1];
-  const std::int64_t width = w.weight_hh.shape()[0];
-  // Time and features share a dimension, so that a step takes one slice and no reshape.
-  const Operand projected = here(flatten(here(cell.project(w, x)), 1));
-  state = completed(cell, w, state, projected);
-  std::vector<Tensor> outputs(time);
-  for (std::int64_t i = 0; i < time; ++i) {
-    const std::int64_t t = reverse ? time - 1 - i : i;
-    LstmState next = cell.step(w, here(slice(projected, 1, t * width, (t + 1) * width)), state);
-    if (within.defined()) {
-      const Operand goes_on = here(slice(here(within), 1, t, t + 1));
-      next.hidden = where(goes_on, next.hidden, state.hidden);
-      if (cell.has_cell_state) next.cell = where(goes_on, next.cell, state.cell);
-    }
-    outputs[t] = next.hidden;
-    state = std::move(next);
-  }
-  return reshape(here(cat(outputs, 1, x.where())), {x.shape()[0], time, hidden_of(w)});
-}
-
 /// The outputs, and the last hidden and cell state. It is no struct, so that `Module::call` sees
 /// each tensor.
 std::array<Tensor, 3> run_layers(const char* name, const Cell& cell,
@@ -191,8 +121,13 @@ std::array<Tensor, 3> run_layers(const char* name, const Cell& cell,
     std::vector<Tensor> directions(options.bidirectional ? 2 : 1);
     for (std::size_t direction = 0; direction < directions.size(); ++direction) {
       const std::int64_t index = std::ssize(hiddens);
+      const RecurrentWeights& w = weights.at(index);
+      const Sequences sequences{here(flatten(here(cell.project(w, here(y))), 1)), within,
+                                direction == 1};
       LstmState state = each(first, [&](const Tensor& all) { return select(here(all), 0, index); });
-      directions[direction] = scan(cell, weights.at(index), here(y), within, direction == 1, state);
+      state = completed(cell, w, state, sequences.projected);
+      directions[direction] =
+          cell.has_cell_state ? scan_lstm(w, sequences, state) : scan(cell, w, sequences, state);
       hiddens.push_back(state.hidden);
       cells.push_back(state.cell);
     }
@@ -207,14 +142,14 @@ std::array<Tensor, 3> run_layers(const char* name, const Cell& cell,
 LstmState LstmState::detached() const { return each(*this, detach); }
 
 LSTM::LSTM(std::int64_t inputs, std::int64_t hidden, RecurrentOptions options)
-    : weights(make_layers("LSTM", lstm, inputs, hidden, options)), options_(options) {}
+    : weights(make_layers("LSTM", lstm_cell, inputs, hidden, options)), options_(options) {}
 
 LSTM LSTM::blank() const { return {inputs_of(weights[0]), hidden_of(weights[0]), options_}; }
 
 std::pair<Tensor, LstmState> LSTM::run(const Operand& x, const LstmState& state,
                                        const Tensor& lengths) {
   const auto body = [&] {
-    return run_layers("LSTM", lstm, weights, options_, is_training(), x, state, lengths);
+    return run_layers("LSTM", lstm_cell, weights, options_, is_training(), x, state, lengths);
   };
   const auto [outputs, hidden, cell] = call(body, x.where());
   return {outputs, {hidden, cell}};
@@ -223,13 +158,13 @@ std::pair<Tensor, LstmState> LSTM::run(const Operand& x, const LstmState& state,
 void LSTM::declare(Members& members) { declare_layers(members, weights, options_.bidirectional); }
 
 GRU::GRU(std::int64_t inputs, std::int64_t hidden, RecurrentOptions options)
-    : weights(make_layers("GRU", gru, inputs, hidden, options)), options_(options) {}
+    : weights(make_layers("GRU", gru_cell, inputs, hidden, options)), options_(options) {}
 
 GRU GRU::blank() const { return {inputs_of(weights[0]), hidden_of(weights[0]), options_}; }
 
 std::pair<Tensor, Tensor> GRU::run(const Operand& x, const Tensor& state, const Tensor& lengths) {
   const auto body = [&] {
-    return run_layers("GRU", gru, weights, options_, is_training(), x, {state}, lengths);
+    return run_layers("GRU", gru_cell, weights, options_, is_training(), x, {state}, lengths);
   };
   const auto [outputs, hidden, no_cell] = call(body, x.where());
   return {outputs, hidden};
@@ -238,27 +173,27 @@ std::pair<Tensor, Tensor> GRU::run(const Operand& x, const Tensor& state, const 
 void GRU::declare(Members& members) { declare_layers(members, weights, options_.bidirectional); }
 
 LSTMCell::LSTMCell(std::int64_t inputs, std::int64_t hidden, CellOptions options)
-    : RecurrentWeights(make_weights("LSTMCell", lstm, inputs, hidden, options.bias)) {}
+    : RecurrentWeights(make_weights("LSTMCell", lstm_cell, inputs, hidden, options.bias)) {}
 
 LSTMCell LSTMCell::blank() const {
   return {inputs_of(*this), hidden_of(*this), {.bias = bias_ih.defined()}};
 }
 
 LstmState LSTMCell::step(const Operand& x, const LstmState& state) {
-  return call([&] { return one_step("LSTMCell", lstm, *this, x, state); }, x.where());
+  return call([&] { return one_step("LSTMCell", lstm_cell, *this, x, state); }, x.where());
 }
 
 void LSTMCell::declare(Members& members) { declare_weights(members, *this); }
 
 GRUCell::GRUCell(std::int64_t inputs, std::int64_t hidden, CellOptions options)
-    : RecurrentWeights(make_weights("GRUCell", gru, inputs, hidden, options.bias)) {}
+    : RecurrentWeights(make_weights("GRUCell", gru_cell, inputs, hidden, options.bias)) {}
 
 GRUCell GRUCell::blank() const {
   return {inputs_of(*this), hidden_of(*this), {.bias = bias_ih.defined()}};
 }
 
 Tensor GRUCell::step(const Operand& x, const Tensor& state) {
-  return call([&] { return one_step("GRUCell", gru, *this, x, {state}).hidden; }, x.where());
+  return call([&] { return one_step("GRUCell", gru_cell, *this, x, {state}).hidden; }, x.where());
 }
 
 void GRUCell::declare(Members& members) { declare_weights(members, *this); }

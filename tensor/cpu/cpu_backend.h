@@ -72,6 +72,9 @@ class CpuBackend final : public Backend {
                 const Array& taps) override;
   void max_pool_backward(const Pooling& pooling, const Array& gradient, const Array& taps,
                          const Array& out) override;
+  void lstm_step(const LstmStep& step, const Array& projected) override;
+  void lstm_step_backward(const LstmStep& step, const Array& gradient,
+                          const Array& to_gates) override;
   void grid_sample(const GridSampling& sampling, const Array& out) override;
   void grid_sample_backward(const GridSampling& sampling, const Array& gradient,
                             const Array& to_images, const Array& to_grid) override;

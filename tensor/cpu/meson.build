@@ -8,6 +8,7 @@ kernel_sources = files(
   'fused/grid_sample.cpp',
   'fused/group_norm.cpp',
   'fused/layer_norm.cpp',
+  'fused/lstm.cpp',
   'fused/max_pool.cpp',
   'fused/optimizers.cpp',
   'gemm/eigen.cpp',

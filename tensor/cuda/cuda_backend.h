@@ -53,7 +53,7 @@ class CudaBackend final : public Backend {
 
   // The fused kernels.
   bool has(Fused group) const override {
-    return group != Fused::group_norm && group != Fused::grid_sample;
+    return group != Fused::group_norm && group != Fused::grid_sample && group != Fused::lstm;
   }
   void map_backward(const formulas::Unary& formula, const Array& gradient, const Array& saved,
                     const Array& out) override;

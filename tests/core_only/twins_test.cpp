@@ -50,9 +50,10 @@ void compare(const auto& options) {
 
 TEST_CASE("the core-only backend has no fused kernel, and a call to one is an error") {
   REQUIRE(describe(device()) == "core only");
-  for (const Fused group : {Fused::softmax, Fused::batch_norm, Fused::layer_norm, Fused::max_pool,
-                            Fused::characteristic_function, Fused::optimizers, Fused::schedule,
-                            Fused::augmentation, Fused::map_backward, Fused::group_norm}) {
+  for (const Fused group :
+       {Fused::softmax, Fused::batch_norm, Fused::layer_norm, Fused::max_pool,
+        Fused::characteristic_function, Fused::optimizers, Fused::schedule, Fused::augmentation,
+        Fused::map_backward, Fused::group_norm, Fused::lstm}) {
     CHECK(!backend(device()).has(group));
     CHECK(backend(Device::cpu()).has(group));
   }

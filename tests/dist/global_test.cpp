@@ -295,4 +295,23 @@ TEST_CASE("misuse of global tensors is an error that names it") {
   });
 }
 
+TEST_CASE("an LSTM with lengths trains as on one process, even if a rank has no sequence") {
+  on_ranks({3}, [](const dist::Group& world) {
+    for (const std::int64_t batch : {2, 7}) {
+      for (const bool shards : {false, true}) {
+        matches_one_process(world, [&](const dist::Group& group) {
+          nn::LSTM lstm =
+              prepared(nn::LSTM(3, 4, {.layers = 2, .bidirectional = true}), group, shards);
+          const Tensor x = dist::distribute(randn({batch, 5, 3}, f64), group);
+          const Tensor lengths = dist::distribute(remainder(arange(batch) + 3, 6), group);
+          return after_steps(lstm, [&] {
+            const auto [y, last] = lstm.run(x, {}, lengths);
+            return mean(square(y)) + mean(last.hidden * last.cell);
+          });
+        });
+      }
+    }
+  });
+}
+
 }  // namespace weft::test

@@ -189,6 +189,12 @@ TEST_CASE("pooling exports at sizes that its windows do and do not divide") {
   });
 }
 
+TEST_CASE("recurrent layers export as their plain ops") {
+  nn::Sequential model =
+      placed(nn::Sequential{nn::LSTM(3, 4, {.bidirectional = true}), nn::GRU(8, 2)});
+  CHECK(operators_in(check_export("recurrent", model, {2, 5, 3})).count("Tanh") == 25);
+}
+
 TEST_CASE("sizes and counts that follow the batch are computed from the input's shape") {
   const auto n = [](const Tensor& x) { return x.shape()[0]; };
   check_export("batch mean", [](const Tensor& x) { return x - mean(x, 0); });

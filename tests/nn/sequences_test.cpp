@@ -100,6 +100,33 @@ TEST_CASE("an LSTM goes on from its state, never reads the padding, and drops be
             named(backward(sum(lstm(slice(x, 0, 0, 1)))), lstm)) < 1e-14);
 }
 
+TEST_CASE(
+    "an LSTM's kernels match its plain ops in f32, at sizes that fill and miss whole vectors") {
+  manual_seed(0);
+  for (const auto& [batch, width] :
+       {std::pair<std::int64_t, std::int64_t>{37, 70}, {3, 16}, {0, 5}}) {
+    nn::LSTM lstm = placed(nn::LSTM(6, width, deep));
+    const Tensor x = variable(randn({batch, 5, 6}));
+    const Tensor hidden = variable(transpose(randn({4, width, batch}), 1, 2));
+    const Tensor cell = variable(randn({4, batch, width}));
+    const auto results = [&](const Tensor& inputs) {
+      const auto [y, last] = lstm.run(inputs, {hidden, cell}, remainder(arange(batch), 6));
+      return joined({y, last.hidden, last.cell});
+    };
+    const Tensor expected = jvp(results, x, zeros_like(x)).value;  // forward mode runs the twin
+    const Tensor seed = randn(expected.shape());
+    const Gradients plain = vjp(expected, seed);
+    const Tensor found = results(x);
+    const Gradients fused = vjp(found, seed);
+    CHECK(gap(found, expected) < 1e-5);
+    CHECK(gap(named(fused, lstm), named(plain, lstm)) < 1e-5);
+    for (const Tensor& input : {x, hidden, cell}) CHECK(gap(fused[input], plain[input]) < 1e-5);
+    CHECK(gap(vjp(recompute(results, x), seed)[x], plain[x]) < 1e-5);
+    const NoGrad inference;
+    CHECK(gap(results(x), expected) < 1e-5);
+  }
+}
+
 TEST_CASE("recurrent layers start within PyTorch's bound, and have second derivatives") {
   manual_seed(0);
   for (const Tensor& weight : nn::LSTM(3, 100, deep).parameters())
