@@ -166,8 +166,8 @@ class Backend {
   /// is.
   virtual bool add_input_gradient(const Convolution& convolution) { return false; }
   /// x · weightᵀ + bias, of matrices, with the bits that `matmul` would give; or returns false.
-  /// Only inference calls this, so the weight is likely to come again. It and the optional bias may
-  /// be in f32 where x is in bf16, and are then rounded.
+  /// The weight is likely to come again, as in inference or an LSTM's steps. It and the optional
+  /// bias may be in f32 where x is in bf16, and are then rounded.
   virtual bool linear(const Array& x, const Array& weight, const Array& bias, const Array& out) {
     return false;
   }

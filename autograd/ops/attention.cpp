@@ -102,8 +102,7 @@ void set_statistics(Attention& a, const Array& both) {
 }
 
 // Of q, k, v and a mask; or, if it is packed, of qkv, two undefined inputs and a mask.
-// Rule of fused_attention: with P = softmax(a·bᵀ) and S = P·(g·cᵀ - Σ P·(g·cᵀ)): da = S·b, db =
-// Sᵀ·a, dc = Pᵀ·g
+// Rule of fused_attention: with P = softmax(a·bᵀ) and S = P·(g·cᵀ - Σ P·(g·cᵀ)): da = S·b, db = Sᵀ·a, dc = Pᵀ·g
 struct FusedAttention {
   double scale;
   bool causal;

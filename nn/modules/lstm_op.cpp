@@ -30,7 +30,8 @@ Array times_transposed(const Array& x, const Array& weight) {
 
 // The inputs are the projections, the first hidden and cell state, the recurrent weight, and
 // `within`. The result [batch, time + 1, hidden] has each hidden state, and then the last cell
-// state. Rule of lstm: backpropagation through time, from the gates that each step saved
+// state.
+// Rule of lstm: backpropagation through time, from the gates that each step saved
 struct Lstm {
   bool reverse;
   Source where;
