@@ -34,7 +34,7 @@ struct Settings {
   std::string norm = "batch";
   /// Or "per-chunk", which lets batch norms use each micro-batch's statistics.
   std::string batch_norm = "global";
-  /// Or "sgd" or "lars".
+  /// Or "sgd", "lars" or "muon".
   std::string optimizer = "adamw";
   /// Parameters of one dimension get none, and LARS does not adapt them.
   double weight_decay = 0.2;

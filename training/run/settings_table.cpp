@@ -42,7 +42,7 @@ SettingsTable settings_table(RunOptions& options) {
        "The split to score on (default: test, if it has labels)", any},
 
       {"--size", &s.size, {"N", 1, 4096},
-       "The input size in pixels (default: the images', up to 96 for colour)", inherited},
+       "The input size in pixels (default: the images', up to 224 or, for photos, 96)", inherited},
       {"--mean", &s.mean, {"X[,X,X]"},
        "The mean that normalises pixels in [0, 1] (for colour, ImageNet's)", inherited},
       {"--deviation", &s.deviation, {"X[,X,X]"},
