@@ -101,13 +101,18 @@ config.set_quoted('WEFT_LIBRARIES', 'Gloo @0@, fmt @1@, nlohmann-json @2@, zlib 
   jpeg.version(), png.version(), lcms.version(), toml.version()))
 configure_file(output: 'config.h', configuration: config)
 
+# line_in_program knows weft's files by their paths from the build folder. A unit includes them by
+# absolute paths, which older versions of Meson lead through that folder.
+to_sources = run_command('realpath', '--no-symlinks', '--relative-to', meson.global_build_root(),
+                         meson.project_source_root(), check: true).stdout().strip()
+relative_names = ['-fmacro-prefix-map=@0@/=@1@/'.format(meson.project_source_root(), to_sources),
+                  '-fmacro-prefix-map=@0@/@1@/=@1@/'.format(meson.global_build_root(), to_sources)]
 library_options = {
   'include_directories': includes,
   'implicit_include_directories': false,
   'pic': true,
   'build_by_default': false,
-  # A unit includes its files by absolute paths, but line_in_program knows weft's by their relative ones.
-  'cpp_args': ['-fno-semantic-interposition', '-fmacro-prefix-map=@0@/='.format(meson.global_build_root())],
+  'cpp_args': ['-fno-semantic-interposition', relative_names],
   'gnu_symbol_visibility': 'inlineshidden',  # but for what WEFT_API marks
   'dependencies': [dl, eigen, fmt, gloo, jpeg, json, lcms, png, rapidjson, threads, zlib],
 }

@@ -77,6 +77,7 @@ TEST_CASE("the anomaly check names the op and the line of the first NaN") {
     CHECK(error_of([&] { norm(ones({2})); }) == has("layer_norm at", this_line()));
     CHECK(error_of([&] { losses::mse(1 / x, 1 / x); }) == has("subtract at", this_line()));
     CHECK(error_of([&] { tanh(spoiled); }) == has("tanh at", this_line(), "was given a NaN"));
+    CHECK(error_of([&] { Tensor y = 1 / x; y *= 0; }) == has("multiply at", this_line()));
     const auto [loss, line] = std::pair{sum(0 * sqrt(x)), this_line()};
     // clang-format on
     CHECK(error_of([loss = loss] { backward(loss); }) ==
