@@ -176,7 +176,8 @@ std::vector<datasets::Views> Plan::multi_crop(std::int64_t globals) {
   if (local.size.height > 0) local.blur.size = std::min(local.blur.size, 2 * local.size.height - 1);
   local.blur.probability = fraction("local_blur", local.blur.probability);
   if (side > 0 && settings_.model == "small")
-    fail<InputError>("--set local_size needs a --model that takes any size; use any but small");
+    fail<InputError>(
+        "--set local_size needs a --model that takes any size; use convnet, a ResNet or a ViT");
   kinds.push_back({local, locals});
   return kinds;
 }
